@@ -1,0 +1,17 @@
+#include "common/text.h"
+
+#include "fmt/format.h"
+
+namespace kerncache {
+
+std::string Printable(std::string_view text) {
+  const std::string quoted = fmt::format("{:?}", text);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+std::string Quote(std::string_view text) {
+  constexpr size_t kShown = 120;
+  return fmt::format("'{}{}'", Printable(text.substr(0, kShown)), text.size() > kShown ? "..." : "");
+}
+
+}  // namespace kerncache

@@ -1,0 +1,19 @@
+// Converting between abseil's times and protobuf's.
+
+#ifndef KERNCACHE_COMMON_TIME_H_
+#define KERNCACHE_COMMON_TIME_H_
+
+#include "absl/time/time.h"
+#include "google/protobuf/duration.pb.h"
+#include "google/protobuf/timestamp.pb.h"
+
+namespace kerncache {
+
+absl::Duration FromProto(const google::protobuf::Duration& duration);
+absl::Time FromProto(const google::protobuf::Timestamp& time);
+google::protobuf::Duration ToProto(absl::Duration duration);
+google::protobuf::Timestamp ToProto(absl::Time time);
+
+}  // namespace kerncache
+
+#endif  // KERNCACHE_COMMON_TIME_H_
