@@ -1,0 +1,235 @@
+"""Calls to the daemon: logged in, bounded in time, and safe across restarts and forks."""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, ClassVar, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from kerncache._endpoint import default_endpoint, dial
+from kerncache._errors import Error
+from kerncache._settings import seconds_from_environment
+
+_T = TypeVar("_T")
+_Reply = TypeVar("_Reply", bound=Message)
+_Metadata = tuple[tuple[str, str], ...]
+
+# What the first call after a restart of the daemon ends with.
+_STALE_SESSION = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.UNAVAILABLE)
+
+
+class Connection:
+    """One daemon's services. Thread-safe; connects at the first call. Failures raise `Error`.
+
+    A method is named like "Cache/Get". `timeout` is the longest silence to put up with.
+    """
+
+    _all: ClassVar["weakref.WeakSet[Connection]"] = weakref.WeakSet()
+    _grpc_started: ClassVar[bool] = False
+    # grpcio's threads do not survive a fork, and a child that calls it all the same can hang.
+    forked: ClassVar[bool] = False
+
+    def __init__(self, endpoint: str | None = None, timeout: float | None = None) -> None:
+        if timeout is None:
+            timeout = seconds_from_environment("KERNCACHE_TIMEOUT", 10.0)
+        if not timeout > 0:
+            raise ValueError(f"timeout must be positive, not {timeout}")
+        self._endpoint = endpoint
+        self.timeout = timeout
+        self._lock = threading.Lock()
+        self._session: tuple[grpc.Channel, _Metadata] | None = None
+        self._all.add(self)
+
+    @property
+    def endpoint(self) -> str:
+        return self._endpoint or default_endpoint()
+
+    def call(self, method: str, request: Message, reply: type[_Reply]) -> _Reply:
+        """Sends one message and returns one."""
+
+        def attempt(channel: grpc.Channel, metadata: _Metadata) -> _Reply:
+            stub = channel.unary_unary(_path(method), _serialize, reply.FromString)
+            return stub(request, timeout=self.timeout, metadata=metadata)
+
+        return self._logged_in(attempt)
+
+    def upload(
+        self,
+        method: str,
+        requests: Callable[[], Iterator[Message]],
+        reply: type[_Reply],
+        timeout: float,
+    ) -> _Reply:
+        """Sends all of `requests()`, which may be called twice, within `timeout` seconds."""
+        failures: list[Exception] = []
+
+        def noting_failure() -> Iterator[Message]:
+            # grpcio draws the messages in another thread, and reports a failure there as UNKNOWN.
+            try:
+                yield from requests()
+            except Exception as failure:
+                failures.append(failure)
+                raise
+
+        def attempt(channel: grpc.Channel, metadata: _Metadata) -> _Reply:
+            stub = channel.stream_unary(_path(method), _serialize, reply.FromString)
+            return stub(noting_failure(), timeout=timeout, metadata=metadata)
+
+        try:
+            return self._logged_in(attempt)
+        except Error:
+            if failures:
+                raise failures[0] from None
+            raise
+
+    def stream(
+        self, method: str, request: Message, reply: type[_Reply]
+    ) -> Generator[_Reply, None, None]:
+        """Sends one message and yields the replies. Closing the generator cancels the call."""
+
+        def attempt(channel: grpc.Channel, metadata: _Metadata) -> tuple[_Watched, Any]:
+            stub = channel.unary_stream(_path(method), _serialize, reply.FromString)
+            call = _Watched(stub(request, metadata=metadata), self.timeout)
+            return call, call.read()
+
+        call, message = self._logged_in(attempt)
+        try:
+            while message is not None:
+                yield message
+                message = call.read()
+        except grpc.RpcError as failure:
+            raise self._error(failure) from None
+        finally:
+            call.cancel()
+
+    def close(self) -> None:
+        """Ends the calls in flight. A later call connects again."""
+        with self._lock:
+            session, self._session = self._session, None
+        if session:
+            session[0].close()
+
+    @staticmethod
+    def code_name(number: int) -> str:
+        """Returns the `Error.code` for a status that a message carries as a number."""
+        return next((code.name for code in grpc.StatusCode if code.value[0] == number), "UNKNOWN")
+
+    def _logged_in(self, attempt: Callable[[grpc.Channel, _Metadata], _T]) -> _T:
+        session = self._connect()
+        try:
+            try:
+                return attempt(*session)
+            except grpc.RpcError as failure:
+                if failure.code() not in _STALE_SESSION:
+                    raise
+                return attempt(*self._connect(replacing=session))
+        except grpc.RpcError as failure:
+            raise self._error(failure) from None
+
+    def _connect(self, replacing: object = None) -> tuple[grpc.Channel, _Metadata]:
+        if self.forked:
+            raise Error(
+                "FAILED_PRECONDITION",
+                "this process was forked from one that had used gRPC, so it cannot call the daemon;"
+                " start it with the 'spawn' or 'forkserver' method",
+            )
+        with self._lock:
+            if self._session is replacing:
+                self._session = None
+            if self._session is None:
+                channel, token = dial(self.endpoint, self.timeout)
+                Connection._grpc_started = True
+                self._session = channel, (("authorization", f"Bearer {token}"),) if token else ()
+            return self._session
+
+    def _error(self, failure: grpc.RpcError) -> Error:
+        code, message = failure.code().name, failure.details() or ""
+        if code == "UNAVAILABLE":
+            # Whoever listens there next has yet to be checked.
+            self._session = None
+            message = f"cannot reach a daemon at {self.endpoint}: {message}"
+        elif code == "DEADLINE_EXCEEDED":
+            message = f"{self.endpoint} did not answer in time"
+        return Error(code, message)
+
+    @classmethod
+    def _after_fork(cls) -> None:
+        cls.forked = cls._grpc_started
+        for connection in cls._all:
+            _never_destroy(connection._session)
+            connection._session = None
+            connection._lock = threading.Lock()
+
+
+class _Watched:
+    """A reply stream whose reads give up after a silence, for which grpcio has no setting."""
+
+    _TICKS = 20
+    _open: ClassVar["weakref.WeakSet[_Watched]"] = weakref.WeakSet()
+
+    def __init__(self, call: Any, timeout: float) -> None:
+        self._call = call
+        self._timeout = timeout
+        self._silent_ticks: int | None = None  # None while nobody is reading.
+        self._timed_out = False
+        self._ended = threading.Event()
+        self._pid = os.getpid()
+        self._open.add(self)
+        threading.Thread(target=self._watch, name="kerncache-watch", daemon=True).start()
+
+    def read(self) -> Any:
+        """Returns the next message, or None at the end."""
+        self._silent_ticks = 0
+        try:
+            return next(self._call, None)
+        except BaseException:
+            self.cancel()
+            if self._timed_out:
+                raise Error(
+                    "DEADLINE_EXCEEDED", f"the daemon did not answer in {self._timeout:g} s"
+                ) from None
+            raise
+        finally:
+            self._silent_ticks = None
+
+    def cancel(self) -> None:
+        if os.getpid() == self._pid:
+            self._ended.set()
+            self._call.cancel()
+
+    def _watch(self) -> None:
+        # Counting ticks, not reading a clock, keeps a pause of this process from being held
+        # against the daemon.
+        while not self._ended.wait(self._timeout / self._TICKS):
+            if (ticks := self._silent_ticks) is None:
+                continue
+            self._silent_ticks = ticks + 1
+            if ticks >= self._TICKS:
+                self._timed_out = True
+                self.cancel()
+
+    @classmethod
+    def _after_fork(cls) -> None:
+        for stream in cls._open:
+            _never_destroy(stream)
+
+
+def _path(method: str) -> str:
+    return f"/kerncache.v1.{method}"
+
+
+def _serialize(message: Message) -> bytes:
+    return message.SerializeToString()
+
+
+def _never_destroy(inherited: object) -> None:
+    """Keeps a forked child from running grpcio's destructors, even as the interpreter exits."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+os.register_at_fork(after_in_child=Connection._after_fork)
+os.register_at_fork(after_in_child=_Watched._after_fork)

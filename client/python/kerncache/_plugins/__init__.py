@@ -1,0 +1,6 @@
+def enable() -> None:
+    pass
+
+
+def enable_if_asked() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""The messages of proto/kerncache/v1, as written by generate.sh."""
