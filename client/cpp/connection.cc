@@ -1,0 +1,228 @@
+#include "client/cpp/connection.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "client/cpp/endpoint.h"
+#include "client/cpp/local_files.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "fmt/core.h"
+#include "google/protobuf/descriptor.h"
+#include "grpcpp/create_channel.h"
+#include "grpcpp/create_channel_posix.h"
+#include "grpcpp/generic/generic_stub.h"
+#include "grpcpp/impl/codegen/proto_utils.h"
+#include "grpcpp/security/credentials.h"
+
+namespace kerncache {
+namespace {
+
+namespace pb = google::protobuf;
+
+grpc::ChannelArguments ChannelArguments() {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(64 * kMiB);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A new session must not inherit the last one's back-off.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  return arguments;
+}
+
+absl::StatusOr<std::string> ReadPem(const std::string& path, std::string_view variable) {
+  if (path.empty()) return "";
+  absl::StatusOr<std::string> text = ReadSmallFile(path);
+  KC_RETURN_IF_ERROR(WithContext(text.status(), variable));
+  if (text->find("-----BEGIN ") == std::string::npos) {
+    return absl::InvalidArgumentError(fmt::format("{}: {} is not PEM", variable, Quote(path)));
+  }
+  return text;
+}
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> TcpCredentials(
+    const ClientOptions& options) {
+  if (options.plaintext) return grpc::InsecureChannelCredentials();
+  if (options.tls_cert.empty() != options.tls_key.empty()) {
+    return absl::InvalidArgumentError("KERNCACHE_TLS_CERT and KERNCACHE_TLS_KEY go together");
+  }
+  grpc::SslCredentialsOptions tls;
+  KC_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadPem(options.tls_ca, "KERNCACHE_TLS_CA"));
+  KC_ASSIGN_OR_RETURN(tls.pem_cert_chain, ReadPem(options.tls_cert, "KERNCACHE_TLS_CERT"));
+  KC_ASSIGN_OR_RETURN(tls.pem_private_key, ReadPem(options.tls_key, "KERNCACHE_TLS_KEY"));
+  return grpc::SslCredentials(tls);
+}
+
+absl::StatusOr<std::string> MethodTaking(const pb::Descriptor& request_type) {
+  const pb::FileDescriptor& file = *request_type.file();
+  for (int s = 0; s < file.service_count(); ++s) {
+    const pb::ServiceDescriptor& service = *file.service(s);
+    for (int m = 0; m < service.method_count(); ++m) {
+      if (service.method(m)->input_type() == &request_type) {
+        return fmt::format("/{}/{}", service.full_name(), service.method(m)->name());
+      }
+    }
+  }
+  return absl::InternalError(fmt::format("no method takes {}", request_type.full_name()));
+}
+
+}  // namespace
+
+struct Connection::Session {
+  std::string endpoint;
+  std::shared_ptr<grpc::Channel> channel;
+  std::string token;
+};
+
+// gRPC's blocking calls know only a deadline for the whole call, and none suits both 200 bytes and
+// 4 GiB. So each step is started asynchronously, and then awaited with a limit of its own.
+class Connection::GrpcCall final : public Rpc {
+ public:
+  GrpcCall(std::shared_ptr<const Session> session, const std::string& method,
+           absl::Duration patience)
+      : session_(std::move(session)), patience_(patience) {
+    if (!session_->token.empty()) {
+      context_.AddMetadata("authorization", "Bearer " + session_->token);
+    }
+    // The metadata then leaves with the first request, and starting is no step to wait for.
+    context_.set_initial_metadata_corked(true);
+    stream_ = grpc::TemplatedGenericStub<pb::Message, pb::Message>(session_->channel)
+                  .PrepareCall(&context_, method, &queue_);
+    stream_->StartCall(this);
+  }
+
+  ~GrpcCall() override {
+    if (!finished_) context_.TryCancel();
+  }
+
+  bool Write(const pb::Message& request) override {
+    stream_->Write(request, this);
+    return Await();
+  }
+
+  bool WriteLast(const pb::Message& request) override {
+    stream_->WriteLast(request, grpc::WriteOptions(), this);
+    return Await();
+  }
+
+  bool Read(pb::Message& response) override {
+    stream_->Read(&response, this);
+    if (!Await()) return false;
+    answered_ = true;
+    return true;
+  }
+
+  absl::Status Finish() override {
+    grpc::Status status;
+    stream_->Finish(&status, this);
+    Await();
+    finished_ = true;
+    if (status.ok()) return absl::OkStatus();
+    if (timed_out_) {
+      return absl::DeadlineExceededError(fmt::format("the daemon at {} did not answer in {}",
+                                                     session_->endpoint,
+                                                     kerncache::FormatDuration(patience_)));
+    }
+    absl::Status error(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
+    if (absl::IsUnavailable(error)) return WithContext(error, session_->endpoint);
+    if (absl::IsUnimplemented(error) && error.message().empty()) {
+      return absl::UnimplementedError("this daemon does not offer that call");
+    }
+    return error;
+  }
+
+  void Cancel() override { context_.TryCancel(); }
+  void SetPatience(absl::Duration patience) override { patience_ = patience; }
+
+  bool answered() const { return answered_; }
+
+ private:
+  // Waits for the one step in flight, and returns whether it succeeded.
+  bool Await() {
+    const int64_t milliseconds = absl::ToInt64Milliseconds(patience_);
+    const gpr_timespec deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                                               gpr_time_from_millis(milliseconds, GPR_TIMESPAN));
+    void* tag = nullptr;
+    bool ok = false;
+    if (queue_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT) return ok;
+
+    timed_out_ = true;
+    context_.TryCancel();
+    queue_.Next(&tag, &ok);
+    return false;
+  }
+
+  const std::shared_ptr<const Session> session_;
+  absl::Duration patience_;
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<pb::Message, pb::Message>> stream_;
+  bool answered_ = false;
+  bool timed_out_ = false;
+  bool finished_ = false;
+};
+
+std::shared_ptr<const Connection::Session> Connection::CurrentSession() {
+  const absl::MutexLock lock(&mutex_);
+  return session_;
+}
+
+// Runs outside the lock, so that threads do not queue up behind a frozen daemon.
+absl::StatusOr<std::shared_ptr<const Connection::Session>> Connection::OpenSession() {
+  KC_ASSIGN_OR_RETURN(const Endpoint endpoint, FindEndpoint(options_));
+  const auto session = std::make_shared<Session>(Session{.endpoint = Printable(endpoint.name)});
+  if (endpoint.socket.empty()) {
+    KC_ASSIGN_OR_RETURN(const auto credentials, TcpCredentials(options_));
+    session->channel = grpc::CreateCustomChannel(endpoint.name, credentials, ChannelArguments());
+    session->token = options_.token;
+  } else {
+    KC_ASSIGN_OR_RETURN(LocalLogin login, LogIn(endpoint.socket, options_));
+    const int fd = fcntl(login.socket.get(), F_DUPFD_CLOEXEC, 0);  // For gRPC to own.
+    if (fd < 0) return ErrnoError("cannot connect to the daemon");
+    session->channel =
+        grpc::CreateCustomInsecureChannelFromFd(endpoint.name, fd, ChannelArguments());
+    session->token = std::move(login.token);
+  }
+  // gRPC aborts the process on such metadata.
+  if (!std::ranges::all_of(session->token, absl::ascii_isprint)) {
+    return absl::InvalidArgumentError("the token may hold only printable ASCII characters");
+  }
+
+  const absl::MutexLock lock(&mutex_);
+  return session_ = session;
+}
+
+absl::StatusOr<std::string> Connection::Token() {
+  std::shared_ptr<const Session> session = CurrentSession();
+  if (session == nullptr) {
+    KC_ASSIGN_OR_RETURN(session, OpenSession());
+  }
+  return session->token;
+}
+
+absl::Status Connection::Invoke(const pb::Descriptor& request_type,
+                                absl::FunctionRef<absl::Status(const std::shared_ptr<Rpc>&)> talk) {
+  KC_ASSIGN_OR_RETURN(const std::string method, MethodTaking(request_type));
+  if (const std::shared_ptr<const Session> session = CurrentSession()) {
+    const auto call = std::make_shared<GrpcCall>(session, method, options_.timeout);
+    absl::Status status = talk(call);
+    const bool session_is_void = absl::IsUnauthenticated(status) || absl::IsUnavailable(status);
+    if (!session_is_void || call->answered()) return status;
+  }
+  KC_ASSIGN_OR_RETURN(const std::shared_ptr<const Session> session, OpenSession());
+  return talk(std::make_shared<GrpcCall>(session, method, options_.timeout));
+}
+
+absl::Status Connection::Exchange(const pb::Message& request, pb::Message& response,
+                                  absl::FunctionRef<absl::Status()> on_response,
+                                  std::optional<absl::Duration> patience) {
+  return Invoke(*request.GetDescriptor(), [&](const std::shared_ptr<Rpc>& rpc) {
+    rpc->WriteLast(request);
+    if (patience) rpc->SetPatience(*patience);
+    while (rpc->Read(response)) KC_RETURN_IF_ERROR(on_response());
+    return rpc->Finish();
+  });
+}
+
+}  // namespace kerncache

@@ -1,0 +1,73 @@
+#include "client/cpp/requests.h"
+
+#include "common/status.h"
+#include "common/text.h"
+#include "common/time.h"
+#include "fmt/core.h"
+#include "google/protobuf/stubs/common.h"
+
+namespace kerncache {
+namespace {
+
+absl::Status CopyFields(const std::map<std::string, std::string>& from,
+                        google::protobuf::Map<std::string, std::string>& to) {
+  for (const auto& [name, value] : from) {
+    KC_RETURN_IF_ERROR(CheckUtf8("the field", name));
+    KC_RETURN_IF_ERROR(CheckUtf8("the field's value", value));
+    to[name] = value;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckUtf8(std::string_view what, const std::string& text) {
+  if (google::protobuf::internal::IsStructurallyValidUTF8(text)) return absl::OkStatus();
+  return absl::InvalidArgumentError(fmt::format("{} {} is not UTF-8", what, Quote(text)));
+}
+
+absl::StatusOr<v1::Key> QualifyKey(const v1::Key& key, const ClientOptions& client) {
+  v1::Key qualified = key;
+  if (key.namespace_().empty()) qualified.set_namespace_(client.default_namespace);
+  KC_RETURN_IF_ERROR(CheckUtf8("the namespace", qualified.namespace_()));
+  KC_RETURN_IF_ERROR(CheckUtf8("the config hash", key.config_hash()));
+  KC_RETURN_IF_ERROR(CheckUtf8("the kind", key.kind()));
+  KC_RETURN_IF_ERROR(CheckUtf8("the name", key.name()));
+  return qualified;
+}
+
+absl::StatusOr<v1::GetRequest> MakeGetRequest(const v1::Key& key, const GetOptions& options,
+                                              const ClientOptions& client) {
+  v1::GetRequest request;
+  KC_ASSIGN_OR_RETURN(*request.mutable_key(), QualifyKey(key, client));
+  if (key.namespace_().empty()) {
+    for (const std::string& name : client.read_namespaces) {
+      KC_RETURN_IF_ERROR(CheckUtf8("the namespace", name));
+      request.add_read_namespaces(name);
+    }
+  }
+  request.set_or_shared(options.or_shared);
+  request.set_accept_zstd(true);
+  KC_RETURN_IF_ERROR(CopyFields(options.fields, *request.mutable_fields()));
+  return request;
+}
+
+absl::StatusOr<v1::PutHeader> MakePutHeader(const v1::Key& key, std::span<const v1::File> files,
+                                            const PutOptions& options,
+                                            const ClientOptions& client) {
+  v1::PutHeader header;
+  KC_ASSIGN_OR_RETURN(*header.mutable_key(), QualifyKey(key, client));
+  for (const v1::File& file : files) {
+    KC_RETURN_IF_ERROR(CheckUtf8("the file name", file.path()));
+    *header.add_files() = file;
+  }
+  *header.mutable_cost() = ToProto(options.cost);
+  if (options.lifetime != absl::InfiniteDuration()) {
+    *header.mutable_lifetime() = ToProto(options.lifetime);
+  }
+  header.set_pinned(options.pinned);
+  KC_RETURN_IF_ERROR(CopyFields(options.fields, *header.mutable_fields()));
+  return header;
+}
+
+}  // namespace kerncache
