@@ -1,0 +1,18 @@
+#include "client/cli/commands.h"
+
+namespace kerncache::cli {
+
+std::vector<CommandGroup> AllCommands() {
+  return {
+      {"Use the cache", {RunCommand(), PutCommand(), GetCommand(), SnapshotCommand()}},
+      {"Inspect",
+       {StatusCommand(), StatsCommand(), TopCommand(), LsCommand(), DuCommand(), ShowCommand(),
+        WhyCommand(), LeasesCommand()}},
+      {"Maintain",
+       {RmCommand(), GcCommand(), PinCommand(), UnpinCommand(), VerifyCommand(), ExportCommand(),
+        ImportCommand()}},
+      {"Set up", {DoctorCommand(), TokenCommand(), CompletionCommand()}},
+  };
+}
+
+}  // namespace kerncache::cli

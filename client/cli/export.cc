@@ -1,0 +1,143 @@
+// kerncache export, kerncache import
+
+#include "absl/time/clock.h"
+#include "client/cli/archive.h"
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/cli/selection.h"
+#include "common/time.h"
+#include "fmt/core.h"
+#include "kerncache/v1/admin.pb.h"
+
+namespace kerncache::cli {
+namespace {
+
+// Adds up entries, and shows the sum as progress and at the end.
+class Tally {
+ public:
+  explicit Tally(std::string verb) : verb_(std::move(verb)) {}
+
+  void Add(const v1::Entry& entry) {
+    total_.set_entries(total_.entries() + 1);
+    total_.set_size(total_.size() + entry.size());
+    total_.set_stored_size(total_.stored_size() + entry.stored_size());
+    progress_.Show(Sentence());
+  }
+
+  void Print(const Context& context) {
+    progress_.Clear();
+    fmt::print("{}\n", context.json ? ToJson(total_) : Sentence() + ".");
+  }
+
+  std::string Sentence() const {
+    return verb_ + " " + FormatEntries(total_.entries(), total_.size());
+  }
+
+ private:
+  const std::string verb_;
+  v1::Total total_;
+  Progress progress_;
+};
+
+struct ExportArguments {
+  std::filesystem::path path;
+  v1::Filter filter;
+};
+
+absl::Status ExportEntry(const v1::Key& key, const Client& client, ArchiveWriter& archive,
+                         Tally& tally) {
+  bool begun = false;
+  const auto begin = [&](const v1::Entry& entry) {
+    begun = true;
+    return archive.AddEntry(entry);
+  };
+  const auto append = [&](std::string_view bytes) { return archive.Append(bytes); };
+  KC_ASSIGN_OR_RETURN(const std::optional<v1::Entry> entry, client.GetStream(key, begin, append));
+  if (entry) {
+    tally.Add(*entry);
+  } else if (begun) {
+    return absl::AbortedError(FormatKey(key) + " was found damaged and dropped: export again");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Export(const ExportArguments& args, Context& context) {
+  KC_ASSIGN_OR_RETURN(const auto archive, ArchiveWriter::Create(args.path));
+  Tally tally("Exported");
+  KC_RETURN_IF_ERROR(context.client.List(args.filter, [&](const v1::Entry& entry) {
+    // Nobody could import the daemon's own entries.
+    if (entry.key().namespace_().starts_with('@')) return absl::OkStatus();
+    return ExportEntry(entry.key(), context.client, *archive, tally);
+  }));
+  KC_RETURN_IF_ERROR(archive->Finish());
+  tally.Print(context);
+  return absl::OkStatus();
+}
+
+struct ImportArguments {
+  std::filesystem::path path;
+  std::string target_namespace;
+  bool dry_run = false;
+};
+
+absl::Status ImportEntry(const v1::Entry& entry, ByteSource bytes, const ImportArguments& args,
+                         const Client& client, Tally& tally) {
+  PutOptions options{.cost = FromProto(entry.cost()),
+                     .pinned = entry.pinned(),
+                     .fields = {entry.fields().begin(), entry.fields().end()}};
+  if (entry.has_expire_time()) options.lifetime = FromProto(entry.expire_time()) - absl::Now();
+  if (options.lifetime <= absl::ZeroDuration()) return absl::OkStatus();
+
+  v1::Key key = entry.key();
+  if (!args.target_namespace.empty()) key.set_namespace_(args.target_namespace);
+  if (!args.dry_run) {
+    const std::vector<v1::File> files(entry.files().begin(), entry.files().end());
+    const absl::Status status = client.PutStream(key, files, bytes, options).status();
+    if (!status.ok()) {
+      return WithContext(status,
+                         fmt::format("{}, then stopped at {}", tally.Sentence(), FormatKey(key)));
+    }
+  }
+  tally.Add(entry);
+  return absl::OkStatus();
+}
+
+absl::Status Import(const ImportArguments& args, Context& context) {
+  Tally checked("Checked");
+  Tally imported(args.dry_run ? "Would import" : "Imported");
+  const auto check = [&](const v1::Entry& entry, ByteSource) {
+    checked.Add(entry);
+    return absl::OkStatus();
+  };
+  const auto use = [&](const v1::Entry& entry, ByteSource bytes) {
+    return ImportEntry(entry, bytes, args, context.client, imported);
+  };
+  KC_RETURN_IF_ERROR(ReadArchive(args.path, check, use));
+  imported.Print(context);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Command ExportCommand() {
+  Command command{"export", "Write entries to an archive",
+                  "Covers every namespace that you may read, apart from the daemon's own GEMMs."};
+  ExportArguments& args = command.Runs(Export);
+  command.Argument("FILE", "The archive to write, such as cache.tar.zst", Into(args.path));
+  AddFilterOptions(command, args.filter);
+  return command;
+}
+
+Command ImportCommand() {
+  Command command{"import", "Store the entries of an archive",
+                  "A damaged archive imports nothing. Values are code that workers will run: "
+                  "import only what you trust."};
+  ImportArguments& args = command.Runs(Import);
+  command.Argument("FILE", "The archive", Into(args.path));
+  command.Option("--namespace", "NS", "Store them here, not in the namespaces that they came from",
+                 Into(args.target_namespace));
+  command.Flag("-n,--dry-run", "Only check the archive, which needs no daemon", args.dry_run);
+  return command;
+}
+
+}  // namespace kerncache::cli

@@ -1,0 +1,66 @@
+#include "client/cli/subprocess.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "absl/time/clock.h"
+#include "common/descriptor.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "fmt/core.h"
+
+namespace kerncache::cli {
+namespace {
+
+std::string Contents(const Descriptor& file) {
+  std::string text(64 * kKiB, '\0');
+  text.resize(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0));
+  return text;
+}
+
+absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& words, const Descriptor& output,
+                            const Descriptor& errors) {
+  std::vector<char*> argv;
+  for (const std::string& word : words) argv.push_back(const_cast<char*>(word.c_str()));
+  argv.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, errors.get(), STDERR_FILENO);
+  pid_t pid = 0;
+  const int error = posix_spawnp(&pid, argv.front(), &actions, nullptr, argv.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) return absl::ErrnoToStatus(error, "cannot run " + Quote(words.front()));
+  return pid;
+}
+
+}  // namespace
+
+absl::StatusOr<Outcome> RunProgram(const std::vector<std::string>& words, absl::Duration timeout) {
+  // Unlike pipes, files in memory need no draining while the program runs.
+  const Descriptor output(memfd_create("output", MFD_CLOEXEC));
+  const Descriptor errors(memfd_create("errors", MFD_CLOEXEC));
+  if (!output.valid() || !errors.valid()) return ErrnoError("memfd_create");
+  KC_ASSIGN_OR_RETURN(const pid_t pid, Spawn(words, output, errors));
+
+  const absl::Time deadline = absl::Now() + timeout;
+  int status = 0;
+  while (waitpid(pid, &status, WNOHANG) == 0) {
+    if (absl::Now() > deadline) {
+      kill(pid, SIGKILL);  // Not awaited: it may be stuck in a driver.
+      return absl::DeadlineExceededError(fmt::format(
+          "{} did not finish in {}", Quote(words.front()), kerncache::FormatDuration(timeout)));
+    }
+    absl::SleepFor(absl::Milliseconds(5));
+  }
+  return Outcome{status == 0, Contents(output), Contents(errors)};
+}
+
+}  // namespace kerncache::cli
