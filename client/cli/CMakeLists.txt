@@ -2,6 +2,6 @@ find_package(LibArchive REQUIRED)
 
 kerncache_program(kerncache
   SOURCES activity.cc archive.cc command.cc commands.cc completion.cc doctor.cc export.cc list.cc
-          main.cc output.cc parser.cc pin.cc remove.cc run.cc selection.cc show.cc snapshot.cc
-          status.cc subprocess.cc top.cc transfer.cc verify.cc why.cc
+          main.cc output.cc parser.cc pin.cc prefetch.cc remove.cc run.cc selection.cc show.cc
+          snapshot.cc status.cc subprocess.cc top.cc transfer.cc verify.cc why.cc
   DEPS admin_proto client tuner_proto CLI11::CLI11 LibArchive::LibArchive)

@@ -44,7 +44,15 @@ void PrintNamespaces(const v1::Stats& stats) {
   if (!table.empty()) fmt::print("\n{}", table.Render());
 }
 
-void PrintTotals(const v1::Stats& stats, Counters& total) {
+std::string DescribeBucketUse(Counters& total) {
+  return fmt::format("{}, {}, {} rejected; {} uploaded, {} dropped",
+                     FormatCount(total["remote_hits"], "hit", "hits"),
+                     FormatCount(total["remote_misses"], "miss", "misses"),
+                     FormatNumber(total["remote_rejected"]), FormatNumber(total["remote_uploads"]),
+                     FormatNumber(total["remote_dropped"]));
+}
+
+void PrintTotals(const v1::Stats& stats, const v1::DaemonStatus& daemon, Counters& total) {
   uint64_t size = 0;
   uint64_t used = 0;
   for (const v1::Stats::Usage& usage : stats.usage()) {
@@ -61,6 +69,9 @@ void PrintTotals(const v1::Stats& stats, Counters& total) {
              fmt::format("{} evicted, {} expired, {} damaged, {}", FormatNumber(total["evictions"]),
                          FormatNumber(total["expirations"]), FormatNumber(total["damaged"]),
                          FormatCount(total["failed_puts"], "failed put", "failed puts"))});
+  if (!daemon.remote().empty()) {
+    table.Add({"Bucket", fmt::format("{}: {}", daemon.remote(), DescribeBucketUse(total))});
+  }
   fmt::print("\n{}", table.Render());
 }
 
@@ -70,9 +81,11 @@ absl::Status Stats(Context& context) {
     PrintJson(stats);
     return absl::OkStatus();
   }
+  KC_ASSIGN_OR_RETURN(const auto daemon,
+                      context.connection.Call<v1::DaemonStatus>(v1::GetStatusRequest()));
   Counters total = PrintKinds(stats);
   PrintNamespaces(stats);
-  PrintTotals(stats, total);
+  PrintTotals(stats, daemon, total);
   return absl::OkStatus();
 }
 

@@ -4,7 +4,8 @@ namespace kerncache::cli {
 
 std::vector<CommandGroup> AllCommands() {
   return {
-      {"Use the cache", {RunCommand(), PutCommand(), GetCommand(), SnapshotCommand()}},
+      {"Use the cache",
+       {RunCommand(), PutCommand(), GetCommand(), SnapshotCommand(), PrefetchCommand()}},
       {"Inspect",
        {StatusCommand(), StatsCommand(), TopCommand(), LsCommand(), DuCommand(), ShowCommand(),
         WhyCommand(), LeasesCommand()}},

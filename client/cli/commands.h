@@ -28,6 +28,7 @@ Command ImportCommand();
 Command LeasesCommand();
 Command LsCommand();
 Command PinCommand();
+Command PrefetchCommand();
 Command PutCommand();
 Command RmCommand();
 Command RunCommand();

@@ -107,6 +107,18 @@ Finding CheckReading(const std::string& name, const Client& client) {
           "drop it from KERNCACHE_READ_NAMESPACES, or have an admin make you a reader there"};
 }
 
+// A dry run that matches nothing has the daemon list the bucket, and changes nothing.
+Finding CheckBucket(const std::string& bucket, Connection& connection) {
+  v1::PurgeRemoteRequest request;
+  request.set_dry_run(true);
+  request.mutable_filter()->set_namespace_(connection.options().default_namespace);
+  request.mutable_filter()->set_config_hash("kerncache-doctor");
+  const absl::Status status = connection.Call<v1::Total>(request, absl::Minutes(1)).status();
+  if (status.ok()) return {"bucket", kOk, "the daemon can list " + bucket};
+  return {"bucket", kWarning, std::string(Message(status)),
+          "check the daemon's S3 endpoint and credentials; meanwhile it serves from this node"};
+}
+
 Finding CheckGpus(Connection& connection) {
   const auto tuner = connection.Call<v1::ListJobsResponse>(v1::ListJobsRequest(), absl::Minutes(1));
   if (!tuner.ok() || tuner->gpus().empty()) {
@@ -147,6 +159,8 @@ std::vector<Finding> Examine(const std::string& python, Context& context) {
     for (const std::string& name : options.read_namespaces) {
       findings.push_back(CheckReading(name, context.client));
     }
+    if (!daemon->remote().empty())
+      findings.push_back(CheckBucket(daemon->remote(), context.connection));
     findings.push_back(CheckGpus(context.connection));
   }
   findings.push_back(CheckPython(python));

@@ -3,6 +3,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/selection.h"
+#include "client/cpp/requests.h"
 #include "common/time.h"
 #include "fmt/core.h"
 #include "kerncache/v1/admin.pb.h"
@@ -18,13 +19,42 @@ struct RemoveArguments {
   bool all = false;
   bool all_namespaces = false;
   bool include_pinned = false;
+  bool remote = false;
   bool dry_run = false;
 };
 
-void Report(const v1::Total& total, const RemoveArguments& args, const Context& context) {
-  if (context.json) return PrintJson(total);
-  fmt::print("{} {}.\n", args.dry_run ? "Would remove" : "Removed",
-             FormatEntries(total.entries(), total.size()));
+// Removes from one namespace, and returns how much that was.
+using Purger = absl::StatusOr<v1::Total> (*)(const v1::Filter&, const RemoveArguments&,
+                                             Connection&);
+
+template <typename Request>
+Request MakeRequest(const v1::Filter& filter, const RemoveArguments& args) {
+  Request request;
+  *request.mutable_filter() = filter;
+  request.set_dry_run(args.dry_run);
+  request.set_include_pinned(args.include_pinned);
+  return request;
+}
+
+absl::StatusOr<v1::Total> PurgeNode(const v1::Filter& filter, const RemoveArguments& args,
+                                    Connection& connection) {
+  Progress progress;
+  progress.Show("Going through this node's entries");
+  return connection.Call<v1::Total>(MakeRequest<v1::PurgeRequest>(filter, args), kScanPatience);
+}
+
+absl::StatusOr<v1::Total> PurgeBucket(const v1::Filter& filter, const RemoveArguments& args,
+                                      Connection& connection) {
+  Progress progress;
+  v1::Total total;
+  const auto on_report = [&](const v1::Total& report) {
+    total = report;
+    progress.Show("Going through the bucket: " + FormatEntries(total.entries(), total.size()));
+    return absl::OkStatus();
+  };
+  KC_RETURN_IF_ERROR(connection.Stream<v1::Total>(MakeRequest<v1::PurgeRemoteRequest>(filter, args),
+                                                  on_report, kScanPatience));
+  return total;
 }
 
 absl::StatusOr<std::vector<std::string>> ChosenNamespaces(const RemoveArguments& args,
@@ -33,8 +63,8 @@ absl::StatusOr<std::vector<std::string>> ChosenNamespaces(const RemoveArguments&
   if (!args.all_namespaces) {
     return std::vector{named.empty() ? connection.options().default_namespace : named};
   }
-  if (!named.empty()) {
-    return absl::InvalidArgumentError("give either --namespace or --all-namespaces");
+  if (!named.empty() || args.remote) {
+    return absl::InvalidArgumentError("--all-namespaces cannot go with --namespace or --remote");
   }
   KC_ASSIGN_OR_RETURN(const auto stats, connection.Call<v1::Stats>(v1::GetStatsRequest()));
   std::vector<std::string> names;
@@ -42,28 +72,33 @@ absl::StatusOr<std::vector<std::string>> ChosenNamespaces(const RemoveArguments&
   return names;
 }
 
-absl::Status RemoveMatching(const RemoveArguments& args, Context& context) {
-  v1::PurgeRequest request;
-  *request.mutable_filter() = args.filter;
-  request.set_dry_run(args.dry_run);
-  request.set_include_pinned(args.include_pinned);
+absl::Status Report(const v1::Total& total, const RemoveArguments& args, const Context& context) {
+  if (context.json) {
+    PrintJson(total);
+  } else {
+    fmt::print("{} {}.\n", args.dry_run ? "Would remove" : "Removed",
+               FormatEntries(total.entries(), total.size()));
+  }
+  return absl::OkStatus();
+}
 
+absl::Status RemoveMatching(std::initializer_list<Purger> purgers, const RemoveArguments& args,
+                            Context& context) {
   KC_ASSIGN_OR_RETURN(const auto namespaces, ChosenNamespaces(args, context.connection));
+  v1::Filter filter = args.filter;
   v1::Total total;
   for (const std::string& name : namespaces) {
-    Progress progress;
-    progress.Show(
-        fmt::format("Searching, {} so far", FormatEntries(total.entries(), total.size())));
-    request.mutable_filter()->set_namespace_(name);
-    const auto part = context.connection.Call<v1::Total>(request, kScanPatience);
-    if (args.all_namespaces && absl::IsPermissionDenied(part.status())) continue;
-    KC_RETURN_IF_ERROR(part.status());
-    total.set_entries(total.entries() + part->entries());
-    total.set_size(total.size() + part->size());
-    total.set_stored_size(total.stored_size() + part->stored_size());
+    filter.set_namespace_(name);
+    for (const Purger purge : purgers) {
+      const absl::StatusOr<v1::Total> part = purge(filter, args, context.connection);
+      if (args.all_namespaces && absl::IsPermissionDenied(part.status())) continue;
+      KC_RETURN_IF_ERROR(part.status());
+      total.set_entries(total.entries() + part->entries());
+      total.set_size(total.size() + part->size());
+      total.set_stored_size(total.stored_size() + part->stored_size());
+    }
   }
-  Report(total, args, context);
-  return absl::OkStatus();
+  return Report(total, args, context);
 }
 
 absl::Status RemoveOne(const RemoveArguments& args, Context& context) {
@@ -72,19 +107,25 @@ absl::Status RemoveOne(const RemoveArguments& args, Context& context) {
     return absl::InvalidArgumentError(
         "--all, --all-namespaces, --prefix and --unused-for cannot go with a NAME");
   }
-  const v1::Key key = KeyFrom(args.filter, *args.name);
-  KC_ASSIGN_OR_RETURN(const std::optional<v1::Entry> entry, context.client.Describe(key));
-  if (!entry) return Miss(key);
+  if (args.remote && args.dry_run) {
+    return absl::InvalidArgumentError("--dry-run cannot look up one NAME in the bucket");
+  }
+  v1::DeleteRequest request;
+  request.set_remote(args.remote);
+  KC_ASSIGN_OR_RETURN(*request.mutable_key(),
+                      QualifyKey(KeyFrom(args.filter, *args.name), context.connection.options()));
+  KC_ASSIGN_OR_RETURN(const auto entry, context.client.Describe(request.key()));
+  if (!entry && !args.remote) return Miss(request.key());
   if (!args.dry_run) {
-    KC_ASSIGN_OR_RETURN(const bool removed, context.client.Delete(key));
-    if (!removed) return Miss(key);
+    const auto removed = context.connection.Call<v1::DeleteResponse>(request, kScanPatience);
+    if (absl::IsNotFound(removed.status())) return Miss(request.key());
+    KC_RETURN_IF_ERROR(removed.status());
   }
   v1::Total total;
   total.set_entries(1);
-  total.set_size(entry->size());
-  total.set_stored_size(entry->stored_size());
-  Report(total, args, context);
-  return absl::OkStatus();
+  total.set_size(entry ? entry->size() : 0);
+  total.set_stored_size(entry ? entry->stored_size() : 0);
+  return Report(total, args, context);
 }
 
 absl::Status Rm(const RemoveArguments& args, Context& context) {
@@ -93,13 +134,15 @@ absl::Status Rm(const RemoveArguments& args, Context& context) {
   if (!args.all) {
     return absl::InvalidArgumentError("give a NAME, or --all for every entry that matches");
   }
-  return RemoveMatching(args, context);
+  // The bucket comes first, or a worker could fetch back what was just removed here.
+  return args.remote ? RemoveMatching({PurgeBucket, PurgeNode}, args, context)
+                     : RemoveMatching({PurgeNode}, args, context);
 }
 
 absl::Status Gc(const RemoveArguments& args, Context& context) {
   RemoveArguments stale = args;
   if (!stale.filter.has_unused_for()) *stale.filter.mutable_unused_for() = ToProto(kDefaultGcAge);
-  return RemoveMatching(stale, context);
+  return RemoveMatching({args.remote ? PurgeBucket : PurgeNode}, stale, context);
 }
 
 void AddSharedOptions(Command& command, RemoveArguments& args) {
@@ -124,6 +167,7 @@ With a NAME, the options complete the key as they do for `put`, and a miss exits
   command.Argument("NAME", "The entry's name", set_name).required = false;
   command.Flag("--all", "Remove every entry that matches the options", args.all);
   command.Flag("--include-pinned", "With --all, remove pinned entries too", args.include_pinned);
+  command.Flag("--remote", "Remove the bucket's copies too", args.remote);
   AddSharedOptions(command, args);
   return command;
 }
@@ -132,7 +176,9 @@ Command GcCommand() {
   Command command{"gc", "Remove entries that have not been used for a while",
                   "--unused-for defaults to 30d. Pinned entries stay. The daemon keeps to its "
                   "budget without this command."};
-  AddSharedOptions(command, command.Runs(Gc));
+  RemoveArguments& args = command.Runs(Gc);
+  command.Flag("--remote", "Clean the bucket instead, by the time of upload", args.remote);
+  AddSharedOptions(command, args);
   return command;
 }
 

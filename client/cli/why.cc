@@ -61,6 +61,12 @@ absl::Status Why(const WhyArguments& args, Context& context) {
     fmt::print(stderr, "You have had no misses since the daemon started.\n");
   } else {
     std::ranges::for_each(response.misses(), PrintMiss);
+    KC_ASSIGN_OR_RETURN(const auto daemon,
+                        context.connection.Call<v1::DaemonStatus>(v1::GetStatusRequest()));
+    if (!daemon.remote().empty()) {
+      fmt::print("\nThese causes are this node's. `kerncache stats` counts the lookups in {}.\n",
+                 Printable(daemon.remote()));
+    }
   }
   return absl::OkStatus();
 }

@@ -18,7 +18,7 @@ namespace kerncache {
 namespace {
 
 // How often the daemon repeats a lease's state.
-constexpr absl::Duration kHeartbeat = absl::Seconds(2);
+constexpr absl::Duration kHeartbeat = absl::Seconds(1);
 
 // Containers can share both pid and host name, hence the random part.
 std::string ProcessName() {
