@@ -3,10 +3,10 @@
 import contextlib
 import dataclasses
 import io
-import logging
 import os
 import secrets
 import socket
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 
@@ -21,11 +21,10 @@ Fields = Mapping[str, str] | None
 PIECE_SIZE = 1 << 20
 _MAX_BATCH = 1000
 _SLOWEST_UPLOAD = 16 << 20  # Bytes per second.
+_LEASE_HEARTBEAT = 2.0  # Seconds.
 _MISSES = ("NOT_FOUND", "DATA_LOSS")
 # Tells apart processes that have the same number and host name, as in containers.
 _INTERPRETER = secrets.token_hex(4)
-
-_log = logging.getLogger("kerncache")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +107,7 @@ class Client:
     def delete(self, key: Key) -> bool:
         """Removes an entry, and returns whether there was one."""
         request = pb.DeleteRequest(key=self._key(key))
-        with _ignoring_miss():
+        with ignoring_miss():
             self._connection.call("Cache/Delete", request, pb.DeleteResponse)
             return True
         return False
@@ -135,10 +134,7 @@ class Client:
         Yields True if the caller should make and put the value, and False if it is stored.
         """
 
-        def announce(holder: str) -> None:
-            _log.info("waiting for %s %s, which %s is making", key.kind, key.name, holder)
-
-        with self._lease(self._request(key), max_wait, announce) as state:
+        with self._lease(self._request(key), max_wait, lambda holder: None) as state:
             yield state != pb.LeaseEvent.READY
 
     def close(self) -> None:
@@ -174,7 +170,7 @@ class Client:
         return self._connection.stream("Cache/Get", request, pb.GetResponse)
 
     def _fetch(self, request: pb.GetRequest) -> Value | None:
-        with _ignoring_miss(), contextlib.closing(self._download(request)) as replies:
+        with ignoring_miss(), contextlib.closing(self._download(request)) as replies:
             return _assemble(replies)
         return None
 
@@ -236,22 +232,23 @@ class Client:
         on_wait: Callable[[str], None],
         unusable_checksum: int = 0,
     ) -> Iterator[int]:
-        """Yields the state that ended the wait. `on_wait` learns the name of each holder."""
+        """Yields the state that ended the wait. `on_wait` gets the holder's name now and then."""
         request = pb.LeaseRequest(
             lookup=lookup,
             process=f"pid {os.getpid()} on {socket.gethostname()} ({_INTERPRETER})",
             max_wait=duration(max_wait),
             unusable_checksum=unusable_checksum,
         )
-        stream = self._connection.stream("Cache/Lease", request, pb.LeaseEvent)
+        deadline = time.monotonic() + max_wait + self._connection.timeout
+        stream = self._connection.stream("Cache/Lease", request, pb.LeaseEvent, _LEASE_HEARTBEAT)
         with contextlib.closing(stream) as events:
-            holder = None
             for event in events:
+                if time.monotonic() > deadline:
+                    raise Error("DEADLINE_EXCEEDED", "the daemon did not end a wait in time")
                 if event.state != pb.LeaseEvent.WAITING:
                     yield event.state
                     return
-                if event.detail != holder:
-                    on_wait(holder := event.detail)
+                on_wait(event.detail)
             raise Error("INTERNAL", "the daemon ended a lease's stream without a decision")
 
 
@@ -307,7 +304,7 @@ def _plain(key: Key, files: dict[str, bytes] | None) -> bytes | None:
 
 
 @contextlib.contextmanager
-def _ignoring_miss() -> Iterator[None]:
+def ignoring_miss() -> Iterator[None]:
     try:
         yield
     except Error as error:

@@ -87,13 +87,16 @@ class Connection:
             raise
 
     def stream(
-        self, method: str, request: Message, reply: type[_Reply]
+        self, method: str, request: Message, reply: type[_Reply], pause: float = 0.0
     ) -> Generator[_Reply, None, None]:
-        """Sends one message and yields the replies. Closing the generator cancels the call."""
+        """Sends one message and yields the replies. Closing the generator cancels the call.
+
+        `pause` is a silence that is normal for this method, and adds to the timeout.
+        """
 
         def attempt(channel: grpc.Channel, metadata: _Metadata) -> tuple[_Watched, Any]:
             stub = channel.unary_stream(_path(method), _serialize, reply.FromString)
-            call = _Watched(stub(request, metadata=metadata), self.timeout)
+            call = _Watched(stub(request, metadata=metadata), self.timeout + pause)
             return call, call.read()
 
         call, message = self._logged_in(attempt)

@@ -33,6 +33,9 @@ def default_endpoint() -> str:
 
 def dial(endpoint: str, timeout: float) -> tuple[grpc.Channel, str]:
     """Returns a channel to `endpoint` and the token for its calls, which may be empty."""
+    # With this on, gRPC restarts its threads in every forked child, such as a DataLoader's, and
+    # sometimes hangs or crashes there.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
         if endpoint.startswith(_UNIX):
             path = Path(endpoint.removeprefix(_UNIX)).absolute()

@@ -1,6 +1,53 @@
+"""Attaches the cache to PyTorch, Triton and the frameworks on top of them.
+
+Every Python process of a job runs this as it starts, so it loads nothing until a package that it
+has hooks for is imported. Each module named below defines HOOKS.
+"""
+
+import functools
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+from kerncache._plugins.imports import when_imported
+
+if TYPE_CHECKING:
+    from kerncache._plugins.hook import Hook
+
+MODULES_BY_TRIGGER = {
+    "torch._inductor": ("compiles", "graphs", "gemm_timings", "kernel_tuning", "cpp_objects"),
+    "triton": ("triton_kernels", "triton_autotune"),
+    "cache_dit": ("cache_dit",),
+    "magi_compiler": ("magi_compiler",),
+}
+
+
 def enable() -> None:
-    pass
+    """Switches every cache on, in this process and those that it starts."""
+    os.environ["KERNCACHE_ENABLE"] = "1"
+    _watch_imports()
 
 
 def enable_if_asked() -> None:
-    pass
+    """Called by `import torch`, for installations in which Python ignores kerncache.pth."""
+    if os.environ.get("KERNCACHE_ENABLE") == "1":
+        enable()
+
+
+def load_hooks(trigger: str) -> list["Hook"]:
+    modules = [importlib.import_module(f"{__name__}.{m}") for m in MODULES_BY_TRIGGER[trigger]]
+    return [hook for module in modules for hook in module.HOOKS]
+
+
+@functools.cache
+def _watch_imports() -> None:
+    for trigger in MODULES_BY_TRIGGER:
+        when_imported(trigger, functools.partial(_install, trigger))
+
+
+def _install(trigger: str) -> None:
+    from kerncache._report import forgiving
+
+    with forgiving("loading the plug-ins"):
+        for hook in load_hooks(trigger):
+            hook.install()

@@ -9,20 +9,22 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class DaemonStatus(_message.Message):
-    __slots__ = ["admin", "caller", "home_namespace", "start_time", "version", "warnings"]
+    __slots__ = ["admin", "caller", "home_namespace", "remote", "start_time", "version", "warnings"]
     ADMIN_FIELD_NUMBER: _ClassVar[int]
     CALLER_FIELD_NUMBER: _ClassVar[int]
     HOME_NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    REMOTE_FIELD_NUMBER: _ClassVar[int]
     START_TIME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     admin: bool
     caller: str
     home_namespace: str
+    remote: str
     start_time: _timestamp_pb2.Timestamp
     version: str
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., caller: _Optional[str] = ..., home_namespace: _Optional[str] = ..., admin: bool = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., caller: _Optional[str] = ..., home_namespace: _Optional[str] = ..., admin: bool = ..., warnings: _Optional[_Iterable[str]] = ..., remote: _Optional[str] = ...) -> None: ...
 
 class ExplainMissesRequest(_message.Message):
     __slots__ = ["limit"]
@@ -114,6 +116,32 @@ class PinRequest(_message.Message):
     key: _cache_pb2.Key
     pinned: bool
     def __init__(self, key: _Optional[_Union[_cache_pb2.Key, _Mapping]] = ..., pinned: bool = ...) -> None: ...
+
+class PrefetchProgress(_message.Message):
+    __slots__ = ["failed", "fetched", "present"]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    FETCHED_FIELD_NUMBER: _ClassVar[int]
+    PRESENT_FIELD_NUMBER: _ClassVar[int]
+    failed: Total
+    fetched: Total
+    present: Total
+    def __init__(self, fetched: _Optional[_Union[Total, _Mapping]] = ..., present: _Optional[_Union[Total, _Mapping]] = ..., failed: _Optional[_Union[Total, _Mapping]] = ...) -> None: ...
+
+class PrefetchRequest(_message.Message):
+    __slots__ = ["filter"]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    filter: _cache_pb2.Filter
+    def __init__(self, filter: _Optional[_Union[_cache_pb2.Filter, _Mapping]] = ...) -> None: ...
+
+class PurgeRemoteRequest(_message.Message):
+    __slots__ = ["dry_run", "filter", "include_pinned"]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_PINNED_FIELD_NUMBER: _ClassVar[int]
+    dry_run: bool
+    filter: _cache_pb2.Filter
+    include_pinned: bool
+    def __init__(self, filter: _Optional[_Union[_cache_pb2.Filter, _Mapping]] = ..., dry_run: bool = ..., include_pinned: bool = ...) -> None: ...
 
 class PurgeRequest(_message.Message):
     __slots__ = ["dry_run", "filter", "include_pinned"]

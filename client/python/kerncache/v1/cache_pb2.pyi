@@ -42,10 +42,12 @@ class Chunk(_message.Message):
     def __init__(self, codec: _Optional[_Union[Chunk.Codec, str]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class DeleteRequest(_message.Message):
-    __slots__ = ["key"]
+    __slots__ = ["key", "remote"]
     KEY_FIELD_NUMBER: _ClassVar[int]
+    REMOTE_FIELD_NUMBER: _ClassVar[int]
     key: Key
-    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ...) -> None: ...
+    remote: bool
+    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., remote: bool = ...) -> None: ...
 
 class DeleteResponse(_message.Message):
     __slots__ = []

@@ -1,0 +1,51 @@
+"""Runs code right after a module is imported."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_callbacks: dict[str, list[Callable[[], None]]] = {}
+
+
+def when_imported(name: str, callback: Callable[[], None]) -> None:
+    """Calls `callback` once the module has run, which may be now."""
+    if sys.modules.get(name) is not None and name not in _callbacks:
+        callback()
+        return
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+    _callbacks.setdefault(name, []).append(callback)
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _callbacks:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
+            if spec := finder.find_spec(name, path, target):
+                if spec.loader:
+                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    """Stands in for a module's loader until the module runs."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__spec__.name
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        for callback in _callbacks.pop(name, []):
+            callback()

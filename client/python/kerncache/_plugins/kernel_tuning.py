@@ -1,0 +1,99 @@
+"""Shares the tuning of Inductor's generated kernels, which happens when each first runs.
+
+Inductor's own autotune cache names a kernel by a file that holds the device index and the kernel's
+number in its graph, has no place to wait for another worker, and forgets the configs that it adds
+after compiling. So the timings are shared where they are taken.
+"""
+
+import copy
+import json
+import os
+from typing import Any
+
+from kerncache._hashing import config_hash
+from kerncache._plugins.graph_keys import tuning_environment
+from kerncache._plugins.hook import Function, Hook
+from kerncache._plugins.timings import shared_timings
+from kerncache._report import forgiving
+from kerncache._session import Files, Item, session
+
+timings = Hook("kernel timings")
+descent = Hook("coordinate descent")
+HOOKS = (timings, descent)
+
+_HEURISTICS = "torch._inductor.runtime.triton_heuristics"
+
+
+@timings.wraps(_HEURISTICS, "CachingAutotuner.benchmark_all_configs")
+def _time_configs(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    item = None if _is_private(self) else session.describe(lambda: _item("kernel", self))
+    if item is None:
+        return original(self, *args, **kwargs)
+    names = {launcher: str(launcher.config) for launcher in self.launchers}
+
+    def measure(missing: set[str]) -> dict[str, float]:
+        self.launchers = [launcher for launcher, name in names.items() if name in missing]
+        try:
+            return {names[each]: ms for each, ms in original(self, *args, **kwargs).items()}
+        finally:
+            self.launchers = list(names)
+
+    table = shared_timings(item, names.values(), measure) or {}
+    for launcher, name in names.items():
+        self.coordesc_tuner.cache_benchmark_result(launcher.config, table[name])
+    return {launcher: table[name] for launcher, name in names.items()}
+
+
+@timings.wraps(_HEURISTICS, "CachingAutotuner.recheck_autotune_cache")
+def _adopt_kernel(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """A kernel from another worker's graph would read and write that worker's directory."""
+    from torch._inductor.codecache import get_path
+
+    with forgiving("relocating a kernel"):
+        if self.filename:
+            _, _, here = get_path(os.path.basename(self.filename).removesuffix(".py"), "py")
+            if here != self.filename:
+                self.filename, self.save_cache_hook = here, None
+    return original(self, *args, **kwargs)
+
+
+@descent.wraps(_HEURISTICS, "CachingAutotuner._coordinate_descent_tuning")
+def _descend(original: Function, self: Any, launcher: Any, *args: Any, **kwargs: Any) -> Any:
+    if _is_private(self):
+        return original(self, launcher, *args, **kwargs)
+    tuner, search = self.coordesc_tuner, self.coordesc_tuner.autotune
+
+    def describe() -> Item:
+        settings = {k: v for k, v in self.inductor_meta.items() if k.startswith("coordinate_")}
+        return _item("descent", self, str(launcher.config), settings)
+
+    def dump(best: Any) -> Files:
+        return {"": json.dumps([best.kwargs, best.num_warps, best.num_stages]).encode()}
+
+    def load(files: Files) -> Any:
+        best = copy.deepcopy(launcher.config)
+        best.kwargs, best.num_warps, best.num_stages = json.loads(files[""])
+        return best
+
+    tuner.autotune = lambda *a, **k: session.make_once(
+        describe, lambda: search(*a, **k), dump, load
+    )
+    try:
+        winner = original(self, launcher, *args, **kwargs)
+    finally:
+        del tuner.autotune
+    # If the search stayed where it began, Inductor has marked only the copy as finished.
+    winner.config.found_by_coordesc = True
+    return winner
+
+
+def _is_private(kernel: Any) -> bool:
+    return bool(kernel.inductor_meta.get("force_disable_caches"))
+
+
+def _item(stage: str, kernel: Any, *more: object) -> Item:
+    source = kernel.fn.src.replace(f"def {kernel.fn.__name__}(", "def kernel(", 1)
+    arguments = [repr(kernel.triton_meta.get(k)) for k in ("signature", "constants", "configs")]
+    digest = config_hash([source, arguments, repr(kernel.size_hints), more])
+    details = {"kernel": kernel.fn.__name__[:200]}
+    return Item("autotune", f"{stage}/{digest[:32]}", tuning_environment(), details=details)

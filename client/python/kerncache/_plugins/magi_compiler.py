@@ -1,0 +1,49 @@
+"""Snapshots MagiCompiler's directories: restored as it opens one, saved as it completes one."""
+
+from pathlib import Path
+from typing import Any
+
+from kerncache._plugins.graph_keys import graph_environment
+from kerncache._plugins.hook import Function, Hook
+from kerncache._report import forgiving
+from kerncache._snapshot import Snapshot
+
+pieces = Hook("MagiCompiler's pieces")
+aot_files = Hook("MagiCompiler's AOT files")
+HOOKS = (pieces, aot_files)
+
+_BACKEND = "magi_compiler.magi_backend.magi_backend"
+_STATE = "magi_compiler.magi_backend.magi_compiler_base"
+
+
+@pieces.wraps(_BACKEND, "CompilerManager.initialize_cache")
+def _open_pieces(original: Function, self: Any, cache_dir: Path, *args: Any, **kwargs: Any) -> Any:
+    with forgiving("restoring MagiCompiler's pieces"):
+        _restore(self, cache_dir)
+    return original(self, cache_dir, *args, **kwargs)
+
+
+@aot_files.wraps(_STATE, "MagiCompileState.load_aot_compile_artifacts")
+def _open_aot_files(original: Function, self: Any) -> Any:
+    with forgiving("restoring MagiCompiler's AOT files"):
+        _restore(self, Path(self.aot_compilation_path).parent)
+    return original(self)
+
+
+# It writes the index of its pieces last, once every piece exists for every size.
+@pieces.wraps(_BACKEND, "CompilerManager.save_to_file")
+@aot_files.wraps(_STATE, "MagiCompileState.save_aot_compile_artifacts")
+def _complete(original: Function, self: Any) -> Any:
+    result = original(self)
+    if snapshot := getattr(self, "_kerncache_snapshot", None):
+        snapshot.save()
+    return result
+
+
+def _restore(owner: Any, directory: Path) -> None:
+    config = owner.compile_config
+    if not config.disable_cache:
+        name = f"magi_compiler/{directory.relative_to(config.cache_root_dir)}"
+        fields = graph_environment()
+        owner._kerncache_snapshot = Snapshot(name, directory, config.hash, more_fields=fields)
+        owner._kerncache_snapshot.restore()

@@ -1,0 +1,107 @@
+"""Shares a directory in which another tool keeps its own cache."""
+
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from kerncache import _directories, _environment
+from kerncache._client import Key
+from kerncache._report import forgiving, tally
+from kerncache._session import session
+
+
+@contextlib.contextmanager
+def snapshot(
+    name: str,
+    directory: str | os.PathLike[str],
+    *,
+    config_hash: str = "",
+    rank: int | None = None,
+    device: int | None = None,
+) -> Iterator[bool]:
+    """Restores `directory` if it is absent or empty, and yields whether it did.
+
+    If the block ends without an exception, the directory is saved, unless it is just as it was
+    restored. Trouble with the daemon or the directory costs a warning, never an exception.
+    `config_hash` is the tool's own. `rank` and `device` default to those of this process.
+    """
+    state = Snapshot(name, Path(directory), config_hash, rank, device)
+    yield state.restore()
+    state.save()
+
+
+class Snapshot:
+    """Its key is the one that `kerncache snapshot` derives, if there are no `more_fields`."""
+
+    def __init__(
+        self,
+        name: str,
+        directory: Path,
+        config_hash: str,
+        rank: int | None = None,
+        device: int | None = None,
+        more_fields: Mapping[str, str] | None = None,
+    ) -> None:
+        if not name:
+            raise ValueError("a snapshot needs a name")
+        self._root = directory.resolve()
+        # Such directories hold absolute paths and code for one device.
+        self._fields = {
+            "config": config_hash,
+            "device": str(_device_index() if device is None else device),
+            "root": str(self._root),
+            "world_size": str(_environment.world_size()),
+            **_environment.vector_extensions(),
+            **_environment.installed_gpus(),
+            **_environment.libc(),
+            **(more_fields or {}),
+        }
+        lines = "".join(f"{field}={value}\n" for field, value in sorted(self._fields.items()))
+        self._key = Key(
+            name,
+            kind="snapshot",
+            config_hash=hashlib.sha256(os.fsencode(lines)).hexdigest(),
+            rank=_environment.rank() if rank is None else rank,
+        )
+        self._started = time.monotonic()
+        self._stored: bytes | None = None
+
+    def restore(self) -> bool:
+        with forgiving(f"restoring {self._root}"):
+            if not _directories.is_empty(self._root):
+                return False
+            entry = session.attempt(
+                lambda client: _directories.download(client, self._key, self._root, self._fields)
+            )
+            if entry is None:
+                tally.misses += 1
+                return False
+            cost = entry.cost.ToMilliseconds() / 1000
+            tally.hits += 1
+            tally.seconds_saved += cost
+            self._started -= cost
+            self._stored = _directories.fingerprint(self._root)
+            return True
+        return False
+
+    def save(self) -> None:
+        with forgiving(f"saving {self._root}"):
+            if _directories.is_empty(self._root):
+                return
+            if (current := _directories.fingerprint(self._root)) == self._stored:
+                return
+            cost = time.monotonic() - self._started
+            session.attempt(
+                lambda client: _directories.upload(
+                    client, self._key, self._root, cost, self._fields
+                )
+            )
+            self._stored = current
+
+
+def _device_index() -> int:
+    cuda = _environment.active_cuda()
+    return int(cuda.current_device() if cuda else os.environ.get("LOCAL_RANK") or 0)
