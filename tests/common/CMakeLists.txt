@@ -1,0 +1,1 @@
+kerncache_test(common_test SOURCES common_test.cc DEPS common)
