@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import types
 from pathlib import Path
 
 import pytest
 from support.daemon import Daemon
+from support.workers import Workers, through_kerncache
 
 
 def pytest_runtest_setup(item):
@@ -39,3 +41,33 @@ def daemon(start_daemon):
 @pytest.fixture
 def client(daemon):
     return daemon.client()
+
+
+@pytest.fixture(scope="session")
+def worker_environment(tmp_path_factory):
+    """Inductor's precompiled header lives in TMPDIR, and takes longer to make than any test."""
+    return {"TMPDIR": tmp_path_factory.mktemp("headers"), "OMP_NUM_THREADS": 1}
+
+
+@pytest.fixture
+def workers(tmp_path, worker_environment):
+    with Workers(tmp_path, **worker_environment) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def first_start(tmp_path_factory, worker_environment):
+    """A `daemon` that worker.py has filled, and the `outcome` of that cold start."""
+    root = tmp_path_factory.mktemp("first-start")
+    with Daemon() as daemon, Workers(root, **worker_environment) as workers:
+        outcome = workers.run("worker.py", env=through_kerncache(daemon))
+        yield types.SimpleNamespace(daemon=daemon, outcome=outcome)
+
+
+@pytest.fixture
+def node(daemon, first_start):
+    """A daemon that holds nothing but Inductor's probes of the CPU, which are slow to repeat."""
+    source, target = first_start.daemon.client(), daemon.client()
+    for key in source.list_keys(kind="cpp", prefix="probe/"):
+        target.put(key, source.get(key))
+    return daemon

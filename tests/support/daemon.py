@@ -168,7 +168,7 @@ class Daemon:
             raise RuntimeError(f"kerncached ended with {self.process.returncode}:\n{self.log}")
         try:
             with kerncache.Client(self.endpoint, namespace="", read_namespaces=[]) as client:
-                next(client.keys(prefix="\x7f"), None)
+                next(client.list_keys(prefix="\x7f"), None)
         except kerncache.Error as error:
             return error.code not in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
         return True

@@ -112,7 +112,7 @@ class Client:
             return True
         return False
 
-    def keys(self, *, kind: str = "", prefix: str = "") -> Iterator[Key]:
+    def list_keys(self, *, kind: str = "", prefix: str = "") -> Iterator[Key]:
         """Lists the client's namespace or, if it was given none, all that the caller may read."""
         request = pb.ListRequest(
             filter=pb.Filter(namespace=self._namespace, kind=kind, name_prefix=prefix),

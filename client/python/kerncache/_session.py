@@ -173,7 +173,7 @@ class Session:
         if not self.usable:
             return None
         started = time.monotonic()
-        with forgiving("calling the daemon"):
+        with forgiving("using the cache"):
             try:
                 return call(self._client)
             except Error as error:

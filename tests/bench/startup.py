@@ -1,0 +1,185 @@
+"""Times the starts of tests/workloads/worker.py with kerncache and with Redis, side by side.
+
+Needs redis-server on PATH, the redis package, and an otherwise idle machine: CPU time is that of
+the whole machine, so that it includes the servers and Inductor's subprocesses.
+"""
+
+import argparse
+import collections
+import contextlib
+import dataclasses
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from support.daemon import Daemon, wait_until
+from support.workers import Outcome, Workers, through_kerncache, through_redis
+
+SCENARIOS = {
+    "cold": "workers of one rank start together on empty caches; fills them for warm and edit",
+    "warm": "one worker with empty local directories, after a restart of the daemon",
+    "edit": "the same with --depth 3, and beside it a warm local directory with no server",
+    "ranks": "workers of distinct ranks start together on an empty daemon",
+}
+CACHES = ("kerncache", "redis")
+WORK = ("graph_compile", "triton_compile", "compiler", "gemm_timing", "kernel_timing", "gpu_timing")
+IDENTIFIED_WORK = ("triton_compile", "gemm_timing", "kernel_timing")
+
+
+@dataclasses.dataclass
+class Start:
+    """Workers that were started together."""
+
+    outcomes: list[Outcome]
+    cpu_seconds: float
+
+    def figures(self):
+        def total(name):
+            return sum(len(outcome.events[name]) for outcome in self.outcomes)
+
+        def repeated(name):
+            doers = collections.Counter(x for each in self.outcomes for x in set(each.events[name]))
+            return sum(count - 1 for count in doers.values())
+
+        return {
+            "first_call_s": max(outcome.report["first_call_s"] for outcome in self.outcomes),
+            "cpu_s": round(self.cpu_seconds),
+            "winner_sets": len({outcome.events["winners"][-1] for outcome in self.outcomes}),
+            **{name: total(name) for name in WORK},
+            "done_twice": sum(map(repeated, IDENTIFIED_WORK)),
+        }
+
+
+def machine_cpu_seconds():
+    user, nice, system = Path("/proc/stat").read_text().split()[1:4]
+    return (int(user) + int(nice) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+@contextlib.contextmanager
+def redis_server(directory):
+    socket = directory / "redis.sock"
+    command = ["redis-server", "--port", "0", "--unixsocket", socket, "--save", ""]
+    with subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_until(socket.exists, "Redis to serve")
+            yield socket
+        finally:
+            server.kill()
+
+
+class Benchmark:
+    def __init__(self, options, root, daemon, redis_socket):
+        self.options = options
+        self.root = root
+        self.daemon = daemon
+        self.env = {"kerncache": through_kerncache(daemon), "redis": through_redis(redis_socket)}
+        self.first_calls = collections.defaultdict(list)
+
+    def cold(self):
+        for cache in self.options.caches:
+            self.start("cold", cache, [self.env[cache]] * self.options.workers)
+
+    def warm(self):
+        self.daemon.restart()
+        for _ in range(self.options.repeats):
+            for cache in self.options.caches:
+                self.start("warm", cache, [self.env[cache]])
+
+    def edit(self):
+        self.daemon.stop()
+        shutil.copytree(self.daemon.data_dir, self.root / "data")
+        for _ in range(self.options.repeats):
+            shutil.rmtree(self.daemon.data_dir)
+            shutil.copytree(self.root / "data", self.daemon.data_dir)
+            self.daemon.start()
+            self.start("edit", "kerncache", [self.env["kerncache"]], "--depth", "3")
+            self.daemon.stop()
+            if "redis" in self.options.caches:
+                # Inductor's files hold absolute paths, so the directory goes back where it was.
+                shutil.copytree(self.root / "compiled", self.compiled_in)
+                self.start("edit", "local", [{}], "--depth", "3", directory=self.compiled_in)
+        self.daemon.start()
+        if "redis" in self.options.caches:
+            self.start("edit", "redis", [self.env["redis"]], "--depth", "3")
+
+    def ranks(self):
+        count = self.options.workers
+        with Daemon() as daemon:
+            envs = [{"RANK": rank, "WORLD_SIZE": count} for rank in range(count)]
+            self.start("ranks", "kerncache", [through_kerncache(daemon) | env for env in envs])
+
+    def start(self, scenario, cache, envs, *args, directory=None):
+        cpu_before, deadline = machine_cpu_seconds(), time.monotonic() + self.options.timeout
+        with Workers(self.root) as workers:
+            command = ("worker.py", "--mode", self.options.mode, *args)
+            started = [workers.start(*command, env=env, directory=directory) for env in envs]
+            outcomes = [worker.finish(deadline - time.monotonic()) for worker in started]
+        figures = Start(outcomes, machine_cpu_seconds() - cpu_before).figures()
+        print(f"{scenario:6}{cache:10}", *(f"{k}={v}" for k, v in figures.items()), flush=True)
+        self.first_calls[scenario, cache].append(figures["first_call_s"])
+        if self.options.log:
+            details = [vars(outcome) for outcome in outcomes]
+            print(
+                json.dumps([scenario, cache, figures, details]), file=self.options.log, flush=True
+            )
+
+        if (scenario, cache) == ("cold", "redis"):
+            compiler = max(range(len(envs)), key=lambda i: sum(outcomes[i].work.values()))
+            self.compiled_in = started[compiler].directory
+            shutil.copytree(self.compiled_in, self.root / "compiled")
+        # A cached graph names its maker's directory, and Inductor looks there for tuning results.
+        for worker in started:
+            shutil.rmtree(worker.directory)
+
+    def sum_up(self):
+        medians = {key: statistics.median(times) for key, times in self.first_calls.items()}
+        print("\nMedian first call, of the slowest worker:")
+        for (scenario, cache), seconds in medians.items():
+            ratio = seconds / medians.get((scenario, "kerncache"), seconds)
+            print(f"{scenario:6}{cache:10}{seconds:7.1f} s {ratio:6.2f} x kerncache's")
+
+
+def main():
+    epilog = "scenarios:\n" + "\n".join(f"  {name:7}{text}" for name, text in SCENARIOS.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=epilog, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
+    parser.add_argument("--caches", nargs="+", choices=CACHES, default=CACHES)
+    parser.add_argument("--mode", default="max-autotune-no-cudagraphs", help="torch.compile mode")
+    parser.add_argument("--workers", type=int, default=8, help="how many start together")
+    parser.add_argument("--repeats", type=int, default=3, help="of warm and edit")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds for one start")
+    parser.add_argument("--log", type=argparse.FileType("w"), help="gets every worker's details")
+    options = parser.parse_args()
+    if {"warm", "edit"} & set(options.scenarios) and "cold" not in options.scenarios:
+        parser.error("warm and edit need cold, which fills the caches")
+
+    # Also lets Python compile torch's modules, for which the first scenario would otherwise pay.
+    describe = (
+        "print(torch.__version__, torch.cuda.is_available() and torch.cuda.get_device_name())"
+    )
+    imports = "import torch._inductor.compile_fx, triton"
+    subprocess.run([sys.executable, "-c", f"{imports}; {describe}"], check=True)
+    print(os.cpu_count(), "cores", flush=True)
+
+    with contextlib.ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kc-", dir="/tmp")))
+        socket = stack.enter_context(redis_server(root)) if "redis" in options.caches else None
+        benchmark = Benchmark(options, root, stack.enter_context(Daemon()), socket)
+        for scenario in SCENARIOS:
+            if scenario in options.scenarios:
+                getattr(benchmark, scenario)()
+        benchmark.sum_up()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+"""How hooks attach, and what happens when one does not fit."""
+
+import importlib
+import subprocess
+import sys
+
+import pytest
+from kerncache import _report
+from kerncache._plugins.graph_keys import key_details, without_device_index
+from kerncache._plugins.hook import Hook
+from support.daemon import clean_environment
+
+LIBRARY = """
+def function(a, b=1):
+    return a + b
+
+class Class:
+    @classmethod
+    def method(cls, a):
+        return a
+"""
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """The name of a package that has not been imported yet."""
+    name = tmp_path.name
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "__init__.py").write_text("from .inner import Class, function")
+    (tmp_path / name / "inner.py").write_text(LIBRARY)
+    monkeypatch.syspath_prepend(tmp_path)
+    return name
+
+
+def python(*args, **env):
+    command = [sys.executable, *args]
+    return subprocess.run(command, env=clean_environment() | env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("imported_first", [False, True])
+def test_wraps_before_and_after_the_import(library, imported_first):
+    hook = Hook("things")
+    hook.wraps(f"{library}.inner", "renamed", "function")(lambda f, a, b=1: -f(a, b))
+    hook.wraps(f"{library}.inner", "Class.method")(lambda f, cls, *args: -f(cls, *args))
+    if imported_first:
+        importlib.import_module(library)
+    hook.install()
+    package = importlib.import_module(library)
+    assert (package.function(2, b=3), package.Class.method(7)) == (-5, -7)
+
+
+@pytest.mark.parametrize(
+    ("name", "wrapper", "problem"),
+    [
+        ("Gone.method", lambda f: 0, "has no Gone.method"),
+        ("function", lambda f, a: 0, "takes (a, b)"),
+        ("function", lambda f, b, *rest: 0, "takes (a, b)"),
+    ],
+)
+def test_a_misfit_turns_the_whole_hook_off(library, monkeypatch, name, wrapper, problem):
+    warnings = []
+    monkeypatch.setattr(_report.log, "warning", warnings.append)
+    hook = Hook(library)
+    hook.wraps(f"{library}.inner", "Class.method")(lambda f, cls, a: 0)
+    hook.wraps(f"{library}.inner", name)(wrapper)
+    hook.install()
+    package = importlib.import_module(library)
+    assert (package.function(2), package.Class.method(7)) == (3, 7)
+    assert len(warnings) == 1
+    assert problem in warnings[0]
+    assert problem in hook.find_problem()
+
+
+def test_every_hook_fits_the_installed_packages():
+    check = python("-m", "kerncache")
+    assert check.returncode == 0, check.stdout + check.stderr
+    assert "ok" in check.stdout
+
+
+def test_the_check_says_what_does_not_fit_and_how_to_mend_it(tmp_path):
+    (tmp_path / "triton").mkdir()
+    (tmp_path / "triton/__init__.py").touch()
+    hide = "import sys; sys.modules.update(torch=None, cache_dit=None, magi_compiler=None)"
+    code = f"{hide}; from kerncache.__main__ import main; sys.exit(main())"
+    check = python("-c", code, PYTHONPATH=str(tmp_path))
+    assert check.returncode == 1
+    assert "OFF: No module named 'triton.compiler'" in check.stdout
+    assert "upgrade kerncache" in check.stdout
+
+
+def test_a_package_that_is_not_switched_on_changes_nothing():
+    code = """if True:
+        import os, sys, torch._inductor.remote_cache as remote
+        assert not hasattr(remote.create_cache, "__wrapped__")
+        assert "grpc" not in sys.modules and "KERNCACHE_ENABLE" not in os.environ
+        assert not [finder for finder in sys.meta_path if "kerncache" in repr(finder)]
+    """
+    result = python("-c", code)
+    assert result.returncode == 0, result.stderr
+
+
+def test_switching_on_loads_nothing_heavy_into_other_programs():
+    result = python("-c", "import sys; print(*sys.modules)", KERNCACHE_ENABLE="1")
+    assert {"kerncache", "grpc", "torch"} & set(result.stdout.split()) == {"kerncache"}
+
+
+def test_generated_source_is_the_same_on_every_device():
+    from torch._inductor.codegen.cuda.device_op_overrides import CUDADeviceOpOverrides
+    from torch._inductor.runtime.hints import DeviceProperties
+
+    def source(index, multiprocessors=132):
+        ops = CUDADeviceOpOverrides()
+        return without_device_index(f"""
+            {DeviceProperties("cuda", index, multiprocessors, 90)!r}
+            rand_strided((8,), (1,), device='cuda:{index}')
+            with {ops.device_guard(index)}:
+                {ops.set_device(index)}
+                stream{index} = get_raw_stream({index})
+        """)
+
+    assert source(0) == source(1) == source(12) != source(0, multiprocessors=114)
+
+
+def test_explanations_hold_no_text_from_the_job():
+    details = key_details(
+        [
+            "[aaa] gm: def forward():\n    return 'hunter2'",
+            "[bbb] inductor_config[url]: redis://user:hunter2@host",
+            "[ccc] inductor_config[max_autotune]: True",
+            "[ddd] inductor_config[dce]: False",
+        ]
+    )
+    assert details.keys() == {"graph", "inductor.url", "inductor.max_autotune"}
+    assert "hunter2" not in str(details)

@@ -1,0 +1,130 @@
+"""The client in processes that wait for each other, fork, or keep the interpreter busy."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from kerncache import Key
+from kerncache.v1 import admin_pb2
+from support.daemon import wait_until
+
+
+@pytest.fixture
+def spawn(daemon):
+    """Starts a process that runs some code with a `client` and a `key`."""
+    processes = []
+
+    def start(code, **env):
+        prelude = (
+            "import os, sys, kerncache\nclient, key = kerncache.Client(), kerncache.Key('k')\n"
+        )
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = [sys.executable, "-u", "-c", prelude + textwrap.dedent(code)]
+        processes.append(
+            subprocess.Popen(command, env=daemon.environment(**env), text=True, **pipes)
+        )
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def waiters(daemon):
+    leases = daemon.stub("Admin").ListLeases(admin_pb2.ListLeasesRequest()).leases
+    return sum(len(lease.waiters) for lease in leases)
+
+
+def test_a_waiter_gets_what_the_holder_puts(daemon, client, spawn):
+    with client.lease(Key("k")):
+        waiter = spawn("with client.lease(key) as must_make: print(must_make, client.get(key))")
+        wait_until(lambda: waiters(daemon), "the waiter")
+        client.put(Key("k"), b"made")
+    assert waiter.communicate()[0] == "False b'made'\n"
+
+
+def test_a_wait_is_bounded(client, spawn):
+    with client.lease(Key("k")):
+        waiter = spawn("with client.lease(key, max_wait=0.2) as must_make: print(must_make)")
+        assert waiter.communicate(timeout=60)[0] == "True\n"
+
+
+def test_the_waits_of_one_compile_share_one_bound(client, spawn):
+    code = """
+        from kerncache._report import tally
+        from kerncache._session import Compile, Item, session
+        session.compile = Compile()
+        for name in "abc":
+            session.make_once(lambda: Item("blob", name, {}), dict, lambda _: None, dict)
+            print(session.compile.seconds_left_to_wait > 0)
+    """
+    from kerncache._session import Item
+
+    a, b, c = (client.lease(Item("blob", name, {}).key) for name in "abc")
+    with a, b, c:
+        assert spawn(code, KERNCACHE_MAX_WAIT="1s").communicate(timeout=60)[0] == "False\n" * 3
+
+
+def test_a_holder_that_keeps_the_gil_keeps_its_lease(daemon, client, spawn):
+    holder = spawn("""
+        import ctypes
+        with client.lease(key):
+            print("holding")
+            ctypes.PyDLL(None).sleep(36)
+            client.put(key, b"made")
+    """)
+    assert holder.stdout.readline() == "holding\n"
+    with client.lease(Key("k")) as must_make:
+        assert not must_make
+
+
+def test_forked_children_neither_hang_nor_disturb_the_parent(daemon, spawn):
+    parent = spawn("""
+        with client.lease(key):
+            for _ in range(20):
+                if os.fork() == 0:
+                    try:
+                        client.get(key)
+                    except kerncache.Error as error:
+                        sys.exit("spawn" not in str(error))  # Unwinds the lease, then finalizes.
+                    os._exit(1)
+                assert os.wait()[1] == 0
+            print("forked")
+            input()
+            client.put(key, b"made")
+        print(client.get(key))
+    """)
+    assert parent.stdout.readline() == "forked\n", parent.communicate()
+    assert len(daemon.stub("Admin").ListLeases(admin_pb2.ListLeasesRequest()).leases) == 1
+    assert parent.communicate("\n", timeout=60)[0] == "b'made'\n"
+
+
+def test_a_child_forked_before_any_call_may_use_the_daemon(client, spawn):
+    parent = spawn("os.wait() if os.fork() else client.put(key, b'from the child')")
+    assert parent.wait(60) == 0
+    assert client.get(Key("k")) == b"from the child"
+
+
+@pytest.mark.parametrize("outage", ["stop", "freeze"])
+def test_plug_ins_warn_once_and_reconnect_later(daemon, client, spawn, outage):
+    getattr(daemon, outage)()
+    worker = spawn(
+        """
+        import time
+        from kerncache._session import Item, session
+        def make():
+            return session.make_once(lambda: Item("blob", "k", {}), bytes, lambda v: {"": v}, str)
+        print(make(), make())
+        input()
+        while make() == b"":
+            time.sleep(0.1)
+        """,
+        KERNCACHE_TIMEOUT="0.5",
+    )
+    assert worker.stdout.readline() == "b'' b''\n"
+    daemon.start() if outage == "stop" else daemon.thaw()
+    warning, summary = worker.communicate("\n", timeout=120)[1].splitlines()
+    assert warning.endswith("compiling locally")
+    assert summary.startswith("kerncache: 1 hit, ")

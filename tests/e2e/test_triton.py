@@ -1,0 +1,72 @@
+"""Triton's kernels and the tuning of them. None of this needs a GPU."""
+
+import pytest
+from kerncache.v1 import admin_pb2
+from support.daemon import wait_until
+from support.workers import through_kerncache
+
+
+@pytest.fixture
+def env(daemon):
+    return through_kerncache(daemon)
+
+
+def wait_for_waiters(daemon, count):
+    def waiting():
+        leases = daemon.stub("Admin").ListLeases(admin_pb2.ListLeasesRequest()).leases
+        return sum(len(lease.waiters) for lease in leases) == count
+
+    wait_until(waiting, f"{count} waiters", timeout=200)
+
+
+def test_workers_that_miss_together_compile_once(daemon, workers, env, tmp_path):
+    (stall := tmp_path / "stall").touch()
+    started = [
+        workers.start("plain_triton.py", "--stall", stall, env=env | {"RANK": n}) for n in range(4)
+    ]
+    wait_for_waiters(daemon, 3)
+    stall.unlink()
+    outcomes = [worker.finish() for worker in started]
+    assert len({outcome.report["cubin"] for outcome in outcomes}) == 1
+    assert sorted(name for each in outcomes for name in each.events["compiler"]) == ["gcc", "ptxas"]
+
+    assert workers.run("plain_triton.py", env=env).work == {}
+
+
+def test_another_gpu_or_dtype_misses(workers, env):
+    for options in ([], ["--arch", 80], ["--dtype", "fp16"]):
+        assert workers.run("plain_triton.py", *options, env=env).work["triton_compile"] == 1
+
+
+def test_a_failed_compile_releases_its_lease(daemon, workers, env, tmp_path):
+    (stall := tmp_path / "stall").touch()
+    (tmp_path / "stall.after").touch()  # Keeps the workers alive after their failures.
+    pair = [workers.start("plain_triton.py", "--block", 1, "--stall", stall, env=env) for _ in "ab"]
+    wait_for_waiters(daemon, 1)
+    stall.unlink()
+    wait_until(lambda: all("failed" in worker.stderr for worker in pair), "both to try")
+    assert daemon.counters("triton")["lease_grants"] == 2
+
+
+def test_an_entry_that_cannot_be_loaded_is_replaced(daemon, workers, env):
+    cold, client = workers.run("plain_triton.py", env=env), daemon.client()
+    (key,) = [key for key in client.list_keys() if key.name.endswith(".json")]
+    client.put(key, b"not a kernel")
+    outcome = workers.run("plain_triton.py", env=env)
+    assert outcome.report == cold.report
+    assert "gave up loading" in outcome.messages[0]
+    assert "double.cubin" in client.get_files(key)
+
+
+def test_ranks_on_like_gpus_share_their_tuning(workers, env):
+    def tune(*jobs):
+        started = [workers.start("simulated_tuning.py", *job, env=env) for job in jobs]
+        return [worker.finish().report for worker in started]
+
+    first, second = tune(["--device", 0], ["--device", 1])
+    assert first["configs_timed"] + second["configs_timed"] == 4
+    late, other_gpu, one_more = tune(["--device", 2], ["--gpu", "A100"], ["--blocks", 64, 128, 256])
+    assert late["timed"] == 0
+    assert all(first[name] == second[name] == late[name] for name in ("first", "best", "user"))
+    assert other_gpu["configs_timed"] == 4
+    assert one_more["configs_timed"] == 1

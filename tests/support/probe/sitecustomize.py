@@ -1,0 +1,103 @@
+"""Records the real work of a worker and its subprocesses, whichever cache is in use.
+
+Inductor's counters will not do, because a hit replays those of the run that missed. Each line of
+the file named by PROBE_LOG is [event, what it concerned].
+"""
+
+import functools
+import hashlib
+import json
+import os
+import re
+import sys
+
+from kerncache._plugins.imports import when_imported
+
+COMPILER = re.compile(r"(.*-)?(cc|gcc|[cg]\+\+|clang(\+\+)?|ptxas)(-.*)?")
+
+
+def record(event, subject=""):
+    with open(os.environ["PROBE_LOG"], "a") as log:
+        log.write(json.dumps([event, subject]) + "\n")
+
+
+def digest(value):
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+
+
+def after(module, name):
+    """Has the decorated function called with the arguments of each call that returns."""
+
+    def install(observer):
+        *classes, attribute = name.split(".")
+        owner = functools.reduce(getattr, classes, sys.modules[module])
+        original = getattr(owner, attribute)
+
+        @functools.wraps(original)
+        def observed(*args, **kwargs):
+            result = original(*args, **kwargs)
+            observer(*args, **kwargs)
+            return result
+
+        setattr(owner, attribute, observed)
+
+    return lambda observer: when_imported(module, lambda: install(observer))
+
+
+def compiler_started(event, details):
+    if event != "subprocess.Popen" or "-o" not in (command := details[1]):
+        return
+    if COMPILER.fullmatch(program := os.path.basename(command[0])):
+        record("compiler", program)
+
+
+sys.addaudithook(compiler_started)
+
+
+def triton_finished(*, metadata, cache_hit, **_):
+    if not cache_hit:
+        record("triton_compile", f"{metadata['name']} {metadata['hash'][:12]}")
+
+
+when_imported(
+    "triton.knobs",
+    lambda: setattr(sys.modules["triton.knobs"].compilation, "listener", triton_finished),
+)
+
+
+@after("torch._inductor.compile_fx", "fx_codegen_and_compile")
+def graph_compiled(*args, **kwargs):
+    record("graph_compile")
+
+
+@after("torch._inductor.select_algorithm", "AlgorithmSelectorCache.benchmark")
+def gemm_timed(self, choices, input_nodes, *args, **kwargs):
+    inputs = [self.key_of(node) for node in input_nodes]
+    for choice in choices:
+        record("gemm_timing", f"{inputs} {digest(choice.hash_key())}")
+
+
+@after("torch._inductor.runtime.triton_heuristics", "CachingAutotuner.bench")
+def kernel_timed(self, launcher, *args, **kwargs):
+    identity = digest([self.fn.src, self.size_hints, self.triton_meta["signature"]])
+    record("kernel_timing", f"{self.fn.__name__} {identity} {launcher.config}")
+
+
+def gpu_timed(*args, **kwargs):
+    """Every timing on the GPU comes through here, including those of fusions and padding."""
+    record("gpu_timing")
+
+
+for benchmarker in ("TritonBenchmarker", "InductorBenchmarker"):
+    after("torch._inductor.runtime.benchmarking", f"{benchmarker}.benchmark_gpu")(gpu_timed)
+
+
+@after("torch._inductor.output_code", "CompiledFxGraph.__call__")
+def graph_ran(self, inputs):
+    module = getattr(self.current_callable, "__globals__", {})
+    kernels = [
+        (kernel.fn.src, [str(launcher.config) for launcher in kernel.launchers])
+        for _, kernel in sorted(module.items())
+        if type(kernel).__name__ == "CachingAutotuner"
+    ]
+    record("winners", digest([kernels, re.findall(r"extern_kernels\.\w+", self.source_code)]))

@@ -1,0 +1,67 @@
+"""A user of Triton alone. It compiles for a GPU without needing one, and never imports torch."""
+
+import argparse
+import hashlib
+import json
+import os
+import sys
+import time
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime.build import compile_module_from_src
+
+MODULE = """
+#include <Python.h>
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "launcher", "built by cc"};
+PyMODINIT_FUNC PyInit_launcher(void) { return PyModule_Create(&definition); }
+"""
+
+
+@triton.jit
+def double(x, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK > 1)
+    offsets = tl.arange(0, BLOCK)
+    tl.store(x + offsets, tl.load(x + offsets) * 2)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--arch", type=int, default=90)
+    parser.add_argument("--dtype", default="fp32")
+    parser.add_argument("--block", type=int, default=64, help="1 does not compile")
+    parser.add_argument("--stall", help="while this file exists, stall in the middle of compiling")
+    parser.add_argument("--stock-redis", action="store_true", help="use Triton's Redis backend")
+    args = parser.parse_args()
+
+    def stall():
+        print("stalling", file=sys.stderr, flush=True)
+        while os.path.exists(args.stall):
+            time.sleep(0.05)
+
+    class Source(triton.compiler.ASTSource):
+        def make_ir(self, *arguments):
+            if args.stall:
+                stall()
+            return super().make_ir(*arguments)
+
+    if args.stock_redis:
+        triton.knobs.cache.redis = triton.knobs.redis  # Where the backend looks for its settings.
+    source = Source(double, {"x": f"*{args.dtype}", "BLOCK": "constexpr"}, {"BLOCK": args.block})
+    try:
+        kernel = triton.compile(source, target=GPUTarget("cuda", args.arch, 32))
+    except triton.CompilationError:
+        print("failed", file=sys.stderr, flush=True)
+        if args.stall:
+            args.stall += ".after"
+            stall()
+        print(json.dumps({"cubin": None}))
+        return
+    assert compile_module_from_src(MODULE, "launcher").__doc__ == "built by cc"
+    assert "torch" not in sys.modules
+    print(json.dumps({"cubin": hashlib.sha256(kernel.asm["cubin"]).hexdigest()}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""One rank of a data-parallel training job on gloo, with a collective inside the compiled graph."""
+
+import argparse
+import json
+import os
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch._dynamo.utils import counters
+from torch.distributed._functional_collectives import all_reduce
+
+
+def loss(weight, x):
+    total = all_reduce(x, "sum", dist.group.WORLD)
+    return ((x + total) @ weight).sin().mean()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rendezvous", help="a file that the ranks share")
+    parser.add_argument("--sync-decisions", action="store_true", help="compile with collectives")
+    args = parser.parse_args()
+
+    rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    dist.init_process_group(
+        "gloo", f"file://{args.rendezvous}", timedelta(seconds=240), world_size, rank
+    )
+    torch._functorch.config._sync_decision_cross_ranks = args.sync_decisions
+    torch.manual_seed(0)
+    weight = torch.randn(8, 8, requires_grad=True)
+    x = torch.randn(4, 8) + rank
+
+    def gradient(function):
+        value = function(weight, x)
+        dist.barrier()
+        (result,) = torch.autograd.grad(value, weight)
+        dist.all_reduce(result)
+        return result
+
+    torch.testing.assert_close(gradient(torch.compile(loss, fullgraph=True)), gradient(loss))
+    dist.destroy_process_group()
+    print(json.dumps({**counters["inductor"], **counters["aot_autograd"]}))
+
+
+if __name__ == "__main__":
+    main()
