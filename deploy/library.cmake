@@ -4,6 +4,7 @@ include(CMakePackageConfigHelpers)
 
 existing_targets(libraries cache_proto client common launch tuner_proto)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kerncache)
+add_custom_target(libraries DEPENDS ${libraries})
 
 install(TARGETS ${libraries} EXPORT kerncache-targets
         ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/kerncache COMPONENT development
