@@ -58,6 +58,13 @@ def test_an_entry_that_cannot_be_loaded_is_replaced(daemon, workers, env):
     assert "double.cubin" in client.get_files(key)
 
 
+def test_inductors_compile_subprocesses_use_the_cache_unless_it_is_disabled(daemon, workers):
+    env = {"KERNCACHE_ENDPOINT": daemon.endpoint}
+    assert workers.run("compile_pool.py", env=env).work["triton_compile"] == 3
+    assert workers.run("compile_pool.py", env=env).work["triton_compile"] == 1
+    assert daemon.counters("triton")["puts"] == 2
+
+
 def test_ranks_on_like_gpus_share_their_tuning(workers, env):
     def tune(*jobs):
         started = [workers.start("simulated_tuning.py", *job, env=env) for job in jobs]

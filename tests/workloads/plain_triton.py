@@ -26,6 +26,13 @@ def double(x, BLOCK: tl.constexpr):
     tl.store(x + offsets, tl.load(x + offsets) * 2)
 
 
+def compile_double(block=64, dtype="fp32", arch=90, source_class=triton.compiler.ASTSource):
+    """Returns a digest of the cubin."""
+    source = source_class(double, {"x": f"*{dtype}", "BLOCK": "constexpr"}, {"BLOCK": block})
+    kernel = triton.compile(source, target=GPUTarget("cuda", arch, 32))
+    return hashlib.sha256(kernel.asm["cubin"]).hexdigest()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--arch", type=int, default=90)
@@ -48,9 +55,8 @@ def main():
 
     if args.stock_redis:
         triton.knobs.cache.redis = triton.knobs.redis  # Where the backend looks for its settings.
-    source = Source(double, {"x": f"*{args.dtype}", "BLOCK": "constexpr"}, {"BLOCK": args.block})
     try:
-        kernel = triton.compile(source, target=GPUTarget("cuda", args.arch, 32))
+        cubin = compile_double(args.block, args.dtype, args.arch, Source)
     except triton.CompilationError:
         print("failed", file=sys.stderr, flush=True)
         if args.stall:
@@ -60,7 +66,7 @@ def main():
         return
     assert compile_module_from_src(MODULE, "launcher").__doc__ == "built by cc"
     assert "torch" not in sys.modules
-    print(json.dumps({"cubin": hashlib.sha256(kernel.asm["cubin"]).hexdigest()}))
+    print(json.dumps({"cubin": cubin}))
 
 
 if __name__ == "__main__":

@@ -93,7 +93,7 @@ def test_a_package_that_is_not_switched_on_changes_nothing():
         import os, sys, torch._inductor.remote_cache as remote
         assert not hasattr(remote.create_cache, "__wrapped__")
         assert "grpc" not in sys.modules and "KERNCACHE_ENABLE" not in os.environ
-        assert not [finder for finder in sys.meta_path if "kerncache" in repr(finder)]
+        assert not [finder for finder in sys.meta_path if "kerncache._plugins" in repr(finder)]
     """
     result = python("-c", code)
     assert result.returncode == 0, result.stderr

@@ -8,6 +8,7 @@ from typing import Any
 
 from kerncache._plugins import enable
 from kerncache._plugins.hook import Function, Hook
+from kerncache._report import forgiving
 from kerncache._session import Compile, session
 
 hook = Hook("in compile subprocesses")
@@ -21,11 +22,24 @@ def _compiling() -> Iterator[None]:
     if session.compile:
         yield
         return
+    _use_one_ptxas()
     session.compile = Compile(private=config.force_disable_caches)
     try:
         yield
     finally:
         session.compile = None
+
+
+def _use_one_ptxas() -> None:
+    """Inductor's subprocesses use torch's ptxas, and their parent may or may not get round to it.
+
+    The version of ptxas is in Triton's key, so each kernel would have two names, and workers would
+    miss each other's kernels by chance.
+    """
+    with forgiving("choosing ptxas"):
+        from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path
+
+        _set_triton_ptxas_path()
 
 
 # A backward graph is compiled later, through the inner function alone.

@@ -42,9 +42,12 @@ def _get_kernel(original: Function, self: Any, filename: str) -> Any:
     from triton import knobs
 
     def describe() -> Item:
-        # Triton's key covers its own build, ptxas and the GPU's architecture.
-        binary_only = str(knobs.compilation.store_binary_only)
-        environment = {**_environment.triton_build(), "binary_only": binary_only}
+        # Triton's key covers its build and the GPU's architecture, but only the first ptxas it saw.
+        environment = {
+            **_environment.triton_build(),
+            "ptxas": knobs.nvidia.ptxas.version,
+            "binary_only": str(knobs.compilation.store_binary_only),
+        }
         return Item("triton", f"{self.key}/{filename}", environment)
 
     def load(files: Files) -> dict[str, str]:
