@@ -60,8 +60,8 @@ void PrintTotals(const v1::Stats& stats, const v1::DaemonStatus& daemon, Counter
     used += usage.used();
   }
   Table table({"", ""});
-  table.Add({"Values", fmt::format("{}, stored in {} ({})", FormatSize(size), FormatSize(used),
-                                   FormatPercent(used, size))});
+  table.Add({"Values", fmt::format("{}, stored in {}", FormatSize(size), FormatSize(used)) +
+                           (used < size ? fmt::format(" ({})", FormatPercent(used, size)) : "")});
   table.Add({"Disk", FormatDiskUse(stats)});
   table.Add({"Traffic", fmt::format("{} read, {} written", FormatSize(total["read_bytes"]),
                                     FormatSize(total["written_bytes"]))});

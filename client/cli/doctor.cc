@@ -123,10 +123,10 @@ Finding CheckGpus(Connection& connection) {
   const auto tuner = connection.Call<v1::ListJobsResponse>(v1::ListJobsRequest(), absl::Minutes(1));
   if (!tuner.ok() || tuner->gpus().empty()) {
     const std::string_view reason =
-        tuner.ok() ? std::string_view(tuner->unavailable_reason()) : Message(tuner.status());
-    return {"gpus", kWarning, fmt::format("the daemon caches, but cannot tune GEMMs: {}", reason),
-            "it needs --gpus, NVIDIA's driver, access to /dev/nvidia*, and CUDA 13's NVRTC and "
-            "cuBLAS"};
+        tuner.ok() ? std::string_view{tuner->unavailable_reason()} : Message(tuner.status());
+    return {
+        "gpus", kWarning, fmt::format("the daemon caches, but cannot tune GEMMs: {}", reason),
+        "check its gpus setting, NVIDIA's driver, and that CUDA 13's NVRTC and cuBLAS are there"};
   }
   std::vector<std::string> lines;
   for (const auto& gpu : tuner->gpus())
@@ -185,7 +185,7 @@ void PrintAsTable(const std::vector<Finding>& findings) {
   for (Finding finding : findings) {
     for (const absl::string_view line : absl::StrSplit(finding.detail, '\n', absl::SkipEmpty())) {
       table.Add({std::exchange(finding.verdict, ""), std::exchange(finding.check, ""),
-                 std::string(line)});
+                 std::string{line}});
     }
     if (!finding.remedy.empty()) {
       table.Add({finding.verdict, finding.check, "To mend: " + finding.remedy});

@@ -33,7 +33,7 @@ void Declare(CLI::App& app, const Parameter& parameter) {
   const auto set = [parameter](const CLI::results_t& words) {
     for (const std::string& word : words) {
       if (const absl::Status status = parameter.set(word); !status.ok()) {
-        throw CLI::ValidationError(parameter.names, std::string(status.message()));
+        throw CLI::ValidationError(parameter.names, std::string{status.message()});
       }
     }
     return true;

@@ -65,7 +65,7 @@ class ValueDecoder {
 
  private:
   absl::StatusOr<std::string_view> Decode(const v1::Chunk& chunk) {
-    if (chunk.codec() == v1::Chunk::RAW) return std::string_view(chunk.data());
+    if (chunk.codec() == v1::Chunk::RAW) return std::string_view{chunk.data()};
     if (chunk.codec() != v1::Chunk::ZSTD) return BadReply("uses an unknown codec");
     buffer_.resize(std::min(entry_->size(), kChunkSize));
     const size_t size =
