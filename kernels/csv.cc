@@ -1,0 +1,148 @@
+#include "kernels/csv.h"
+
+#include <csv.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "fmt/format.h"
+
+namespace kerncache {
+namespace {
+
+struct Record {
+  bool blank() const {
+    return std::ranges::all_of(cells, &std::string::empty) || cells[0].starts_with('#');
+  }
+
+  int line = 0;  // On which it ends.
+  std::vector<std::string> cells;
+};
+
+std::vector<Record> Split(std::string_view text, char separator) {
+  using Records = std::vector<Record>;
+  const auto on_cell = [](void* data, size_t size, void* records) {
+    const absl::string_view cell(static_cast<char*>(data), size);
+    static_cast<Records*>(records)->back().cells.push_back(
+        absl::AsciiStrToLower(absl::StripAsciiWhitespace(cell)));
+  };
+  const auto on_row = [](int, void* data) {
+    Records& records = *static_cast<Records*>(data);
+    records.push_back({.line = records.back().line});
+  };
+
+  Records records(1);
+  csv_parser parser;
+  csv_init(&parser, 0);
+  csv_set_delim(&parser, separator);
+  csv_set_space_func(&parser, [](unsigned char c) -> int { return c == ' '; });
+  for (const absl::string_view line : absl::StrSplit(AbslView(text), '\n')) {
+    ++records.back().line;
+    csv_parse(&parser, line.data(), line.size(), on_cell, on_row, &records);
+    csv_parse(&parser, "\n", 1, on_cell, on_row, &records);
+  }
+  csv_fini(&parser, on_cell, on_row, &records);
+  csv_free(&parser);
+  std::erase_if(records, [](const Record& record) { return record.blank(); });
+  return records;
+}
+
+std::vector<std::string> Keys(const Record& record) {
+  std::vector<std::string> keys;
+  for (const std::string& cell : record.cells) keys.push_back(ColumnKey(cell));
+  return keys;
+}
+
+absl::StatusOr<CsvRow> MakeRow(const std::vector<std::string>& columns, const Record& record) {
+  CsvRow row = {.line = record.line};
+  for (size_t i = 0; i < record.cells.size(); ++i) {
+    if (record.cells[i].empty()) continue;
+    if (i >= columns.size()) return row.Error("there are more cells than the header has");
+    row.cells.emplace(columns[i], record.cells[i]);
+  }
+  return row;
+}
+
+}  // namespace
+
+std::string ColumnKey(std::string_view name) {
+  std::string key;
+  for (const char c : name) {
+    if (absl::ascii_isalnum(c)) key += absl::ascii_tolower(c);
+  }
+  return absl::StrReplaceAll(key, {{"size", ""}});
+}
+
+absl::Status CsvRow::Error(std::string_view message) const {
+  return absl::InvalidArgumentError(fmt::format("line {}: {}", line, message));
+}
+
+absl::StatusOr<std::string> CsvRow::Text(std::string_view column, std::string_view fallback) const {
+  const auto [first, last] = cells.equal_range(ColumnKey(column));
+  if (first == last) return std::string(fallback);
+  if (std::next(first) != last) return Error(fmt::format("two columns are named {}", column));
+  return first->second;
+}
+
+absl::StatusOr<int> CsvRow::Number(std::string_view column, std::optional<int> fallback) const {
+  KC_ASSIGN_OR_RETURN(const std::string text, Text(column, ""));
+  if (text.empty()) {
+    if (fallback) return *fallback;
+    return Error(fmt::format("{} is missing", column));
+  }
+  // 64.0 is how a spreadsheet may save 64, but 1.000 could be a thousand.
+  std::string_view digits = text;
+  const size_t point = digits.find_first_of(".,");
+  if (const std::string_view fraction = point == digits.npos ? "" : digits.substr(point + 1);
+      fraction == "0" || fraction == "00") {
+    digits = digits.substr(0, point);
+  }
+  int value = 0;
+  if (absl::SimpleAtoi(AbslView(digits), &value)) return value;
+  return Error(fmt::format("{} is {}: write a whole number below 2^31, in digits alone", column,
+                           Quote(text)));
+}
+
+absl::StatusOr<bool> CsvRow::Flag(std::string_view column, bool fallback) const {
+  KC_ASSIGN_OR_RETURN(const std::string text, Text(column, ""));
+  if (text.empty() || absl::SimpleAtob(text, &fallback)) return fallback;
+  return Error(fmt::format("{} is {}: write true or false", column, Quote(text)));
+}
+
+absl::StatusOr<std::vector<CsvRow>> ParseCsv(std::string_view text,
+                                             const std::vector<std::string_view>& required) {
+  if (text.find('\0') != text.npos) {
+    return absl::InvalidArgumentError("this is not UTF-8 text: save it as CSV in UTF-8");
+  }
+  if (constexpr std::string_view kByteOrderMark = "\uFEFF"; text.starts_with(kByteOrderMark)) {
+    text.remove_prefix(kByteOrderMark.size());
+  }
+  const auto is_header = [&](const Record& record) {
+    const std::vector<std::string> keys = Keys(record);
+    return std::ranges::all_of(
+        required, [&](std::string_view name) { return std::ranges::count(keys, ColumnKey(name)); });
+  };
+  for (const char separator : {',', ';', '\t', '|'}) {
+    const std::vector<Record> records = Split(text, separator);
+    const auto header = std::ranges::find_if(records, is_header);
+    if (header == records.end()) continue;
+
+    const std::vector<std::string> columns = Keys(*header);
+    std::vector<CsvRow> rows;
+    for (auto record = header + 1; record != records.end(); ++record) {
+      if (Keys(*record) == columns) continue;  // Where two files were joined.
+      KC_ASSIGN_OR_RETURN(rows.emplace_back(), MakeRow(columns, *record));
+    }
+    if (rows.empty()) return absl::InvalidArgumentError("there are no rows below the header");
+    return rows;
+  }
+  return absl::NotFoundError(fmt::format("no row names the columns {}", fmt::join(required, ", ")));
+}
+
+}  // namespace kerncache

@@ -1,0 +1,123 @@
+// The one parameter of each kernel. Both NVRTC and the host's compiler read this file, so it
+// includes nothing. Sizes and strides count elements. Structs that travel in plans have no padding.
+
+#ifndef KERNCACHE_KERNELS_CUDA_ARGUMENTS_H_
+#define KERNCACHE_KERNELS_CUDA_ARGUMENTS_H_
+
+namespace kerncache::cuda {
+
+using Address = unsigned long long;
+
+struct alignas(64) TensorMap {
+  char opaque[128];
+};
+
+// A batch of matrices whose lines, which are rows or columns, are dense and aligned to 16 bytes.
+struct Matrix {
+  Address data;
+  long long line_stride;
+  long long batch_stride;
+};
+
+// Rows of results, as [split][batch][m][row_stride].
+struct Output {
+  Address data;
+  Address bias;
+  int m, n, batch;
+  int row_stride;
+};
+
+// How a product is cut into pieces of work: one for each tile, split and batch. Here m and n are
+// the kernel's own, which are swapped if the operands are.
+struct Schedule {
+  int m, n, k;
+  int tiles_m, tiles_n;  // A multicast cluster counts as one tile.
+  int group_m;           // Tiles are visited in bands this high, which share B in L2.
+  int splits;
+  int pieces;
+  // The sum for a tile takes `steps` of BLOCK_K. It goes on to the operands' next batch after every
+  // `steps_per_batch`, which is how a weight gradient sums over images.
+  int steps;
+  int steps_per_batch;
+};
+
+// Presents a convolution's input as a matrix, with a row for each weight of a filter and a column
+// for each pixel of the result.
+struct Window {
+  int channels, height, width;
+  int filter_height, filter_width;
+  int result_width;
+  int stride_y, stride_x;
+  int padding_y, padding_x;
+  int dilation_y, dilation_x;
+  int channels_last;
+  int unused;
+};
+
+struct MmaArguments {
+  Matrix a, b;
+  Window window;
+  Output output;
+  Schedule schedule;
+};
+
+struct WgmmaArguments {
+  TensorMap a, b, c;
+  Output output;
+  Schedule schedule;
+  int a_batched, b_batched;  // 0 if all batches share one matrix.
+  int a_streams, b_streams;  // 1 if the operand is not needed again soon, and may leave L2 first.
+  int prefetch_steps;        // How much to call into L2 while the kernel before still runs.
+  int unused[9];
+};
+
+// A batch of matrices with any strides and alignment.
+struct Strided {
+  Address data;
+  long long line_stride, element_stride, batch_stride;
+};
+
+struct PackArguments {
+  Strided source;
+  Matrix target;
+  int lines, length, batch;
+  int unused;
+};
+
+struct ReduceArguments {
+  Output partials;
+  Output output;
+  int splits;
+  int lanes;  // How many threads share the splits of one result. A power of 2.
+};
+
+inline constexpr int kPackThreads = 256;
+inline constexpr int kReduceThreads = 256;
+
+// Adds a * transpose(b) to `sums`.
+struct ReferenceArguments {
+  Strided a, b;
+  Window window;  // Replaces b's first two strides, unless it has no channels.
+  Address sums;   // Floats, as [batch][m][n].
+  int m, n, k, batch;
+  int summed_batches;
+  int slices;  // How many blocks share the sum for one tile.
+};
+
+inline constexpr int kReferenceTile = 64;
+
+// For the kernels that visit each element of `values` once.
+struct ElementArguments {
+  Address values;
+  long long count;
+  Address sums, bias;
+  Address mistakes;  // One unsigned counter.
+  int n;
+  unsigned seed;
+  float scale;
+  float tolerance;
+};
+
+}  // namespace kerncache::cuda
+
+#endif  // KERNCACHE_KERNELS_CUDA_ARGUMENTS_H_

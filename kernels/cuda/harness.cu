@@ -1,0 +1,115 @@
+// What the tuner needs to check and time candidates. None of it is served, and the reference shares
+// no indexing with the kernels that it judges.
+
+#include "common.cuh"
+
+template <class Visit>
+INLINE void ForEachIndex(i64 count, Visit visit) {
+  const i64 stride = i64{gridDim.x} * blockDim.x;
+#pragma unroll 1
+  for (i64 i = i64{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += stride) visit(i);
+}
+
+// Fills `values` with roughly normal numbers. Their bits decide how much power a GEMM draws, and so
+// how fast it runs.
+extern "C" __global__ void randomize(const ElementArguments args) {
+  ForEachIndex(args.count, [&](i64 i) {
+    u64 bits = (i + 1) * 0x9e3779b97f4a7c15 + args.seed;
+    UNROLL for (int round = 0; round < 2; ++round) bits = (bits ^ bits >> 31) * 0xd6e8feb86659fd93;
+    float sum = 0;
+    UNROLL for (int part = 0; part < 4; ++part) sum += static_cast<short>(bits >> 16 * part);
+    As<Element>(args.values)[i] = FromFloat<Element>(sum * (args.scale / 37837));
+  });
+}
+
+// The separate pass that follows cuBLAS when the problem has an activation.
+extern "C" __global__ void activate(const ElementArguments args) {
+  struct alignas(16) Vector {
+    Element at[kVector];
+  };
+  ForEachIndex(CeilDiv<i64>(args.count, kVector), [&](i64 i) {
+    Vector vector = As<Vector>(args.values)[i];
+    UNROLL for (Element& x : vector.at) x = FromFloat<Element>(Activate(ToFloat(x)));
+    As<Vector>(args.values)[i] = vector;
+  });
+}
+
+// Counts the `values` that are not close to the finished `sums`.
+extern "C" __global__ void compare(const ElementArguments args) {
+  ForEachIndex(args.count, [&](i64 i) {
+    const float bias = BIAS ? ToFloat(As<Element>(args.bias)[i % args.n]) : 0;
+    const float expected = Activate(As<float>(args.sums)[i] + bias);
+    const float error = fabsf(ToFloat(As<Element>(args.values)[i]) - expected);
+    if (!(error <= args.tolerance * (1 + fabsf(expected)))) atomicOr(As<u32>(args.mistakes), 1);
+  });
+}
+
+// Watches the clock for `count` nanoseconds. It jumps only if the GPU turns to another process.
+extern "C" __global__ void watch(const ElementArguments args) {
+  constexpr u64 kLongestTick = 100'000;
+  u64 start, now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+  for (u64 last = start; last - start < args.count; last = now) {
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    if (now - last > kLongestTick) *As<u32>(args.mistakes) = 1;
+  }
+}
+
+INLINE float Read(const Strided& matrix, int batch, int row, int k) {
+  return ToFloat(As<Element>(matrix.data)[batch * matrix.batch_stride + row * matrix.line_stride +
+                                          k * matrix.element_stride]);
+}
+
+INLINE float ReadWindow(const Strided& input, const Window& w, int image, int weight, int pixel) {
+  const int area = w.filter_height * w.filter_width;
+  const int channel = w.channels_last ? weight % w.channels : weight / area;
+  const int place = w.channels_last ? weight / w.channels : weight % area;
+  const int y =
+      pixel / w.result_width * w.stride_y + place / w.filter_width * w.dilation_y - w.padding_y;
+  const int x =
+      pixel % w.result_width * w.stride_x + place % w.filter_width * w.dilation_x - w.padding_x;
+  if (y < 0 || y >= w.height || x < 0 || x >= w.width) return 0;
+  const int index = w.channels_last ? (y * w.width + x) * w.channels + channel
+                                    : (channel * w.height + y) * w.width + x;
+  return ToFloat(As<Element>(input.data)[image * input.batch_stride + index]);
+}
+
+// 256 threads make a tile, 4 by 4 sums each. Short runs are summed as floats, and those as doubles.
+extern "C" __global__ void __launch_bounds__(256) reference(const ReferenceArguments args) {
+  constexpr int kRun = 32;
+  __shared__ __align__(16) float a[kRun][kReferenceTile + 4], b[kRun][kReferenceTile + 4];
+  const int tiles_m = CeilDiv(args.m, kReferenceTile), tiles_n = CeilDiv(args.n, kReferenceTile);
+  const int top = blockIdx.x % tiles_m * kReferenceTile;
+  const int left = blockIdx.x / tiles_m % tiles_n * kReferenceTile;
+  const int plane = blockIdx.x / tiles_m / tiles_n, batch = plane / args.slices;
+  const int row = threadIdx.x / 16 * 4, column = threadIdx.x % 16 * 4;
+  const int runs = CeilDiv(args.k, kRun);
+
+  double totals[16] = {};
+  for (int run = plane % args.slices; run < runs * args.summed_batches; run += args.slices) {
+    const int from = batch + run / runs, k = run % runs * kRun + threadIdx.x % kRun;
+#pragma unroll 2
+    for (int r = threadIdx.x / kRun; r < kReferenceTile; r += 256 / kRun) {
+      float &to_a = a[k % kRun][r] = 0, &to_b = b[k % kRun][r] = 0;
+      if (k < args.k && top + r < args.m) to_a = Read(args.a, from, top + r, k);
+      if (k < args.k && left + r < args.n) {
+        to_b = args.window.channels ? ReadWindow(args.b, args.window, from, left + r, k)
+                                    : Read(args.b, from, left + r, k);
+      }
+    }
+    __syncthreads();
+    float sums[16] = {};
+#pragma unroll 4
+    for (int i = 0; i < kRun; ++i) {
+      UNROLL for (int s = 0; s < 16; ++s) sums[s] += a[i][row + s / 4] * b[i][column + s % 4];
+    }
+    UNROLL for (int s = 0; s < 16; ++s) totals[s] += sums[s];
+    __syncthreads();
+  }
+  UNROLL for (int s = 0; s < 16; ++s) {
+    const int r = top + row + s / 4, c = left + column + s % 4;
+    if (r < args.m && c < args.n) {
+      atomicAdd(As<float>(args.sums) + (i64{batch} * args.m + r) * args.n + c, float(totals[s]));
+    }
+  }
+}

@@ -1,0 +1,186 @@
+// Names for the PTX instructions that came with sm_90.
+
+#pragma once
+
+#include "common.cuh"
+
+// Clusters.
+
+INLINE u32 RankInCluster() {
+  u32 rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+// The same place in the shared memory of another block of the cluster.
+INLINE u32 InBlock(u32 rank, u32 address) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+INLINE float4 LoadFromBlock(u32 rank, u32 address) {
+  float4 v;
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
+               : "r"(InBlock(rank, address)));
+  return v;
+}
+
+// Waits for all threads of the cluster, and sees what they wrote.
+INLINE void SyncCluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// Only waits, which spares the cost of flushing earlier writes.
+INLINE void MeetCluster() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// Numbered barriers, for some of a block's warps.
+
+INLINE void SyncBarrier(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+INLINE void PassBarrier(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// Barriers in shared memory, which count arrivals and bytes.
+
+INLINE void InitBarrier(u32 barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+INLINE void PublishBarriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+INLINE void Arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+INLINE void ArriveInBlock(u32 rank, u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(InBlock(rank, barrier))
+               : "memory");
+}
+
+INLINE void ArriveExpecting(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+
+INLINE void AwaitPhase(u32 barrier, u32 parity) {
+  asm volatile(
+      "{ .reg .pred done;\n"
+      "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+      "@!done bra again; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+// True in one lane of the warp. Unlike a test of the lane's number, it lets the compiler keep the
+// operands of what follows in uniform registers.
+INLINE bool ElectOne() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+
+// The tensor memory accelerator. Coordinates go from the innermost dimension outwards.
+
+INLINE void PrefetchMap(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// How L2 is to treat what a load brings in.
+INLINE u64 CachePolicy(bool evict_first) {
+  u64 first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return evict_first ? first : normal;
+}
+
+// A box of one tensor.
+struct Box {
+  const TensorMap& map;
+  int x, y, z;
+  u64 policy;
+};
+
+INLINE void PrefetchBox(const Box& box) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(
+          &box.map),
+      "r"(box.x), "r"(box.y), "r"(box.z), "l"(box.policy));
+}
+
+INLINE void LoadBox(u32 target, const Box& box, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(target),
+      "l"(&box.map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(barrier), "l"(box.policy)
+      : "memory");
+}
+
+// Writes the box, and signals the barrier, in each block whose bit is set in `ranks`.
+INLINE void MulticastBox(u32 target, const Box& box, u32 barrier, u16 ranks) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(target),
+      "l"(&box.map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(barrier), "h"(ranks), "l"(box.policy)
+      : "memory");
+}
+
+INLINE void StoreBox(u32 source, const TensorMap& map, int x, int y, int z) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];\n"
+      "cp.async.bulk.commit_group;" ::"r"(source),
+      "l"(&map), "r"(x), "r"(y), "r"(z)
+      : "memory");
+}
+
+// Waits until no more than `kPending` of this thread's stores still read shared memory.
+template <int kPending>
+INLINE void AwaitBoxStores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+}
+
+// Makes this thread's writes to shared memory visible to StoreBox.
+INLINE void FenceForBoxStore() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Stores four 8x8 matrices of 16-bit elements. Each lane names one row.
+INLINE void StoreMatrices(u32 row_address, const u32 (&pairs)[4]) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
+      "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+      : "memory");
+}
+
+// Warpgroups.
+
+template <int kCount>
+INLINE void GrowRegisters() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+INLINE void ShrinkRegisters() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+INLINE void BeginWgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void CommitWgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending>
+INLINE void AwaitWgmmas() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// Multiplies 64 rows by BLOCK_N columns over 32 bytes of k. The instruction lists every register,
+// so the host spells it out: WGMMA_INSTRUCTION takes a, b and p, then WGMMA_SUMS from %3 on.
+INLINE void Wgmma(float (&sums)[BLOCK_N / 2], u64 a, u64 b, u32 accumulate) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0;\n" WGMMA_INSTRUCTION "; }"
+               : "+l"(a), "+l"(b), "+r"(accumulate), WGMMA_SUMS(sums));
+}
+
+// Keeps the compiler from reading `sums` before this point.
+INLINE void PinSums(float (&sums)[BLOCK_N / 2]) { asm volatile("" : WGMMA_SUMS(sums)::"memory"); }

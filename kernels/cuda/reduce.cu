@@ -1,0 +1,30 @@
+// Adds up the partial sums of a split product in a fixed order, and finishes them. With no splits
+// at all, it gives the result for k = 0.
+
+#include "output.cuh"
+
+extern "C" __global__ void __launch_bounds__(kReduceThreads) reduce(const ReduceArguments args) {
+  __shared__ float4 sums[kReduceThreads];
+  const Output& output = args.output;
+  const u32 width = kReduceThreads / args.lanes, lane = threadIdx.x / width;
+  const u32 quads_per_row = args.partials.row_stride / 4;
+  const u64 quads = u64{quads_per_row} * output.m * output.batch;
+  const u64 quad = u64{blockIdx.x} * width + threadIdx.x % width;
+  const u64 row = quad / quads_per_row;
+
+  AwaitEarlierKernels();
+  float4 sum = {};
+  if (quad < quads) {
+#pragma unroll 8
+    for (int split = lane; split < args.splits; split += args.lanes) {
+      sum = sum + As<const float4>(args.partials.data)[split * quads + quad];
+    }
+  }
+  sums[threadIdx.x] = sum;
+  __syncthreads();
+  if (lane != 0 || quad >= quads) return;
+
+  for (int other = 1; other < args.lanes; ++other) sum = sum + sums[other * width + threadIdx.x];
+  Store(output, As<Result>(output.data) + row * output.row_stride, 0, quad % quads_per_row * 4,
+        {sum.x, sum.y, sum.z, sum.w});
+}

@@ -1,0 +1,218 @@
+#include "kernels/gemm.h"
+
+#include <string_view>
+
+#include "common/status.h"
+#include "fmt/core.h"
+
+namespace kerncache {
+namespace {
+
+constexpr int64_t kMaxSize = int64_t{1} << 30;
+constexpr int64_t kMaxElements = int64_t{1} << 38;
+constexpr int64_t kMaxImageSide = 8192;
+
+absl::Status CheckRange(std::string_view name, int64_t value, int64_t low, int64_t high) {
+  if (value >= low && value <= high) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      fmt::format("{} is {}, and must be from {} to {}", name, value, low, high));
+}
+
+// Takes a double so that products of sizes cannot overflow.
+absl::Status CheckCount(std::string_view name, double elements, int64_t limit = kMaxElements) {
+  if (elements <= limit) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      fmt::format("{} would have {:.0f} elements, and the limit is {}", name, elements, limit));
+}
+
+// Decides how the multiply kernel gets to read `operand`. Both families need dense lines that start
+// at multiples of 16 bytes, and can transpose only 16-bit elements.
+void ChooseAccess(const Gemm& gemm, Operand& operand) {
+  const int64_t vector = 16 / gemm.element_size;
+  const bool along_k = operand.k_stride == 1 || (gemm.k == 1 && operand.row_stride != 1);
+  const bool along_rows = operand.row_stride == 1 && gemm.element_size == 2;
+  operand.k_major = along_k || !along_rows;
+
+  const int64_t lines = operand.k_major ? operand.rows : gemm.k;
+  const int64_t length = operand.k_major ? gemm.k : operand.rows;
+  const int64_t given_stride = operand.k_major ? operand.row_stride : operand.k_stride;
+  operand.line_stride = lines == 1 ? RoundUp(length, vector) : given_stride;
+  operand.plane_stride = operand.batch_stride;
+  operand.packed = !(along_k || along_rows) || operand.misaligned || operand.line_stride < length ||
+                   operand.line_stride % vector != 0 || operand.plane_stride % vector != 0;
+  if (operand.packed) {
+    // Whole cache lines are read faster, but would bloat short lines.
+    operand.line_stride = RoundUp(length, length >= 64 * vector ? 8 * vector : vector);
+    operand.plane_stride = operand.batches > 1 ? lines * operand.line_stride : 0;
+  }
+}
+
+// Completes an operand of which the caller has set the rows and the strides.
+absl::StatusOr<Operand> MakeOperand(std::string_view name, const Gemm& gemm, Operand operand) {
+  const int64_t batches = gemm.batch * gemm.summed_batches;
+  for (const int64_t stride : {operand.row_stride, operand.k_stride, operand.batch_stride}) {
+    if (stride < 0)
+      return absl::InvalidArgumentError(fmt::format("{} has a negative stride", name));
+  }
+  if (gemm.trivial()) return Operand{.rows = operand.rows};
+  if (operand.rows == 1) operand.row_stride = 0;
+  if (gemm.k == 1) operand.k_stride = 0;
+  if (batches == 1) operand.batch_stride = 0;
+  operand.batches = operand.batch_stride == 0 ? 1 : batches;
+
+  const double span = 1 + (operand.rows - 1.0) * operand.row_stride +
+                      (gemm.k - 1.0) * operand.k_stride + (batches - 1.0) * operand.batch_stride;
+  KC_RETURN_IF_ERROR(
+      CheckCount(name, std::max(span, 1.0 * operand.batches * operand.rows * gemm.k)));
+  operand.bytes = static_cast<int64_t>(span) * gemm.element_size;
+  ChooseAccess(gemm, operand);
+  return operand;
+}
+
+// `k_is_column` for A. Writes the canonical strides back to `given`.
+absl::StatusOr<Operand> ReadOperand(std::string_view name, const Gemm& gemm, int64_t rows,
+                                    bool is_set, bool k_is_column, v1::Matmul::Operand& given) {
+  Operand operand = {
+      .rows = rows, .row_stride = gemm.k, .k_stride = 1, .batch_stride = rows * gemm.k};
+  if (is_set) {
+    operand.row_stride = k_is_column ? given.row_stride() : given.column_stride();
+    operand.k_stride = k_is_column ? given.column_stride() : given.row_stride();
+    operand.batch_stride = given.batch_stride();
+    operand.misaligned = given.misaligned();
+  }
+  KC_ASSIGN_OR_RETURN(operand, MakeOperand(name, gemm, operand));
+  given.set_row_stride(k_is_column ? operand.row_stride : operand.k_stride);
+  given.set_column_stride(k_is_column ? operand.k_stride : operand.row_stride);
+  given.set_batch_stride(operand.batch_stride);
+  given.set_misaligned(operand.misaligned);
+  return operand;
+}
+
+absl::Status ReadMatmul(v1::Matmul& matmul, Gemm& gemm) {
+  if (!matmul.has_batch()) matmul.set_batch(1);
+  KC_RETURN_IF_ERROR(CheckRange("m", gemm.m = matmul.m(), 0, kMaxSize));
+  KC_RETURN_IF_ERROR(CheckRange("n", gemm.n = matmul.n(), 0, kMaxSize));
+  KC_RETURN_IF_ERROR(CheckRange("k", gemm.k = matmul.k(), 0, kMaxSize));
+  KC_RETURN_IF_ERROR(CheckRange("batch", gemm.batch = matmul.batch(), 0, kMaxSize));
+  KC_RETURN_IF_ERROR(CheckCount("the output", 1.0 * gemm.batch * gemm.m * gemm.n));
+  if (!v1::Matmul::Activation_IsValid(matmul.activation())) {
+    return absl::InvalidArgumentError("the activation is not one that this daemon knows");
+  }
+  gemm.bias = matmul.bias();
+  gemm.activation = matmul.activation();
+
+  const bool has_a = matmul.has_a(), has_b = matmul.has_b();
+  KC_ASSIGN_OR_RETURN(gemm.a, ReadOperand("A", gemm, gemm.m, has_a, true, *matmul.mutable_a()));
+  KC_ASSIGN_OR_RETURN(gemm.b, ReadOperand("B", gemm, gemm.n, has_b, false, *matmul.mutable_b()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<cuda::Window> ReadWindow(v1::Conv2dWeightGrad& conv) {
+  v1::Conv2dWeightGrad::Size ones;
+  ones.set_height(1);
+  ones.set_width(1);
+  if (!conv.has_stride()) *conv.mutable_stride() = ones;
+  if (!conv.has_dilation()) *conv.mutable_dilation() = ones;
+  const auto check = [](std::string_view name, const v1::Conv2dWeightGrad::Size& size, int low) {
+    KC_RETURN_IF_ERROR(
+        CheckRange(fmt::format("the {} height", name), size.height(), low, kMaxImageSide));
+    return CheckRange(fmt::format("the {} width", name), size.width(), low, kMaxImageSide);
+  };
+  KC_RETURN_IF_ERROR(check("input's", conv.input(), 1));
+  KC_RETURN_IF_ERROR(check("filter's", conv.filter(), 1));
+  KC_RETURN_IF_ERROR(check("stride's", conv.stride(), 1));
+  KC_RETURN_IF_ERROR(check("padding's", *conv.mutable_padding(), 0));
+  KC_RETURN_IF_ERROR(check("dilation's", conv.dilation(), 1));
+  KC_RETURN_IF_ERROR(CheckRange("in_channels", conv.in_channels(), 0, kMaxSize));
+  return cuda::Window{.channels = static_cast<int>(conv.in_channels()),
+                      .height = conv.input().height(),
+                      .width = conv.input().width(),
+                      .filter_height = conv.filter().height(),
+                      .filter_width = conv.filter().width(),
+                      .stride_y = conv.stride().height(),
+                      .stride_x = conv.stride().width(),
+                      .padding_y = conv.padding().height(),
+                      .padding_x = conv.padding().width(),
+                      .dilation_y = conv.dilation().height(),
+                      .dilation_x = conv.dilation().width(),
+                      .channels_last = conv.channels_last()};
+}
+
+absl::Status ReadConv(v1::Conv2dWeightGrad& conv, Gemm& gemm) {
+  KC_ASSIGN_OR_RETURN(cuda::Window w, ReadWindow(conv));
+  KC_RETURN_IF_ERROR(CheckRange("batch", gemm.summed_batches = conv.batch(), 0, kMaxSize));
+  KC_RETURN_IF_ERROR(CheckRange("out_channels", gemm.m = conv.out_channels(), 0, kMaxSize));
+  const int padded_height = w.height + 2 * w.padding_y, padded_width = w.width + 2 * w.padding_x;
+  const int spare_y = padded_height - 1 - (w.filter_height - 1) * w.dilation_y;
+  const int spare_x = padded_width - 1 - (w.filter_width - 1) * w.dilation_x;
+  if (spare_y < 0 || spare_x < 0) {
+    return absl::InvalidArgumentError("the dilated filter is larger than the padded input");
+  }
+  w.result_width = spare_x / w.stride_x + 1;
+  gemm.k = int64_t{spare_y / w.stride_y + 1} * w.result_width;
+  gemm.n = int64_t{w.channels} * w.filter_height * w.filter_width;
+  KC_RETURN_IF_ERROR(
+      CheckCount("a padded image", 1.0 * w.channels * padded_height * padded_width, kMaxSize));
+  KC_RETURN_IF_ERROR(CheckCount("each sum", 1.0 * gemm.k * gemm.summed_batches, kMaxSize));
+  KC_RETURN_IF_ERROR(CheckCount("the output", 1.0 * gemm.m * gemm.n));
+
+  const auto images = [&](int64_t channels) {
+    return Operand{.rows = channels,
+                   .row_stride = w.channels_last ? 1 : gemm.k,
+                   .k_stride = w.channels_last ? channels : 1,
+                   .batch_stride = channels * gemm.k};
+  };
+  KC_ASSIGN_OR_RETURN(gemm.a, MakeOperand("the gradient", gemm, images(gemm.m)));
+  if (gemm.trivial() || (gemm.n == w.channels && w.stride_y * w.stride_x == 1 &&
+                         w.padding_y + w.padding_x == 0)) {  // The input is a matrix as it is.
+    KC_ASSIGN_OR_RETURN(gemm.b, MakeOperand("the input", gemm, images(gemm.n)));
+    return absl::OkStatus();
+  }
+
+  const int64_t image = int64_t{w.channels} * w.height * w.width;
+  KC_RETURN_IF_ERROR(CheckCount("the input", 1.0 * image * gemm.summed_batches));
+  gemm.window = w;
+  gemm.b = {.rows = gemm.n,
+            .batches = gemm.summed_batches,
+            .batch_stride = image,
+            .bytes = image * gemm.summed_batches * gemm.element_size,
+            .k_major = !w.channels_last || w.channels % 8 != 0 || gemm.element_size != 2,
+            .plane_stride = image};
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Gemm> Gemm::From(const v1::Problem& problem) {
+  Gemm gemm = {.problem = problem};
+  gemm.problem.DiscardUnknownFields();
+  if (gemm.problem.ByteSizeLong() != problem.ByteSizeLong()) {
+    return absl::InvalidArgumentError("the problem has a field that this daemon does not know");
+  }
+  switch (problem.dtype()) {
+    case v1::Problem::BF16:
+    case v1::Problem::FP16:
+      gemm.element_size = 2;
+      gemm.problem.clear_allow_tf32();
+      break;
+    case v1::Problem::FP32:
+      gemm.element_size = 4;
+      gemm.tensor_cores = problem.allow_tf32();
+      gemm.problem.clear_allow_reduced_precision_reduction();
+      break;
+    default:
+      return absl::InvalidArgumentError("the dtype must be BF16, FP16 or FP32");
+  }
+
+  if (problem.has_matmul()) {
+    KC_RETURN_IF_ERROR(ReadMatmul(*gemm.problem.mutable_matmul(), gemm));
+  } else if (problem.has_conv2d_weight_grad()) {
+    gemm.problem.clear_allow_reduced_precision_reduction();
+    KC_RETURN_IF_ERROR(ReadConv(*gemm.problem.mutable_conv2d_weight_grad(), gemm));
+  } else {
+    return absl::InvalidArgumentError("the problem names no operation");
+  }
+  return gemm;
+}
+
+}  // namespace kerncache

@@ -1,0 +1,65 @@
+// Every problem, seen as the product that the kernels compute.
+
+#ifndef KERNCACHE_KERNELS_GEMM_H_
+#define KERNCACHE_KERNELS_GEMM_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "kerncache/v1/tuner.pb.h"
+#include "kernels/cuda/arguments.h"
+
+namespace kerncache {
+
+constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
+
+// A batch of matrices of `rows` by k. Strides count elements.
+struct Operand {
+  int64_t rows = 0;
+  int64_t batches = 0;  // 1 if all batches share one matrix.
+
+  // As the caller has it.
+  int64_t row_stride = 0;
+  int64_t k_stride = 0;
+  int64_t batch_stride = 0;
+  bool misaligned = false;
+  int64_t bytes = 0;  // From the first element to the last.
+
+  // As the multiply kernel reads it, which is from a copy in the workspace if `packed`.
+  bool packed = false;
+  bool k_major = true;
+  int64_t line_stride = 0;
+  int64_t plane_stride = 0;
+};
+
+// OUTPUT[batch, m, n] = A[m, k] x transpose(B[n, k]).
+struct Gemm {
+  // Returns INVALID_ARGUMENT for a problem that is malformed or past a limit.
+  static absl::StatusOr<Gemm> From(const v1::Problem& problem);
+
+  int64_t output_bytes() const { return batch * m * n * element_size; }
+  double operations() const { return 2.0 * batch * m * n * k * summed_batches; }
+
+  // Whether there is nothing to multiply, and so nothing to choose.
+  bool trivial() const { return operations() == 0; }
+
+  // Equal for requests that mean the same: defaults are filled in, and what cannot matter is 0.
+  v1::Problem problem;
+
+  int64_t m = 0, n = 0, k = 0;
+  int64_t batch = 1;
+  int64_t summed_batches = 1;  // The images of a weight gradient, which has one output for all.
+  Operand a, b;
+  std::optional<cuda::Window> window;  // Set if B is not a matrix, but read through this.
+
+  int element_size = 0;
+  bool tensor_cores = true;
+  bool bias = false;
+  v1::Matmul::Activation activation = v1::Matmul::NONE;
+};
+
+}  // namespace kerncache
+
+#endif  // KERNCACHE_KERNELS_GEMM_H_

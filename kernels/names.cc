@@ -1,0 +1,94 @@
+#include "kernels/names.h"
+
+#include <string_view>
+
+#include "absl/strings/ascii.h"
+#include "fmt/core.h"
+
+namespace kerncache {
+namespace {
+
+// Returns 'n' for a dense operand of `rows` by `columns`, 't' for a dense transpose, and else 's'.
+// Where both hold, returns `usual`.
+char LayoutLetter(const v1::Matmul::Operand& operand, int64_t batch, int64_t rows, int64_t columns,
+                  char usual) {
+  const auto has_strides = [&](int64_t row, int64_t column) {
+    return (rows <= 1 || operand.row_stride() == row) &&
+           (columns <= 1 || operand.column_stride() == column) &&
+           (batch <= 1 || operand.batch_stride() == rows * columns) && !operand.misaligned();
+  };
+  const bool plain = has_strides(columns, 1), transposed = has_strides(1, rows);
+  if (plain && transposed) return usual;
+  return plain ? 'n' : transposed ? 't' : 's';
+}
+
+std::string Strides(char name, const v1::Matmul::Operand& operand) {
+  return fmt::format(" {}={},{},{}{}", name, operand.batch_stride(), operand.row_stride(),
+                     operand.column_stride(), operand.misaligned() ? ",misaligned" : "");
+}
+
+std::string MatmulName(const v1::Matmul& matmul, std::string_view dtype) {
+  const int64_t batch = matmul.has_batch() ? matmul.batch() : 1;
+  const char a =
+      matmul.has_a() ? LayoutLetter(matmul.a(), batch, matmul.m(), matmul.k(), 'n') : 'n';
+  const char b =
+      matmul.has_b() ? LayoutLetter(matmul.b(), batch, matmul.k(), matmul.n(), 't') : 't';
+  std::string name =
+      fmt::format("{}x{}x{} {} {}{}", matmul.m(), matmul.n(), matmul.k(), dtype, a, b);
+  if (batch != 1) name += fmt::format(" batch={}", batch);
+  if (a == 's') name += Strides('a', matmul.a());
+  if (b == 's') name += Strides('b', matmul.b());
+  if (matmul.bias()) name += " +bias";
+  if (matmul.activation() != v1::Matmul::NONE) {
+    name += " " + absl::AsciiStrToLower(v1::Matmul::Activation_Name(matmul.activation()));
+  }
+  return name;
+}
+
+std::string ConvName(const v1::Conv2dWeightGrad& conv, std::string_view dtype) {
+  std::string name = fmt::format("conv2d-wgrad {}x{}x{}x{} {} {} filters={}x{}x{}", conv.batch(),
+                                 conv.in_channels(), conv.input().height(), conv.input().width(),
+                                 dtype, conv.channels_last() ? "nhwc" : "nchw", conv.out_channels(),
+                                 conv.filter().height(), conv.filter().width());
+  const auto add = [&](std::string_view label, const v1::Conv2dWeightGrad::Size& size, int usual) {
+    if (size.height() + size.width() == 0 || (size.height() == usual && size.width() == usual))
+      return;
+    name += fmt::format(" {}={}x{}", label, size.height(), size.width());
+  };
+  add("stride", conv.stride(), 1);
+  add("padding", conv.padding(), 0);
+  add("dilation", conv.dilation(), 1);
+  return name;
+}
+
+}  // namespace
+
+std::string ProblemName(const v1::Problem& problem) {
+  const bool fp32 = problem.dtype() == v1::Problem::FP32;
+  const std::string dtype =
+      fp32 && problem.allow_tf32()
+          ? "tf32"
+          : absl::AsciiStrToLower(v1::Problem::DataType_Name(problem.dtype()));
+  if (problem.has_conv2d_weight_grad()) return ConvName(problem.conv2d_weight_grad(), dtype);
+  return MatmulName(problem.matmul(), dtype) +
+         (fp32 || problem.allow_reduced_precision_reduction() ? "" : " full-reduction");
+}
+
+std::string ConfigName(const v1::Config& config) {
+  std::string name =
+      fmt::format("{} {}x{}x{}", config.family() == v1::Config::MMA ? "mma" : "wgmma",
+                  config.block_m(), config.block_n(), config.block_k());
+  if (config.num_warps() != 0) name += fmt::format(" warps={}", config.num_warps());
+  if (config.num_stages() != 0) name += fmt::format(" stages={}", config.num_stages());
+  if (config.group_m() != 0) name += fmt::format(" group={}", config.group_m());
+  if (config.cluster_m() > 1 || config.cluster_n() > 1) {
+    name += fmt::format(" cluster={}x{}", config.cluster_m(), config.cluster_n());
+  }
+  if (config.split_k() > 1) name += fmt::format(" split={}", config.split_k());
+  if (config.cluster_k() > 1) name += fmt::format(" cluster_k={}", config.cluster_k());
+  if (config.swap_operands()) name += " swap";
+  if (config.ping_pong()) name += " ping-pong";
+  return name;
+}
+
+}  // namespace kerncache

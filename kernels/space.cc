@@ -1,0 +1,183 @@
+#include "kernels/space.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "kernels/cost_model.h"
+#include "kernels/presets.h"
+
+namespace kerncache {
+namespace {
+
+using v1::Config;
+
+// Collects the configs that are possible, each once.
+class Collection {
+ public:
+  Collection(const Gemm& gemm, const Device& device) : gemm_(gemm), device_(device) {}
+
+  std::optional<Tiling> Add(const Config& config) {
+    absl::StatusOr<Tiling> tiling = Tiling::From(gemm_, device_, config);
+    if (!tiling.ok()) return std::nullopt;
+    if (seen_.insert(tiling->config.SerializeAsString()).second) {
+      by_cost_.emplace(EstimateMicroseconds(gemm_, device_, *tiling), *tiling);
+    }
+    return *std::move(tiling);
+  }
+
+  std::vector<Tiling> Ranked() && {
+    std::vector<Tiling> ranked;
+    ranked.reserve(by_cost_.size());
+    for (auto& [cost, tiling] : by_cost_) ranked.push_back(std::move(tiling));
+    return ranked;
+  }
+
+  bool empty() const { return by_cost_.empty(); }
+
+ private:
+  const Gemm& gemm_;
+  const Device& device_;
+  std::set<std::string> seen_;
+  std::multimap<double, Tiling> by_cost_;
+};
+
+// Whether a smaller block would cover `size` in as few tiles.
+bool Wasteful(int64_t size, int block, int granularity) {
+  return block > granularity && CeilDiv(size, block) == CeilDiv(size, block - granularity);
+}
+
+// Adds `config`, and its like with few enough stages for two blocks to share a multiprocessor.
+std::optional<Tiling> AddWithStages(Config config, Collection& all) {
+  std::optional<Tiling> deep = all.Add(config);
+  if (deep && deep->config.num_stages() >= 6 && !config.ping_pong()) {
+    config.set_num_stages(std::min(deep->config.num_stages() / 2, 8));
+    all.Add(config);
+  }
+  return deep;
+}
+
+// Adds the ways for blocks with one tile shape to work together.
+void AddWgmmaTeams(const Device& device, Config config, Collection& all) {
+  const std::optional<Tiling> alone = AddWithStages(config, all);
+  if (!alone) return;
+  const cuda::Schedule& schedule = alone->schedule;
+  const int fill = std::min(device.multiprocessors / schedule.pieces, schedule.steps / 2);
+
+  for (const auto& [m, n] : {std::pair(1, 1), std::pair(2, 1), std::pair(1, 2)}) {
+    if (schedule.tiles_m < m || schedule.tiles_n < n) continue;
+    Config team = config;
+    team.set_cluster_m(m);
+    team.set_cluster_n(n);
+    AddWithStages(team, all);
+    if (fill < 2 || config.ping_pong()) continue;
+    team.set_split_k(fill);
+    AddWithStages(team, all);
+  }
+
+  for (const int cluster : {2, 3, 4, 6, 8}) {
+    if (cluster > 2 * fill + 2 || schedule.pieces > device.multiprocessors) break;
+    config.set_cluster_k(cluster);
+    config.set_split_k(cluster);
+    const std::optional<Tiling> team = AddWithStages(config, all);
+    if (!team || cluster > 4 || fill < 2 * cluster) continue;
+    config.set_split_k(team->concurrent_pieces / schedule.pieces * cluster);
+    AddWithStages(config, all);
+  }
+}
+
+void AddWgmma(const Gemm& gemm, const Device& device, Collection& all) {
+  Config config;
+  config.set_family(Config::WGMMA);
+  config.set_block_k(128 / gemm.element_size);
+  for (const bool swap : {false, true}) {
+    if (swap && gemm.m > 256) continue;
+    const int64_t rows = swap ? gemm.n : gemm.m, columns = swap ? gemm.m : gemm.n;
+    config.set_swap_operands(swap);
+    for (int block_m = 64; block_m <= 256; block_m += 64) {
+      if (Wasteful(rows, block_m, 64)) continue;
+      config.set_block_m(block_m);
+      config.set_group_m(2048 / block_m / 2 * 2);
+      for (int block_n = 8; block_n <= 256; block_n = block_n / 16 * 16 + 16) {
+        if (Wasteful(columns, block_n, block_n == 16 ? 8 : 16)) continue;
+        config.set_block_n(block_n);
+        const int64_t tiles = CeilDiv(rows, block_m) * CeilDiv(columns, block_n) * gemm.batch;
+        for (const bool ping_pong : {false, true}) {
+          if (ping_pong && tiles <= device.multiprocessors) continue;
+          config.set_ping_pong(ping_pong);
+          AddWgmmaTeams(device, config, all);
+        }
+      }
+    }
+  }
+}
+
+void AddMma(const Gemm& gemm, Collection& all) {
+  const bool convolution = gemm.problem.has_conv2d_weight_grad();
+  for (const Config& config : *Preset(convolution ? "conv2d-bwd" : "mma")) all.Add(config);
+
+  Config config;
+  for (const int block_m : {16, 32, 64, 128, 256}) {
+    if (block_m > 16 && block_m / 2 >= gemm.m) break;
+    config.set_block_m(block_m);
+    for (int block_n = 16; block_n <= 256; block_n += 16) {
+      if (!std::has_single_bit<unsigned>(block_n) && Wasteful(gemm.n, block_n, 16)) continue;
+      config.set_block_n(block_n);
+      for (const int line_bytes : {64, 128}) {
+        config.set_block_k(line_bytes / gemm.element_size);
+        for (const int warps : {4, 8}) {
+          config.set_num_warps(warps);
+          for (const int split : {0, 1}) {
+            config.set_split_k(split);
+            all.Add(config);
+          }
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Tiling> RankedTilings(const Gemm& gemm, const Device& device) {
+  Collection all(gemm, device);
+  AddWgmma(gemm, device, all);
+  if (all.empty()) AddMma(gemm, all);
+  return std::move(all).Ranked();
+}
+
+std::vector<Tiling> Neighbors(const Gemm& gemm, const Device& device, const Tiling& tiling) {
+  Collection all(gemm, device);
+  const Config& c = tiling.config;
+  const auto vary = [&](void (Config::*set)(int), std::initializer_list<int> values) {
+    for (const int value : values) {
+      if (value < 1) continue;
+      Config config = c;
+      (config.*set)(value);
+      if (all.Add(config)) continue;
+      config.clear_num_stages();  // A larger tile may fit with fewer.
+      config.clear_num_warps();
+      all.Add(config);
+    }
+  };
+  const int more_m = tiling.wgmma() ? 64 : c.block_m(), less_m = tiling.wgmma() ? 64 : more_m / 2;
+  const int splits = c.cluster_k() * std::max(1, tiling.schedule.splits / 4);
+  vary(&Config::set_block_m, {c.block_m() - less_m, c.block_m() + more_m});
+  vary(&Config::set_block_n, {c.block_n() - 16, c.block_n() + 16});
+  vary(&Config::set_block_k, {c.block_k() / 2, c.block_k() * 2});
+  vary(&Config::set_num_warps, {c.num_warps() / 2, c.num_warps() * 2});
+  vary(&Config::set_num_stages, {c.num_stages() - 1, c.num_stages() + 1, c.num_stages() / 2});
+  vary(&Config::set_split_k, {c.split_k() - splits, c.split_k() + splits, c.split_k() * 2});
+  vary(&Config::set_cluster_m, {c.cluster_m() / 2, c.cluster_m() * 2});
+  vary(&Config::set_cluster_n, {c.cluster_n() / 2, c.cluster_n() * 2});
+  if (tiling.schedule.pieces > tiling.concurrent_pieces) {
+    vary(&Config::set_group_m, {c.group_m() / 2, c.group_m() * 2});
+  }
+  return std::move(all).Ranked();
+}
+
+}  // namespace kerncache

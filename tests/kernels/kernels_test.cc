@@ -1,0 +1,192 @@
+#include <random>
+#include <string>
+#include <vector>
+
+#include "common/status.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "kernels/names.h"
+#include "kernels/plan.h"
+#include "kernels/presets.h"
+#include "kernels/space.h"
+#include "kernels/tables.h"
+#include "server/tuner/compiler.h"
+#include "tests/support/cubin_memory.h"
+
+namespace kerncache {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+constexpr Device kA100 = {80, 108, 166'912, 2.0e6};
+constexpr Device kH100 = {90, 132, 232'448, 3.35e6};
+
+Gemm Product(const ProblemSpec& spec) { return *Gemm::From(*MakeProblem(spec)); }
+
+Gemm Gradient(const std::string& row) {
+  const std::string header = "batch,c_in,h,w,c_out,r,s,stride,pad,dtype,layout\n";
+  return *Gemm::From(ParseProblems(header + row, {})->front());
+}
+
+// The names of what a file holds, or the error.
+std::vector<std::string> Problems(std::string_view csv) {
+  const absl::StatusOr<std::vector<v1::Problem>> problems = ParseProblems(csv, {});
+  if (!problems.ok()) return {std::string(problems.status().message())};
+  std::vector<std::string> names;
+  for (const v1::Problem& problem : *problems) names.push_back(ProblemName(problem));
+  return names;
+}
+
+TEST(Tables, ReadFilesAsPeopleSaveThem) {
+  for (const std::string_view csv : {
+           "m,n,k\n1,2,3\n40,50,60\n",
+           "\uFEFFM;N;K\r\n1;2;3\r\n;;\r\n40,0;50;60",
+           "Our shapes, by layer\n\nnote\t K \tN\tM\n\"a\tb\"\t3\t2\t1\n# off\n\t60\t50\t40.0\n",
+           "m,n,k,dtype,\r1,2,3,torch.bfloat16,\rm,n,k,dtype,\r\"40\",50,60,,\r",
+       }) {
+    EXPECT_THAT(Problems(csv), ElementsAre("1x2x3 bf16 nt", "40x50x60 bf16 nt")) << csv;
+  }
+  EXPECT_THAT(Problems("m,n,k,batch,dtype,layout,bias,activation\n2,3,4,5,TF32,TN,yes,GELU"),
+              ElementsAre("2x3x4 tf32 tn batch=5 +bias gelu"));
+}
+
+TEST(Tables, NameWhatIsWrong) {
+  for (const auto& [csv, message] : std::vector<std::pair<std::string, std::string>>{
+           {"m,n\n1,2\n", "no row names the columns m, n, k"},
+           {"m,n,k\n", "no rows below the header"},
+           {"m,n,k\n\n1,2\n", "line 3: k is missing"},
+           {"m;n;k\n1.000;2;3\n", "line 2: m is '1.000'"},
+           {"m,n,k\n4,096,2,3\n", "line 2: there are more cells"},
+           {"m,n,k,K\n1,2,3,4\n", "two columns are named k"},
+           {"m,n,k\n-1,2,3\n", "line 2: m is -1"},
+           {"m,n,k,bias\n1,2,3,maybe\n", "write true or false"},
+           {std::string("m\0,\0n\0", 6), "not UTF-8"},
+       }) {
+    EXPECT_THAT(Problems(csv), ElementsAre(HasSubstr(message)));
+  }
+}
+
+TEST(Tables, ReadConfigsByEitherName) {
+  const auto triton = ParseConfigs(
+      "preset,BLOCK_SIZE_M,BLOCK_SIZE_N,BLOCK_SIZE_K,GROUP_SIZE_M,num_warps,num_stages\n"
+      "mma,64,32,16,8,4,5\n");
+  EXPECT_EQ(ConfigName(triton->at(0)), "mma 64x32x16 warps=4 stages=5 group=8");
+  const auto ours = ParseConfigs("family,block_m,block_n,block_k,ping_pong\nwgmma,128,96,64,true");
+  EXPECT_EQ(ConfigName(ours->at(0)), "wgmma 128x96x64 ping-pong");
+}
+
+void ExpectWithinBounds(const v1::Plan& plan, const Device& device) {
+  for (const v1::Plan::Step& step : plan.steps()) {
+    EXPECT_GT(step.grid(), 0);
+    EXPECT_EQ(step.grid() % step.cluster(), 0);
+    EXPECT_LE(step.shared_memory(), device.shared_memory);
+    for (const v1::Plan::Patch& patch : step.patches()) {
+      const auto need =
+          std::ranges::find(plan.requirements(), patch.buffer(), &v1::Plan::Requirement::buffer);
+      ASSERT_NE(need, plan.requirements().end());
+      EXPECT_LT(patch.buffer_offset(), need->size());
+      if (!patch.has_tensor_map()) continue;
+
+      const v1::Plan::TensorMap& map = patch.tensor_map();
+      uint64_t end = map.sizes(0) * (plan.problem().dtype() == v1::Problem::FP32 ? 4 : 2);
+      for (int i = 0; i < map.strides_size(); ++i) {
+        EXPECT_EQ(map.strides(i) % 16, 0);
+        end += (map.sizes(i + 1) - 1) * map.strides(i);
+      }
+      EXPECT_LE(patch.buffer_offset() + end, need->size());
+      EXPECT_EQ(need->alignment() % 16, 0);
+      EXPECT_LE(std::ranges::max(map.box()), 256);
+    }
+  }
+}
+
+TEST(Plans, ExistForEveryProblemAndStayWithinTheirBuffers) {
+  std::mt19937 random(1);
+  const auto size = [&]() -> int64_t { return 1 + random() % (1 << random() % 14); };
+  for (int i = 0; i < 300; ++i) {
+    v1::Problem problem =
+        *MakeProblem({.m = size(),
+                      .n = size(),
+                      .k = size(),
+                      .batch = 1 + i % 7 / 6 * size(),
+                      .dtype = std::vector{"bf16", "fp16", "fp32", "tf32"}[random() % 4],
+                      .layout = std::vector{"nn", "nt", "tn", "tt"}[random() % 4],
+                      .bias = i % 2 == 0});
+    v1::Matmul::Operand& a = *problem.mutable_matmul()->mutable_a();
+    if (i % 3 == 0) a.set_row_stride(random() % 4 * 8 * size());
+    a.set_misaligned(i % 5 == 0);
+    SCOPED_TRACE(ProblemName(problem));
+
+    const Gemm gemm = *Gemm::From(problem);
+    EXPECT_EQ(Gemm::From(gemm.problem)->problem.DebugString(), gemm.problem.DebugString());
+    const Device& device = i % 4 == 0 ? kA100 : kH100;
+    const std::vector<Tiling> tilings = RankedTilings(gemm, device);
+    ASSERT_FALSE(tilings.empty());
+    ExpectWithinBounds(DraftPlan(gemm, device, tilings.front()).plan, device);
+    ExpectWithinBounds(DraftPlan(gemm, device, tilings[random() % tilings.size()]).plan, device);
+  }
+}
+
+// Compiles with the real NVRTC, which needs no GPU.
+class Compiles : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!KERNCACHE_CUDA_FOUND) GTEST_SKIP() << "needs CUDA 13";
+  }
+
+  void TearDown() override {
+    for (const auto& [name, cubin] : cubins_) {
+      EXPECT_THAT(cubin.get().value_or(cubin.get().status().ToString()), StartsWith("\177ELF"))
+          << name;
+    }
+  }
+
+  void Add(const Gemm& gemm, const Device& device, const Tiling& tiling) {
+    for (const Kernel& kernel : DraftPlan(gemm, device, tiling).kernels) {
+      const std::optional<tuner::Compiler::Cubin> known = compiler_.Find(kernel);
+      if (!known) cubins_.emplace_back(ConfigName(tiling.config), compiler_.Compile(kernel));
+    }
+  }
+
+  tuner::CubinMemory memory_;
+  tuner::Compiler compiler_{memory_.storage(), 4};
+  std::vector<std::pair<std::string, tuner::Compiler::Cubin>> cubins_;
+};
+
+TEST_F(Compiles, EveryPresetConfig) {
+  const Gemm product = Product({.m = 4096, .n = 4096, .k = 4096});
+  const Gemm gradient = Gradient("32,64,56,56,64,3,3,1,1,fp16,nchw");
+  for (const auto& [name, gemm] : {std::pair("mma", product), std::pair("conv2d-bwd", gradient)}) {
+    for (const v1::Config& config : *Preset(name)) {
+      EXPECT_TRUE(Tiling::From(gemm, kH100, config).ok()) << ConfigName(config);
+      const Device& device = Tiling::From(gemm, kA100, config).ok() ? kA100 : kH100;
+      Add(gemm, device, *Tiling::From(gemm, device, config));
+    }
+  }
+  EXPECT_EQ(Preset("mma")->size() + Preset("conv2d-bwd")->size(), 31);
+}
+
+TEST_F(Compiles, ASampleOfTheSearchSpace) {
+  std::mt19937 random(1);
+  for (const Gemm& gemm : {
+           Product({.m = 4096, .n = 4096, .k = 4096}),
+           Product({.m = 16, .n = 4096, .k = 4096, .dtype = "fp16", .activation = "silu"}),
+           Product({.m = 128, .n = 1152, .k = 25088, .layout = "tn", .bias = true}),
+           Product({.m = 2047, .n = 2047, .k = 511, .layout = "nn", .activation = "gelu"}),
+           Product({.m = 512, .n = 512, .k = 512, .dtype = "tf32", .layout = "tt"}),
+           Product({.m = 512, .n = 511, .k = 512, .dtype = "fp32", .activation = "relu"}),
+           Gradient("32,64,56,56,64,3,3,1,1,bf16,nhwc"),
+           Gradient("8,3,224,224,64,7,7,2,3,tf32,nchw"),
+       }) {
+    for (const Device& device : {kH100, kH100, kH100, kA100}) {
+      const std::vector<Tiling> tilings = RankedTilings(gemm, device);
+      Add(gemm, device, tilings[random() % tilings.size()]);
+      cubins_.emplace_back("harness", compiler_.Compile(HarnessKernel(gemm, device)));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kerncache
