@@ -1,0 +1,95 @@
+#include "server/tuner/gpu.h"
+
+#include <utility>
+
+#include "common/status.h"
+#include "fmt/core.h"
+
+namespace kerncache::tuner {
+namespace {
+
+// Starting CUDA, or cuBLAS, can mean reading hundreds of megabytes from a cold disk.
+constexpr absl::Duration kStartTime = absl::Minutes(1);
+
+// How long before work that should take this many microseconds counts as hung.
+absl::Duration Patience(double microseconds) {
+  return absl::Seconds(3) + 20 * absl::Microseconds(microseconds);
+}
+
+absl::StatusOr<worker::Response> Describe(const char* program) {
+  worker::Request request;
+  request.mutable_describe();
+  return Child(program).Call(request, kStartTime);
+}
+
+}  // namespace
+
+absl::StatusOr<Machine> ProbeMachine() {
+  KC_ASSIGN_OR_RETURN(const worker::Response gpus, Describe(kGpuProgram));
+  KC_ASSIGN_OR_RETURN(const worker::Response nvrtc, Describe(kCompilerProgram));
+  Machine machine = {.nvrtc_version = nvrtc.version(), .cublas_version = gpus.version()};
+  for (const worker::Gpu& gpu : gpus.gpus()) {
+    if (gpu.capability() >= 80) machine.gpus.push_back(gpu);
+  }
+  if (machine.gpus.empty())
+    return absl::FailedPreconditionError("there is no GPU of sm_80 or later");
+  return machine;
+}
+
+Device DeviceOf(const worker::Gpu& gpu) {
+  return {.capability = gpu.capability(),
+          .multiprocessors = gpu.multiprocessors(),
+          .shared_memory = gpu.shared_memory(),
+          .bytes_per_microsecond = gpu.bytes_per_microsecond()};
+}
+
+absl::Status Gpu::Open() {
+  if (child_.running()) return absl::OkStatus();
+  prepared_ = false;
+  worker::Request request;
+  request.mutable_open()->set_index(description_.index());
+  const absl::Status status = child_.Call(std::move(request), kStartTime).status();
+  if (!status.ok()) Close();
+  return WithContext(status, fmt::format("cannot use GPU {}", description_.index()));
+}
+
+absl::Status Gpu::Prepare(worker::Prepare problem) {
+  KC_RETURN_IF_ERROR(Open());
+  // The reference uses no tensor cores.
+  const absl::Duration timeout = kStartTime + Patience(100 * problem.expected_microseconds());
+  worker::Request request;
+  *request.mutable_prepare() = std::move(problem);
+  const absl::Status status = child_.Call(std::move(request), timeout).status();
+  prepared_ = status.ok();
+  return status;
+}
+
+void Gpu::Release() {
+  worker::Request request;
+  request.mutable_release();
+  if (child_.running()) child_.Call(std::move(request), kStartTime).IgnoreError();
+  prepared_ = false;
+}
+
+absl::StatusOr<double> Gpu::Measure(worker::Measure plan, double expected_microseconds) {
+  worker::Request request;
+  *request.mutable_measure() = std::move(plan);
+  KC_ASSIGN_OR_RETURN(const worker::Response response,
+                      child_.Call(std::move(request), Patience(10 * expected_microseconds)));
+  if (response.microseconds_size() != 1) return absl::DataLossError("the worker sent no time");
+  return response.microseconds(0);
+}
+
+absl::StatusOr<worker::Response> Gpu::Race(const worker::Race& race, double expected_microseconds) {
+  worker::Request request;
+  *request.mutable_race() = race;
+  KC_ASSIGN_OR_RETURN(
+      worker::Response response,
+      child_.Call(std::move(request), kStartTime + Patience(200 * expected_microseconds)));
+  if (response.microseconds_size() != race.names_size()) {
+    return absl::DataLossError("the worker sent too few times");
+  }
+  return response;
+}
+
+}  // namespace kerncache::tuner

@@ -1,0 +1,151 @@
+#include "server/tuner/results.h"
+
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "common/log.h"
+#include "common/sha256.h"
+#include "common/status.h"
+#include "common/time.h"
+#include "kernels/names.h"
+#include "kernels/sources.h"
+
+namespace kerncache::tuner {
+namespace {
+
+constexpr absl::Duration kDisturbedLifetime = absl::Minutes(10);
+constexpr int kMaxTimings = 4096;
+
+std::string ShortHash(const std::string& text) { return Sha256Hex(text).substr(0, 32); }
+
+std::string HashOf(const std::map<std::string, std::string>& fields) {
+  return ShortHash(absl::StrJoin(fields, "\n", absl::PairFormatter("=")));
+}
+
+std::string SourcesHash() {
+  std::string all;
+  for (const SourceFile& file : CudaSources()) all += Sha256(file.text);
+  return ShortHash(all);
+}
+
+std::optional<v1::TuneResult> Parse(const std::optional<std::string>& bytes) {
+  v1::TuneResult result;
+  if (!bytes || !result.ParseFromString(*bytes)) return std::nullopt;
+  return result;
+}
+
+}  // namespace
+
+Results::Results(cache::Cache* cache, const Machine& machine)
+    : cache_(*cache),
+      toolchain_{{"kerncache", KERNCACHE_VERSION},
+                 {"kernels", SourcesHash()},
+                 {"nvrtc", machine.nvrtc_version}},
+      cublas_version_(machine.cublas_version) {}
+
+Results::Fields Results::FieldsOf(const Order& order) const {
+  Fields fields = toolchain_;
+  fields["cublas"] = cublas_version_;
+  fields["gpu"] = order.gpu_model;
+  return fields;
+}
+
+v1::Key Results::TimingsKey(const Order& order) const {
+  v1::Key key;
+  key.set_namespace_(cache_.policy()->HomeOf(order.caller));
+  key.set_config_hash(HashOf(FieldsOf(order)));
+  key.set_kind("gemm_timings");
+  key.set_name(ProblemName(order.gemm.problem));
+  return key;
+}
+
+v1::Key Results::KeyOf(const Order& order) const {
+  v1::Key key = TimingsKey(order);
+  key.set_kind("gemm");
+  if (order.configs.empty()) {
+    key.set_namespace_(cache::kTunedNamespace);
+    return key;
+  }
+  std::set<std::string> configs;
+  for (const v1::Config& config : order.configs) configs.insert(config.SerializeAsString());
+  key.set_name(key.name() + " configs=" + ShortHash(absl::StrJoin(configs, "\n")));
+  return key;
+}
+
+std::optional<v1::TuneResult> Results::Find(const Order& order) const {
+  return Parse(Get(KeyOf(order)));
+}
+
+std::optional<v1::TuneResult> Results::FindAgain(const Order& order) const {
+  return Parse(GetIfThere(KeyOf(order)));
+}
+
+v1::TuneResult Results::EarlierTimings(const Order& order) const {
+  if (order.configs.empty()) return {};
+  return Parse(GetIfThere(TimingsKey(order))).value_or(v1::TuneResult());
+}
+
+void Results::Save(const Order& order, const v1::TuneResult& result) const {
+  const Fields fields = FieldsOf(order);
+  v1::PutHeader header;
+  *header.mutable_key() = KeyOf(order);
+  *header.mutable_cost() = result.tuning_time();
+  header.mutable_fields()->insert(fields.begin(), fields.end());
+  if (result.disturbed()) *header.mutable_lifetime() = ToProto(kDisturbedLifetime);
+  Put(order.configs.empty() ? cache::Caller::Daemon() : order.caller, header,
+      result.SerializeAsString());
+  if (order.configs.empty() || result.disturbed()) return;
+
+  v1::TuneResult all;
+  all.set_cublas_microseconds(result.cublas_microseconds());
+  std::set<std::string> seen;
+  for (const v1::TuneResult& source : {result, EarlierTimings(order)}) {
+    for (const v1::Timing& timing : source.timings()) {
+      if (timing.microseconds() > 0 && all.timings_size() < kMaxTimings &&
+          seen.insert(ConfigName(timing.config())).second) {
+        *all.add_timings() = timing;
+      }
+    }
+  }
+  *header.mutable_key() = TimingsKey(order);
+  Put(order.caller, header, all.SerializeAsString());
+}
+
+Compiler::Storage Results::CubinStorage() const {
+  const auto key_of = [hash = HashOf(toolchain_)](const std::string& name) {
+    v1::Key key;
+    key.set_namespace_(cache::kTunedNamespace);
+    key.set_config_hash(hash);
+    key.set_kind("cubin");
+    key.set_name(name);
+    return key;
+  };
+  return {.load = [this, key_of](const std::string& name) { return GetIfThere(key_of(name)); },
+          .save =
+              [this, key_of](const std::string& name, const std::string& cubin) {
+                v1::PutHeader header;
+                *header.mutable_key() = key_of(name);
+                Put(cache::Caller::Daemon(), header, cubin);
+              }};
+}
+
+std::optional<std::string> Results::Get(const v1::Key& key) const {
+  absl::StatusOr<std::optional<std::string>> bytes = cache_.GetBytes(cache::Caller::Daemon(), key);
+  if (bytes.ok()) return *std::move(bytes);
+  Log(LogLevel::kWarning, "cannot read {}: {}", cache::FormatKey(key), Message(bytes.status()));
+  return std::nullopt;
+}
+
+std::optional<std::string> Results::GetIfThere(const v1::Key& key) const {
+  const auto entry = cache_.Describe(cache::Caller::Daemon(), key);
+  return entry.ok() && entry->has_value() ? Get(key) : std::nullopt;
+}
+
+void Results::Put(const cache::Caller& writer, const v1::PutHeader& header,
+                  const std::string& bytes) const {
+  const absl::Status status = cache_.PutBytes(writer, header, bytes).status();
+  if (status.ok()) return;
+  Log(LogLevel::kWarning, "cannot store {}: {}", cache::FormatKey(header.key()), Message(status));
+}
+
+}  // namespace kerncache::tuner

@@ -1,0 +1,73 @@
+// Where the tuner's work lies in the cache. Every entry's config hash covers the GPU model, the
+// toolchain and the kernels' sources.
+//
+//   kind          namespace     name                 value
+//   gemm          @tuned        PROBLEM              v1::TuneResult
+//   gemm          the caller's  PROBLEM configs=HASH v1::TuneResult, for the caller's own configs
+//   gemm_timings  the caller's  PROBLEM              v1::TuneResult without a plan: all timed so
+//   far cubin         @tuned        ARCHITECTURE-HASH    a compiled kernel
+
+#ifndef KERNCACHE_SERVER_TUNER_RESULTS_H_
+#define KERNCACHE_SERVER_TUNER_RESULTS_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kerncache/v1/tuner.pb.h"
+#include "kernels/gemm.h"
+#include "server/cache/cache.h"
+#include "server/tuner/compiler.h"
+#include "server/tuner/gpu.h"
+
+namespace kerncache::tuner {
+
+// A request that has been checked.
+struct Order {
+  cache::Caller caller;
+  Gemm gemm;
+  std::string gpu_model;
+  std::vector<v1::Config> configs;
+  bool refine = false;
+};
+
+// A failure of the cache is logged, and counts as a miss. Thread-safe.
+class Results {
+ public:
+  // The cache must outlive this, and this the storage that it hands out.
+  Results(cache::Cache* cache, const Machine& machine);
+
+  // Equal for orders that one result answers.
+  v1::Key KeyOf(const Order& order) const;
+
+  std::optional<v1::TuneResult> Find(const Order& order) const;
+
+  // Like Find(), but a miss is not counted.
+  std::optional<v1::TuneResult> FindAgain(const Order& order) const;
+
+  // What has been timed for the caller's own configs.
+  v1::TuneResult EarlierTimings(const Order& order) const;
+
+  void Save(const Order& order, const v1::TuneResult& result) const;
+
+  Compiler::Storage CubinStorage() const;
+
+ private:
+  using Fields = std::map<std::string, std::string>;
+
+  Fields FieldsOf(const Order& order) const;
+  v1::Key TimingsKey(const Order& order) const;
+  std::optional<std::string> Get(const v1::Key& key) const;
+  std::optional<std::string> GetIfThere(const v1::Key& key) const;
+  void Put(const cache::Caller& writer, const v1::PutHeader& header,
+           const std::string& bytes) const;
+
+  cache::Cache& cache_;
+  const Fields toolchain_;
+  const std::string cublas_version_;
+};
+
+}  // namespace kerncache::tuner
+
+#endif  // KERNCACHE_SERVER_TUNER_RESULTS_H_

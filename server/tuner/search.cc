@@ -1,0 +1,316 @@
+#include "server/tuner/search.h"
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
+#include "common/status.h"
+#include "common/time.h"
+#include "fmt/core.h"
+#include "kernels/cost_model.h"
+#include "kernels/names.h"
+#include "kernels/plan.h"
+#include "kernels/space.h"
+
+namespace kerncache::tuner {
+namespace {
+
+// Who gets into a race, and how long it is. A GPU that reaches its power limit slows down by a
+// sixth, so times that were taken one after the other say little, and a heat precedes the final.
+struct Round {
+  size_t entrants;
+  double margin;  // Over the best time so far.
+  int laps;
+};
+constexpr Round kHeat = {.entrants = 16, .margin = 1.2, .laps = 4};
+constexpr Round kFinal = {.entrants = 4, .margin = 1.1, .laps = 12};
+
+constexpr int kTriesAtFinal = 3;
+constexpr int kMaxRefinements = 6;
+
+struct Candidate {
+  bool timed() const { return timing.microseconds() > 0; }
+  bool waiting() const { return !timed() && timing.skip_reason().empty(); }
+
+  // Finalists, then the rest, then those that were skipped.
+  auto rank() const { return std::tuple(!timed(), !timing.finalist(), timing.microseconds()); }
+
+  std::string name;
+  v1::Timing timing;
+  std::optional<Tiling> tiling;  // Unset if the config is impossible.
+  double estimate = 0;
+  v1::Plan plan;
+  std::vector<Compiler::Cubin> cubins;  // One for each step, once asked for.
+  bool from_earlier = false;
+  int session = 0;  // Which of the job's GPU processes has the plan loaded.
+};
+
+bool Ready(const Compiler::Cubin& cubin) {
+  return cubin.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+absl::Status NoneWorks(absl::StatusCode code, const v1::Config& first, std::string_view reason) {
+  return {code, fmt::format("no config works; {}: {}", ConfigName(first), reason)};
+}
+
+class Searcher {
+ public:
+  Searcher(const Gemm& gemm, const SearchOptions& options, Compiler& compiler, Gpu& gpu)
+      : gemm_(gemm),
+        device_(DeviceOf(gpu.description())),
+        options_(options),
+        compiler_(compiler),
+        gpu_(gpu) {}
+
+  absl::StatusOr<v1::TuneResult> Run() {
+    result_.set_gpu_model(gpu_.description().model());
+    result_.set_cublas_microseconds(options_.earlier.cublas_microseconds());
+    if (gemm_.trivial()) return RunTrivial();
+
+    harness_ = Build(HarnessKernel(gemm_, device_));
+    if (options_.configs.empty()) AddFavorites();
+    for (const v1::Config& config : options_.configs) AddCallers(config);
+    KC_RETURN_IF_ERROR(MeasureWaiting());
+    if (options_.refine && options_.configs.empty()) KC_RETURN_IF_ERROR(Refine());
+    KC_RETURN_IF_ERROR(RunFinal());
+    return Conclude();
+  }
+
+ private:
+  absl::StatusOr<v1::TuneResult> RunTrivial() {
+    Candidate only;
+    Build(DraftTrivialPlan(gemm_, device_), only);
+    KC_ASSIGN_OR_RETURN(*result_.mutable_plan(), Complete(only));
+    return result_;
+  }
+
+  // Kernels that are already compiled cost little to try, so they do not count as compiles.
+  void AddFavorites() {
+    std::vector<Tiling> ranked = RankedTilings(gemm_, device_);
+    ranked.resize(std::min<size_t>(ranked.size(), options_.max_candidates));
+    for (const Tiling& tiling : ranked) {
+      if (candidates_.empty() || result_.compiled() < options_.max_compiles ||
+          compiler_.Find(MultiplyKernel(gemm_, device_, tiling))) {
+        Add(tiling);
+      }
+    }
+  }
+
+  void AddCallers(const v1::Config& config) {
+    const absl::StatusOr<Tiling> tiling = Tiling::From(gemm_, device_, config);
+    if (tiling.ok()) return Add(*tiling);
+    v1::Timing& timing = candidates_.emplace_back().timing;
+    *timing.mutable_config() = config;
+    timing.set_skip_reason(std::string(tiling.status().message()));
+  }
+
+  void Add(const Tiling& tiling) {
+    const std::string name = ConfigName(tiling.config);
+    if (std::ranges::count(candidates_, name, &Candidate::name) > 0) return;
+    Candidate& candidate = candidates_.emplace_back();
+    candidate.name = name;
+    candidate.tiling = tiling;
+    candidate.estimate = EstimateMicroseconds(gemm_, device_, tiling);
+    *candidate.timing.mutable_config() = tiling.config;
+    for (const v1::Timing& earlier : options_.earlier.timings()) {
+      if (!(earlier.microseconds() > 0) || ConfigName(earlier.config()) != name) continue;
+      candidate.timing = earlier;
+      candidate.from_earlier = true;
+      return;
+    }
+    Build(DraftPlan(gemm_, device_, tiling), candidate);
+  }
+
+  void Build(Draft draft, Candidate& candidate) {
+    candidate.plan = std::move(draft.plan);
+    for (const Kernel& kernel : draft.kernels) candidate.cubins.push_back(Build(kernel));
+  }
+
+  Compiler::Cubin Build(const Kernel& kernel) {
+    if (std::optional<Compiler::Cubin> cubin = compiler_.Find(kernel)) return *std::move(cubin);
+    result_.set_compiled(result_.compiled() + 1);
+    return compiler_.Compile(kernel);
+  }
+
+  // Waits for the candidate's cubins.
+  static absl::StatusOr<v1::Plan> Complete(const Candidate& candidate) {
+    v1::Plan plan = candidate.plan;
+    for (int i = 0; i < plan.steps_size(); ++i) {
+      KC_ASSIGN_OR_RETURN(*plan.mutable_steps(i)->mutable_cubin(), candidate.cubins[i].get());
+    }
+    return plan;
+  }
+
+  // Measures candidates as their cubins arrive.
+  absl::Status MeasureWaiting() {
+    while (true) {
+      KC_RETURN_IF_ERROR(Report(v1::Job::SEARCHING));
+      const auto first = std::ranges::find_if(candidates_, &Candidate::waiting);
+      if (first == candidates_.end()) return absl::OkStatus();
+      KC_RETURN_IF_ERROR(Prepare());
+      const auto ready = std::find_if(first, candidates_.end(), [](const Candidate& c) {
+        return c.waiting() && std::ranges::all_of(c.cubins, Ready);
+      });
+      if (ready == candidates_.end()) {
+        absl::SleepFor(absl::Milliseconds(2));
+        continue;
+      }
+      result_.set_measured(result_.measured() + 1);
+      Measure(*ready);
+    }
+  }
+
+  absl::Status Prepare() {
+    if (gpu_.prepared()) return absl::OkStatus();
+    KC_RETURN_IF_ERROR(gpu_.Open());  // While the harness compiles.
+    worker::Prepare request;
+    *request.mutable_problem() = gemm_.problem;
+    KC_ASSIGN_OR_RETURN(*request.mutable_harness_cubin(), harness_.get());
+    request.set_expected_microseconds(std::ranges::find_if(candidates_, [](const Candidate& c) {
+                                        return c.tiling.has_value();
+                                      })->estimate);
+    ++session_;
+    return gpu_.Prepare(std::move(request));
+  }
+
+  void Measure(Candidate& candidate) {
+    const absl::StatusOr<double> time = [&]() -> absl::StatusOr<double> {
+      worker::Measure request;
+      request.set_name(candidate.name);
+      KC_ASSIGN_OR_RETURN(*request.mutable_plan(), Complete(candidate));
+      return gpu_.Measure(std::move(request), candidate.estimate);
+    }();
+    candidate.session = session_;
+    candidate.timing.set_microseconds(time.value_or(0));
+    candidate.timing.set_skip_reason(std::string(time.status().message()));
+  }
+
+  // Coordinate descent.
+  absl::Status Refine() {
+    const Candidate* center = nullptr;
+    for (int round = 0; round < kMaxRefinements && center != &Best() && Best().timed(); ++round) {
+      center = &Best();
+      for (const Tiling& tiling : Neighbors(gemm_, device_, *center->tiling)) Add(tiling);
+      KC_RETURN_IF_ERROR(MeasureWaiting());
+    }
+    return absl::OkStatus();
+  }
+
+  Candidate& Best() { return *std::ranges::min_element(candidates_, {}, &Candidate::rank); }
+
+  // Returns the fastest of `field`, loaded and ready to race.
+  absl::StatusOr<std::vector<Candidate*>> Qualify(std::vector<Candidate*> field, Round round) {
+    while (true) {
+      std::erase_if(field, [](Candidate* c) { return !c->timed() || c->from_earlier; });
+      if (field.empty()) return field;
+      std::ranges::stable_sort(field, {}, &Candidate::rank);
+      const double limit = field[0]->timing.microseconds() * round.margin;
+      std::vector<Candidate*> entrants(field.begin(),
+                                       field.begin() + std::min(field.size(), round.entrants));
+      std::erase_if(entrants, [&](Candidate* c) { return c->timing.microseconds() > limit; });
+
+      // A candidate that took the process down took the others' plans with it.
+      KC_RETURN_IF_ERROR(Prepare());
+      const auto lost =
+          std::ranges::find_if(entrants, [&](Candidate* c) { return c->session != session_; });
+      if (lost == entrants.end()) return entrants;
+      Measure(**lost);
+    }
+  }
+
+  // Narrows `field` to those that qualify, and times them in turns with cuBLAS.
+  absl::Status Race(std::vector<Candidate*>& field, Round round) {
+    KC_RETURN_IF_ERROR(Report(v1::Job::RACING));
+    KC_ASSIGN_OR_RETURN(field, Qualify(field, round));
+    if (field.empty()) return absl::OkStatus();
+    worker::Race request;
+    request.set_rounds(round.laps);
+    for (const Candidate* entrant : field) request.add_names(entrant->name);
+    KC_ASSIGN_OR_RETURN(const worker::Response race,
+                        gpu_.Race(request, field.back()->timing.microseconds()));
+
+    // Clocks drift between jobs, so an earlier one's times compare only by way of cuBLAS.
+    const double now = race.cublas_microseconds(), then = options_.earlier.cublas_microseconds();
+    const double scale = now > 0 && then > 0 ? then / now : 1;
+    result_.set_cublas_microseconds(then > 0 ? then : now);
+    result_.set_disturbed(race.disturbed());
+    for (size_t i = 0; i < field.size(); ++i)
+      field[i]->timing.set_microseconds(race.microseconds(i) * scale);
+    return absl::OkStatus();
+  }
+
+  absl::Status RunFinal() {
+    for (int attempt = 1;; ++attempt) {
+      std::vector<Candidate*> field;
+      for (Candidate& candidate : candidates_) field.push_back(&candidate);
+      absl::Status status = field.size() > kFinal.entrants ? Race(field, kHeat) : absl::OkStatus();
+      if (status.ok()) status = Race(field, kFinal);
+      if (attempt < kTriesAtFinal && (absl::IsInternal(status) || result_.disturbed())) continue;
+      for (Candidate* finalist : field) finalist->timing.set_finalist(true);
+      return status;
+    }
+  }
+
+  absl::StatusOr<v1::TuneResult> Conclude() {
+    std::ranges::stable_sort(candidates_, {}, &Candidate::rank);
+    Candidate& winner = candidates_.front();
+    if (!winner.timed()) {
+      return NoneWorks(absl::StatusCode::kInternal, winner.timing.config(),
+                       winner.timing.skip_reason());
+    }
+    if (winner.from_earlier) Build(DraftPlan(gemm_, device_, *winner.tiling), winner);
+    KC_ASSIGN_OR_RETURN(*result_.mutable_plan(), Complete(winner));
+    const double cublas = result_.cublas_microseconds();
+    result_.mutable_plan()->set_prefer_cublas(cublas > 0 && cublas < winner.timing.microseconds());
+    for (const Candidate& candidate : candidates_) *result_.add_timings() = candidate.timing;
+    return result_;
+  }
+
+  absl::Status Report(v1::Job::State state) const {
+    if (!options_.on_progress) return absl::OkStatus();
+    const int waiting = std::ranges::count_if(candidates_, &Candidate::waiting);
+    return options_.on_progress(state, candidates_.size() - waiting, candidates_.size());
+  }
+
+  const Gemm& gemm_;
+  const Device device_;
+  const SearchOptions& options_;
+  Compiler& compiler_;
+  Gpu& gpu_;
+
+  Compiler::Cubin harness_;
+  std::deque<Candidate> candidates_;
+  int session_ = 0;
+  v1::TuneResult result_;
+};
+
+}  // namespace
+
+absl::Status CheckConfigs(const Gemm& gemm, const Device& device,
+                          const std::vector<v1::Config>& configs) {
+  const auto check = [&](const v1::Config& config) {
+    return Tiling::From(gemm, device, config).status();
+  };
+  if (configs.empty() || gemm.trivial() ||
+      std::ranges::any_of(configs, [&](const v1::Config& config) { return check(config).ok(); })) {
+    return absl::OkStatus();
+  }
+  return NoneWorks(absl::StatusCode::kInvalidArgument, configs[0], Message(check(configs[0])));
+}
+
+absl::StatusOr<v1::TuneResult> Search(const Gemm& gemm, const SearchOptions& options,
+                                      Compiler& compiler, Gpu& gpu) {
+  const absl::Time start = absl::Now();
+  const absl::Cleanup release = [&] { gpu.Release(); };
+  KC_ASSIGN_OR_RETURN(v1::TuneResult result, Searcher(gemm, options, compiler, gpu).Run());
+  *result.mutable_tuning_time() = ToProto(absl::Now() - start);
+  return result;
+}
+
+}  // namespace kerncache::tuner

@@ -1,0 +1,42 @@
+// Finding the best plan for one problem: rank, compile, check and time, race.
+
+#ifndef KERNCACHE_SERVER_TUNER_SEARCH_H_
+#define KERNCACHE_SERVER_TUNER_SEARCH_H_
+
+#include <functional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kerncache/v1/tuner.pb.h"
+#include "kernels/gemm.h"
+#include "server/tuner/compiler.h"
+#include "server/tuner/gpu.h"
+
+namespace kerncache::tuner {
+
+struct SearchOptions {
+  // If there are any, only these race.
+  std::vector<v1::Config> configs;
+  // An earlier result for the same problem. Configs that it timed are not timed again.
+  v1::TuneResult earlier;
+  bool refine = false;
+
+  // The cost model's favorites are timed until one of these runs out.
+  int max_candidates = 40;
+  int max_compiles = 16;
+
+  // Called between steps. An error ends the search, which returns it.
+  std::function<absl::Status(v1::Job::State state, int done, int candidates)> on_progress;
+};
+
+// Returns at once what is wrong with `configs` if all of them are impossible.
+absl::Status CheckConfigs(const Gemm& gemm, const Device& device,
+                          const std::vector<v1::Config>& configs);
+
+// A candidate that fails in any way is skipped. It is an error only if all do.
+absl::StatusOr<v1::TuneResult> Search(const Gemm& gemm, const SearchOptions& options,
+                                      Compiler& compiler, Gpu& gpu);
+
+}  // namespace kerncache::tuner
+
+#endif  // KERNCACHE_SERVER_TUNER_SEARCH_H_

@@ -1,0 +1,59 @@
+#ifndef KERNCACHE_SERVER_TUNER_WORKER_BENCH_H_
+#define KERNCACHE_SERVER_TUNER_WORKER_BENCH_H_
+
+#include <cuda.h>
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "kerncache/launcher.h"
+#include "server/tuner/worker.pb.h"
+#include "server/tuner/worker/cublas.h"
+#include "server/tuner/worker/harness.h"
+
+namespace kerncache::tuner {
+
+// Times plans, and cuBLAS, on one problem. A sample is one replay of a CUDA graph of back-to-back
+// launches, which take turns with the harness's sets of buffers. Not thread-safe.
+class Bench {
+ public:
+  // `cublas` and `stream` must outlive the result.
+  static absl::StatusOr<std::unique_ptr<Bench>> Create(const worker::Prepare& request,
+                                                       cublasLtHandle_t cublas, CUstream stream);
+
+  // As worker.proto describes them.
+  absl::StatusOr<double> Measure(const worker::Measure& request);
+  absl::Status Race(const worker::Race& request, worker::Response& response);
+
+ private:
+  using Graph = std::shared_ptr<CUgraphExec_st>;
+
+  struct Entrant {
+    Launcher launcher;
+    Graph graph;
+    double microseconds;
+  };
+
+  Bench() = default;
+
+  absl::StatusOr<Graph> Capture(absl::FunctionRef<absl::Status(const LaunchBuffers&)> launch);
+
+  // Returns the microseconds of one launch for each graph: the mean of its middle half of samples.
+  absl::StatusOr<std::vector<double>> TimeInTurns(std::span<const Graph> graphs, int rounds);
+
+  CUstream stream_ = nullptr;
+  std::unique_ptr<Harness> harness_;
+  int launches_ = 1;  // In each graph.
+  std::unique_ptr<CublasGemm> cublas_;
+  Graph cublas_graph_;
+  std::map<std::string, Entrant> entrants_;
+};
+
+}  // namespace kerncache::tuner
+
+#endif  // KERNCACHE_SERVER_TUNER_WORKER_BENCH_H_

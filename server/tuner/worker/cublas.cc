@@ -1,0 +1,118 @@
+// cuBLAS is column-major, so it is asked for transpose(OUTPUT) = B x transpose(A).
+
+#include "server/tuner/worker/cublas.h"
+
+#include <cstdint>
+#include <optional>
+
+#include "fmt/core.h"
+
+namespace kerncache::tuner {
+namespace {
+
+struct Storage {
+  bool k_major;
+  int64_t leading_dimension;
+};
+
+std::optional<Storage> StorageOf(const Operand& operand, int64_t k) {
+  if (operand.k_stride == 1 || k == 1) {
+    const int64_t stride = operand.rows == 1 ? k : operand.row_stride;
+    if (stride >= k) return Storage{true, stride};
+  }
+  if ((operand.row_stride == 1 || operand.rows == 1) && operand.k_stride >= operand.rows) {
+    return Storage{false, operand.k_stride};
+  }
+  return std::nullopt;
+}
+
+// Calls one of cuBLAS's SetAttribute functions.
+template <typename Function, typename Object, typename Attribute, typename Value>
+void Set(Function function, Object& object, Attribute attribute, Value value) {
+  function(&object, attribute, &value, sizeof(value));
+}
+
+void Describe(const Gemm& gemm, const Operand& operand, Storage storage, int64_t length,
+              cublasLtMatrixLayoutOpaque_t& layout) {
+  const cudaDataType type = gemm.problem.dtype() == v1::Problem::BF16   ? CUDA_R_16BF
+                            : gemm.problem.dtype() == v1::Problem::FP16 ? CUDA_R_16F
+                                                                        : CUDA_R_32F;
+  cublasLtMatrixLayoutInit(&layout, type, storage.k_major ? length : operand.rows,
+                           storage.k_major ? operand.rows : length, storage.leading_dimension);
+  Set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+      static_cast<int32_t>(gemm.batch));
+  Set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+      operand.batch_stride);
+}
+
+cublasLtMatmulPreferenceOpaque_t PreferenceFor(const Gemm& gemm) {
+  cublasLtMatmulPreferenceOpaque_t preference = {};
+  cublasLtMatmulPreferenceInit(&preference);
+  const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    Set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+  };
+  const uint32_t element_size = gemm.element_size;
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{CublasGemm::kWorkspaceSize});
+  if (gemm.b.misaligned) set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, element_size);
+  if (gemm.a.misaligned) set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, element_size);
+  if (element_size == 2 && !gemm.problem.allow_reduced_precision_reduction()) {
+    set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+        uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  }
+  return preference;
+}
+
+}  // namespace
+
+absl::Status CublasStatus(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
+  return absl::InternalError(fmt::format("cuBLAS: {}", cublasLtGetStatusString(status)));
+}
+
+std::unique_ptr<CublasGemm> CublasGemm::Create(cublasLtHandle_t handle, const Gemm& gemm) {
+  const std::optional<Storage> a = StorageOf(gemm.a, gemm.k), b = StorageOf(gemm.b, gemm.k);
+  if (!gemm.problem.has_matmul() || !a || !b) return nullptr;
+
+  auto self = std::make_unique<CublasGemm>();
+  self->handle_ = handle;
+  self->bias_ = gemm.bias;
+  Describe(gemm, gemm.a, *a, gemm.k, self->a_);
+  Describe(gemm, gemm.b, *b, gemm.k, self->b_);
+  Describe(gemm, {.rows = gemm.m, .batch_stride = gemm.m * gemm.n}, {true, gemm.n}, gemm.n,
+           self->output_);
+
+  cublasLtMatmulDescInit(
+      &self->operation_,
+      gemm.problem.allow_tf32() ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
+    Set(cublasLtMatmulDescSetAttribute, self->operation_, attribute, value);
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, b->k_major ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set(CUBLASLT_MATMUL_DESC_TRANSB, a->k_major ? CUBLAS_OP_N : CUBLAS_OP_T);
+  if (gemm.bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+
+  // A setting that failed above makes this fail.
+  cublasLtMatmulPreferenceOpaque_t preference = PreferenceFor(gemm);
+  cublasLtMatmulHeuristicResult_t choice;
+  int count = 0;
+  cublasLtMatmulAlgoGetHeuristic(handle, &self->operation_, &self->b_, &self->a_, &self->output_,
+                                 &self->output_, &preference, 1, &choice, &count);
+  if (count == 0) return nullptr;
+  self->algorithm_ = choice.algo;
+  return self;
+}
+
+absl::Status CublasGemm::Launch(const LaunchBuffers& buffers, cudaStream_t stream) {
+  constexpr float kOne = 1, kZero = 0;
+  if (bias_) {
+    Set(cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+        buffers.bias.data);
+  }
+  void* output = const_cast<void*>(buffers.output.data);
+  return CublasStatus(
+      cublasLtMatmul(handle_, &operation_, &kOne, buffers.b.data, &b_, buffers.a.data, &a_, &kZero,
+                     output, &output_, output, &output_, &algorithm_,
+                     const_cast<void*>(buffers.workspace.data), kWorkspaceSize, stream));
+}
+
+}  // namespace kerncache::tuner

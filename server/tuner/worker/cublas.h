@@ -1,0 +1,38 @@
+#ifndef KERNCACHE_SERVER_TUNER_WORKER_CUBLAS_H_
+#define KERNCACHE_SERVER_TUNER_WORKER_CUBLAS_H_
+
+#include <cublasLt.h>
+
+#include <cstddef>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "common/units.h"
+#include "kerncache/launcher.h"
+#include "kernels/gemm.h"
+
+namespace kerncache::tuner {
+
+absl::Status CublasStatus(cublasStatus_t status);
+
+// The kernel that cuBLAS picks for a product and its bias, as it would for PyTorch.
+class CublasGemm {
+ public:
+  static constexpr size_t kWorkspaceSize = 32 * kMiB;
+
+  // Returns null if cuBLAS cannot compute `gemm` from the operands as they are.
+  static std::unique_ptr<CublasGemm> Create(cublasLtHandle_t handle, const Gemm& gemm);
+
+  absl::Status Launch(const LaunchBuffers& buffers, cudaStream_t stream);
+
+ private:
+  cublasLtHandle_t handle_ = nullptr;
+  cublasLtMatmulDescOpaque_t operation_ = {};
+  cublasLtMatrixLayoutOpaque_t a_ = {}, b_ = {}, output_ = {};
+  cublasLtMatmulAlgo_t algorithm_ = {};
+  bool bias_ = false;
+};
+
+}  // namespace kerncache::tuner
+
+#endif  // KERNCACHE_SERVER_TUNER_WORKER_CUBLAS_H_

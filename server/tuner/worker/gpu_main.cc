@@ -1,0 +1,100 @@
+// kerncache-gpu: checks and times plans on one GPU for the daemon. A faulty kernel ruins a CUDA
+// context for good, so this is a process of its own, which the daemon replaces when that happens.
+
+#include <memory>
+#include <string>
+
+#include "client/cpp/launch/driver.h"
+#include "common/status.h"
+#include "server/tuner/channel.h"
+#include "server/tuner/worker/bench.h"
+#include "server/tuner/worker/cublas.h"
+
+namespace kerncache::tuner {
+namespace {
+
+absl::Status DescribeGpu(int index, worker::Gpu& gpu) {
+  CUdevice device;
+  char model[256];
+  size_t memory;
+  KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceGet, &device, index));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceGetName, model, sizeof(model), device));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceTotalMem, &memory, device));
+  absl::Status status;
+  const auto get = [&](CUdevice_attribute attribute) {
+    int value = 0;
+    status.Update(KC_CUDA(cuDeviceGetAttribute, &value, attribute, device));
+    return value;
+  };
+  gpu.set_index(index);
+  gpu.set_model(model);
+  gpu.set_memory(memory);
+  gpu.set_capability(10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                     get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  gpu.set_multiprocessors(get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+  gpu.set_shared_memory(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+  // From kilohertz and bits, at two transfers a cycle.
+  gpu.set_bytes_per_microsecond(2e-3 * get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                                get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8);
+  return status;
+}
+
+absl::Status Describe(worker::Response& response) {
+  int count = 0;
+  KC_RETURN_IF_ERROR(KC_CUDA(cuInit, 0));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceGetCount, &count));
+  for (int index = 0; index < count; ++index) {
+    KC_RETURN_IF_ERROR(DescribeGpu(index, *response.add_gpus()));
+  }
+  response.set_version(std::to_string(cublasLtGetVersion()));
+  return absl::OkStatus();
+}
+
+class Worker {
+ public:
+  absl::Status Handle(const worker::Request& request, worker::Response& response) {
+    if (request.has_describe()) return Describe(response);
+    if (request.has_open()) return Open(request.open().index());
+    if (request.has_prepare()) return Prepare(request.prepare());
+    if (request.has_release()) {
+      bench_.reset();
+      return absl::OkStatus();
+    }
+    if (bench_ == nullptr) return absl::FailedPreconditionError("no problem is prepared");
+    if (request.has_race()) return bench_->Race(request.race(), response);
+    KC_ASSIGN_OR_RETURN(const double microseconds, bench_->Measure(request.measure()));
+    response.add_microseconds(microseconds);
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Open(int index) {
+    CUdevice device;
+    CUcontext context;
+    KC_RETURN_IF_ERROR(KC_CUDA(cuInit, 0));
+    KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceGet, &device, index));
+    KC_RETURN_IF_ERROR(KC_CUDA(cuDevicePrimaryCtxRetain, &context, device));
+    KC_RETURN_IF_ERROR(KC_CUDA(cuCtxSetCurrent, context));
+    KC_RETURN_IF_ERROR(KC_CUDA(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING));
+    return CublasStatus(cublasLtCreate(&cublas_));
+  }
+
+  absl::Status Prepare(const worker::Prepare& request) {
+    bench_.reset();
+    KC_ASSIGN_OR_RETURN(bench_, Bench::Create(request, cublas_, stream_));
+    return absl::OkStatus();
+  }
+
+  CUstream stream_ = nullptr;
+  cublasLtHandle_t cublas_ = nullptr;
+  std::unique_ptr<Bench> bench_;
+};
+
+}  // namespace
+}  // namespace kerncache::tuner
+
+int main() {
+  kerncache::tuner::Worker worker;
+  kerncache::tuner::ServeDaemon(
+      [&](const auto& request, auto& response) { return worker.Handle(request, response); });
+}

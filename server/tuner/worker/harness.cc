@@ -1,0 +1,207 @@
+#include "server/tuner/worker/harness.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "client/cpp/launch/driver.h"
+#include "common/status.h"
+#include "common/units.h"
+#include "fmt/core.h"
+
+namespace kerncache::tuner {
+namespace {
+
+constexpr int kMaxSets = 64;
+constexpr size_t kGuardSize = 4096;
+constexpr unsigned char kPoison = 0xff;  // A NaN in every type.
+
+// Beyond the packed operands: room for partial sums, and for cuBLAS.
+constexpr size_t kSpareWorkspace = 128 * kMiB;
+
+// Leaves room to misalign the buffer, and for a guard band after it.
+size_t Padded(int64_t bytes) { return RoundUp(bytes + 16 + kGuardSize, 1024); }
+
+DeviceSpan Span(CUdeviceptr address, size_t size) {
+  return {reinterpret_cast<void*>(address), size};
+}
+CUdeviceptr AddressOf(DeviceSpan span) { return reinterpret_cast<CUdeviceptr>(span.data); }
+
+size_t PackedSize(const Gemm& gemm, const Operand& operand) {
+  const int64_t lines = operand.batches * (operand.k_major ? operand.rows : gemm.k);
+  return operand.packed ? lines * operand.line_stride * gemm.element_size : 0;
+}
+
+// For results whose spread is 1. It covers their rounding, and that of TF32 operands.
+float Tolerance(const Gemm& gemm) {
+  if (gemm.problem.dtype() == v1::Problem::BF16) return 1e-2;
+  return gemm.tensor_cores ? 5e-3 : 2e-4;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Harness>> Harness::Create(const Gemm& gemm, const std::string& cubin,
+                                                         CUstream stream) {
+  std::unique_ptr<Harness> harness(new Harness(gemm, stream));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuModuleLoadData, &harness->module_, cubin.data()));
+  KC_RETURN_IF_ERROR(harness->Allocate());
+  KC_RETURN_IF_ERROR(harness->Randomize());
+  KC_RETURN_IF_ERROR(harness->ComputeReference());
+  return harness;
+}
+
+Harness::~Harness() {
+  KC_CUDA(cuMemFree, memory_).IgnoreError();
+  KC_CUDA(cuModuleUnload, module_).IgnoreError();
+}
+
+absl::Status Harness::Allocate() {
+  CUdevice device;
+  int l2_size;
+  size_t free, total;
+  KC_RETURN_IF_ERROR(KC_CUDA(cuCtxGetDevice, &device));
+  KC_RETURN_IF_ERROR(
+      KC_CUDA(cuDeviceGetAttribute, &l2_size, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, device));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuMemGetInfo, &free, &total));
+
+  a_size_ = Padded(gemm_.a.bytes);
+  b_size_ = Padded(gemm_.b.bytes);
+  bias_size_ = Padded(gemm_.n * gemm_.element_size);
+  output_size_ = Padded(gemm_.output_bytes());
+  workspace_size_ = PackedSize(gemm_, gemm_.a) + PackedSize(gemm_, gemm_.b) + kSpareWorkspace;
+  const size_t set_size = a_size_ + b_size_ + output_size_;
+  const size_t sums_size = Padded(gemm_.batch * gemm_.m * gemm_.n * sizeof(float));
+  const size_t rest = bias_size_ + Padded(workspace_size_) + sums_size + Padded(0);
+  if (set_size + rest > free / 2) {
+    return absl::ResourceExhaustedError(
+        fmt::format("tuning this needs {}, and may take only half of the GPU's free {}",
+                    FormatSize(set_size + rest), FormatSize(free)));
+  }
+  sets_ = std::min<int64_t>({CeilDiv(2 * int64_t{l2_size}, set_size), kMaxSets,
+                             static_cast<int64_t>((free / 2 - rest) / set_size)});
+  KC_RETURN_IF_ERROR(KC_CUDA(cuMemAlloc, &memory_, sets_ * set_size + rest));
+
+  CUdeviceptr next = memory_;
+  const auto take = [&](size_t size) { return std::exchange(next, next + size); };
+  a_ = take(sets_ * a_size_);
+  b_ = take(sets_ * b_size_);
+  bias_ = take(bias_size_);
+  output_ = take(sets_ * output_size_);
+  workspace_ = take(Padded(workspace_size_));
+  sums_ = take(sums_size);
+  flag_ = take(Padded(0));
+  return KC_CUDA(cuMemsetD8Async, sums_, 0, next - sums_, stream_);
+}
+
+LaunchBuffers Harness::Buffers(int set) const {
+  const auto operand = [&](const Operand& operand, CUdeviceptr address) {
+    return Span(address + (operand.misaligned ? gemm_.element_size : 0), operand.bytes);
+  };
+  return {.a = operand(gemm_.a, a_ + set * a_size_),
+          .b = operand(gemm_.b, b_ + set * b_size_),
+          .bias = Span(bias_, gemm_.n * gemm_.element_size),
+          .output = Span(output_ + set * output_size_, gemm_.output_bytes()),
+          .workspace = Span(workspace_, workspace_size_)};
+}
+
+// Operands are scaled so that the sums have a spread of 1.
+absl::Status Harness::Randomize() {
+  const auto fill = [&](CUdeviceptr begin, CUdeviceptr end, float scale, unsigned seed) {
+    const int64_t count = (end - begin) / gemm_.element_size;
+    return ForEachElement("randomize",
+                          {.values = begin, .count = count, .seed = seed, .scale = scale});
+  };
+  KC_RETURN_IF_ERROR(fill(a_, bias_, std::pow(gemm_.k * gemm_.summed_batches, -0.25), 1));
+  return fill(bias_, output_, 1, 2);
+}
+
+absl::Status Harness::ComputeReference() {
+  const LaunchBuffers buffers = Buffers(0);
+  const auto strided = [](const Operand& operand, DeviceSpan span) {
+    return cuda::Strided{AddressOf(span), operand.row_stride, operand.k_stride,
+                         operand.batch_stride};
+  };
+  const int64_t tiles =
+      gemm_.batch * CeilDiv(gemm_.m, cuda::kReferenceTile) * CeilDiv(gemm_.n, cuda::kReferenceTile);
+  const cuda::ReferenceArguments arguments = {
+      .a = strided(gemm_.a, buffers.a),
+      .b = strided(gemm_.b, buffers.b),
+      .window = gemm_.window.value_or(cuda::Window{}),
+      .sums = sums_,
+      .m = static_cast<int>(gemm_.m),
+      .n = static_cast<int>(gemm_.n),
+      .k = static_cast<int>(gemm_.k),
+      .batch = static_cast<int>(gemm_.batch),
+      .summed_batches = static_cast<int>(gemm_.summed_batches),
+      .slices = static_cast<int>(CeilDiv(512, tiles))};
+  return Launch("reference", tiles * arguments.slices, 256, &arguments);
+}
+
+absl::Status Harness::Check(const Launcher& launcher) {
+  const size_t workspace_size = launcher.workspace_size();
+  if (workspace_size > workspace_size_) {
+    return absl::ResourceExhaustedError(
+        fmt::format("it needs a workspace of {}", FormatSize(workspace_size)));
+  }
+  const CUdeviceptr before = output_ - kGuardSize, after = output_ + gemm_.output_bytes();
+  KC_RETURN_IF_ERROR(
+      KC_CUDA(cuMemsetD8Async, before, kPoison, after + kGuardSize - before, stream_));
+  KC_RETURN_IF_ERROR(
+      KC_CUDA(cuMemsetD8Async, workspace_, kPoison, workspace_size + kGuardSize, stream_));
+  KC_RETURN_IF_ERROR(launcher.Launch(Buffers(0), stream_));
+  KC_RETURN_IF_ERROR(ForEachElement("compare", {.values = output_,
+                                                .count = gemm_.batch * gemm_.m * gemm_.n,
+                                                .sums = sums_,
+                                                .bias = bias_,
+                                                .mistakes = flag_,
+                                                .n = static_cast<int>(gemm_.n),
+                                                .tolerance = Tolerance(gemm_)}));
+  KC_ASSIGN_OR_RETURN(const bool wrong, TakeFlag());
+  if (wrong) return absl::DataLossError("it gives wrong numbers");
+  for (const CUdeviceptr guard : {before, after, workspace_ + workspace_size}) {
+    KC_ASSIGN_OR_RETURN(const bool intact, IsPoisoned(guard));
+    if (!intact) return absl::DataLossError("it writes outside of its buffers");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Harness::Activate(const LaunchBuffers& buffers) {
+  if (gemm_.activation == v1::Matmul::NONE) return absl::OkStatus();
+  return ForEachElement(
+      "activate", {.values = AddressOf(buffers.output), .count = gemm_.batch * gemm_.m * gemm_.n});
+}
+
+absl::StatusOr<bool> Harness::GpuIsShared() {
+  // Longer than the slice of time that the driver gives to one process.
+  const cuda::ElementArguments arguments = {.count = 5'000'000, .mistakes = flag_};
+  KC_RETURN_IF_ERROR(Launch("watch", 1, 1, &arguments));
+  return TakeFlag();
+}
+
+absl::Status Harness::Launch(const char* kernel, int64_t grid, int block, const void* arguments) {
+  CUfunction function;
+  KC_RETURN_IF_ERROR(KC_CUDA(cuModuleGetFunction, &function, module_, kernel));
+  void* parameters[] = {const_cast<void*>(arguments)};
+  return KC_CUDA(cuLaunchKernel, function, grid, 1, 1, block, 1, 1, 0, stream_, parameters,
+                 nullptr);
+}
+
+absl::Status Harness::ForEachElement(const char* kernel, const cuda::ElementArguments& arguments) {
+  return Launch(kernel, std::min<int64_t>(CeilDiv(arguments.count, 2048), 8192), 256, &arguments);
+}
+
+absl::StatusOr<bool> Harness::TakeFlag() {
+  unsigned flag = 0;
+  KC_RETURN_IF_ERROR(KC_CUDA(cuMemcpyDtoHAsync, &flag, flag_, sizeof(flag), stream_));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuMemsetD32Async, flag_, 0, 1, stream_));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuStreamSynchronize, stream_));
+  return flag != 0;
+}
+
+absl::StatusOr<bool> Harness::IsPoisoned(CUdeviceptr guard) {
+  unsigned char bytes[kGuardSize];
+  KC_RETURN_IF_ERROR(KC_CUDA(cuMemcpyDtoH, bytes, guard, kGuardSize));
+  return std::ranges::count(bytes, kPoison) == kGuardSize;
+}
+
+}  // namespace kerncache::tuner

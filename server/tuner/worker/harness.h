@@ -1,0 +1,65 @@
+#ifndef KERNCACHE_SERVER_TUNER_WORKER_HARNESS_H_
+#define KERNCACHE_SERVER_TUNER_WORKER_HARNESS_H_
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kerncache/launcher.h"
+#include "kernels/gemm.h"
+
+namespace kerncache::tuner {
+
+// Owns the GPU memory for one problem: random operands, the reference result and a workspace. It
+// takes at most half of what is free. All work goes to one stream. Not thread-safe.
+class Harness {
+ public:
+  // Returns RESOURCE_EXHAUSTED if the problem does not fit.
+  static absl::StatusOr<std::unique_ptr<Harness>> Create(const Gemm& gemm, const std::string& cubin,
+                                                         CUstream stream);
+  Harness(const Harness&) = delete;
+  Harness& operator=(const Harness&) = delete;
+  ~Harness();
+
+  // Launches that take turns with this many sets of buffers find none of them in L2.
+  int sets() const { return sets_; }
+  LaunchBuffers Buffers(int set) const;
+
+  // Runs the plan on poisoned memory. Returns DATA_LOSS if it gives wrong numbers, or writes
+  // outside of its buffers.
+  absl::Status Check(const Launcher& launcher);
+
+  // Applies the problem's activation to the output, in a pass of its own.
+  absl::Status Activate(const LaunchBuffers& buffers);
+
+  // Watches for a few milliseconds whether another process takes turns on the GPU.
+  absl::StatusOr<bool> GpuIsShared();
+
+ private:
+  Harness(const Gemm& gemm, CUstream stream) : gemm_(gemm), stream_(stream) {}
+
+  absl::Status Allocate();
+  absl::Status Randomize();
+  absl::Status ComputeReference();
+  absl::Status Launch(const char* kernel, int64_t grid, int block, const void* arguments);
+  absl::Status ForEachElement(const char* kernel, const cuda::ElementArguments& arguments);
+  absl::StatusOr<bool> TakeFlag();
+  absl::StatusOr<bool> IsPoisoned(CUdeviceptr guard);
+
+  const Gemm gemm_;
+  const CUstream stream_;
+  CUmodule module_ = nullptr;
+  CUdeviceptr memory_ = 0;
+
+  // Within `memory_`. Those of one set are followed by the same for the next.
+  int sets_ = 1;
+  size_t a_size_ = 0, b_size_ = 0, bias_size_ = 0, output_size_ = 0, workspace_size_ = 0;
+  CUdeviceptr a_ = 0, b_ = 0, bias_ = 0, output_ = 0, workspace_ = 0, sums_ = 0, flag_ = 0;
+};
+
+}  // namespace kerncache::tuner
+
+#endif  // KERNCACHE_SERVER_TUNER_WORKER_HARNESS_H_

@@ -1,0 +1,120 @@
+"""Stands in for both kerncache-gpu and kerncache-nvrtc, so that the tuner runs without a GPU.
+
+It reads script.json in the directory that it is given before each answer, and adds a line to
+requests.jsonl there for each request. The script may have:
+
+    gpus      model names
+    nvrtc     a version
+    plans     by part of a config's name: microseconds, "crash", "hang" or "wrong"
+    noise     by how much of their time plans vary at random
+    cublas    microseconds
+    disturbed how many of the first races are disturbed
+    hold      whether to keep every job waiting
+"""
+
+import importlib
+import json
+import os
+import random
+import socket
+import struct
+import sys
+import time
+from pathlib import Path
+
+DIRECTORY = Path(sys.argv[1])
+sys.path.append(str(DIRECTORY / "server/tuner"))
+pb = importlib.import_module("worker_pb2")
+DATA_LOSS, NOT_FOUND = 15, 5
+measured = set()
+
+
+def script():
+    return json.loads((DIRECTORY / "script.json").read_text())
+
+
+def note(action, **details):
+    with open(DIRECTORY / "requests.jsonl", "a") as log:
+        log.write(json.dumps({"action": action, "pid": os.getpid(), **details}) + "\n")
+
+
+def outcome(name):
+    value = next((value for part, value in script().get("plans", {}).items() if part in name), 100)
+    return (
+        value
+        if isinstance(value, str)
+        else value * (1 + random.random() * script().get("noise", 0))
+    )
+
+
+def describe(_):
+    gpus = [
+        pb.Gpu(
+            index=index,
+            model=model,
+            capability=90,
+            multiprocessors=132,
+            shared_memory=232448,
+            memory=80 << 30,
+            bytes_per_microsecond=3e6,
+        )
+        for index, model in enumerate(script().get("gpus", ["Scripted H100"]))
+    ]
+    return pb.Response(gpus=gpus, version=script().get("nvrtc", "13.0"))
+
+
+def compile_kernel(request):
+    note("compile", file=request.source.split('"')[-2])
+    return pb.Response(cubin=request.source.encode())
+
+
+def prepare(request):
+    note("prepare", m=request.problem.matmul.m)
+    measured.clear()
+    while script().get("hold"):
+        time.sleep(0.01)
+    return pb.Response()
+
+
+def measure(request):
+    note("measure", name=request.name)
+    match outcome(request.name):
+        case "crash":
+            sys.exit("an illegal address")
+        case "hang":
+            time.sleep(60)
+        case "wrong":
+            return pb.Response(code=DATA_LOSS, message="it gives wrong numbers")
+        case microseconds:
+            measured.add(request.name)
+            return pb.Response(microseconds=[microseconds])
+
+
+def race(request):
+    note("race", names=list(request.names))
+    if not measured.issuperset(request.names):
+        return pb.Response(code=NOT_FOUND, message="not measured")
+    races = (DIRECTORY / "requests.jsonl").read_text().count('"race"')
+    return pb.Response(
+        microseconds=map(outcome, request.names),
+        cublas_microseconds=script().get("cublas", 100),
+        disturbed=races <= script().get("disturbed", 0),
+    )
+
+
+HANDLERS = {
+    "describe": describe,
+    "compile": compile_kernel,
+    "prepare": prepare,
+    "measure": measure,
+    "race": race,
+}
+
+with socket.socket(fileno=0).makefile("rwb") as channel:
+    while header := channel.read(4):
+        request = pb.Request.FromString(channel.read(struct.unpack("I", header)[0]))
+        action = request.WhichOneof("action")
+        handler = HANDLERS.get(action, lambda _: pb.Response())
+        reply = handler(getattr(request, action)).SerializeToString()
+        channel.write(struct.pack("I", len(reply)) + reply)
+        channel.flush()
