@@ -5,10 +5,11 @@ namespace kerncache::cli {
 std::vector<CommandGroup> AllCommands() {
   return {
       {"Use the cache",
-       {RunCommand(), PutCommand(), GetCommand(), SnapshotCommand(), PrefetchCommand()}},
+       {RunCommand(), PutCommand(), GetCommand(), SnapshotCommand(), PrefetchCommand(),
+        TuneCommand()}},
       {"Inspect",
        {StatusCommand(), StatsCommand(), TopCommand(), LsCommand(), DuCommand(), ShowCommand(),
-        WhyCommand(), LeasesCommand()}},
+        WhyCommand(), LeasesCommand(), JobsCommand()}},
       {"Maintain",
        {RmCommand(), GcCommand(), PinCommand(), UnpinCommand(), VerifyCommand(), ExportCommand(),
         ImportCommand()}},

@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
+#include "client/cli/gemm_output.h"
 #include "client/cli/output.h"
 #include "client/cli/selection.h"
 #include "common/files.h"
@@ -92,7 +93,7 @@ absl::Status Show(const ShowArguments& args, Context& context) {
   PrintSummary(*entry);
   if (!IsPlainBytes(entry->files())) PrintFiles(entry->files());
   PrintFields(*entry);
-  return absl::OkStatus();
+  return PrintIfGemm(*entry, context.client);
 }
 
 }  // namespace

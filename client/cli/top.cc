@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "client/cli/activity.h"
 #include "client/cli/commands.h"
+#include "client/cli/gemm_output.h"
 #include "common/units.h"
 #include "fmt/core.h"
 #include "kerncache/v1/tuner.pb.h"
@@ -41,7 +42,7 @@ class Frame {
     std::string text = fmt::format("kerncache at {}, disk {}\n",
                                    absl::FormatTime("%T", now_.time, absl::LocalTimeZone()),
                                    FormatDiskUse(now_.stats));
-    for (const Table& table : {Kinds(), Clients(), LeaseTable(now_.leases), Jobs()}) {
+    for (const Table& table : {Kinds(), Clients(), LeaseTable(now_.leases), JobTable(now_.tuner)}) {
       if (!table.empty()) text += "\n" + table.Render();
     }
     return text;
@@ -79,17 +80,6 @@ class Frame {
       table.Add({client.name(),
                  fmt::format("{:.1f}", Rate(earlier[client.name()], client.requests())),
                  FormatNumber(client.active()), FormatNumber(client.requests())});
-    }
-    return table;
-  }
-
-  Table Jobs() const {
-    Table table({">JOB", ">GPU", "USER", ">AGE", ">CANDIDATES"});
-    for (const v1::Job& job : now_.tuner.jobs()) {
-      table.Add({std::to_string(job.id()),
-                 job.has_gpu_index() ? std::to_string(job.gpu_index()) : "queued", job.user(),
-                 FormatSince(job.create_time()),
-                 fmt::format("{} of {}", job.done(), job.candidates())});
     }
     return table;
   }

@@ -22,6 +22,7 @@
 #include "kerncache/client_options.h"
 #include "kerncache/lease.h"
 #include "kerncache/v1/cache.pb.h"
+#include "kerncache/v1/tuner.pb.h"
 
 namespace kerncache {
 
@@ -38,6 +39,8 @@ struct GetOptions {
   bool or_shared = false;
   // What went into the key, so that `kerncache why` can explain a miss.
   std::map<std::string, std::string> fields;
+  // Reads this node's copy without counting a use, a hit or a miss, as a backup does.
+  bool peek = false;
   // Lets GetPath replace a directory that is not empty, with all that is in it.
   bool replace_directory = false;
   ProgressCallback on_progress;
@@ -121,6 +124,14 @@ class Client {
 
   // Returns whether there was such an entry.
   absl::StatusOr<bool> Delete(const v1::Key& key) const;
+
+  // The calls of kerncache/v1/tuner.proto. Tune returns the last event, which holds the result
+  // unless the request says not to wait. See kerncache/launcher.h for running its plan.
+  absl::StatusOr<v1::TuneEvent> Tune(
+      const v1::TuneRequest& request,
+      const std::function<void(const v1::Job&)>& on_progress = nullptr) const;
+  absl::StatusOr<v1::ListJobsResponse> ListJobs() const;
+  absl::Status CancelJob(uint64_t id) const;
 
  private:
   std::unique_ptr<Connection> connection_;
