@@ -1,0 +1,171 @@
+"""Launches a plan. All that does not depend on the buffers is prepared once."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from ctypes import byref, c_uint, c_uint64, c_void_p
+
+from kerncache._errors import Error
+from kerncache.gemm import _driver
+from kerncache.v1 import tuner_pb2 as pb
+
+Span = tuple[int, int]
+
+_BUFFERS = (pb.Plan.A, pb.Plan.B, pb.Plan.BIAS, pb.Plan.OUTPUT, pb.Plan.WORKSPACE)
+_TENSOR_MAP_SIZE = 128
+_TENSOR_MAP_ALIGNMENT = 64
+
+
+class Launcher:
+    """A plan's kernels, loaded on one device. Thread-safe.
+
+    A plan that this package does not fully understand raises `kerncache.Error`.
+    """
+
+    def __init__(self, plan: pb.Plan, device: int = 0) -> None:
+        if not _understood(plan):
+            raise Error("UNIMPLEMENTED", "the plan is malformed, or newer than this package")
+        self.plan = plan
+        self._needs = {need.buffer: need for need in plan.requirements}
+        workspace = self._needs.get(pb.Plan.WORKSPACE)
+        self.workspace_size = workspace.size if workspace else 0
+        self._cuda = _driver.library()
+        self._context = _driver.primary_context(device)
+        self._steps = [_Step(step, device) for step in plan.steps]
+        self._lock = threading.Lock()
+
+    def launch(
+        self,
+        *,
+        a: Span = (0, 0),
+        b: Span = (0, 0),
+        bias: Span = (0, 0),
+        output: Span = (0, 0),
+        workspace: Span = (0, 0),
+        stream: int = 0,
+    ) -> None:
+        """Queues the plan's steps, even if it prefers cuBLAS.
+
+        Each buffer is an address and a size in bytes, with the strides in `plan.problem`. One that
+        is too small, misaligned or overlapping raises ValueError, and nothing is launched.
+        """
+        spans = dict(zip(_BUFFERS, (a, b, bias, output, workspace), strict=True))
+        for buffer, need in self._needs.items():
+            name, (address, size) = pb.Plan.Buffer.Name(buffer), spans[buffer]
+            if size < need.size:
+                raise ValueError(f"{name} has {size} bytes, and the plan needs {need.size}")
+            if address % need.alignment:
+                raise ValueError(f"{name} is not aligned to {need.alignment} bytes")
+            for other in self._needs if buffer >= pb.Plan.OUTPUT else ():
+                if (
+                    other != buffer
+                    and -need.size < address - spans[other][0] < self._needs[other].size
+                ):
+                    raise ValueError(f"{name} overlaps {pb.Plan.Buffer.Name(other)}")
+        self._enqueue([address for address, _ in spans.values()], stream)
+
+    def _enqueue(self, addresses: Sequence[int], stream: int) -> None:
+        """Takes an address for each buffer, in order, that is known to meet its requirements."""
+        cuda = self._cuda
+        with self._lock:
+            if result := cuda.cuCtxPushCurrent_v2(self._context):
+                _driver.check(result)
+            try:
+                for step in self._steps:
+                    step.enqueue(cuda, addresses, stream)
+            finally:
+                cuda.cuCtxPopCurrent_v2(None)
+
+
+class _TensorMap:
+    """A tensor map within a step's argument."""
+
+    def __init__(self, patch: pb.Plan.Patch, argument: int) -> None:
+        recipe, rank = patch.tensor_map, len(patch.tensor_map.sizes)
+        self.buffer = _BUFFERS.index(patch.buffer)
+        self.offset = patch.buffer_offset
+        self.address = c_void_p()
+        self.encode_arguments = (
+            c_void_p(argument + patch.argument_offset),
+            recipe.data_type,
+            rank,
+            self.address,
+            (c_uint64 * rank)(*recipe.sizes),
+            (c_uint64 * rank)(*recipe.strides),
+            (c_uint * rank)(*recipe.box),
+            (c_uint * rank)(*[1] * rank),
+            0,
+            recipe.swizzle,
+            recipe.l2_promotion,
+            0,
+        )
+
+
+class _Step:
+    def __init__(self, step: pb.Plan.Step, device: int) -> None:
+        self._memory = ctypes.create_string_buffer(len(step.argument) + _TENSOR_MAP_ALIGNMENT)
+        argument = ctypes.addressof(self._memory)
+        argument += -argument % _TENSOR_MAP_ALIGNMENT
+        ctypes.memmove(argument, step.argument, len(step.argument))
+
+        self._maps = [_TensorMap(p, argument) for p in step.patches if p.HasField("tensor_map")]
+        self._pointers = [
+            (
+                c_uint64.from_address(argument + p.argument_offset),
+                _BUFFERS.index(p.buffer),
+                p.buffer_offset,
+            )
+            for p in step.patches
+            if not p.HasField("tensor_map")
+        ]
+
+        attributes = []
+        if step.cluster > 1:
+            attributes.append((_driver.CLUSTER_DIMENSION, 0, (step.cluster, 1, 1)))
+        if step.early_start:
+            attributes.append((_driver.PROGRAMMATIC_STREAM_SERIALIZATION, 0, (1, 0, 0)))
+        self._config = _driver.LaunchConfig(
+            grid=(step.grid, 1, 1),
+            block=(step.block, 1, 1),
+            shared_memory=step.shared_memory,
+            attributes=(_driver.LaunchAttribute * len(attributes))(*attributes),
+            attribute_count=len(attributes),
+        )
+        function = _driver.load_function(device, step.cubin, step.entry_point, step.shared_memory)
+        self._launch_arguments = (byref(self._config), function, (c_void_p * 1)(argument), None)
+
+    def enqueue(self, cuda: ctypes.CDLL, addresses: Sequence[int], stream: int) -> None:
+        for pointer, buffer, offset in self._pointers:
+            pointer.value = addresses[buffer] + offset
+        for tensor_map in self._maps:
+            address = addresses[tensor_map.buffer] + tensor_map.offset
+            if tensor_map.address.value != address:
+                tensor_map.address.value = address
+                if result := cuda.cuTensorMapEncodeTiled(*tensor_map.encode_arguments):
+                    tensor_map.address.value = None
+                    _driver.check(result)
+        self._config.stream = stream
+        if result := cuda.cuLaunchKernelEx(*self._launch_arguments):
+            _driver.check(result)
+
+
+def _understood(plan: pb.Plan) -> bool:
+    known = pb.Plan()
+    known.CopyFrom(plan)
+    known.DiscardUnknownFields()
+    buffers = {need.buffer for need in plan.requirements}
+
+    def fits(patch: pb.Plan.Patch, step: pb.Plan.Step) -> bool:
+        recipe, size = patch.tensor_map, 8
+        if patch.HasField("tensor_map"):
+            size = _TENSOR_MAP_SIZE
+            if not len(recipe.sizes) == len(recipe.box) == len(recipe.strides) + 1:
+                return False
+        return patch.buffer in buffers and patch.argument_offset + size <= len(step.argument)
+
+    return (
+        plan.version == 1
+        and known.ByteSize() == plan.ByteSize()
+        and all(need.buffer in _BUFFERS and need.alignment for need in plan.requirements)
+        and all(fits(patch, step) for step in plan.steps for patch in step.patches)
+    )

@@ -1,0 +1,12 @@
+"""The daemon's GEMMs as PyTorch operators.
+
+They work under autograd, autocast, torch.compile and CUDA graphs, on the current stream. Whatever
+the daemon cannot serve, and everything when there is none, is computed by PyTorch.
+"""
+
+from kerncache.torch._conv import conv2d_weight_grad
+from kerncache.torch._inductor import offer_to_inductor
+from kerncache.torch._kernels import configure
+from kerncache.torch._matmul import linear, mm
+
+__all__ = ["configure", "conv2d_weight_grad", "linear", "mm", "offer_to_inductor"]

@@ -1,0 +1,27 @@
+"""Lets Inductor weigh the daemon's kernels against its own."""
+
+import importlib
+
+import torch
+from torch import Tensor
+
+from kerncache.torch._matmul import find_kernel
+
+
+def kerncache_mm(a: Tensor, b: Tensor, out: Tensor) -> None:
+    """What Inductor times, and what its generated code calls."""
+    if out.is_contiguous() and out.data_ptr() % 16 == 0:
+        kernel = find_kernel(a, b, None, "none")
+        if kernel:
+            kernel.run(a.data_ptr(), b.data_ptr(), 0, out)
+            return
+    torch.mm(a, b, out=out)
+
+
+def offer_to_inductor() -> None:
+    """Makes the daemon's kernel one of the choices that Inductor times for each `aten.mm`."""
+    choices = importlib.import_module("torch._inductor.config").external_matmul
+    if kerncache_mm not in choices:
+        choices.append(kerncache_mm)
+    # A graph from a cache calls it by name, and nothing else would register that.
+    importlib.import_module("torch._inductor.kernel.mm").lazy_register_extern_choice(kerncache_mm)
