@@ -11,13 +11,14 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
-#define KC_RETURN_IF_ERROR(expression)                                     \
-  do {                                                                     \
+#define KC_RETURN_IF_ERROR(expression)                                      \
+  do {                                                                      \
     if (absl::Status status_ = (expression); !status_.ok()) return status_; \
   } while (false)
 
 // KC_ASSIGN_OR_RETURN(const int port, ParsePort(text));
-#define KC_ASSIGN_OR_RETURN(target, ...) KC_ASSIGN_(KC_JOIN_(result_, __LINE__), target, __VA_ARGS__)
+#define KC_ASSIGN_OR_RETURN(target, ...) \
+  KC_ASSIGN_(KC_JOIN_(result_, __LINE__), target, __VA_ARGS__)
 #define KC_ASSIGN_(result, target, ...)                \
   auto result = (__VA_ARGS__);                         \
   if (!result.ok()) return std::move(result).status(); \

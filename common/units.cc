@@ -21,7 +21,7 @@ struct Unit {
 };
 
 constexpr Unit kSizeUnits[] = {
-    {1, {"B", "", "byte", "bytes"}}, {0x1p10, {"KiB", "K", "KB", "Ki"}},
+    {1, {"B", "", "byte", "bytes"}},    {0x1p10, {"KiB", "K", "KB", "Ki"}},
     {0x1p20, {"MiB", "M", "MB", "Mi"}}, {0x1p30, {"GiB", "G", "GB", "Gi"}},
     {0x1p40, {"TiB", "T", "TB", "Ti"}},
 };

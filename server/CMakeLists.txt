@@ -1,0 +1,7 @@
+add_subdirectory(store)
+add_subdirectory(cache)
+add_subdirectory(net)
+add_subdirectory(rpc)
+add_subdirectory(resp)
+add_subdirectory(tuner)
+add_subdirectory(daemon)

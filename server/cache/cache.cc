@@ -1,0 +1,214 @@
+#include "server/cache/cache.h"
+
+#include <algorithm>
+
+#include "common/log.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "common/time.h"
+#include "server/cache/requests.h"
+
+namespace kerncache::cache {
+namespace {
+
+constexpr char kDefaultKind[] = "blob";
+constexpr absl::Duration kDefaultWait = absl::Minutes(5);
+
+void FillDefaults(const Policy& policy, const Caller& caller, v1::Key& key) {
+  if (key.namespace_().empty()) key.set_namespace_(policy.HomeOf(caller));
+  if (key.kind().empty()) key.set_kind(kDefaultKind);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Cache>> Cache::Open(store::Store::Options options) {
+  std::unique_ptr<Cache> cache(new Cache(options.clock));
+  options.on_removal = std::bind_front(&Cache::OnRemoval, cache.get());
+  KC_ASSIGN_OR_RETURN(cache->store_, store::Store::Open(std::move(options)));
+  return cache;
+}
+
+absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
+                                                   const v1::GetRequest& request) {
+  KC_ASSIGN_OR_RETURN(std::vector<v1::Key> candidates, Candidates(caller, request));
+  KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, Find(candidates, request.peek()));
+  Counters::Row& counters = request.peek() ? uncounted_ : counters_.For(candidates.back());
+  if (reader) return Download(*std::move(reader), &counters);
+  if (request.peek()) return std::nullopt;
+  counters.Add(Counter::kMisses);
+  history_.AddMiss(caller.name, {std::move(candidates), request, store_->now()});
+  return std::nullopt;
+}
+
+absl::StatusOr<std::optional<store::Reader>> Cache::Find(const std::vector<v1::Key>& candidates,
+                                                         bool peek) {
+  // Any local hit comes first, so that none waits for the tier.
+  for (const v1::Key& key : candidates) {
+    KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader,
+                        peek ? store_->Peek(key) : store_->Read(key));
+    if (reader) return reader;
+  }
+  for (const v1::Key& key : candidates) {
+    Tier* tier = TierFor(key.namespace_());
+    if (!peek && tier != nullptr && tier->Fetch(key)) return store_->Read(key);
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<std::vector<v1::Key>> Cache::Candidates(const Caller& caller,
+                                                       const v1::GetRequest& request) const {
+  KC_RETURN_IF_ERROR(CheckRequest(request));
+  const std::shared_ptr<const Policy> rules = policy();
+  std::vector<v1::Key> candidates;
+  auto add = [&](const std::string& space) {
+    v1::Key& key = candidates.emplace_back(request.key());
+    key.set_namespace_(space);
+    FillDefaults(*rules, caller, key);
+    KC_RETURN_IF_ERROR(rules->Check(caller, Right::kRead, key.namespace_()));
+    if (request.or_shared() && key.has_rank()) candidates.emplace_back(v1::Key(key)).clear_rank();
+    return absl::OkStatus();
+  };
+
+  if (request.key().namespace_().empty() && request.read_namespaces().empty()) {
+    for (const auto& [space, shared] : rules->namespaces) {
+      if (shared.read_first && rules->Allows(caller, Right::kRead, space)) {
+        KC_RETURN_IF_ERROR(add(space));
+      }
+    }
+  }
+  for (const std::string& space : request.read_namespaces()) KC_RETURN_IF_ERROR(add(space));
+  KC_RETURN_IF_ERROR(add(request.key().namespace_()));
+  return candidates;
+}
+
+absl::StatusOr<Put> Cache::BeginPut(const Caller& caller, v1::PutHeader header) {
+  KC_RETURN_IF_ERROR(CheckRequest(header));
+  KC_ASSIGN_OR_RETURN(*header.mutable_key(), Resolve(caller, Right::kWrite, header.key()));
+  Counters::Row& counters = counters_.For(header.key());
+  auto begin = [&]() -> absl::StatusOr<Put> {
+    KC_ASSIGN_OR_RETURN(Admission::Pass pass, admission_.Admit(caller, Resource::kUpload));
+    KC_ASSIGN_OR_RETURN(store::Upload upload, store_->BeginUpload(header, caller.name));
+    return Put(this, std::move(upload), &counters, std::move(pass));
+  };
+  absl::StatusOr<Put> put = begin();
+  if (!put.ok()) counters.Add(Counter::kFailedPuts);
+  return put;
+}
+
+absl::StatusOr<std::optional<std::string>> Cache::GetBytes(const Caller& caller,
+                                                           const v1::Key& key) {
+  v1::GetRequest request;
+  *request.mutable_key() = key;
+  KC_ASSIGN_OR_RETURN(std::optional<Download> download, Get(caller, request));
+  if (!download) return std::nullopt;
+  std::string bytes;
+  while (!download->done()) {
+    const absl::StatusOr<store::Bytes> piece = download->Next();
+    if (absl::IsDataLoss(piece.status())) return std::nullopt;
+    KC_RETURN_IF_ERROR(piece.status());
+    bytes += **piece;
+  }
+  return bytes;
+}
+
+absl::StatusOr<v1::Entry> Cache::PutBytes(const Caller& caller, v1::PutHeader header,
+                                          std::string_view bytes) {
+  header.add_files()->set_size(bytes.size());
+  KC_ASSIGN_OR_RETURN(Put put, BeginPut(caller, std::move(header)));
+  KC_RETURN_IF_ERROR(put.Append(bytes));
+  return std::move(put).Commit();
+}
+
+absl::StatusOr<std::unique_ptr<Leases::Ticket>> Cache::Lease(const Caller& caller,
+                                                             const v1::LeaseRequest& request,
+                                                             LeaseListener* listener) {
+  KC_RETURN_IF_ERROR(CheckRequest(request));
+  KC_ASSIGN_OR_RETURN(const v1::Key key, Resolve(caller, Right::kWrite, request.lookup().key()));
+  KC_ASSIGN_OR_RETURN(const std::vector<v1::Key> candidates, Candidates(caller, request.lookup()));
+  KC_ASSIGN_OR_RETURN(Admission::Pass pass, admission_.Admit(caller, Resource::kLease));
+
+  auto is_stored = [&] {
+    for (const v1::Key& candidate : candidates) {
+      const std::optional<uint64_t> checksum = store_->ChecksumOf(candidate);
+      if (checksum) return *checksum != request.unusable_checksum();
+    }
+    return false;
+  };
+  const absl::Time now = store_->now();
+  const absl::Duration wait = request.has_max_wait() ? FromProto(request.max_wait()) : kDefaultWait;
+  return leases_.Join(key, {{caller.name, request.process()}, now, now + wait, listener},
+                      std::move(pass), TierFor(key.namespace_()), is_stored);
+}
+
+absl::StatusOr<std::optional<v1::Entry>> Cache::Describe(const Caller& caller, const v1::Key& key) {
+  KC_ASSIGN_OR_RETURN(const v1::Key resolved, Resolve(caller, Right::kRead, key));
+  KC_ASSIGN_OR_RETURN(const std::optional<store::Reader> reader, store_->Peek(resolved));
+  return reader ? std::optional(reader->Describe()) : std::nullopt;
+}
+
+absl::StatusOr<std::optional<v1::Entry>> Cache::Pin(const Caller& caller, const v1::Key& key,
+                                                    bool pinned) {
+  // Whoever may delete an entry may also keep it.
+  KC_ASSIGN_OR_RETURN(const v1::Key resolved, Resolve(caller, Right::kDelete, key));
+  return store_->SetPinned(resolved, pinned);
+}
+
+absl::StatusOr<bool> Cache::Delete(const Caller& caller, const v1::Key& key, bool in_tier_too) {
+  KC_ASSIGN_OR_RETURN(const v1::Key resolved, Resolve(caller, Right::kDelete, key));
+  bool was_in_tier = false;
+  if (in_tier_too) {
+    Tier* tier = TierFor(resolved.namespace_());
+    if (tier == nullptr) {
+      return absl::FailedPreconditionError(
+          fmt::format("namespace {} is not kept in a bucket", Quote(resolved.namespace_())));
+    }
+    KC_ASSIGN_OR_RETURN(was_in_tier, tier->Delete(resolved));
+  }
+  KC_ASSIGN_OR_RETURN(const bool was_here, store_->Delete(resolved));
+  return was_here || was_in_tier;
+}
+
+absl::StatusOr<v1::Key> Cache::Resolve(const Caller& caller, Right right, v1::Key key) const {
+  KC_RETURN_IF_ERROR(CheckRequest(key));
+  const std::shared_ptr<const Policy> rules = policy();
+  FillDefaults(*rules, caller, key);
+  KC_RETURN_IF_ERROR(rules->Check(caller, right, key.namespace_()));
+  return key;
+}
+
+void Cache::OnRemoval(const v1::Key& key, store::Removal why) {
+  history_.AddRemoval(key, {why, store_->now()});
+  switch (why) {
+    case store::Removal::kDeleted:
+      return;
+    case store::Removal::kEvicted:
+      return counters_.For(key).Add(Counter::kEvictions);
+    case store::Removal::kExpired:
+      return counters_.For(key).Add(Counter::kExpirations);
+    case store::Removal::kDamaged:
+      Log(LogLevel::kWarning, "dropped the damaged entry {}", FormatKey(key));
+      return counters_.For(key).Add(Counter::kDamaged);
+  }
+}
+
+void Cache::SetPolicy(Policy policy) {
+  const absl::MutexLock lock(&policy_mu_);
+  policy_ = std::make_shared<const Policy>(std::move(policy));
+}
+
+std::shared_ptr<const Policy> Cache::policy() const {
+  const absl::ReaderMutexLock lock(&policy_mu_);
+  return policy_;
+}
+
+Tier* Cache::TierFor(const std::string& space) const {
+  return tier_ != nullptr && tier_->Covers(space) ? tier_ : nullptr;
+}
+
+std::string FormatKey(const v1::Key& key) {
+  return Printable(fmt::format("{}/{}/{} (config hash '{}', {})", key.namespace_(), key.kind(),
+                               key.name(), key.config_hash(),
+                               key.has_rank() ? fmt::format("rank {}", key.rank()) : "shared"));
+}
+
+}  // namespace kerncache::cache

@@ -1,0 +1,102 @@
+// The cache as callers see it, whichever protocol they speak: requests are checked, namespaces are
+// searched in order, and everything is counted.
+
+#ifndef KERNCACHE_SERVER_CACHE_CACHE_H_
+#define KERNCACHE_SERVER_CACHE_CACHE_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "kerncache/v1/cache.pb.h"
+#include "server/cache/access.h"
+#include "server/cache/admission.h"
+#include "server/cache/counters.h"
+#include "server/cache/history.h"
+#include "server/cache/leases.h"
+#include "server/cache/tier.h"
+#include "server/cache/transfers.h"
+#include "server/store/store.h"
+
+namespace kerncache::cache {
+
+// Thread-safe. A miss is nullopt; a malformed request is INVALID_ARGUMENT, and one that the caller
+// has no right to make is PERMISSION_DENIED.
+class Cache {
+ public:
+  // The cache supplies `options.on_removal`.
+  static absl::StatusOr<std::unique_ptr<Cache>> Open(store::Store::Options options);
+
+  absl::StatusOr<std::optional<Download>> Get(const Caller& caller, const v1::GetRequest& request);
+  absl::StatusOr<Put> BeginPut(const Caller& caller, v1::PutHeader header);
+
+  // For values that are plain bytes and fit in memory. PutBytes fills in the header's files.
+  absl::StatusOr<std::optional<std::string>> GetBytes(const Caller& caller, const v1::Key& key);
+  absl::StatusOr<v1::Entry> PutBytes(const Caller& caller, v1::PutHeader header,
+                                     std::string_view bytes);
+
+  // Never blocks. The listener must outlive the ticket, and is not called after an error.
+  absl::StatusOr<std::unique_ptr<Leases::Ticket>> Lease(const Caller& caller,
+                                                        const v1::LeaseRequest& request,
+                                                        LeaseListener* listener);
+
+  absl::StatusOr<std::optional<v1::Entry>> Describe(const Caller& caller, const v1::Key& key);
+  absl::StatusOr<std::optional<v1::Entry>> Pin(const Caller& caller, const v1::Key& key,
+                                               bool pinned);
+
+  // Returns whether there was such an entry.
+  absl::StatusOr<bool> Delete(const Caller& caller, const v1::Key& key, bool in_tier_too = false);
+
+  void SetPolicy(Policy policy);
+  std::shared_ptr<const Policy> policy() const;
+
+  // Call before serving. The tier must stay until the cache is no longer called.
+  void SetTier(Tier* tier) { tier_ = tier; }
+  Tier* tier() const { return tier_; }
+
+  // Null unless the tier covers the namespace.
+  Tier* TierFor(const std::string& space) const;
+
+  store::Store& store() { return *store_; }
+  Admission& admission() { return admission_; }
+  Counters& counters() { return counters_; }
+  History& history() { return history_; }
+  Leases& leases() { return leases_; }
+
+ private:
+  explicit Cache(const std::function<absl::Time()>& clock) : leases_(&counters_, clock) {}
+
+  // Checks the key and the caller's right to it, and fills in its defaults.
+  absl::StatusOr<v1::Key> Resolve(const Caller& caller, Right right, v1::Key key) const;
+
+  // The keys that could answer a request, in the order in which to try them. The last is in the
+  // request's own namespace.
+  absl::StatusOr<std::vector<v1::Key>> Candidates(const Caller& caller,
+                                                  const v1::GetRequest& request) const;
+
+  absl::StatusOr<std::optional<store::Reader>> Find(const std::vector<v1::Key>& candidates,
+                                                    bool peek);
+  void OnRemoval(const v1::Key& key, store::Removal why);
+
+  Admission admission_;
+  Counters counters_;
+  Counters::Row uncounted_;
+  History history_;
+  Leases leases_;
+  std::unique_ptr<store::Store> store_;
+  Tier* tier_ = nullptr;
+
+  mutable absl::Mutex policy_mu_;
+  std::shared_ptr<const Policy> policy_ ABSL_GUARDED_BY(policy_mu_) = std::make_shared<Policy>();
+};
+
+// Returns "alice/fx_graph/NAME (config hash H, rank 0)", fit for a log.
+std::string FormatKey(const v1::Key& key);
+
+}  // namespace kerncache::cache
+
+#endif  // KERNCACHE_SERVER_CACHE_CACHE_H_

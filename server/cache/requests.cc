@@ -1,0 +1,104 @@
+#include "server/cache/requests.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "common/time.h"
+#include "common/units.h"
+#include "fmt/core.h"
+
+namespace kerncache::cache {
+namespace {
+
+constexpr size_t kMaxNamespaceSize = 128;
+constexpr size_t kMaxConfigHashSize = 256;
+constexpr size_t kMaxKindSize = 32;
+constexpr size_t kMaxNameSize = 4096;
+constexpr size_t kMaxProcessSize = 256;
+constexpr size_t kMaxFieldBytes = 64 * kKiB;
+constexpr size_t kMaxReadNamespaces = 16;
+constexpr size_t kMaxVariants = 64;
+
+absl::Status CheckAmount(std::string_view what, size_t amount, size_t limit) {
+  if (amount <= limit) return absl::OkStatus();
+  return absl::InvalidArgumentError(fmt::format("{} is {}; the limit is {}", what, amount, limit));
+}
+
+absl::Status CheckText(std::string_view what, std::string_view text, size_t limit) {
+  if (text.size() > limit) {
+    return CheckAmount(fmt::format("the length of the {}", what), text.size(), limit);
+  }
+  if (text.find('\0') == std::string_view::npos) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      fmt::format("the {} {} holds a NUL character", what, Quote(text)));
+}
+
+absl::Status CheckKind(std::string_view kind) {
+  KC_RETURN_IF_ERROR(CheckText("kind", kind, kMaxKindSize));
+  auto allowed = [](char c) {
+    return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '_';
+  };
+  if (std::ranges::all_of(kind, allowed)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      fmt::format("the kind {} may hold only a-z, 0-9 and '_'", Quote(kind)));
+}
+
+absl::Status CheckFields(const google::protobuf::Map<std::string, std::string>& fields) {
+  size_t bytes = 0;
+  for (const auto& field : fields) bytes += field.first.size() + field.second.size();
+  return CheckAmount("the size of the fields", bytes, kMaxFieldBytes);
+}
+
+absl::Status CheckDuration(std::string_view what, const google::protobuf::Duration& proto) {
+  const absl::Duration duration = FromProto(proto);
+  if (duration >= absl::ZeroDuration() && duration <= absl::Hours(100 * 366 * 24)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(fmt::format("the {} must be from 0 to 100 years", what));
+}
+
+}  // namespace
+
+absl::Status CheckRequest(const v1::Key& key) {
+  if (key.name().empty()) return absl::InvalidArgumentError("the key has no name");
+  KC_RETURN_IF_ERROR(CheckText("name", key.name(), kMaxNameSize));
+  KC_RETURN_IF_ERROR(CheckText("namespace", key.namespace_(), kMaxNamespaceSize));
+  KC_RETURN_IF_ERROR(CheckText("config hash", key.config_hash(), kMaxConfigHashSize));
+  return CheckKind(key.kind());
+}
+
+absl::Status CheckRequest(const v1::GetRequest& request) {
+  KC_RETURN_IF_ERROR(CheckRequest(request.key()));
+  KC_RETURN_IF_ERROR(CheckAmount("the number of namespaces to read", request.read_namespaces_size(),
+                                 kMaxReadNamespaces));
+  for (const std::string& space : request.read_namespaces()) {
+    KC_RETURN_IF_ERROR(CheckText("namespace", space, kMaxNamespaceSize));
+  }
+  return CheckFields(request.fields());
+}
+
+absl::Status CheckRequest(const v1::PutHeader& header) {
+  KC_RETURN_IF_ERROR(CheckRequest(header.key()));
+  KC_RETURN_IF_ERROR(CheckAmount("the number of variants", header.max_variants(), kMaxVariants));
+  KC_RETURN_IF_ERROR(CheckDuration("cost", header.cost()));
+  KC_RETURN_IF_ERROR(CheckDuration("lifetime", header.lifetime()));
+  return CheckFields(header.fields());
+}
+
+absl::Status CheckRequest(const v1::LeaseRequest& request) {
+  KC_RETURN_IF_ERROR(CheckRequest(request.lookup()));
+  if (request.process().empty()) return absl::InvalidArgumentError("the lease names no process");
+  KC_RETURN_IF_ERROR(CheckText("process", request.process(), kMaxProcessSize));
+  return CheckDuration("wait", request.max_wait());
+}
+
+absl::Status CheckRequest(const v1::Filter& filter) {
+  KC_RETURN_IF_ERROR(CheckText("namespace", filter.namespace_(), kMaxNamespaceSize));
+  KC_RETURN_IF_ERROR(CheckText("name prefix", filter.name_prefix(), kMaxNameSize));
+  KC_RETURN_IF_ERROR(CheckDuration("time unused", filter.unused_for()));
+  return CheckKind(filter.kind());
+}
+
+}  // namespace kerncache::cache

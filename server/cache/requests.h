@@ -1,0 +1,19 @@
+// The limits on what a request may say. Each check is INVALID_ARGUMENT, naming the cause.
+
+#ifndef KERNCACHE_SERVER_CACHE_REQUESTS_H_
+#define KERNCACHE_SERVER_CACHE_REQUESTS_H_
+
+#include "absl/status/status.h"
+#include "kerncache/v1/cache.pb.h"
+
+namespace kerncache::cache {
+
+absl::Status CheckRequest(const v1::Key& key);
+absl::Status CheckRequest(const v1::GetRequest& request);
+absl::Status CheckRequest(const v1::PutHeader& header);
+absl::Status CheckRequest(const v1::LeaseRequest& request);
+absl::Status CheckRequest(const v1::Filter& filter);
+
+}  // namespace kerncache::cache
+
+#endif  // KERNCACHE_SERVER_CACHE_REQUESTS_H_

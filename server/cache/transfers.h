@@ -1,0 +1,58 @@
+// Values on their way out of and into the cache. Neither class is thread-safe, and neither may
+// outlive its Cache.
+
+#ifndef KERNCACHE_SERVER_CACHE_TRANSFERS_H_
+#define KERNCACHE_SERVER_CACHE_TRANSFERS_H_
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "server/cache/admission.h"
+#include "server/cache/counters.h"
+#include "server/store/reader.h"
+#include "server/store/upload.h"
+
+namespace kerncache::cache {
+
+class Cache;
+
+// A store::Reader that counts a hit with the last piece, or a miss if the value proves damaged.
+class Download {
+ public:
+  Download(store::Reader reader, Counters::Row* counters);
+
+  const v1::Entry& entry() const { return reader_.entry(); }
+  v1::Entry Describe() const { return reader_.Describe(); }
+  bool done() const { return reader_.done(); }
+
+  absl::StatusOr<store::Bytes> Next();
+  absl::StatusOr<v1::Chunk> NextCompressed();
+  absl::Status Preload();
+
+ private:
+  void Count(const absl::Status& status);
+
+  store::Reader reader_;
+  Counters::Row* counters_;
+};
+
+// A store::Upload that is counted, and whose commit answers those who wait for the value.
+class Put {
+ public:
+  Put(Cache* cache, store::Upload upload, Counters::Row* counters, Admission::Pass pass)
+      : cache_(cache), upload_(std::move(upload)), counters_(counters), pass_(std::move(pass)) {}
+
+  absl::Status Append(std::string_view bytes);
+  void set_lifetime(absl::Duration lifetime) { upload_.set_lifetime(lifetime); }
+  absl::StatusOr<v1::Entry> Commit() &&;
+
+ private:
+  Cache* cache_;
+  store::Upload upload_;
+  Counters::Row* counters_;
+  Admission::Pass pass_;
+};
+
+}  // namespace kerncache::cache
+
+#endif  // KERNCACHE_SERVER_CACHE_TRANSFERS_H_

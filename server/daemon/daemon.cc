@@ -1,0 +1,107 @@
+#include "server/daemon/daemon.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "common/status.h"
+#include "server/store/repair.h"
+
+namespace kerncache::daemon {
+namespace {
+
+store::Store::Options StoreOptions(const Config& config) {
+  return {.directory = config.data_dir, .budget = config.budget, .memory_size = config.memory_size};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(Config config) {
+  std::unique_ptr<Daemon> daemon(new Daemon(std::move(config)));
+  KC_RETURN_IF_ERROR(daemon->Serve());
+  return daemon;
+}
+
+absl::Status Daemon::Serve() {
+  KC_ASSIGN_OR_RETURN(cache_, cache::Cache::Open(StoreOptions(config_)));
+  KC_RETURN_IF_ERROR(ClaimRuntimeDir());
+  Reload(config_);
+  if (!config_.metrics_listen.empty()) {
+    KC_ASSIGN_OR_RETURN(metrics_, MetricsServer::Start(config_.metrics_listen, cache_.get()));
+  }
+  KC_ASSIGN_OR_RETURN(redis_, resp::Server::Start(config_.runtime_dir, config_.redis_listen,
+                                                  config_.tcp, cache_.get()));
+  redis_->SetMaxWait(config_.redis_max_wait);
+  KC_ASSIGN_OR_RETURN(
+      grpc_, rpc::Server::Start({config_.runtime_dir, config_.listen, config_.tcp}, cache_.get()));
+  maintenance_ = std::jthread([this] { MaintainUntilStopped(); });
+  return absl::OkStatus();
+}
+
+Daemon::~Daemon() {
+  stopping_.Notify();
+  if (cache_ != nullptr) cache_->leases().Close();
+}
+
+absl::Status Daemon::ClaimRuntimeDir() {
+  const std::string& path = config_.runtime_dir;
+  std::error_code error;
+  if (std::filesystem::create_directories(path, error)) chmod(path.c_str(), 0755);
+  // Whoever owns the directory can put sockets of their own in place of ours.
+  struct stat status {};
+  if (lstat(path.c_str(), &status) != 0) {
+    return absl::FailedPreconditionError(
+        fmt::format("cannot create the runtime directory {}: {}", path, error.message()));
+  }
+  if (status.st_uid != geteuid() && status.st_uid != 0) {
+    return absl::FailedPreconditionError(
+        fmt::format("the runtime directory {} belongs to another user", path));
+  }
+  runtime_lock_ =
+      Descriptor(open((path + "/lock").c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+  if (!runtime_lock_.valid()) return ErrnoError("cannot write to the runtime directory " + path);
+  if (flock(runtime_lock_.get(), LOCK_EX | LOCK_NB) == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      fmt::format("the runtime directory {} is in use by another kerncached", path));
+}
+
+void Daemon::Reload(const Config& config) {
+  SetLogLevel(config.log_level);
+  cache_->SetPolicy(config.policy);
+  cache_->store().SetBudget(config.budget);
+  cache_->admission().SetLimits(config.limits);
+  if (redis_ != nullptr) redis_->SetMaxWait(config.redis_max_wait);
+  for (const Setting& setting : AllSettings()) {
+    if ((setting.traits & Setting::kReloads) == 0 &&
+        config.written.at(setting.key).text != config_.written.at(setting.key).text) {
+      Log(LogLevel::kWarning, "the change to {} takes effect only after a restart", setting.key);
+    }
+  }
+}
+
+void Daemon::Tick() {
+  cache_->leases().Tick();
+  grpc_->Tick();
+  cache_->store().usage();
+}
+
+void Daemon::MaintainUntilStopped() {
+  bool was_ok = true;
+  while (!stopping_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
+    const absl::Status status = cache_->store().Maintain();
+    if (std::exchange(was_ok, status.ok()) == status.ok()) continue;
+    if (status.ok()) {
+      Log(LogLevel::kInfo, "the store can be written again");
+    } else {
+      Log(LogLevel::kWarning, "the store cannot be written: {}", Message(status));
+    }
+  }
+}
+
+absl::Status RepairDataDir(const Config& config) {
+  KC_ASSIGN_OR_RETURN(const std::unique_ptr<store::Store> store,
+                      store::Store::Open(StoreOptions(config)));
+  return store::Repair(*store);
+}
+
+}  // namespace kerncache::daemon

@@ -1,0 +1,56 @@
+#ifndef KERNCACHE_SERVER_DAEMON_DAEMON_H_
+#define KERNCACHE_SERVER_DAEMON_DAEMON_H_
+
+#include <memory>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/notification.h"
+#include "common/descriptor.h"
+#include "server/cache/cache.h"
+#include "server/daemon/config.h"
+#include "server/daemon/metrics.h"
+#include "server/resp/server.h"
+#include "server/rpc/server.h"
+
+namespace kerncache::daemon {
+
+// All the parts, wired together and serving. Destroying it releases the waiters, lets the calls in
+// flight finish, and closes the store. Not thread-safe.
+class Daemon {
+ public:
+  static absl::StatusOr<std::unique_ptr<Daemon>> Start(Config config);
+  ~Daemon();
+
+  // Takes over the limits and access rules, and logs the changes that need a restart.
+  void Reload(const Config& config);
+
+  // Call about once a second. It returns only if the cache's locks can still be had.
+  void Tick();
+
+ private:
+  explicit Daemon(Config config) : config_(std::move(config)) {}
+
+  absl::Status ClaimRuntimeDir();
+  absl::Status Serve();
+  void MaintainUntilStopped();
+
+  const Config config_;
+
+  // Each needs only those above it.
+  Descriptor runtime_lock_;
+  std::unique_ptr<cache::Cache> cache_;
+  std::unique_ptr<cache::Tier> tier_;
+  std::unique_ptr<MetricsServer> metrics_;
+  std::unique_ptr<resp::Server> redis_;
+  std::unique_ptr<rpc::Server> grpc_;
+  absl::Notification stopping_;
+  std::jthread maintenance_;
+};
+
+// Runs store::Repair on the configured data directory.
+absl::Status RepairDataDir(const Config& config);
+
+}  // namespace kerncache::daemon
+
+#endif  // KERNCACHE_SERVER_DAEMON_DAEMON_H_

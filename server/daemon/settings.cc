@@ -1,0 +1,231 @@
+// The table of settings, and how each one's text is read.
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/paths.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "server/daemon/config.h"
+#include "server/net/listener.h"
+
+namespace kerncache::daemon {
+namespace {
+
+absl::Status NotA(std::string_view what, std::string_view text) {
+  return absl::InvalidArgumentError(fmt::format("{} is not {}", Quote(text), what));
+}
+
+std::string Variable(const char* name, const std::string& fallback) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+absl::StatusOr<std::string> Text(const std::string& text) { return text; }
+
+absl::StatusOr<std::string> Directory(const std::string& text) {
+  if (text.empty()) return NotA("a directory", text);
+  return text;
+}
+
+// An empty text leaves the setting off.
+template <absl::StatusOr<std::string> (*kParse)(const std::string&)>
+absl::StatusOr<std::string> Optional(const std::string& text) {
+  return text.empty() ? text : kParse(text);
+}
+
+absl::StatusOr<std::string> Address(const std::string& text) {
+  KC_RETURN_IF_ERROR(net::SplitAddress(text).status());
+  return text;
+}
+
+absl::StatusOr<std::string> Url(const std::string& text) {
+  if (!text.starts_with("https://") && !text.starts_with("http://")) {
+    return NotA("a URL like https://s3.example.com", text);
+  }
+  return std::string(absl::StripSuffix(text, "/"));
+}
+
+absl::StatusOr<uint64_t> MaxSize(const std::string& text) {
+  KC_ASSIGN_OR_RETURN(const uint64_t size, ParseSize(text));
+  if (size < 64 * kKiB) return NotA("at least 64K: a number without a unit means bytes", text);
+  return size;
+}
+
+absl::StatusOr<absl::Duration> Seconds(const std::string& text) {
+  KC_ASSIGN_OR_RETURN(const absl::Duration duration, ParseDuration(text));
+  if (duration < absl::Seconds(1) || duration > absl::Hours(1)) return NotA("from 1s to 1h", text);
+  return duration;
+}
+
+absl::StatusOr<int64_t> Count(const std::string& text) {
+  int count = 0;
+  if (!absl::SimpleAtoi(text, &count) || count < 1) return NotA("a number from 1 up", text);
+  return count;
+}
+
+absl::StatusOr<std::optional<std::vector<int>>> Gpus(const std::string& text) {
+  if (absl::EqualsIgnoreCase(text, "all")) return std::nullopt;
+  std::vector<int> gpus;
+  if (absl::EqualsIgnoreCase(text, "none")) return gpus;
+  for (const absl::string_view word : absl::StrSplit(text, ',')) {
+    int gpu = 0;
+    if (!absl::SimpleAtoi(word, &gpu) || gpu < 0 || std::ranges::count(gpus, gpu) > 0) {
+      return NotA("all, none or a list of different GPUs like 0,1", text);
+    }
+    gpus.push_back(gpu);
+  }
+  return gpus;
+}
+
+absl::StatusOr<LogLevel> Level(const std::string& text) {
+  for (int level = 0; const char* word : {"debug", "info", "warning", "error"}) {
+    if (absl::EqualsIgnoreCase(text, word)) return static_cast<LogLevel>(level);
+    ++level;
+  }
+  return NotA("debug, info, warning or error", text);
+}
+
+absl::Status ApplyRemote(const std::string& text, Config& config) {
+  if (text.empty()) return absl::OkStatus();
+  absl::string_view rest = text;
+  auto allowed = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-/", c); };
+  if (!absl::ConsumePrefix(&rest, "s3://") || rest.empty() || rest.front() == '/' ||
+      !std::ranges::all_of(rest, allowed)) {
+    return NotA("s3://BUCKET/PREFIX, made of letters, digits and ._-/", text);
+  }
+  const std::vector<std::string> parts = absl::StrSplit(rest, '/', absl::SkipEmpty());
+  config.remote.bucket = parts.front();
+  for (const std::string& part : std::span(parts).subspan(1)) config.remote.prefix += part + "/";
+  return absl::OkStatus();
+}
+
+// Reads a setting with `parse`, into the given field of the Config.
+#define KC_INTO(field, parse)                                    \
+  [=](const std::string& text, Config& config) -> absl::Status { \
+    KC_ASSIGN_OR_RETURN(config.field, parse(text));              \
+    return absl::OkStatus();                                     \
+  }
+
+std::vector<Setting> MakeSettings() {
+  using enum Setting::Traits;
+  const std::string cache_home = Variable("XDG_CACHE_HOME", Variable("HOME", ".") + "/.cache");
+  std::vector<Setting> settings = {
+      {"data_dir", kFlag, Variable("STATE_DIRECTORY", cache_home + "/kerncache/data"),
+       "Where the cache is kept", KC_INTO(data_dir, Directory)},
+      {"runtime_dir", kFlag, Variable("RUNTIME_DIRECTORY", UserRuntimeDir()),
+       "Where the sockets are", KC_INTO(runtime_dir, Directory)},
+      {"max_size", kFlag | kReloads, "50G", "The budget for stored values, after compression",
+       KC_INTO(budget.max_size, MaxSize)},
+      {"memory_size", kFlag, "1G", "How much memory keeps hot values ready",
+       KC_INTO(memory_size, ParseSize)},
+      {"gpus", kFlag, "all", "The GPUs on which to tune: all, none, or a list like 0,1",
+       KC_INTO(gpus, Gpus)},
+      {"listen", kFlag, "", "Also serve gRPC on HOST:PORT", KC_INTO(listen, Optional<Address>)},
+      {"redis_listen", kFlag, "", "Also serve the Redis protocol on HOST:PORT",
+       KC_INTO(redis_listen, Optional<Address>)},
+      {"metrics_listen", kFlag, "", "Serve Prometheus metrics on HOST:PORT",
+       KC_INTO(metrics_listen, Optional<Address>)},
+      {"insecure_tcp", kFlag | kSwitch, "false",
+       "Allow TCP without TLS, and without credentials where none are configured",
+       KC_INTO(tcp.insecure, ParseSwitch)},
+      {"remote", kFlag, "", "Share with other nodes through s3://BUCKET/PREFIX", ApplyRemote},
+      {"log_level", kFlag | kReloads, "info", "debug, info, warning or error",
+       KC_INTO(log_level, Level)},
+
+      {"default_quota", kReloads, "0", "", KC_INTO(budget.default_quota, ParseSize)},
+      {"redis_max_wait", kReloads, "5m", "", KC_INTO(redis_max_wait, ParseDuration)},
+      {"tls.cert_file", 0, "", "", KC_INTO(tcp.certificate, Optional<ReadSmallFile>)},
+      {"tls.key_file", 0, "", "", KC_INTO(tcp.key, Optional<ReadSecretFile>)},
+      {"tls.client_ca_file", 0, "", "", KC_INTO(tcp.client_ca, Optional<ReadSmallFile>)},
+      {"s3.cluster_secret_file", 0, "", "",
+       KC_INTO(remote.cluster_secret, Optional<ReadSecretFile>)},
+      {"s3.endpoint",
+       0,
+       "",
+       "",
+       KC_INTO(remote.endpoint, Optional<Url>),
+       {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}},
+      {"s3.region",
+       0,
+       "us-east-1",
+       "",
+       KC_INTO(remote.region, Text),
+       {"AWS_REGION", "AWS_DEFAULT_REGION"}},
+      {"s3.access_key_id", 0, "", "", KC_INTO(remote.access_key_id, Text), {"AWS_ACCESS_KEY_ID"}},
+      {"s3.secret_access_key",
+       kSecret,
+       "",
+       "",
+       KC_INTO(remote.secret_access_key, Text),
+       {"AWS_SECRET_ACCESS_KEY"}},
+      {"s3.session_token",
+       kSecret,
+       "",
+       "",
+       KC_INTO(remote.session_token, Text),
+       {"AWS_SESSION_TOKEN"}},
+      {"s3.ca_file", 0, "", "", KC_INTO(remote.ca_bundle, Text), {"AWS_CA_BUNDLE"}},
+      {"s3.timeout", 0, "3s", "", KC_INTO(remote.timeout, Seconds)},
+      {"s3.lease_time", 0, "30s", "", KC_INTO(remote.lease_time, Seconds)},
+  };
+  for (size_t i = 0; i < cache::kDefaultLimits.size(); ++i) {
+    settings.push_back({fmt::format("limits.{}", cache::kLimitNames[i]), kReloads,
+                        std::to_string(cache::kDefaultLimits[i]), "", KC_INTO(limits[i], Count)});
+  }
+  for (Setting& setting : settings) {
+    if ((setting.traits & kFlag) == 0) continue;
+    setting.variables = {"KERNCACHED_" + absl::AsciiStrToUpper(setting.key)};
+  }
+  return settings;
+}
+
+}  // namespace
+
+std::span<const Setting> AllSettings() {
+  static const auto* const kSettings = new std::vector(MakeSettings());
+  return *kSettings;
+}
+
+absl::StatusOr<bool> ParseSwitch(const std::string& text) {
+  bool on = false;
+  if (!absl::SimpleAtob(text, &on)) return NotA("true or false", text);
+  return on;
+}
+
+absl::StatusOr<std::string> ReadSmallFile(const std::string& path) {
+  std::ifstream file(path);
+  std::string text(kMiB, '\0');
+  file.read(text.data(), std::ssize(text));
+  if (file.good()) return absl::InvalidArgumentError(path + " is larger than 1 MiB");
+  if (!file.eof()) return ErrnoError("cannot read " + path);
+  text.resize(file.gcount());
+  return text;
+}
+
+absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {
+  constexpr size_t kMinSecretSize = 16;
+  KC_ASSIGN_OR_RETURN(std::string secret, ReadSmallFile(path));
+  absl::StripAsciiWhitespace(&secret);
+  struct stat status {};
+  if (stat(path.c_str(), &status) == 0 && (status.st_mode & S_IROTH) != 0) {
+    return absl::InvalidArgumentError(
+        fmt::format("every user may read the secret in {0}: run `chmod o-r {0}`", path));
+  }
+  if (secret.size() < kMinSecretSize) {
+    return absl::InvalidArgumentError(fmt::format(
+        "the secret in {} is under 16 characters: make one with `openssl rand -hex 32`", path));
+  }
+  return secret;
+}
+
+}  // namespace kerncache::daemon

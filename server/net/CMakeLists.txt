@@ -1,0 +1,1 @@
+kerncache_library(net SOURCES identity.cc listener.cc DEPS cache Threads::Threads)

@@ -1,0 +1,28 @@
+#ifndef KERNCACHE_SERVER_REMOTE_OPTIONS_H_
+#define KERNCACHE_SERVER_REMOTE_OPTIONS_H_
+
+#include <string>
+
+#include "absl/time/time.h"
+
+namespace kerncache::remote {
+
+struct Options {
+  std::string bucket;  // Empty for no tier.
+  std::string prefix;  // Empty, or ends with '/'.
+
+  std::string endpoint;  // Empty for Amazon's own.
+  std::string region;
+  std::string access_key_id;
+  std::string secret_access_key;
+  std::string session_token;
+  std::string ca_bundle;
+
+  std::string cluster_secret;
+  absl::Duration timeout;     // For the store to show a sign of life.
+  absl::Duration lease_time;  // After which a silent node's lease is taken over.
+};
+
+}  // namespace kerncache::remote
+
+#endif  // KERNCACHE_SERVER_REMOTE_OPTIONS_H_

@@ -1,0 +1,40 @@
+// Moves bytes between a socket and a Session.
+
+#ifndef KERNCACHE_SERVER_RESP_CONNECTION_H_
+#define KERNCACHE_SERVER_RESP_CONNECTION_H_
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "common/descriptor.h"
+#include "server/net/identity.h"
+#include "server/resp/session.h"
+
+namespace kerncache::resp {
+
+// The threads on which connections run. A connection stays on one event loop, and sends whatever
+// may block to a pool for that lane. Thread-safe.
+class ConnectionPool {
+ public:
+  // `shared` must outlive the pool. Fails if the TLS files are bad.
+  static absl::StatusOr<std::unique_ptr<ConnectionPool>> Start(Shared* shared,
+                                                               const net::TcpSecurity& security);
+
+  // Gives the commands in flight a few seconds, then closes every connection.
+  ~ConnectionPool();
+
+  void ServeLocal(Descriptor socket, net::LocalPeer peer);
+  void ServeTcp(Descriptor socket);
+
+ private:
+  struct Threads;
+
+  explicit ConnectionPool(std::unique_ptr<Threads> threads);
+
+  const std::unique_ptr<Threads> threads_;
+};
+
+}  // namespace kerncache::resp
+
+#endif  // KERNCACHE_SERVER_RESP_CONNECTION_H_

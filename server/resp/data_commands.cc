@@ -1,0 +1,239 @@
+// The commands about keys and values.
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "common/log.h"
+#include "common/status.h"
+#include "common/time.h"
+#include "server/cache/catalog.h"
+#include "server/cache/requests.h"
+#include "server/resp/keys.h"
+#include "server/resp/session.h"
+
+namespace kerncache::resp {
+namespace {
+
+void ReplyError(const absl::Status& status, Reply& reply) {
+  reply.Error(fmt::format("ERR {}", Message(status)));
+}
+
+// Reads what follows the value of a SET.
+absl::StatusOr<absl::Duration> ParseLifetime(Session::Words options) {
+  if (options.empty()) return absl::InfiniteDuration();
+  const bool in_seconds = absl::EqualsIgnoreCase(options[0], "ex");
+  if (options.size() != 2 || (!in_seconds && !absl::EqualsIgnoreCase(options[0], "px"))) {
+    return absl::InvalidArgumentError("syntax error: the options of SET are EX and PX");
+  }
+  uint32_t amount = 0;
+  if (!absl::SimpleAtoi(options[1], &amount) || amount == 0) {
+    return absl::InvalidArgumentError("invalid expire time in 'set' command");
+  }
+  return in_seconds ? absl::Seconds(amount) : absl::Milliseconds(amount);
+}
+
+}  // namespace
+
+v1::Key Session::KeyOf(std::string_view redis_key) const {
+  return ToKey(space_, database_, redis_key);
+}
+
+v1::Filter Session::Everything() const {
+  v1::Filter filter;
+  filter.set_namespace_(space_);
+  filter.set_config_hash(kConfigHash);
+  database_ == 0 ? filter.set_shared(true) : filter.set_rank(database_);
+  return filter;
+}
+
+// Any failure counts as a miss, which is the one outcome that every client survives.
+bool Session::ReplyIfStored(v1::Key key, Reply& reply) {
+  v1::GetRequest request;
+  *request.mutable_key() = std::move(key);
+  absl::StatusOr<std::optional<cache::Download>> download = cache_.Get(*caller_, request);
+  if (!download.ok() || !*download) return false;
+  reply.Value(**std::move(download));
+  return true;
+}
+
+void Session::Get(Words words, Reply& reply) {
+  if (ReplyIfStored(KeyOf(words[1]), reply)) return;
+  v1::Key key = KeyOf(words[1]);
+  unfinished_get_ = key.kind() == "fx_graph" && AskForLease(std::move(key));
+  if (!unfinished_get_) reply.Null();
+}
+
+bool Session::AskForLease(v1::Key key) {
+  if (lease_state_ == v1::LeaseEvent::GRANTED && key.name() == lease_key_.name()) return false;
+  ticket_.reset();
+  lease_key_ = std::move(key);
+  lease_state_ = v1::LeaseEvent::WAITING;
+  v1::LeaseRequest request;
+  *request.mutable_lookup()->mutable_key() = lease_key_;
+  request.set_process(process_);
+  *request.mutable_max_wait() = ToProto(absl::Milliseconds(shared_.max_wait_ms.load()));
+  auto ticket = cache_.Lease(*caller_, request, this);
+  if (ticket.ok()) ticket_ = *std::move(ticket);
+  return ticket.ok();
+}
+
+void Session::OnEvent(const v1::LeaseEvent& event) {
+  if (lease_state_.exchange(event.state()) != event.state()) wake_();
+}
+
+void Session::OnEnd() {
+  auto granted = v1::LeaseEvent::GRANTED;
+  lease_state_.compare_exchange_strong(granted, v1::LeaseEvent::STATE_UNSPECIFIED);
+}
+
+void Session::FinishGet(Reply& reply) {
+  unfinished_get_ = false;
+  if (lease_state_ != v1::LeaseEvent::READY || !ReplyIfStored(lease_key_, reply)) reply.Null();
+}
+
+void Session::MGet(Words words, Reply& reply) {
+  reply.Array(words.size() - 1);
+  for (const std::string& key : words.subspan(1)) {
+    if (!ReplyIfStored(KeyOf(key), reply)) reply.Null();
+  }
+}
+
+void Session::StartValue(const std::string& redis_key, uint64_t size) {
+  if (!logged_in()) return;
+  v1::PutHeader header;
+  *header.mutable_key() = KeyOf(redis_key);
+  header.add_files()->set_size(size);
+  put_ = cache_.BeginPut(*caller_, std::move(header));
+}
+
+void Session::AppendValue(std::string_view piece) {
+  if (!put_ || !put_->ok()) return;
+  if (absl::Status status = (*put_)->Append(piece); !status.ok()) put_ = std::move(status);
+}
+
+void Session::Set(Words words, Reply& reply) {
+  const absl::StatusOr<absl::Duration> lifetime = ParseLifetime(words.subspan(3));
+  if (!lifetime.ok()) return ReplyError(lifetime.status(), reply);
+  if (!put_) {
+    StartValue(words[1], words[2].size());
+    AppendValue(words[2]);
+  }
+  absl::Status status = put_->status();
+  if (status.ok()) {
+    (*put_)->set_lifetime(*lifetime);
+    status = std::move(**put_).Commit().status();
+  }
+
+  // An error would crash stock PyTorch. It is told OK, so the old value must not be served either.
+  const v1::Key key = KeyOf(words[1]);
+  if (!status.ok()) {
+    Log(LogLevel::kWarning, "could not keep {}: {}", cache::FormatKey(key), Message(status));
+    if (!cache::CheckRequest(key).ok()) cache_.counters().For(key).Add(cache::Counter::kFailedPuts);
+    cache_.Delete(*caller_, key).IgnoreError();
+  }
+  if (key.name() == lease_key_.name()) {
+    ticket_.reset();
+    lease_state_ = v1::LeaseEvent::STATE_UNSPECIFIED;
+  }
+  reply.Ok();
+}
+
+void Session::Del(Words words, Reply& reply) {
+  int deleted = 0;
+  for (const std::string& key : words.subspan(1)) {
+    const absl::StatusOr<bool> found = cache_.Delete(*caller_, KeyOf(key));
+    if (!found.ok() && !absl::IsInvalidArgument(found.status())) {
+      return ReplyError(found.status(), reply);
+    }
+    deleted += found.value_or(false) ? 1 : 0;
+  }
+  reply.Integer(deleted);
+}
+
+void Session::Exists(Words words, Reply& reply) {
+  reply.Integer(std::ranges::count_if(words.subspan(1), [&](const std::string& key) {
+    return cache_.Describe(*caller_, KeyOf(key)).value_or(std::nullopt).has_value();
+  }));
+}
+
+void Session::Scan(Words words, Reply& reply) {
+  uint64_t cursor = 0;
+  if (!absl::SimpleAtoi(words[1], &cursor)) return reply.Error("ERR invalid cursor");
+  std::string_view pattern = "*";
+  int count = 10;
+  bool wants_strings = true;
+  for (Words rest = words.subspan(2); !rest.empty(); rest = rest.subspan(2)) {
+    auto is = [&](const char* name) {
+      return rest.size() >= 2 && absl::EqualsIgnoreCase(rest[0], name);
+    };
+    if (is("match")) {
+      pattern = rest[1];
+    } else if (is("type")) {
+      wants_strings = absl::EqualsIgnoreCase(rest[1], "string");
+    } else if (!is("count") || !absl::SimpleAtoi(rest[1], &count) || count < 1) {
+      return reply.Error("ERR syntax error");
+    }
+  }
+
+  // A cursor that has been forgotten starts again: SCAN may repeat keys, but not miss any.
+  v1::ListRequest request;
+  *request.mutable_filter() = Everything();
+  request.set_page_size(count);
+  const std::shared_ptr<const Shared::Cursor> place = shared_.cursors.Find(cursor);
+  if (place != nullptr && place->user == caller_->name) request.set_page_token(place->page_token);
+  const absl::StatusOr<v1::ListResponse> page = cache::List(cache_, *caller_, request);
+  if (!page.ok()) return ReplyError(page.status(), reply);
+
+  const std::string& token = page->next_page_token();
+  const uint64_t next = token.empty() ? 0 : shared_.next_id++;
+  if (next != 0) {
+    shared_.cursors.Insert(next,
+                           std::make_shared<Shared::Cursor>(Shared::Cursor{caller_->name, token}),
+                           token.size() + 256);
+  }
+  std::vector<std::string> keys;
+  for (const v1::Entry& entry : page->entries()) {
+    std::string key = ToRedisKey(entry.key());
+    if (wants_strings && MatchesGlob(pattern, key)) keys.push_back(std::move(key));
+  }
+  reply.Array(2);
+  reply.Bulk(std::to_string(next));
+  reply.Array(keys.size());
+  for (const std::string& key : keys) reply.Bulk(key);
+}
+
+absl::StatusOr<uint64_t> Session::CountKeys() const {
+  v1::SummarizeRequest request;
+  *request.mutable_filter() = Everything();
+  KC_ASSIGN_OR_RETURN(const v1::SummarizeResponse summary,
+                      cache::Summarize(cache_, *caller_, request));
+  return summary.total().entries();
+}
+
+void Session::DbSize(Words, Reply& reply) {
+  const absl::StatusOr<uint64_t> keys = CountKeys();
+  keys.ok() ? reply.Integer(static_cast<int64_t>(*keys)) : ReplyError(keys.status(), reply);
+}
+
+void Session::Info(Words, Reply& reply) {
+  const absl::StatusOr<uint64_t> keys = CountKeys();
+  if (!keys.ok()) return ReplyError(keys.status(), reply);
+  auto total = [&, readings = cache_.counters().Read()](cache::Counter counter) {
+    uint64_t sum = 0;
+    for (const cache::Counters::Reading& reading : readings) {
+      if (reading.space == space_) sum += reading.values[static_cast<int>(counter)];
+    }
+    return sum;
+  };
+  reply.Bulk(fmt::format(
+      "# Server\r\nredis_version:{}\r\nredis_mode:standalone\r\nkerncache_version:{}\r\n\r\n"
+      "# Memory\r\nused_memory:{}\r\nmaxmemory:{}\r\n\r\n"
+      "# Persistence\r\nloading:0\r\n\r\n"
+      "# Stats\r\nkeyspace_hits:{}\r\nkeyspace_misses:{}\r\nevicted_keys:{}\r\n\r\n"
+      "# Replication\r\nrole:master\r\n\r\n"
+      "# Keyspace\r\ndb{}:keys={}\r\n",
+      kRedisVersion, KERNCACHE_VERSION, cache_.store().usage()[space_].used,
+      cache_.store().budget()->max_size, total(cache::Counter::kHits),
+      total(cache::Counter::kMisses), total(cache::Counter::kEvictions), database_, *keys));
+}
+
+}  // namespace kerncache::resp

@@ -1,0 +1,52 @@
+#include "server/resp/reply.h"
+
+#include "common/text.h"
+#include "common/units.h"
+
+namespace kerncache::resp {
+namespace {
+
+// A value is copied into the text unless it, or the text, is larger than this.
+constexpr uint64_t kMaxCopiedValue = 16 * kKiB;
+constexpr uint64_t kMaxText = 256 * kKiB;
+
+}  // namespace
+
+void Reply::Simple(std::string_view simple) { Line('+', simple); }
+void Reply::Error(std::string_view error) { Line('-', Printable(error)); }
+void Reply::Integer(int64_t number) { Line(':', std::to_string(number)); }
+void Reply::Array(size_t size) { Line('*', std::to_string(size)); }
+
+void Reply::Bulk(std::string_view bytes) {
+  Line('$', std::to_string(bytes.size()));
+  text.append(bytes).append("\r\n");
+}
+
+void Reply::Map(size_t pairs) {
+  if (protocol_ == 3) return Line('%', std::to_string(pairs));
+  Array(2 * pairs);
+}
+
+void Reply::Value(cache::Download value) {
+  if (value.entry().size() > kMaxCopiedValue || text.size() > kMaxText || !long_values.empty()) {
+    long_values.push_back({std::exchange(text, {}), std::move(value), NullText()});
+    return;
+  }
+  const size_t start = text.size();
+  Line('$', std::to_string(value.entry().size()));
+  while (!value.done()) {
+    const absl::StatusOr<store::Bytes> piece = value.Next();
+    if (!piece.ok()) {
+      text.resize(start);
+      return Null();
+    }
+    text += **piece;
+  }
+  text += "\r\n";
+}
+
+void Reply::Line(char type, std::string_view rest) {
+  text.append(1, type).append(rest).append("\r\n");
+}
+
+}  // namespace kerncache::resp

@@ -1,0 +1,37 @@
+#ifndef KERNCACHE_SERVER_RESP_SERVER_H_
+#define KERNCACHE_SERVER_RESP_SERVER_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/net/listener.h"
+#include "server/resp/connection.h"
+
+namespace kerncache::resp {
+
+// Speaks the Redis protocol on redis.sock, and on TCP if asked to, until it is destroyed.
+// Thread-safe.
+class Server {
+ public:
+  // `tcp_address` is empty for none. The cache must outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const std::string& runtime_dir,
+                                                       const std::string& tcp_address,
+                                                       const net::TcpSecurity& security,
+                                                       cache::Cache* cache);
+
+  // How long a GET may wait for another client's compile.
+  void SetMaxWait(absl::Duration wait) { shared_.max_wait_ms = absl::ToInt64Milliseconds(wait); }
+
+ private:
+  explicit Server(cache::Cache* cache);
+
+  Shared shared_;
+  std::unique_ptr<ConnectionPool> connections_;
+  std::unique_ptr<net::Listener> unix_listener_;
+  std::unique_ptr<net::Listener> tcp_listener_;
+};
+
+}  // namespace kerncache::resp
+
+#endif  // KERNCACHE_SERVER_RESP_SERVER_H_

@@ -1,0 +1,23 @@
+// The gRPC services. Each only translates, and what it is given must outlive it.
+
+#ifndef KERNCACHE_SERVER_RPC_SERVICES_H_
+#define KERNCACHE_SERVER_RPC_SERVICES_H_
+
+#include <memory>
+#include <string>
+
+#include "server/cache/cache.h"
+#include "server/rpc/gate.h"
+
+namespace grpc {
+class Service;
+}  // namespace grpc
+
+namespace kerncache::rpc {
+
+std::unique_ptr<grpc::Service> NewCacheService(Gate* gate, cache::Cache* cache);
+std::unique_ptr<grpc::Service> NewAdminService(Gate* gate, cache::Cache* cache);
+
+}  // namespace kerncache::rpc
+
+#endif  // KERNCACHE_SERVER_RPC_SERVICES_H_

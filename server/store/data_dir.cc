@@ -1,0 +1,136 @@
+#include "server/store/data_dir.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "absl/time/clock.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "fmt/core.h"
+
+namespace kerncache::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kFormat = "kerncache 1";
+constexpr std::string_view kDamagedPrefix = "damaged-";
+constexpr uint64_t kBallastSize = 4 * kMiB;
+
+absl::Status WriteAtomically(const fs::path& path, std::string_view text) {
+  const std::string draft = path.string() + ".new";
+  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
+  if (!file.valid() || write(file.get(), text.data(), text.size()) != std::ssize(text) ||
+      fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0) {
+    return ErrnoError(fmt::format("cannot write {}", path.string()));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<fs::path> Rename(const fs::path& from, const fs::path& to) {
+  if (rename(from.c_str(), to.c_str()) == 0) return to;
+  return ErrnoError(fmt::format("cannot rename {}", from.string()));
+}
+
+}  // namespace
+
+absl::StatusOr<DataDir> DataDir::Claim(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) {
+    return absl::FailedPreconditionError(
+        fmt::format("cannot create the data directory {}: {}", path.string(), error.message()));
+  }
+  Descriptor lock(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!lock.valid()) return ErrnoError(fmt::format("cannot open {}", path.string()));
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+    return absl::FailedPreconditionError(
+        fmt::format("the data directory {} is in use by another kerncached", path.string()));
+  }
+  DataDir dir(path, std::move(lock));
+  KC_RETURN_IF_ERROR(dir.CheckFormat());
+  KC_RETURN_IF_ERROR(dir.MakeDatabaseDirectory());
+  return dir;
+}
+
+DataDir::DataDir(fs::path path, Descriptor lock) : path_(std::move(path)), lock_(std::move(lock)) {}
+
+absl::Status DataDir::CheckFormat() const {
+  const fs::path marker = path_ / "FORMAT";
+  std::ifstream file(marker);
+  if (!file) {
+    if (errno != ENOENT) return ErrnoError(fmt::format("cannot read {}", marker.string()));
+    if (access(database_path().c_str(), F_OK) != 0) {
+      return WriteAtomically(marker, fmt::format("{}\n", kFormat));
+    }
+  }
+  std::string format;
+  std::getline(file, format);
+  if (format == kFormat) return absl::OkStatus();
+  return absl::FailedPreconditionError(fmt::format(
+      "unknown disk format: {} should say {} but {}; use a newer kerncached or another --data-dir",
+      marker.string(), Quote(kFormat), file.is_open() ? "says " + Quote(format) : "is missing"));
+}
+
+absl::Status DataDir::MakeDatabaseDirectory() const {
+  if (mkdir(database_path().c_str(), 0700) == 0 || errno == EEXIST) return absl::OkStatus();
+  return ErrnoError(fmt::format("cannot create {}", database_path().string()));
+}
+
+absl::StatusOr<fs::path> DataDir::SetDatabaseAside() const {
+  const std::string now = absl::FormatTime("%Y%m%dT%H%M%E3SZ", absl::Now(), absl::UTCTimeZone());
+  KC_ASSIGN_OR_RETURN(fs::path aside,
+                      Rename(database_path(), path_ / fmt::format("{}{}", kDamagedPrefix, now)));
+  KC_RETURN_IF_ERROR(MakeDatabaseDirectory());
+  return aside;
+}
+
+std::vector<fs::path> DataDir::DamagedDatabases() const {
+  std::vector<fs::path> found;
+  std::error_code error;
+  for (const fs::path& child : fs::directory_iterator(path_, error)) {
+    if (child.filename().string().starts_with(kDamagedPrefix)) found.push_back(child);
+  }
+  std::ranges::sort(found, std::greater());
+  return found;
+}
+
+absl::StatusOr<fs::path> DataDir::MarkRepaired(const fs::path& damaged) const {
+  const std::string time = damaged.filename().string().substr(kDamagedPrefix.size());
+  return Rename(damaged, path_ / ("repaired-" + time));
+}
+
+void DataDir::DropBallast() const { unlink((path_ / "ballast").c_str()); }
+
+void DataDir::RestoreBallast() const {
+  if (!CheckFreeSpace().ok()) return;
+  const Descriptor file(open((path_ / "ballast").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (file.valid()) posix_fallocate(file.get(), 0, kBallastSize);
+}
+
+absl::Status DataDir::CheckFreeSpace() const {
+  std::error_code error;
+  const fs::space_info disk = fs::space(path_, error);
+  const uint64_t floor = std::min<uint64_t>(256 * kMiB, disk.capacity / 10);
+  if (disk.available >= floor) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      fmt::format("the disk is full: {} has {} free, and writes need {}", path_.string(),
+                  FormatSize(disk.available), FormatSize(floor)));
+}
+
+uint64_t DataDir::DatabaseSize() const {
+  uint64_t total = 0;
+  std::error_code error;
+  for (const fs::directory_entry& file : fs::directory_iterator(database_path(), error)) {
+    const uint64_t size = file.file_size(error);
+    if (!error) total += size;
+  }
+  return total;
+}
+
+}  // namespace kerncache::store

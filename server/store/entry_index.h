@@ -1,0 +1,106 @@
+// Which entries exist, how they are used, and which would be missed least.
+
+#ifndef KERNCACHE_SERVER_STORE_ENTRY_INDEX_H_
+#define KERNCACHE_SERVER_STORE_ENTRY_INDEX_H_
+
+#include <atomic>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/btree_set.h"
+#include "absl/container/node_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "server/store/chunk_index.h"
+#include "server/store/encoding.h"
+
+namespace kerncache::store {
+
+// In memory only, and addressed by row key. Thread-safe; lookups run in parallel.
+class EntryIndex {
+ public:
+  struct Found {
+    uint64_t checksum;
+    Use use;
+    ChunkHold chunks;
+  };
+
+  struct Totals {
+    uint64_t entries = 0;
+    uint64_t size = 0;          // Of the values, before compression.
+    uint64_t record_bytes = 0;  // What the rows take on disk.
+    uint64_t pinned_bytes = 0;
+  };
+
+  // What an entry's rows take on disk, given the size of its encoded record.
+  static uint64_t RecordBytes(std::string_view key, size_t row_size);
+
+  // Adds or replaces an entry.
+  void Insert(std::string_view key, const v1::Entry& entry, size_t row_size, ChunkHold chunks);
+  void Erase(std::string_view key);
+
+  // An entry that has expired by `now` is not found. Touch also counts a hit.
+  std::optional<Found> Find(std::string_view key, absl::Time now);
+  std::optional<Found> Touch(std::string_view key, absl::Time now);
+
+  // Restores what TakeNewUses once returned, unless the entry was written later.
+  void RestoreUse(std::string_view key, Use use);
+  std::vector<std::pair<std::string, Use>> TakeNewUses();
+
+  // The unpinned entry that was used longest ago, where each second that an entry took to make
+  // counts as a use one minute later.
+  std::optional<std::string> LeastValuable(std::string_view space);
+
+  std::vector<std::string> Expired(absl::Time now) const;
+  std::vector<std::string> Holding(uint64_t first_id, uint64_t last_id) const;
+
+  // By namespace, empty ones included.
+  std::map<std::string, Totals, std::less<>> totals() const;
+
+ private:
+  struct Slot {
+    uint64_t checksum;
+    uint64_t size;
+    uint64_t pinned_bytes;  // 0 unless pinned.
+    int64_t credit_us;
+    int64_t expire_us;
+    std::atomic<int64_t> use_us;
+    std::atomic<uint64_t> hits;
+    uint32_t record_bytes;
+    std::atomic<bool> use_is_new;
+    ChunkHold chunks;
+
+    int64_t worth() const { return use_us + credit_us; }
+    Use use() const { return {absl::FromUnixMicros(use_us), hits}; }
+  };
+
+  using Ranking = absl::btree_set<std::pair<int64_t, std::string>>;
+
+  struct Space {
+    Totals totals;
+    absl::node_hash_map<std::string, Slot> slots;
+    // The least valuable entries, by their worth when they were listed. A hit does not reorder
+    // them: it only raises the worth, which is noticed once the entry comes up for eviction.
+    Ranking candidates;
+  };
+
+  Slot* FindSlot(std::string_view key) ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  Slot* FindUnexpired(std::string_view key, absl::Time now) ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  void EraseLocked(std::string_view key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  static void Nominate(Space& space, const std::string& key, const Slot& slot);
+  static void ListCandidates(Space& space);
+
+  mutable absl::Mutex mu_;
+  std::map<std::string, Space, std::less<>> spaces_ ABSL_GUARDED_BY(mu_);
+  Ranking by_expiry_ ABSL_GUARDED_BY(mu_);
+
+  absl::Mutex touched_mu_ ABSL_ACQUIRED_AFTER(mu_);
+  std::vector<std::string> touched_ ABSL_GUARDED_BY(touched_mu_);
+};
+
+}  // namespace kerncache::store
+
+#endif  // KERNCACHE_SERVER_STORE_ENTRY_INDEX_H_

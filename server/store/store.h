@@ -1,0 +1,141 @@
+// Entries on disk, within a budget. The store knows nothing of users, and trusts its keys to be
+// valid and complete.
+
+#ifndef KERNCACHE_SERVER_STORE_STORE_H_
+#define KERNCACHE_SERVER_STORE_STORE_H_
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+#include "common/units.h"
+#include "server/store/budget.h"
+#include "server/store/chunk_index.h"
+#include "server/store/data_dir.h"
+#include "server/store/database.h"
+#include "server/store/entry_index.h"
+#include "server/store/memory_cache.h"
+#include "server/store/reader.h"
+#include "server/store/reclaimer.h"
+#include "server/store/upload.h"
+
+namespace kerncache::store {
+
+enum class Removal { kDeleted, kEvicted, kExpired, kDamaged };
+
+// Thread-safe. Writes take turns; reads wait neither for them nor for each other.
+class Store {
+ public:
+  struct Options {
+    std::filesystem::path directory;
+    Budget budget;
+    uint64_t memory_size = 64 * kMiB;  // For hot values.
+    std::function<absl::Time()> clock = absl::Now;
+    // Told of every entry that goes without being replaced. Must not call the store.
+    std::function<void(const v1::Key&, Removal)> on_removal = [](const v1::Key&, Removal) {};
+  };
+
+  struct Page {
+    std::vector<v1::Entry> entries;
+    std::string cursor;  // Where to go on. Empty at the end.
+  };
+
+  // A database that is too damaged to open is set aside, and the store starts empty.
+  static absl::StatusOr<std::unique_ptr<Store>> Open(Options options);
+
+  ~Store();
+
+  // An entry that is absent, expired or damaged is nullopt. Read counts as a use; Peek does not.
+  absl::StatusOr<std::optional<Reader>> Read(const v1::Key& key);
+  absl::StatusOr<std::optional<Reader>> Peek(const v1::Key& key);
+
+  // The checksum of the current entry, from memory.
+  std::optional<uint64_t> ChecksumOf(const v1::Key& key);
+
+  // Refuses at once a value that is malformed or cannot fit.
+  absl::StatusOr<Upload> BeginUpload(const v1::PutHeader& header, std::string writer);
+
+  // Returns whether there was such an entry. Even after an error it is no longer served.
+  absl::StatusOr<bool> Delete(const v1::Key& key);
+
+  absl::StatusOr<std::optional<v1::Entry>> SetPinned(const v1::Key& key, bool pinned);
+
+  // Returns up to `limit` entries whose row keys start with `prefix` and follow `cursor`.
+  absl::StatusOr<Page> Scan(const std::string& prefix, const std::string& cursor, size_t limit);
+
+  // Call about once a second. Saves uses, removes what has expired or exceeds a lowered budget,
+  // reclaims disk space, and resumes writing once a full disk has room.
+  absl::Status Maintain();
+
+  void SetBudget(Budget budget);
+  std::shared_ptr<const Budget> budget() const;
+  UsageMap usage() const;
+  absl::Time now() const { return options_.clock(); }
+  const DataDir& directory() const { return directory_; }
+
+ private:
+  friend class Reader;
+  friend class Upload;
+
+  struct ChunkOnDisk {
+    std::string encoded;
+    std::string bytes;
+  };
+
+  Store(Options options, DataDir directory, std::unique_ptr<Database> database);
+
+  // Fills the indexes from the database.
+  absl::Status Load();
+
+  absl::StatusOr<std::optional<Reader>> OpenReader(const std::string& key,
+                                                   std::optional<EntryIndex::Found> found);
+  absl::StatusOr<std::optional<Reader>> ReadLocked(const std::string& key)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  absl::StatusOr<std::shared_ptr<const Record>> ReadRecord(const std::string& key,
+                                                           uint64_t checksum);
+  absl::StatusOr<ChunkOnDisk> ReadChunk(const Piece& piece) ABSL_LOCKS_EXCLUDED(write_mu_);
+
+  absl::Status WriteChunk(const std::string& space, std::string encoded, Piece& piece,
+                          ChunkHold& hold) ABSL_LOCKS_EXCLUDED(write_mu_);
+  absl::Status Publish(const std::string& key, Record& record, ChunkHold hold,
+                       std::optional<Reader> previous) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  absl::Status Remove(const std::string& key, Removal why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  absl::Status DeleteRows(const std::string& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  void DropDamaged(uint64_t first_id, uint64_t last_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+
+  // Evicts until `space` can take `bytes` more.
+  absl::Status MakeRoom(const std::string& space, uint64_t bytes)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  absl::Status Reclaim() ABSL_LOCKS_EXCLUDED(write_mu_);
+  absl::Status SaveUses() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+
+  const Options options_;
+  DataDir directory_;
+  std::unique_ptr<Database> database_;
+  ChunkIndex chunks_;
+  EntryIndex entries_;
+  Reclaimer reclaimer_;
+  MemoryCache<Record> hot_records_;      // By checksum.
+  MemoryCache<std::string> hot_chunks_;  // By id.
+
+  // Held while the database and the indexes change together.
+  absl::Mutex write_mu_;
+  // Entries that are gone from the index, but whose rows could not be deleted yet.
+  std::set<std::string> undeleted_ ABSL_GUARDED_BY(write_mu_);
+  absl::Time uses_saved_ ABSL_GUARDED_BY(write_mu_);
+  std::atomic<uint64_t> written_since_reclaim_ = 0;
+
+  mutable absl::Mutex budget_mu_;
+  std::shared_ptr<const Budget> budget_ ABSL_GUARDED_BY(budget_mu_);
+};
+
+}  // namespace kerncache::store
+
+#endif  // KERNCACHE_SERVER_STORE_STORE_H_
