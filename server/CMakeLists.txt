@@ -1,5 +1,6 @@
 add_subdirectory(store)
 add_subdirectory(cache)
+add_subdirectory(remote)
 add_subdirectory(net)
 add_subdirectory(rpc)
 add_subdirectory(resp)

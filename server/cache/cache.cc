@@ -48,9 +48,12 @@ absl::StatusOr<std::optional<store::Reader>> Cache::Find(const std::vector<v1::K
                         peek ? store_->Peek(key) : store_->Read(key));
     if (reader) return reader;
   }
+  if (peek || tier_ == nullptr) return std::nullopt;
+  const absl::Time deadline = absl::Now() + tier_->patience();
   for (const v1::Key& key : candidates) {
-    Tier* tier = TierFor(key.namespace_());
-    if (!peek && tier != nullptr && tier->Fetch(key)) return store_->Read(key);
+    if (!tier_->Covers(key.namespace_()) || !tier_->Fetch(key, deadline)) continue;
+    KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, store_->Read(key));
+    if (reader) return reader;
   }
   return std::nullopt;
 }
@@ -155,16 +158,14 @@ absl::StatusOr<std::optional<v1::Entry>> Cache::Pin(const Caller& caller, const 
 
 absl::StatusOr<bool> Cache::Delete(const Caller& caller, const v1::Key& key, bool in_tier_too) {
   KC_ASSIGN_OR_RETURN(const v1::Key resolved, Resolve(caller, Right::kDelete, key));
-  bool was_in_tier = false;
-  if (in_tier_too) {
-    Tier* tier = TierFor(resolved.namespace_());
-    if (tier == nullptr) {
-      return absl::FailedPreconditionError(
-          fmt::format("namespace {} is not kept in a bucket", Quote(resolved.namespace_())));
-    }
-    KC_ASSIGN_OR_RETURN(was_in_tier, tier->Delete(resolved));
+  Tier* tier = TierFor(resolved.namespace_());
+  if (in_tier_too && tier == nullptr) {
+    return absl::FailedPreconditionError(
+        fmt::format("namespace {} is not kept in a bucket", Quote(resolved.namespace_())));
   }
   KC_ASSIGN_OR_RETURN(const bool was_here, store_->Delete(resolved));
+  if (!in_tier_too) return was_here;
+  KC_ASSIGN_OR_RETURN(const bool was_in_tier, tier->Delete(resolved));
   return was_here || was_in_tier;
 }
 

@@ -258,10 +258,14 @@ absl::Status Prefetch(Cache& cache, const Caller& caller, const v1::PrefetchRequ
   Reporter reporter(report);
   v1::PrefetchProgress& progress = reporter.progress;
   auto fetch = [&](const v1::Entry& entry) {
-    const bool present = cache.store().ChecksumOf(entry.key()).has_value();
-    Add(entry, present                            ? *progress.mutable_present()
-               : cache.tier()->Fetch(entry.key()) ? *progress.mutable_fetched()
-                                                  : *progress.mutable_failed());
+    auto is_here = [&] { return cache.store().ChecksumOf(entry.key()).has_value(); };
+    const bool was_here = is_here();
+    while (!was_here && !cache.tier()->Fetch(entry.key(), absl::Now() + absl::Seconds(1))) {
+      KC_RETURN_IF_ERROR(reporter.ReportIfDue());
+    }
+    Add(entry, was_here    ? *progress.mutable_present()
+               : is_here() ? *progress.mutable_fetched()
+                           : *progress.mutable_failed());
     return absl::OkStatus();
   };
   KC_RETURN_IF_ERROR(ForEachRemoteMatch(cache, caller, Right::kRead, request.filter(), fetch,

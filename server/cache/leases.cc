@@ -73,16 +73,10 @@ void Leases::OnClaim(const std::string& id, const Tier::Claim& claim) {
   const auto found = leases_.find(id);
   if (found == leases_.end() || found->second.holder) return;
   Lease& lease = found->second;
-  switch (claim.outcome) {
-    case Tier::Claim::kGranted:
-      return PassOn(found);
-    case Tier::Claim::kFetched:
-      return EndWithValue(found);
-    case Tier::Claim::kHeldElsewhere:
-      if (!IsSettled(lease)) counters_->For(lease.key).Add(Counter::kLeaseWaits);
-      lease.holding_node = claim.node;
-      for (const Party& waiter : lease.waiters) TellToWait(lease, waiter);
-  }
+  if (claim.granted) return PassOn(found);
+  if (!IsSettled(lease)) counters_->For(lease.key).Add(Counter::kLeaseWaits);
+  lease.holding_node = claim.holder;
+  for (const Party& waiter : lease.waiters) TellToWait(lease, waiter);
 }
 
 void Leases::Leave(const std::string& id, const LeaseListener* listener) {

@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "kerncache/v1/cache.pb.h"
 
 namespace kerncache::cache {
@@ -16,14 +17,8 @@ namespace kerncache::cache {
 class Tier {
  public:
   struct Claim {
-    enum Outcome {
-      kHeldElsewhere,  // By `node`. Another outcome will follow.
-      kGranted,        // Also when the tier cannot be reached.
-      kFetched,        // Another node made the value, and it is in the local store now.
-    };
-
-    Outcome outcome;
-    std::string node;
+    bool granted;        // Also when the tier cannot be reached.
+    std::string holder;  // Otherwise, the node to wait for. Another report will follow.
   };
 
   struct Health {
@@ -36,8 +31,12 @@ class Tier {
 
   virtual bool Covers(const std::string& space) const = 0;
 
-  // Copies an entry into the local store, within a bounded time. Any failure is a miss.
-  virtual bool Fetch(const v1::Key& key) = 0;
+  // Copies an entry into the local store if the tier has it, and then fulfils its lease. Returns
+  // false if that is still under way at the deadline; it goes on regardless.
+  virtual bool Fetch(const v1::Key& key, absl::Time deadline) = 0;
+
+  // How long a get may wait for fetches.
+  virtual absl::Duration patience() const = 0;
 
   // Queues the local entry to be copied to the tier. Does not wait for the tier.
   virtual void Push(const v1::Key& key) = 0;
@@ -51,7 +50,7 @@ class Tier {
   // Returns whether there was such an entry.
   virtual absl::StatusOr<bool> Delete(const v1::Key& key) = 0;
 
-  // Visits the entries of one namespace, without their files, until `visit` fails. Their use_time
+  // Visits the entries of one namespace until `visit` fails. Their use_time
   // is when they were written to the tier.
   virtual absl::Status List(const std::string& space, const std::optional<std::string>& config_hash,
                             absl::FunctionRef<absl::Status(const v1::Entry&)> visit) = 0;

@@ -7,4 +7,4 @@ target_link_libraries(config PRIVATE tomlplusplus::tomlplusplus)
 
 kerncache_program(kerncached
   SOURCES daemon.cc flags.cc main.cc metrics.cc
-  DEPS config resp rpc CLI11::CLI11 PkgConfig::prometheus PkgConfig::systemd)
+  DEPS config remote resp rpc CLI11::CLI11 PkgConfig::prometheus PkgConfig::systemd)

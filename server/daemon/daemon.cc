@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/status.h"
+#include "server/remote/s3_tier.h"
 #include "server/store/repair.h"
 
 namespace kerncache::daemon {
@@ -26,6 +27,10 @@ absl::Status Daemon::Serve() {
   KC_ASSIGN_OR_RETURN(cache_, cache::Cache::Open(StoreOptions(config_)));
   KC_RETURN_IF_ERROR(ClaimRuntimeDir());
   Reload(config_);
+  if (!config_.remote.bucket.empty()) {
+    KC_ASSIGN_OR_RETURN(tier_, remote::StartS3Tier(config_.remote, cache_.get()));
+    cache_->SetTier(tier_.get());
+  }
   if (!config_.metrics_listen.empty()) {
     KC_ASSIGN_OR_RETURN(metrics_, MetricsServer::Start(config_.metrics_listen, cache_.get()));
   }

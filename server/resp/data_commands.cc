@@ -45,6 +45,11 @@ v1::Filter Session::Everything() const {
   return filter;
 }
 
+// A Redis client expects a deleted key to stay deleted, which it would not if a tier kept it.
+absl::StatusOr<bool> Session::Delete(const v1::Key& key) {
+  return cache_.Delete(*caller_, key, /*in_tier_too=*/cache_.TierFor(space_) != nullptr);
+}
+
 // Any failure counts as a miss, which is the one outcome that every client survives.
 bool Session::ReplyIfStored(v1::Key key, Reply& reply) {
   v1::GetRequest request;
@@ -128,7 +133,7 @@ void Session::Set(Words words, Reply& reply) {
   if (!status.ok()) {
     Log(LogLevel::kWarning, "could not keep {}: {}", cache::FormatKey(key), Message(status));
     if (!cache::CheckRequest(key).ok()) cache_.counters().For(key).Add(cache::Counter::kFailedPuts);
-    cache_.Delete(*caller_, key).IgnoreError();
+    Delete(key).IgnoreError();
   }
   if (key.name() == lease_key_.name()) {
     ticket_.reset();
@@ -140,7 +145,7 @@ void Session::Set(Words words, Reply& reply) {
 void Session::Del(Words words, Reply& reply) {
   int deleted = 0;
   for (const std::string& key : words.subspan(1)) {
-    const absl::StatusOr<bool> found = cache_.Delete(*caller_, KeyOf(key));
+    const absl::StatusOr<bool> found = Delete(KeyOf(key));
     if (!found.ok() && !absl::IsInvalidArgument(found.status())) {
       return ReplyError(found.status(), reply);
     }

@@ -94,6 +94,7 @@ class Session : private cache::LeaseListener {
   v1::Key KeyOf(std::string_view redis_key) const;
   v1::Filter Everything() const;
   absl::StatusOr<uint64_t> CountKeys() const;
+  absl::StatusOr<bool> Delete(const v1::Key& key);
   bool ReplyIfStored(v1::Key key, Reply& reply);
   bool AskForLease(v1::Key key);
 

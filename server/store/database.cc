@@ -109,7 +109,10 @@ std::vector<rocksdb::ColumnFamilyDescriptor> TableOptions(const ChunkFilter* fil
   chunks.ttl = 0;
   chunks.periodic_compaction_seconds = 0;
 
-  return {{rocksdb::kDefaultColumnFamilyName, rows}, {"uses", rows}, {"chunks", chunks}};
+  return {{rocksdb::kDefaultColumnFamilyName, rows},
+          {"uses", rows},
+          {"chunks", chunks},
+          {"unsent", rows}};
 }
 
 }  // namespace

@@ -21,6 +21,7 @@ enum class Table {
   kEntries,  // Row key to record.
   kUses,     // Row key to last use and hits.
   kChunks,   // Chunk id to chunk.
+  kUnsent,   // Row key to nothing.
 };
 
 // A file of the chunk table, or several neighbouring ones. Chunk ids only grow, so the files never

@@ -18,13 +18,18 @@ absl::StatusOr<Bytes> Reader::Next() { return Load(record_->pieces(next_++)); }
 absl::StatusOr<v1::Chunk> Reader::NextCompressed() {
   const Piece& piece = record_->pieces(next_++);
   if (piece.chunk_id() != 0 && piece.stored_size() < piece.size()) {
-    KC_ASSIGN_OR_RETURN(const Store::ChunkOnDisk chunk, store_->ReadChunk(piece));
-    return ChunkMessage(chunk.encoded);
+    KC_ASSIGN_OR_RETURN(const std::string chunk, EncodedChunk(piece));
+    return ChunkMessage(chunk);
   }
   KC_ASSIGN_OR_RETURN(const Bytes bytes, Load(piece));
   v1::Chunk chunk;
   chunk.set_data(*bytes);
   return chunk;
+}
+
+absl::StatusOr<std::string> Reader::EncodedChunk(const Piece& piece) const {
+  KC_ASSIGN_OR_RETURN(Store::ChunkOnDisk chunk, store_->ReadChunk(piece));
+  return std::move(chunk.encoded);
 }
 
 absl::Status Reader::Verify() const {

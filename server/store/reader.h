@@ -30,6 +30,10 @@ class Reader {
   absl::StatusOr<Bytes> Next();
   absl::StatusOr<v1::Chunk> NextCompressed();
 
+  // The value as it is stored, for copying it elsewhere.
+  const Record& record() const { return *record_; }
+  absl::StatusOr<std::string> EncodedChunk(const Piece& piece) const;
+
   // Checks the whole value on disk, without moving on.
   absl::Status Verify() const;
 
@@ -38,7 +42,6 @@ class Reader {
 
  private:
   friend class Store;
-  friend class Upload;
 
   Reader(Store* store, std::shared_ptr<const Record> record, EntryIndex::Found found)
       : store_(store),

@@ -228,6 +228,22 @@ absl::StatusOr<std::optional<v1::Entry>> Store::SetPinned(const v1::Key& key, bo
   return record.entry();
 }
 
+absl::Status Store::SetUnsent(const v1::Key& key, bool unsent) {
+  const Database::Change change[] = {
+      {Table::kUnsent, EncodeKey(key), unsent ? std::optional<std::string>("") : std::nullopt}};
+  return database_->Write(change);
+}
+
+absl::StatusOr<std::vector<v1::Key>> Store::Unsent() const {
+  std::vector<v1::Key> keys;
+  const absl::Status status = database_->Scan(Table::kUnsent, "", [&](auto key, auto) {
+    keys.push_back(DecodeKey(key));
+    return true;
+  });
+  if (!absl::IsDataLoss(status)) KC_RETURN_IF_ERROR(status);
+  return keys;
+}
+
 void Store::SetBudget(Budget budget) {
   const absl::MutexLock lock(&budget_mu_);
   budget_ = std::make_shared<Budget>(std::move(budget));

@@ -70,6 +70,10 @@ class Store {
   // Returns up to `limit` entries whose row keys start with `prefix` and follow `cursor`.
   absl::StatusOr<Page> Scan(const std::string& prefix, const std::string& cursor, size_t limit);
 
+  // A set of keys that outlives the process: those that have yet to be copied to another tier.
+  absl::Status SetUnsent(const v1::Key& key, bool unsent);
+  absl::StatusOr<std::vector<v1::Key>> Unsent() const;
+
   // Call about once a second. Saves uses, removes what has expired or exceeds a lowered budget,
   // reclaims disk space, and resumes writing once a full disk has room.
   absl::Status Maintain();

@@ -75,6 +75,9 @@ absl::StatusOr<v1::Entry> Upload::Commit() && {
   const std::string key = EncodeKey(entry.key());
   const absl::MutexLock lock(&store_->write_mu_);
   KC_ASSIGN_OR_RETURN(std::optional<Reader> previous, store_->ReadLocked(key));
+  if (expected_checksum_ && *expected_checksum_ != (previous ? previous->entry().checksum() : 0)) {
+    return absl::AbortedError("the entry has changed meanwhile");
+  }
   if (previous) Inherit(*previous);
 
   const absl::Time now = store_->options_.clock();
@@ -93,7 +96,7 @@ void Upload::Inherit(const Reader& previous) {
   v1::Entry& entry = *record_.mutable_entry();
   if (previous.entry().pinned()) entry.set_pinned(true);
 
-  auto piece = previous.record_->pieces().begin();
+  auto piece = previous.record().pieces().begin();
   for (const v1::File& file : previous.entry().files()) {
     if (entry.files_size() >= static_cast<int>(max_variants_)) break;
     // The rules for files turn away a variant that was replaced, and one that no longer fits.

@@ -22,6 +22,9 @@ class Upload {
   // Replaces the lifetime that the header gave.
   void set_lifetime(absl::Duration lifetime) { lifetime_ = lifetime; }
 
+  // Makes Commit ABORTED unless the current entry has this checksum, where 0 stands for no entry.
+  void ReplaceOnly(uint64_t checksum) { expected_checksum_ = checksum; }
+
   // Publishes the value, or fails if bytes are missing.
   absl::StatusOr<v1::Entry> Commit() &&;
 
@@ -41,6 +44,7 @@ class Upload {
   ChunkHold hold_;
   uint32_t max_variants_;
   absl::Duration lifetime_;
+  std::optional<uint64_t> expected_checksum_;
 
   uint64_t received_ = 0;
   int next_file_ = 0;
