@@ -52,7 +52,8 @@ absl::Status ExportEntry(const v1::Key& key, const Client& client, ArchiveWriter
     return archive.AddEntry(entry);
   };
   const auto append = [&](std::string_view bytes) { return archive.Append(bytes); };
-  KC_ASSIGN_OR_RETURN(const std::optional<v1::Entry> entry, client.GetStream(key, begin, append));
+  KC_ASSIGN_OR_RETURN(const std::optional<v1::Entry> entry,
+                      client.GetStream(key, begin, append, {.peek = true}));
   if (entry) {
     tally.Add(*entry);
   } else if (begun) {

@@ -1,7 +1,5 @@
 #include "client/cpp/connection.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
@@ -178,10 +176,8 @@ absl::StatusOr<std::shared_ptr<const Connection::Session>> Connection::OpenSessi
     session->token = options_.token;
   } else {
     KC_ASSIGN_OR_RETURN(LocalLogin login, LogIn(endpoint.socket, options_));
-    const int fd = fcntl(login.socket.get(), F_DUPFD_CLOEXEC, 0);  // For gRPC to own.
-    if (fd < 0) return ErrnoError("cannot connect to the daemon");
-    session->channel =
-        grpc::CreateCustomInsecureChannelFromFd(endpoint.name, fd, ChannelArguments());
+    session->channel = grpc::CreateCustomInsecureChannelFromFd(
+        endpoint.name, login.socket.Release(), ChannelArguments());
     session->token = std::move(login.token);
   }
   // gRPC aborts the process on such metadata.

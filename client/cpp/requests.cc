@@ -47,6 +47,7 @@ absl::StatusOr<v1::GetRequest> MakeGetRequest(const v1::Key& key, const GetOptio
     }
   }
   request.set_or_shared(options.or_shared);
+  request.set_peek(options.peek);
   request.set_accept_zstd(true);
   KC_RETURN_IF_ERROR(CopyFields(options.fields, *request.mutable_fields()));
   return request;

@@ -99,9 +99,8 @@ absl::Status ValueWriter::Open(const fs::path& target, const FileList& files,
 
 absl::Status ValueWriter::Advance() {
   while (missing_ == 0) {
-    // Network file systems report a full disk only on a close, which a destructor cannot check.
-    const Descriptor full = std::move(current_);
-    if (full.valid() && close(dup(full.get())) != 0) return FileError("write", target_);
+    // Network file systems report a full disk only now.
+    if (current_.valid() && close(current_.Release()) != 0) return FileError("write", target_);
     if (next_file_ == files_.size()) break;
 
     const v1::File& file = files_[next_file_++];

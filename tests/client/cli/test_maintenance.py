@@ -79,6 +79,7 @@ def test_an_archive_carries_values_and_their_descriptions(daemon, start_daemon, 
     put("left out")
     assert ask("export", "cache.tar.zst", "--config-hash", "h")["entries"] == "2"
     assert Path("cache.tar.zst").stat().st_mode & 0o777 == 0o600
+    assert daemon.counters()["hits"] == 0
 
     other = start_daemon()
     assert ask("import", "cache.tar.zst", env=other.environment())["entries"] == "2"
