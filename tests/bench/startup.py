@@ -24,11 +24,13 @@ from support.daemon import Daemon, wait_until
 from support.workers import Outcome, Workers, through_kerncache, through_redis
 
 SCENARIOS = {
-    "cold": "workers of one rank start together on empty caches; fills them for warm and edit",
+    "cold": "workers of one rank start together on empty caches, and fill them for the others",
     "warm": "one worker with empty local directories, after a restart of the daemon",
-    "edit": "the same with --depth 3, and beside it a warm local directory with no server",
+    "edit": "the same with --depth 3, and then a warm local directory with no server",
+    "edit_redis": "the same through Redis, which keeps the result: run it once",
     "ranks": "workers of distinct ranks start together on an empty daemon",
 }
+FULL_RUN = ["cold", "warm", "edit", "edit", "edit", "ranks", "warm", "warm", "edit_redis"]
 CACHES = ("kerncache", "redis")
 WORK = ("graph_compile", "triton_compile", "compiler", "gemm_timing", "kernel_timing", "gpu_timing")
 IDENTIFIED_WORK = ("triton_compile", "gemm_timing", "kernel_timing")
@@ -86,29 +88,31 @@ class Benchmark:
     def cold(self):
         for cache in self.options.caches:
             self.start("cold", cache, [self.env[cache]] * self.options.workers)
-
-    def warm(self):
-        self.daemon.restart()
-        for _ in range(self.options.repeats):
-            for cache in self.options.caches:
-                self.start("warm", cache, [self.env[cache]])
-
-    def edit(self):
         self.daemon.stop()
         shutil.copytree(self.daemon.data_dir, self.root / "data")
-        for _ in range(self.options.repeats):
-            shutil.rmtree(self.daemon.data_dir)
-            shutil.copytree(self.root / "data", self.daemon.data_dir)
-            self.daemon.start()
-            self.start("edit", "kerncache", [self.env["kerncache"]], "--depth", "3")
-            self.daemon.stop()
-            if "redis" in self.options.caches:
-                # Inductor's files hold absolute paths, so the directory goes back where it was.
-                shutil.copytree(self.root / "compiled", self.compiled_in)
-                self.start("edit", "local", [{}], "--depth", "3", directory=self.compiled_in)
-        self.daemon.start()
+
+    def warm(self):
+        self.restart_as_after_cold()
+        for cache in self.options.caches:
+            self.start("warm", cache, [self.env[cache]])
+
+    def edit(self):
+        self.restart_as_after_cold()
+        self.start("edit", "kerncache", [self.env["kerncache"]], "--depth", "3")
+        if "redis" in self.options.caches:
+            # Inductor's files hold absolute paths, so the directory goes back where it was.
+            shutil.copytree(self.root / "compiled", self.compiled_in)
+            self.start("edit", "local", [{}], "--depth", "3", directory=self.compiled_in)
+
+    def edit_redis(self):
         if "redis" in self.options.caches:
             self.start("edit", "redis", [self.env["redis"]], "--depth", "3")
+
+    def restart_as_after_cold(self):
+        self.daemon.stop()
+        shutil.rmtree(self.daemon.data_dir)
+        shutil.copytree(self.root / "data", self.daemon.data_dir)
+        self.daemon.start()
 
     def ranks(self):
         count = self.options.workers
@@ -148,20 +152,20 @@ class Benchmark:
 
 
 def main():
-    epilog = "scenarios:\n" + "\n".join(f"  {name:7}{text}" for name, text in SCENARIOS.items())
+    epilog = "scenarios:\n" + "\n".join(f"  {name:12}{text}" for name, text in SCENARIOS.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=epilog, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
+    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=FULL_RUN)
     parser.add_argument("--caches", nargs="+", choices=CACHES, default=CACHES)
     parser.add_argument("--mode", default="max-autotune-no-cudagraphs", help="torch.compile mode")
     parser.add_argument("--workers", type=int, default=8, help="how many start together")
-    parser.add_argument("--repeats", type=int, default=3, help="of warm and edit")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one start")
     parser.add_argument("--log", type=argparse.FileType("w"), help="gets every worker's details")
     options = parser.parse_args()
-    if {"warm", "edit"} & set(options.scenarios) and "cold" not in options.scenarios:
-        parser.error("warm and edit need cold, which fills the caches")
+    first, *later = options.scenarios
+    if "cold" in later or (first != "cold" and set(options.scenarios) != {"ranks"}):
+        parser.error("start with cold, which fills the caches, and name it only once")
 
     # Also lets Python compile torch's modules, for which the first scenario would otherwise pay.
     describe = (
@@ -175,9 +179,8 @@ def main():
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kc-", dir="/tmp")))
         socket = stack.enter_context(redis_server(root)) if "redis" in options.caches else None
         benchmark = Benchmark(options, root, stack.enter_context(Daemon()), socket)
-        for scenario in SCENARIOS:
-            if scenario in options.scenarios:
-                getattr(benchmark, scenario)()
+        for scenario in options.scenarios:
+            getattr(benchmark, scenario)()
         benchmark.sum_up()
 
 

@@ -34,6 +34,8 @@ def forget_rank(daemon, rank):
 
 def test_starts_cold_warm_and_half_warm(node, train):
     assert graphs_compiled(train()) == [2, 2]  # Forward and backward.
+    graphs = list(node.client().list_keys(kind="fx_graph"))
+    assert (len(graphs), len({key.name for key in graphs})) == (4, 2)
     objects = list(node.client().list_keys(kind="cpp"))
     assert node.counters("cpp")["puts"] == len(objects)
 

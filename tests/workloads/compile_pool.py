@@ -1,4 +1,4 @@
-"""Compiles Triton kernels in Inductor's pool of subprocesses, which starts before the cache does."""
+"""Compiles Triton kernels in Inductor's subprocesses, which start before the cache does."""
 
 import json
 

@@ -6,6 +6,7 @@ import io
 import os
 import secrets
 import socket
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -14,6 +15,7 @@ from google.protobuf.duration_pb2 import Duration
 
 from kerncache._connection import Connection
 from kerncache._errors import Error
+from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
 
 Fields = Mapping[str, str] | None
@@ -149,6 +151,12 @@ class Client:
 
     # The rest is for the package's own modules.
 
+    def _home_namespace(self) -> str:
+        request = admin_pb2.GetStatusRequest()
+        return self._connection.call(
+            "Admin/GetStatus", request, admin_pb2.DaemonStatus
+        ).home_namespace
+
     def _key(self, key: Key) -> pb.Key:
         return pb.Key(
             namespace=self._namespace,
@@ -231,11 +239,17 @@ class Client:
         max_wait: float,
         on_wait: Callable[[str], None],
         unusable_checksum: int = 0,
+        per_thread: bool = False,
     ) -> Iterator[int]:
-        """Yields the state that ended the wait. `on_wait` gets the holder's name now and then."""
+        """Yields the state that ended the wait. `on_wait` gets the holder's name now and then.
+
+        The daemon declines a wait that could deadlock if a process did one thing at a time. A
+        thread that will not itself wait while it holds the lease may ask as a party of its own.
+        """
+        thread = f" thread {threading.get_native_id()}" if per_thread else ""
         request = pb.LeaseRequest(
             lookup=lookup,
-            process=f"pid {os.getpid()} on {socket.gethostname()} ({_INTERPRETER})",
+            process=f"pid {os.getpid()}{thread} on {socket.gethostname()} [{_INTERPRETER}]",
             max_wait=duration(max_wait),
             unusable_checksum=unusable_checksum,
         )

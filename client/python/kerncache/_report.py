@@ -6,16 +6,26 @@ import dataclasses
 import logging
 import os
 import sys
+import time
 from collections.abc import Iterator
+
+
+class _ToStderr(logging.Handler):
+    """Unlike StreamHandler, follows sys.stderr when a program redirects it for a while."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(Exception):
+            sys.stderr.write(f"kerncache: {self.format(record)}\n")
+
 
 log = logging.getLogger("kerncache")
 if not log.handlers:
-    _handler = logging.StreamHandler()
-    _handler.setFormatter(logging.Formatter("kerncache: %(message)s"))
-    log.addHandler(_handler)
+    log.addHandler(_ToStderr())
     log.propagate = False
 if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
+
+_SECONDS_BETWEEN_ANNOUNCEMENTS = 5.0
 
 _warned: set[str] = set()
 
@@ -37,6 +47,38 @@ class Tally:
 
 
 tally = Tally()
+
+
+class Wait:
+    """A possible wait for another worker. Many threads may be in one at the same time."""
+
+    _last_announcement = 0.0
+    _last_end = 0.0
+
+    def __init__(self, subject: str, announce_at_once: bool) -> None:
+        self._subject = subject
+        self._announce_at_once = announce_at_once
+        self._started = time.monotonic()
+        self._waited = False
+        self._announced_holder: str | None = None
+
+    def note(self, holder: str) -> None:
+        self._waited = True
+        now = time.monotonic()
+        due = now - max(self._started, Wait._last_announcement) > _SECONDS_BETWEEN_ANNOUNCEMENTS
+        if holder != self._announced_holder and (due or self._announce_at_once):
+            self._announced_holder, Wait._last_announcement = holder, now
+            log.info("waiting for %s, which %s is making", self._subject, holder)
+
+    def end(self) -> float:
+        """Returns the seconds waited, less those that another thread has already counted."""
+        if not self._waited:
+            return 0.0
+        since, Wait._last_end = max(self._started, Wait._last_end), time.monotonic()
+        seconds = Wait._last_end - since
+        tally.waits += 1
+        tally.seconds_waited += seconds
+        return seconds
 
 
 def warn_once(topic: str, message: str) -> None:

@@ -14,7 +14,7 @@ from kerncache import _environment
 from kerncache._client import Client, Key, Value
 from kerncache._errors import Error
 from kerncache._hashing import config_hash
-from kerncache._report import forgiving, log, tally, warn_once
+from kerncache._report import Wait, forgiving, tally, warn_once
 from kerncache._settings import seconds_from_environment
 from kerncache.v1 import cache_pb2 as pb
 
@@ -23,7 +23,8 @@ Files = Mapping[str, bytes]
 
 # Workers that each need another variant would otherwise compile one after the other.
 _MAX_WAITS_PER_LOOKUP = 2
-_SECONDS_BEFORE_ANNOUNCING = 5.0
+# Inductor makes many of these side by side, and making one takes no further lease.
+_MADE_IN_THREADS = ("triton", "cpp")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,9 +153,7 @@ class Session:
                     tally.seconds_saved += value.entry.cost.ToMilliseconds() / 1000
                     raise
                 rejected = value.entry.checksum
-                if value.entry.key.namespace in request.read_namespaces:
-                    # It hides what later namespaces have under the same key.
-                    request.read_namespaces.remove(value.entry.key.namespace)
+                if self._look_past(value.entry.key.namespace, request):
                     continue
             if leases is None or waits == _MAX_WAITS_PER_LOOKUP:
                 break
@@ -184,31 +183,34 @@ class Session:
                     self._paused_until = time.monotonic() + max(1.0, 10 * lost)
         return None
 
+    def _look_past(self, namespace: str, request: pb.GetRequest) -> bool:
+        """Narrows a request if a value from `namespace` may have hidden another."""
+        if namespace in request.read_namespaces:
+            request.read_namespaces.remove(namespace)
+            return True
+        if request.key.namespace:
+            return False
+        # The daemon may have namespaces that it reads first for a request that names none.
+        request.key.namespace = self.attempt(Client._home_namespace) or namespace
+        return request.key.namespace != namespace
+
     def _lease(self, request: pb.GetRequest, rejected: int, leases: contextlib.ExitStack) -> int:
         key, budget = request.key, self.compile or Compile()
         if key.kind == "autotune" and self.usable and (cuda := _environment.active_cuda()):
             # Timing waits for the GPU, which may wait for a collective, which may wait for a rank
             # that is waiting for this lease. So wait for the GPU first.
             cuda.synchronize()
-        started, allowed = time.monotonic(), max(budget.seconds_left_to_wait, 0.001)
-        holders: dict[str, bool] = {}  # Whether each has been announced.
-
-        def note(holder: str) -> None:
-            long = key.kind == "fx_graph" or time.monotonic() - started > _SECONDS_BEFORE_ANNOUNCING
-            if not holders.setdefault(holder, False) and long:
-                holders[holder] = True
-                log.info("waiting for %s %s, which %s is making", key.kind, key.name, holder)
-
+        wait = Wait(f"{key.kind} {key.name}", announce_at_once=key.kind == "fx_graph")
+        allowed = max(budget.seconds_left_to_wait, 0.001)
+        per_thread = key.kind in _MADE_IN_THREADS
         state = self.attempt(
-            lambda client: leases.enter_context(client._lease(request, allowed, note, rejected))
+            lambda client: leases.enter_context(
+                client._lease(request, allowed, wait.note, rejected, per_thread)
+            )
         )
-        if holders:
-            waited = time.monotonic() - started
-            tally.waits += 1
-            tally.seconds_waited += waited
-            self.seconds_accounted += waited
-            # Threads that wait side by side use up the time once.
-            budget.seconds_left_to_wait = min(budget.seconds_left_to_wait, allowed - waited)
+        waited = wait.end()
+        self.seconds_accounted += waited
+        budget.seconds_left_to_wait -= waited
         return state or pb.LeaseEvent.DECLINED
 
 

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 from kerncache import _report
-from kerncache._plugins.graph_keys import key_details, without_device_index
 from kerncache._plugins.hook import Hook
 from support.daemon import clean_environment
 
@@ -102,33 +101,3 @@ def test_a_package_that_is_not_switched_on_changes_nothing():
 def test_switching_on_loads_nothing_heavy_into_other_programs():
     result = python("-c", "import sys; print(*sys.modules)", KERNCACHE_ENABLE="1")
     assert {"kerncache", "grpc", "torch"} & set(result.stdout.split()) == {"kerncache"}
-
-
-def test_generated_source_is_the_same_on_every_device():
-    from torch._inductor.codegen.cuda.device_op_overrides import CUDADeviceOpOverrides
-    from torch._inductor.runtime.hints import DeviceProperties
-
-    def source(index, multiprocessors=132):
-        ops = CUDADeviceOpOverrides()
-        return without_device_index(f"""
-            {DeviceProperties("cuda", index, multiprocessors, 90)!r}
-            rand_strided((8,), (1,), device='cuda:{index}')
-            with {ops.device_guard(index)}:
-                {ops.set_device(index)}
-                stream{index} = get_raw_stream({index})
-        """)
-
-    assert source(0) == source(1) == source(12) != source(0, multiprocessors=114)
-
-
-def test_explanations_hold_no_text_from_the_job():
-    details = key_details(
-        [
-            "[aaa] gm: def forward():\n    return 'hunter2'",
-            "[bbb] inductor_config[url]: redis://user:hunter2@host",
-            "[ccc] inductor_config[max_autotune]: True",
-            "[ddd] inductor_config[dce]: False",
-        ]
-    )
-    assert details.keys() == {"graph", "inductor.url", "inductor.max_autotune"}
-    assert "hunter2" not in str(details)

@@ -6,6 +6,8 @@ import textwrap
 
 import pytest
 from kerncache import Key
+from kerncache._report import Tally
+from kerncache._session import Item, Session
 from kerncache.v1 import admin_pb2
 from support.daemon import wait_until
 
@@ -53,18 +55,34 @@ def test_a_wait_is_bounded(client, spawn):
 
 def test_the_waits_of_one_compile_share_one_bound(client, spawn):
     code = """
-        from kerncache._report import tally
         from kerncache._session import Compile, Item, session
         session.compile = Compile()
         for name in "abc":
             session.make_once(lambda: Item("blob", name, {}), dict, lambda _: None, dict)
             print(session.compile.seconds_left_to_wait > 0)
     """
-    from kerncache._session import Item
-
     a, b, c = (client.lease(Item("blob", name, {}).key) for name in "abc")
     with a, b, c:
         assert spawn(code, KERNCACHE_MAX_WAIT="1s").communicate(timeout=60)[0] == "False\n" * 3
+
+
+def test_threads_that_compile_kernels_wait_for_each_other(daemon, spawn):
+    """Each process holds some kernels and waits for others, which is no deadlock."""
+    code = """
+        import concurrent.futures, random, time
+        from kerncache._session import Item, session
+        def compile(name):
+            item = Item("triton", name, {})
+            session.make_once(lambda: item, lambda: time.sleep(0.3), lambda _: {"": b""}, dict)
+        names = list("abcdefgh" * 2)
+        random.Random(input()).shuffle(names)
+        list(concurrent.futures.ThreadPoolExecutor(6).map(compile, names))
+    """
+    workers = [spawn(code) for _ in range(3)]
+    for seed, worker in enumerate(workers):
+        print(seed, file=worker.stdin, flush=True)
+    assert [worker.wait(60) for worker in workers] == [0, 0, 0]
+    assert daemon.counters("triton")["puts"] == 8
 
 
 def test_a_holder_that_keeps_the_gil_keeps_its_lease(daemon, client, spawn):
@@ -128,3 +146,19 @@ def test_plug_ins_warn_once_and_reconnect_later(daemon, client, spawn, outage):
     warning, summary = worker.communicate("\n", timeout=120)[1].splitlines()
     assert warning.endswith("compiling locally")
     assert summary.startswith("kerncache: 1 hit, ")
+
+
+@pytest.mark.parametrize("asked_by", ["worker", "daemon"])
+def test_a_value_that_does_not_suit_hides_no_other_namespace(start_daemon, monkeypatch, asked_by):
+    read_first = "true" if asked_by == "daemon" else "false"
+    daemon = start_daemon(
+        config=f'namespaces.team = {{readers = ["*"], writers = ["*"], read_first = {read_first}}}'
+    )
+    item = Item("fx_graph", "graph", {})
+    daemon.client(namespace="team").put(item.key, b"the team's variant")
+    daemon.client().put(item.key, b"my variant")
+    monkeypatch.setattr("kerncache._session.tally", Tally())
+    monkeypatch.setenv("KERNCACHE_ENDPOINT", daemon.endpoint)
+    monkeypatch.setenv("KERNCACHE_READ_NAMESPACES", "team" if asked_by == "worker" else "")
+    found = [value.files[""] for value in Session().candidates(item, None)]
+    assert found == [b"the team's variant", b"my variant"]

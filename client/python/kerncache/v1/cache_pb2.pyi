@@ -130,7 +130,7 @@ class Filter(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., config_hash: _Optional[str] = ..., rank: _Optional[int] = ..., shared: bool = ..., kind: _Optional[str] = ..., name_prefix: _Optional[str] = ..., unused_for: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class GetRequest(_message.Message):
-    __slots__ = ["accept_zstd", "fields", "key", "or_shared", "read_namespaces"]
+    __slots__ = ["accept_zstd", "fields", "key", "or_shared", "peek", "read_namespaces"]
     class FieldsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -142,13 +142,15 @@ class GetRequest(_message.Message):
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     OR_SHARED_FIELD_NUMBER: _ClassVar[int]
+    PEEK_FIELD_NUMBER: _ClassVar[int]
     READ_NAMESPACES_FIELD_NUMBER: _ClassVar[int]
     accept_zstd: bool
     fields: _containers.ScalarMap[str, str]
     key: Key
     or_shared: bool
+    peek: bool
     read_namespaces: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., read_namespaces: _Optional[_Iterable[str]] = ..., or_shared: bool = ..., accept_zstd: bool = ..., fields: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., read_namespaces: _Optional[_Iterable[str]] = ..., or_shared: bool = ..., accept_zstd: bool = ..., fields: _Optional[_Mapping[str, str]] = ..., peek: bool = ...) -> None: ...
 
 class GetResponse(_message.Message):
     __slots__ = ["chunks", "entry"]
