@@ -1,5 +1,6 @@
-// A plan's time is that of its slowest resource, plus what cannot overlap. Times are microseconds,
-// and rates are for one multiprocessor unless they say otherwise.
+// A plan's time is that of its scarcest resource, plus what overlaps with nothing. The constants
+// are fitted to the output of tests/bench/gemm_sweep on an H100. Only the ranking matters, so they
+// serve for other GPUs too. Times are in microseconds, and rates per microsecond.
 
 #include "kernels/cost_model.h"
 
@@ -10,44 +11,99 @@
 namespace kerncache {
 namespace {
 
+// For one multiprocessor. Tensor cores multiply bytes of k, and the others elements.
+constexpr double kWgmmaRate = 6.5e6;
+constexpr double kMmaRate = 3.0e6;
+constexpr double kFmaRate = 1.35e5;
+constexpr double kGatheredElements = 1.6e4;
+constexpr double kSharedMemoryBytes = 3.9e5;
+constexpr double kIntakeBytes = 2.1e5;
+constexpr double kClusterBytes = 3.4e4;
+constexpr double kStagedResults = 2.8e4;
+constexpr double kDirectResults = 1.5e4;
+
+// For the whole GPU.
+constexpr double kL2Bytes = 2.3e7;
+constexpr double kPartialSumBytes = 4.9e6;
+constexpr double kMemoryEfficiency = 0.88;
+
+// Idle multiprocessors leave their power to the others, which wins back this much of their time.
+constexpr double kPowerShared = 0.35;
+
+constexpr double kLoadLatency = 0.7;
+constexpr double kShortestStep = 0.12;
+constexpr double kGatherLatency = 1.1;
+constexpr double kStart = 2.1;
+constexpr double kTileChange = 0.2;
+constexpr double kMulticastStart = 0.2;
+constexpr double kClusterSumStart = 0.85;
+constexpr double kExtraLaunch = 1.4;
+
 // Like max(), but resources that are nearly exhausted together slow each other.
-double Slowest(std::initializer_list<double> times) {
+double Scarcest(std::initializer_list<double> times) {
   double sum = 0;
-  for (const double time : times) sum += std::pow(time, 4);
-  return std::pow(sum, 0.25);
+  for (const double time : times) sum += time * time * time;
+  return std::cbrt(sum);
+}
+
+double MainLoop(const Gemm& gemm, const Device& device, const Tiling& t, double waves) {
+  const v1::Config& c = t.config;
+  const int m = c.block_m(), n = c.block_n();
+  const int64_t blocks = int64_t{t.schedule.pieces} * t.cluster();
+  const double steps = CeilDiv(t.schedule.steps, c.split_k());
+  const double depth = steps * c.block_k(), depth_bytes = depth * gemm.element_size;
+
+  // How many tiles a multiprocessor works through.
+  const double most = std::max<double>(CeilDiv(blocks, device.multiprocessors),
+                                       (waves - 1) * t.resident_blocks + 1);
+  const double tiles = std::lerp(most, 1.0 * blocks / device.multiprocessors, kPowerShared);
+
+  const double arithmetic =
+      tiles * m * n *
+      (gemm.tensor_cores ? depth_bytes / (t.wgmma() ? kWgmmaRate : kMmaRate) : depth / kFmaRate);
+  const int rows_read = t.wgmma() ? m / 64 * (64 + n) : m * t.warps_n + n * t.warps_m;
+  const double shared_memory = most * depth_bytes * (rows_read + m + n) / kSharedMemoryBytes;
+  const bool gathers = gemm.window && t.b.k_major;
+  const double gathering = gathers ? most * depth * n / kGatheredElements : 0;
+  const double intake = most * steps * t.stage_bytes / kIntakeBytes;
+  const double rows_loaded =
+      std::min<double>(m, t.a.rows) / c.cluster_n() + std::min<double>(n, t.b.rows) / c.cluster_m();
+  const double l2 = blocks * depth_bytes * rows_loaded / kL2Bytes;
+  const double memory = (gemm.a.bytes + gemm.b.bytes + gemm.output_bytes()) /
+                        (kMemoryEfficiency * device.bytes_per_microsecond);
+  const double latency =
+      waves * steps *
+      std::max(kLoadLatency / (c.num_stages() - 1), gathers ? kGatherLatency : kShortestStep);
+  return Scarcest({arithmetic + gathering, shared_memory + gathering, intake, l2, memory, latency});
+}
+
+double Epilogue(const Gemm& gemm, const Tiling& t, double waves) {
+  const v1::Config& c = t.config;
+  const double results = c.block_m() * c.block_n();
+  double time = (c.ping_pong() ? 1 : waves) *
+                (kTileChange + results / (t.store_slots > 0 ? kStagedResults : kDirectResults));
+  if (c.cluster_k() > 1) {
+    time += kClusterSumStart + results * sizeof(float) * (1 - 1.0 / c.cluster_k()) / kClusterBytes;
+  }
+  if (t.partial()) {
+    const double bytes = 1.0 * t.schedule.splits * gemm.batch * gemm.m * gemm.n * sizeof(float);
+    time += kExtraLaunch + 2 * bytes / kPartialSumBytes;
+  }
+  return time;
+}
+
+double Packing(const Operand& operand, const Device& device) {
+  if (!operand.packed) return 0;
+  return kExtraLaunch + 2 * operand.bytes / (kMemoryEfficiency * device.bytes_per_microsecond);
 }
 
 }  // namespace
 
-double EstimateMicroseconds(const Gemm& gemm, const Device& device, const Tiling& t) {
-  const v1::Config& c = t.config;
-  const double size = gemm.element_size;
-  const double blocks = 1.0 * t.schedule.pieces * t.cluster();
-  const double waves = CeilDiv(t.schedule.pieces, t.concurrent_pieces);
-  const double tiles = std::max<double>(CeilDiv(blocks, device.multiprocessors),
-                                        (waves - 1) * t.resident_blocks + 1);
-  const double depth = CeilDiv(t.schedule.steps, c.split_k()) * c.block_k();
-  const double area = c.block_m() * c.block_n();
-  const double rate = !gemm.tensor_cores ? 1.5e5 : (t.wgmma() ? 6.4e6 : 3.8e6) / size;
-  const double arithmetic = tiles * depth * area / rate;
-  const double rows = std::min<double>(c.block_m(), t.a.rows),
-               columns = std::min<double>(c.block_n(), t.b.rows);
-  const double reads = t.wgmma()
-                           ? c.block_m() / 64 * (64.0 + c.block_n())
-                           : c.block_m() * t.warps_n + c.block_n() * t.warps_m + rows + columns;
-  const double shared = tiles * depth * reads * size / 2.2e5;
-  const double intake = tiles * depth * (rows + columns) * size / 9e4;
-  const double l2 = blocks * depth * (rows / c.cluster_n() + columns / c.cluster_m()) * size / 6e6;
-  const double memory =
-      (gemm.a.bytes + gemm.b.bytes + gemm.output_bytes()) / device.bytes_per_microsecond / 0.9;
-  const double latency =
-      waves * depth / c.block_k() * std::max(0.9 / (c.num_stages() - 1), gemm.window ? 0.6 : 0.1);
-  const double gather = gemm.window && t.b.k_major ? tiles * depth * c.block_n() / 2e4 : 0;
-  double time = Slowest({arithmetic + gather, shared + gather, intake, l2, memory, latency}) + 2;
-  time += (c.ping_pong() ? 1 : waves) * (0.2 + area / (t.store_slots > 0 ? 4e4 : 1.5e4));
-  if (c.cluster_k() > 1) time += 0.6;
-  if (t.partial()) time += 1.5 + 8.0 * t.schedule.splits * gemm.batch * gemm.m * gemm.n / 4e6;
-  return time;
+double EstimateMicroseconds(const Gemm& gemm, const Device& device, const Tiling& tiling) {
+  const double waves = CeilDiv(tiling.schedule.pieces, tiling.concurrent_pieces);
+  const bool multicasts = tiling.cluster() > tiling.config.cluster_k();
+  return Packing(gemm.a, device) + Packing(gemm.b, device) + kStart + multicasts * kMulticastStart +
+         MainLoop(gemm, device, tiling, waves) + Epilogue(gemm, tiling, waves);
 }
 
 }  // namespace kerncache

@@ -47,6 +47,8 @@ std::string_view PtxType(const Gemm& gemm) {
 }
 
 void AddMma(const Gemm& gemm, const Tiling& t, Definitions& definitions) {
+  definitions.Add("STAGES", t.config.num_stages());
+  definitions.Add("RESIDENT_BLOCKS", t.resident_blocks);
   definitions.Add("WARPS_M", t.warps_m);
   definitions.Add("WARPS_N", t.warps_n);
   definitions.Add("TAP_OFFSET", t.table_offset);
@@ -61,14 +63,12 @@ void AddMma(const Gemm& gemm, const Tiling& t, Definitions& definitions) {
 void AddWgmma(const Gemm& gemm, const Tiling& t, Definitions& definitions) {
   const v1::Config& c = t.config;
   definitions.Add("THREADS", t.threads);
-  definitions.Add("CLUSTER_M", c.cluster_m());
-  definitions.Add("CLUSTER_N", c.cluster_n());
-  definitions.Add("CLUSTER_K", c.cluster_k());
+  definitions.Add("RESIDENT_BLOCKS", t.register_blocks);
+  definitions.Add("SUM_IN_CLUSTER", c.cluster_k() > 1);
   definitions.Add("SWAP_OPERANDS", c.swap_operands());
   definitions.Add("PING_PONG", c.ping_pong());
-  definitions.Add("STORE_SLOTS", t.store_slots);
+  definitions.Add("STAGED", t.store_slots > 0);
   definitions.Add("STORE_WIDTH", t.store_width);
-  definitions.Add("BARRIER_OFFSET", t.table_offset);
 
   std::string registers, operands;
   for (int i = 0; i < c.block_n() / 2; ++i) {
@@ -95,8 +95,6 @@ Kernel MultiplyKernel(const Gemm& gemm, const Device& device, const Tiling& tili
   definitions.Add("BLOCK_N", config.block_n());
   definitions.Add("BLOCK_K", config.block_k());
   definitions.Add("WARPS", config.num_warps());
-  definitions.Add("STAGES", config.num_stages());
-  definitions.Add("RESIDENT_BLOCKS", tiling.resident_blocks);
   definitions.Add("A_K_MAJOR", tiling.a.k_major);
   definitions.Add("B_K_MAJOR", tiling.b.k_major);
   (tiling.wgmma() ? AddWgmma : AddMma)(gemm, tiling, definitions);

@@ -131,13 +131,21 @@ class Planner {
 
   void Wgmma(const Tiling& t, Location a, Location b, cuda::Output output, Location sums) {
     const v1::Config& c = t.config;
-    const cuda::WgmmaArguments args = {.output = output,
-                                       .schedule = t.schedule,
-                                       .a_batched = t.a.batches > 1,
-                                       .b_batched = t.b.batches > 1,
-                                       .a_streams = Streams(t, t.a, t.b),
-                                       .b_streams = Streams(t, t.b, t.a),
-                                       .prefetch_steps = PrefetchSteps(gemm_, t)};
+    const cuda::WgmmaArguments args = {
+        .output = output,
+        .schedule = t.schedule,
+        .pipeline = {.stages = c.num_stages(),
+                     .store_slots = t.store_slots,
+                     .barrier_offset = t.table_offset,
+                     .cluster_m = c.cluster_m(),
+                     .cluster_n = c.cluster_n(),
+                     .cluster_k = c.cluster_k(),
+                     .prefetch_steps = PrefetchSteps(gemm_, t)},
+        .a_batched = t.a.batches > 1,
+        .b_batched = t.b.batches > 1,
+        .a_streams = Streams(t, t.a, t.b),
+        .b_streams = Streams(t, t.b, t.a),
+        .c_streams = gemm_.output_bytes() > 16 << 20};
     Plan::Step& step = AddMultiplyStep(t, args);
     const auto map_operand = [&](size_t offset, Location at, const Operand& operand, int rows,
                                  int sharers) {

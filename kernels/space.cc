@@ -51,11 +51,13 @@ bool Wasteful(int64_t size, int block, int granularity) {
   return block > granularity && CeilDiv(size, block) == CeilDiv(size, block - granularity);
 }
 
-// Adds `config`, and its like with few enough stages for two blocks to share a multiprocessor.
+// Adds `config` with as many stages as fit, and with fewer: too many loads in flight slow memory
+// down, and two small blocks can share a multiprocessor.
 std::optional<Tiling> AddWithStages(Config config, Collection& all) {
   std::optional<Tiling> deep = all.Add(config);
-  if (deep && deep->config.num_stages() >= 6 && !config.ping_pong()) {
-    config.set_num_stages(std::min(deep->config.num_stages() / 2, 8));
+  if (!deep || deep->config.num_stages() < 6) return deep;
+  for (const int quarters : {2, 3}) {
+    config.set_num_stages(deep->config.num_stages() * quarters / 4);
     all.Add(config);
   }
   return deep;
@@ -79,7 +81,7 @@ void AddWgmmaTeams(const Device& device, Config config, Collection& all) {
     AddWithStages(team, all);
   }
 
-  for (const int cluster : {2, 3, 4, 6, 8}) {
+  for (const int cluster : {2, 3, 4, 8}) {
     if (cluster > 2 * fill + 2 || schedule.pieces > device.multiprocessors) break;
     config.set_cluster_k(cluster);
     config.set_split_k(cluster);
@@ -133,6 +135,7 @@ void AddMma(const Gemm& gemm, Collection& all) {
           config.set_num_warps(warps);
           for (const int split : {0, 1}) {
             config.set_split_k(split);
+            config.set_num_stages(gemm.window && gemm.b.k_major ? 2 : 3);  // Gathers run one ahead.
             all.Add(config);
           }
         }

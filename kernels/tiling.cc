@@ -130,7 +130,7 @@ absl::Status LayOutWgmma(const Gemm& gemm, const Device& device, Tiling& t) {
   constexpr int kBarrierBytes = kMaxStages * 16;
   v1::Config& c = t.config;
   if (c.num_warps() == 0)
-    c.set_num_warps(c.block_m() == 192 ? 12 : c.block_m() == 64 && !c.ping_pong() ? 4 : 8);
+    c.set_num_warps(c.ping_pong() || c.block_m() > 192 ? 8 : c.block_m() / 16);
   KC_RETURN_IF_ERROR(CheckWgmma(gemm, device, t));
 
   const int sums = c.block_m() * c.block_n() / (c.ping_pong() ? 128 : c.num_warps() * 32);
@@ -156,8 +156,8 @@ absl::Status LayOutWgmma(const Gemm& gemm, const Device& device, Tiling& t) {
                                                    : SumTileBytes(c.block_m(), c.block_n()));
   }
   const int least = t.table_offset + slot_bytes + kBarrierBytes;
-  const bool few_registers = sums <= (c.num_warps() == 4 ? 128 : c.num_warps() == 8 ? 56 : 0);
-  t.resident_blocks = few_registers && BlocksThatFit(device, least) > 1 ? 2 : 1;
+  t.register_blocks = sums <= (c.num_warps() == 4 ? 128 : c.num_warps() == 8 ? 56 : 0) ? 2 : 1;
+  t.resident_blocks = std::clamp(BlocksThatFit(device, least), 1, t.register_blocks);
   if (staged) {  // Slots take what is left, up to a whole tile.
     const int room = (device.shared_memory + kReservedSharedMemory) / t.resident_blocks -
                      kReservedSharedMemory - least;
@@ -168,9 +168,9 @@ absl::Status LayOutWgmma(const Gemm& gemm, const Device& device, Tiling& t) {
   return absl::OkStatus();
 }
 
-// A cluster's blocks must lie in one group of about 16 multiprocessors, which strands a few.
+// A cluster's blocks must lie in one group of multiprocessors, which strands about a tenth.
 int ConcurrentPieces(const Device& device, const Tiling& t) {
-  const int usable = t.cluster() <= 2 ? device.multiprocessors : device.multiprocessors / 16 * 16;
+  const int usable = t.cluster() <= 2 ? device.multiprocessors : device.multiprocessors * 9 / 10;
   return std::max(1, usable * t.resident_blocks / t.cluster());
 }
 

@@ -40,8 +40,9 @@ struct Tiling {
   // MMA only.
   int warps_m = 1, warps_n = 1;
 
-  // WGMMA only. With no slots, results do not pass through shared memory.
-  int store_slots = 0;
+  // WGMMA only.
+  int register_blocks = 1;  // How many blocks the registers must suffice for.
+  int store_slots = 0;      // With none, results do not pass through shared memory.
   int store_width = 16;
 };
 

@@ -61,14 +61,23 @@ struct MmaArguments {
   Schedule schedule;
 };
 
+// These are arguments rather than definitions, so that one cubin serves many configs.
+struct Pipeline {
+  int stages;
+  int store_slots;  // For each warp.
+  int barrier_offset;
+  int cluster_m, cluster_n, cluster_k;
+  int prefetch_steps;  // How much to call into L2 while the kernel before still runs.
+};
+
 struct WgmmaArguments {
   TensorMap a, b, c;
   Output output;
   Schedule schedule;
-  int a_batched, b_batched;  // 0 if all batches share one matrix.
-  int a_streams, b_streams;  // 1 if the operand is not needed again soon, and may leave L2 first.
-  int prefetch_steps;        // How much to call into L2 while the kernel before still runs.
-  int unused[9];
+  Pipeline pipeline;
+  int a_batched, b_batched;             // 0 if all batches share one matrix.
+  int a_streams, b_streams, c_streams;  // 1 if it is not needed again soon, and may leave L2 first.
+  int unused[2];
 };
 
 // A batch of matrices with any strides and alignment.

@@ -54,10 +54,6 @@ INLINE void InitBarrier(u32 barrier, int arrivals) {
 
 INLINE void PublishBarriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
-INLINE void Arrive(u32 barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
-
 INLINE void ArriveInBlock(u32 rank, u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(InBlock(rank, barrier))
                : "memory");
@@ -91,7 +87,7 @@ INLINE void PrefetchMap(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// How L2 is to treat what a load brings in.
+// How L2 is to treat what passes through it.
 INLINE u64 CachePolicy(bool evict_first) {
   u64 first, normal;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
@@ -130,18 +126,24 @@ INLINE void MulticastBox(u32 target, const Box& box, u32 barrier, u16 ranks) {
       : "memory");
 }
 
-INLINE void StoreBox(u32 source, const TensorMap& map, int x, int y, int z) {
+INLINE void StoreBox(u32 source, const Box& box) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];\n"
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint"
+      " [%1, {%2, %3, %4}], [%0], %5;\n"
       "cp.async.bulk.commit_group;" ::"r"(source),
-      "l"(&map), "r"(x), "r"(y), "r"(z)
+      "l"(&box.map), "r"(box.x), "r"(box.y), "r"(box.z), "l"(box.policy)
       : "memory");
 }
 
-// Waits until no more than `kPending` of this thread's stores still read shared memory.
-template <int kPending>
-INLINE void AwaitBoxStores() {
-  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+// Waits until no more than `pending` of this thread's stores still read shared memory.
+INLINE void AwaitBoxStores(int pending) {
+  if (pending >= 3) {
+    asm volatile("cp.async.bulk.wait_group.read 3;" ::: "memory");
+  } else if (pending >= 1) {
+    asm volatile("cp.async.bulk.wait_group.read 1;" ::: "memory");
+  } else {
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+  }
 }
 
 // Makes this thread's writes to shared memory visible to StoreBox.

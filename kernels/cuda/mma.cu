@@ -133,8 +133,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, RESIDENT_BLOCKS)
     }
   }
   __syncthreads();
-  Tile::AddAndStore<kWarpsK, kThreads>(
+  Tile::AddAndStore<kWarpsK>(
       args.output, Plane(args.output, piece.split, piece.batch), piece.tile_m * BLOCK_M,
-      piece.tile_n * BLOCK_N, threadIdx.x,
+      piece.tile_n * BLOCK_N, kWarpsK, threadIdx.x, kThreads,
       [&](int part, u32 offset) { return Shared<float4>(stages + part * Tile::kBytes + offset); });
 }

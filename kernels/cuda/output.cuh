@@ -53,18 +53,21 @@ struct SumTile {
 
   static INLINE u32 Offset(int row, int column) { return row * kPitch + column * sizeof(float); }
 
-  // Stores the sum of `kParts` tiles at (row, column). `load(part, offset)` reads a float4 of one
-  // of them. The caller is number `thread` of `kThreads` that share the work.
-  template <int kParts, int kThreads, class Load>
+  // Stores the sum of `parts` tiles at (row, column). `load(part, offset)` reads a float4 of one
+  // of them. The caller is number `thread` of `threads` that share the work.
+  template <int kMaxParts, class Load>
   static INLINE void AddAndStore(const Output& output, Result* plane, int row, int column,
-                                 int thread, Load load) {
+                                 int parts, int thread, int threads, Load load) {
     constexpr int kQuads = kColumns / 4;
     const int count = min(kRows, output.m - row) * kQuads;
 #pragma unroll 2
-    for (int i = thread; i < count; i += kThreads) {
+    for (int i = thread; i < count; i += threads) {
       const int r = i / kQuads, c = i % kQuads * 4;
-      float4 sum = load(0, Offset(r, c));
-      UNROLL for (int part = 1; part < kParts; ++part) sum = sum + load(part, Offset(r, c));
+      float4 loaded[kMaxParts] = {}, sum = {};
+      UNROLL for (int part = 0; part < kMaxParts; ++part) {
+        if (part < parts) loaded[part] = load(part, Offset(r, c));
+      }
+      UNROLL for (const float4& part : loaded) sum = sum + part;
       Store(output, plane, row + r, column + c, {sum.x, sum.y, sum.z, sum.w});
     }
   }

@@ -10,9 +10,8 @@ struct Piece {
   int first_step, steps;
 };
 
-// `part` is the caller's place among the `kParts` blocks of a cluster that share the piece's sum.
-template <int kParts = 1>
-INLINE Piece FindPiece(const Schedule& schedule, u32 index, u32 part = 0) {
+// `part` is the caller's place among the `parts` blocks of a cluster that share the piece's sum.
+INLINE Piece FindPiece(const Schedule& schedule, u32 index, u32 part = 0, u32 parts = 1) {
   const u32 tiles = schedule.tiles_m * schedule.tiles_n;
   const u32 tile = index % tiles, plane = index / tiles;
   const u32 band = schedule.group_m * schedule.tiles_n;
@@ -25,7 +24,7 @@ INLINE Piece FindPiece(const Schedule& schedule, u32 index, u32 part = 0) {
   piece.split = plane % schedule.splits;
   piece.batch = plane / schedule.splits;
 
-  const u32 shares = schedule.splits * kParts, share = piece.split * kParts + part;
+  const u32 shares = schedule.splits * parts, share = piece.split * parts + part;
   const u32 each = schedule.steps / shares, spare = schedule.steps % shares;
   piece.first_step = share * each + min(share, spare);
   piece.steps = each + (share < spare);

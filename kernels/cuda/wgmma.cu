@@ -7,78 +7,108 @@
 constexpr int kGroups = WARPS / 4;
 constexpr int kGroupsPerTile = PING_PONG ? 1 : kGroups;
 constexpr int kFragments = BLOCK_M / 64 / kGroupsPerTile;
-constexpr int kMulticast = CLUSTER_M * CLUSTER_N;
-constexpr int kCluster = kMulticast * CLUSTER_K;
 
 // For large tiles the loading warp comes with three idle ones, whose group gives up its registers.
 constexpr bool kMoveRegisters = THREADS == WARPS * 32 + 128;
+constexpr int kGroupRegisters = kGroups == 3 ? 160 : kFragments * BLOCK_N > 384 ? 240 : 232;
+constexpr int kLoaderRegisters = (kGroups == 3 ? 512 : 504) - kGroups * kGroupRegisters;
 
 // Numbered barriers. Each ping-pong group has a turn of its own.
 constexpr int kStagesDone = 1;
 constexpr int kTurn = 2;
 
-// A piece as one block of the cluster sees it.
-struct Work : Piece {
-  INLINE Work(const Schedule& schedule, int index)
-      : Piece(FindPiece<CLUSTER_K>(schedule, index, CLUSTER_K > 1 ? RankInCluster() : 0)),
-        top((tile_m * CLUSTER_M + RankM()) * BLOCK_M),
-        left((tile_n * CLUSTER_N + RankN()) * BLOCK_N) {}
+// A block's place in its cluster. Those of a cluster share either operands or one sum.
+struct Place {
+  INLINE explicit Place(const Pipeline& p) {
+    const u32 rank = RankInCluster(),
+              size = SUM_IN_CLUSTER ? p.cluster_k : p.cluster_m * p.cluster_n;
+    first_piece = blockIdx.x / size;
+    piece_stride = gridDim.x / size;
+    m = SUM_IN_CLUSTER ? 0 : rank % p.cluster_m;
+    n = SUM_IN_CLUSTER ? 0 : rank / p.cluster_m;
+  }
 
-  static INLINE int RankM() { return CLUSTER_M > 1 ? RankInCluster() % CLUSTER_M : 0; }
-  static INLINE int RankN() { return CLUSTER_N > 1 ? RankInCluster() / CLUSTER_M : 0; }
+  int first_piece, piece_stride;
+  int m, n;
+};
+
+// A piece as one block sees it.
+struct Work : Piece {
+  INLINE Work(const WgmmaArguments& args, const Place& place, int index)
+      : Piece(SUM_IN_CLUSTER
+                  ? FindPiece(args.schedule, index, RankInCluster(), args.pipeline.cluster_k)
+                  : FindPiece(args.schedule, index)),
+        top((tile_m * args.pipeline.cluster_m + place.m) * BLOCK_M),
+        left((tile_n * args.pipeline.cluster_n + place.n) * BLOCK_N) {}
 
   int top, left;
 };
 
-INLINE int FirstPiece() { return blockIdx.x / kCluster; }
-INLINE int PieceStride() { return gridDim.x / kCluster; }
-
-INLINE void Produce(const WgmmaArguments& args) {
-  const Schedule& schedule = args.schedule;
-  u16 same_rows = 0, same_columns = 0;
-  UNROLL for (int n = 0; n < CLUSTER_N; ++n) same_rows |= 1 << (n * CLUSTER_M + Work::RankM());
-  UNROLL for (int m = 0; m < CLUSTER_M; ++m) same_columns |= 1 << (Work::RankN() * CLUSTER_M + m);
-
-  const TileLoader<TileA, CLUSTER_N> a = {args.a, args.a_batched, CachePolicy(args.a_streams),
-                                          Work::RankN(), same_rows};
-  const TileLoader<TileB, CLUSTER_M> b = {args.b, args.b_batched, CachePolicy(args.b_streams),
-                                          Work::RankM(), same_columns};
-
-  Stage stage;
-  for (int index = FirstPiece(); index < schedule.pieces; index += PieceStride()) {
-    const Work work(schedule, index);
-    Cursor at(schedule, work);
-    if (index == FirstPiece()) {
-      // L2 is coherent, so it may be filled early. Tiles that need the same boxes take turns.
-      Cursor ahead = at;
-      int turn_a = work.tile_n, turn_b = work.tile_m;
+template <class Tile>
+INLINE TileLoader<Tile> LoaderFor(const TensorMap& map, int batched, int streams, int share,
+                                  int sharers, int first_rank, int rank_stride) {
+  u16 ranks = 0;
 #pragma unroll 1
-      for (int step = 0; step < min(work.steps, args.prefetch_steps); ++step) {
-        if (step == turn_a) a.Prefetch(work.top, ahead), turn_a += schedule.tiles_n;
-        if (step == turn_b) b.Prefetch(work.left, ahead), turn_b += schedule.tiles_m;
-        ahead.Advance(schedule);
-      }
+  for (int i = 0; i < sharers; ++i) ranks |= 1 << (first_rank + i * rank_stride);
+  return {map, batched, CachePolicy(streams), sharers > 1, share * (Tile::kLines / sharers), ranks};
+}
+
+// L2 is coherent, so it may be filled while the kernel before still runs. Tiles that need the same
+// boxes take turns.
+INLINE void Prefetch(const WgmmaArguments& args, const Work& work, const TileLoader<TileA>& a,
+                     const TileLoader<TileB>& b) {
+  Cursor at(args.schedule, work);
+  int turn_a = work.tile_n, turn_b = work.tile_m;
+#pragma unroll 1
+  for (int step = 0; step < min(work.steps, args.pipeline.prefetch_steps); ++step) {
+    if (step == turn_a) {
+      if (ElectOne()) a.Prefetch(work.top, at);
+      turn_a += args.schedule.tiles_n;
+    }
+    if (step == turn_b) {
+      if (ElectOne()) b.Prefetch(work.left, at);
+      turn_b += args.schedule.tiles_m;
+    }
+    at.Advance(args.schedule);
+  }
+}
+
+// The whole warp runs this, which keeps its arithmetic in uniform registers.
+INLINE void Produce(const WgmmaArguments& args) {
+  const Pipeline& p = args.pipeline;
+  const Place place(p);
+  const auto a = LoaderFor<TileA>(args.a, args.a_batched, args.a_streams, place.n, p.cluster_n,
+                                  place.m, p.cluster_m);
+  const auto b = LoaderFor<TileB>(args.b, args.b_batched, args.b_streams, place.m, p.cluster_m,
+                                  place.n * p.cluster_m, 1);
+  Stage stage = {p};
+
+  for (int index = place.first_piece; index < args.schedule.pieces; index += place.piece_stride) {
+    const Work work(args, place, index);
+    Cursor at(args.schedule, work);
+    if (index == place.first_piece) {
+      Prefetch(args, work, a, b);
       AwaitEarlierKernels();
     }
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step) {
       AwaitPhase(stage.empty(), stage.parity ^ 1);
-      ArriveExpecting(stage.full(), kStageBytes);
-      a.Load(stage.a(), work.top, at, stage.full());
-      b.Load(stage.b(), work.left, at, stage.full());
-      at.Advance(schedule);
+      if (ElectOne()) {
+        ArriveExpecting(stage.full(), kStageBytes);
+        a.Load(stage.a(), work.top, at, stage.full());
+        b.Load(stage.b(), work.left, at, stage.full());
+      }
+      at.Advance(args.schedule);
       stage.Advance();
     }
   }
 }
 
-INLINE void Release(u32 empty) {
+// Tells every block that loads into this one's stage that the warp is done with it.
+INLINE void Release(const Pipeline& p, u32 empty) {
   const u32 lane = threadIdx.x % 32;
-  if constexpr (kMulticast == 1) {
-    if (lane == 0) Arrive(empty);
-  } else {
-    if (lane < kMulticast) ArriveInBlock(lane, empty);
-  }
+  if (lane < p.cluster_m * p.cluster_n)
+    ArriveInBlock(SUM_IN_CLUSTER ? RankInCluster() : lane, empty);
 }
 
 // Starts the wgmmas for one stage, from row `top` of its A tile.
@@ -97,18 +127,20 @@ INLINE void MultiplyStage(Fragment (&sums)[kFragments], const Stage& stage, int 
 }
 
 INLINE void Consume(const WgmmaArguments& args, int warp) {
-  const Schedule& schedule = args.schedule;
+  const Pipeline& p = args.pipeline;
+  const Place place(p);
+  const int pieces = args.schedule.pieces;
   const int group = warp / 4;
   const int group_top = PING_PONG ? 0 : group * kFragments * 64;
   const int warp_top = group_top + warp % 4 * 16;
   Fragment sums[kFragments];
-  StagedStore staged(warp);
-  Stage stage;
+  StagedStore staged(p, warp);
+  Stage stage = {p};
 
-  AwaitEarlierKernels();
-  for (int index = FirstPiece(), turn = 0; index < schedule.pieces;
-       index += PieceStride(), ++turn) {
-    const Work work(schedule, index);
+  for (int index = place.first_piece, turn = 0; index < pieces;
+       index += place.piece_stride, ++turn) {
+    const Work work(args, place, index);
+    if (turn == 0) AwaitEarlierKernels();
     if constexpr (PING_PONG) {
       if (turn % 2 != group) {
         stage.Skip(work.steps);
@@ -123,62 +155,62 @@ INLINE void Consume(const WgmmaArguments& args, int warp) {
     for (int step = 0; step < work.steps; ++step) {
       MultiplyStage(sums, stage, group_top, step == 0);
       AwaitWgmmas<1>();
-      if (step > 0) Release(previous);
+      if (step > 0) Release(p, previous);
       previous = stage.empty();
       stage.Advance();
     }
-    if (PING_PONG && index + PieceStride() < schedule.pieces) PassBarrier(kTurn + 1 - group, 256);
+    if (PING_PONG && index + place.piece_stride < pieces) PassBarrier(kTurn + 1 - group, 256);
     AwaitWgmmas<0>();
     UNROLL for (int i = 0; i < kFragments; ++i) PinSums(sums[i]);
-    Release(previous);
+    Release(p, previous);
 
     Result* plane = Plane(args.output, work.split, work.batch);
-    if constexpr (CLUSTER_K > 1) {  // The grid then has a cluster for each piece.
+    if constexpr (SUM_IN_CLUSTER) {  // The grid then has a cluster for each piece.
       SyncBarrier(kStagesDone, WARPS * 32);
       UNROLL for (int i = 0; i < kFragments; ++i) ClusterSum::Offer(sums[i], warp_top + i * 64);
       SyncCluster();
-      ClusterSum::Store(args.output, plane, work.top, work.left);
+      ClusterSum::Store(args.output, plane, work.top, work.left, p.cluster_k);
       break;
     }
     UNROLL for (int i = 0; i < kFragments; ++i) {
       const int top = work.top + warp_top + i * 64;
-      if constexpr (STORE_SLOTS > 0) {
+      if constexpr (STAGED) {
         staged.Store(args, sums[i], top, work.left, work.batch);
       } else {
         StoreDirectly(args.output, plane, sums[i], top, work.left);
       }
     }
   }
-  if constexpr (STORE_SLOTS > 0) AwaitBoxStores<0>();
+  if constexpr (STAGED) AwaitBoxStores(0);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     multiply(const __grid_constant__ WgmmaArguments args) {
   // The shuffle tells the compiler that all lanes agree.
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  const int multicast = args.pipeline.cluster_m * args.pipeline.cluster_n;
   if (warp == WARPS && ElectOne()) {
     PrefetchMap(args.a);
     PrefetchMap(args.b);
-    if constexpr (STORE_SLOTS > 0 && ALIGNED_ROWS) PrefetchMap(args.c);
+    if constexpr (STAGED && ALIGNED_ROWS) PrefetchMap(args.c);
   }
-  if (threadIdx.x < STAGES) {
-    const Stage stage = {threadIdx.x};
+  if (threadIdx.x < args.pipeline.stages) {
+    const Stage stage = {args.pipeline, threadIdx.x};
     InitBarrier(stage.full(), 1);
-    InitBarrier(stage.empty(), kGroupsPerTile * 4 * kMulticast);
+    InitBarrier(stage.empty(), kGroupsPerTile * 4 * multicast);
     PublishBarriers();
   }
   __syncthreads();
-  if constexpr (kMulticast > 1) MeetCluster();
+  if (multicast > 1) MeetCluster();
 
   if (warp >= WARPS) {
-    if constexpr (kMoveRegisters) ShrinkRegisters<kGroups == 2 ? 24 : 32>();
-    if (warp == WARPS && ElectOne()) Produce(args);
-    __syncwarp();
-    if constexpr (CLUSTER_K > 1) SyncCluster();
+    if constexpr (kMoveRegisters) ShrinkRegisters<kLoaderRegisters>();
+    if (warp == WARPS) Produce(args);
+    if constexpr (SUM_IN_CLUSTER) SyncCluster();
   } else {
-    if constexpr (kMoveRegisters) GrowRegisters<kGroups == 2 ? 240 : 160>();
+    if constexpr (kMoveRegisters) GrowRegisters<kGroupRegisters>();
     Consume(args, warp);
   }
   // No block may leave while another can still reach into its shared memory.
-  if constexpr (kCluster > 1) MeetCluster();
+  if (SUM_IN_CLUSTER || multicast > 1) MeetCluster();
 }

@@ -33,12 +33,13 @@ INLINE void StoreDirectly(const Output& output, Result* plane, const Fragment& s
              [&](int row, int column, const auto& run) { Store(output, plane, row, column, run); });
 }
 
-// Through shared memory, for 16-bit results. Each warp has STORE_SLOTS of 16 rows by STORE_WIDTH
+// Through shared memory, for 16-bit results. Each warp has slots of 16 rows by STORE_WIDTH
 // columns to itself, so it waits for no other. TMA empties them while the warp goes on.
 class StagedStore {
  public:
-  INLINE explicit StagedStore(int warp)
-      : slots_(SharedMemory() + STAGES * kStageBytes + warp * STORE_SLOTS * kSlotBytes) {}
+  INLINE StagedStore(const Pipeline& pipeline, int warp)
+      : slots_(SharedMemory() + pipeline.stages * kStageBytes +
+               warp * pipeline.store_slots * kSlotBytes) {}
 
   INLINE void Store(const WgmmaArguments& args, const Fragment& sums, int top, int left,
                     int batch) {
@@ -46,8 +47,8 @@ class StagedStore {
       // TMA's boxes have one width, so the last may repeat some columns.
       const int first = done + STORE_WIDTH <= BLOCK_N ? done : BLOCK_N - STORE_WIDTH;
       const u32 slot = slots_ + next_ * kSlotBytes;
-      if (++next_ == STORE_SLOTS) next_ = 0;
-      AwaitBoxStores<STORE_SLOTS - 1>();
+      if (++next_ == args.pipeline.store_slots) next_ = 0;
+      if constexpr (ALIGNED_ROWS) AwaitBoxStores(args.pipeline.store_slots - 1);
       __syncwarp();
       UNROLL for (int column = 0; column < STORE_WIDTH; column += 16) {
         Fill(args.output, slot, column, &sums[(first + column) / 2], left + first + column);
@@ -55,7 +56,8 @@ class StagedStore {
       if constexpr (ALIGNED_ROWS) {
         FenceForBoxStore();
         __syncwarp();
-        if (lane_ == 0) StoreBox(slot, args.c, left + first, top, batch);
+        if (lane_ == 0)
+          StoreBox(slot, {args.c, left + first, top, batch, CachePolicy(args.c_streams)});
       } else {
         __syncwarp();
         Copy(args.output, slot, top, left + first, batch);
@@ -119,10 +121,10 @@ struct ClusterSum {
     });
   }
 
-  static INLINE void Store(const Output& output, Result* plane, int top, int left) {
-    Tile::AddAndStore<CLUSTER_K, CLUSTER_K * WARPS * 32>(
-        output, plane, SWAP_OPERANDS ? left : top, SWAP_OPERANDS ? top : left,
-        threadIdx.x % 32 + (threadIdx.x / 32 * CLUSTER_K + RankInCluster()) * 32,
+  static INLINE void Store(const Output& output, Result* plane, int top, int left, int blocks) {
+    Tile::AddAndStore<8>(
+        output, plane, SWAP_OPERANDS ? left : top, SWAP_OPERANDS ? top : left, blocks,
+        threadIdx.x % 32 + (threadIdx.x / 32 * blocks + RankInCluster()) * 32, blocks * WARPS * 32,
         [](int rank, u32 offset) { return LoadFromBlock(rank, SharedMemory() + offset); });
   }
 };

@@ -38,8 +38,8 @@ struct OperandTile {
 using TileA = OperandTile<BLOCK_M, A_K_MAJOR>;
 using TileB = OperandTile<BLOCK_N, B_K_MAJOR>;
 
-// Each of the `kSharers` blocks that need the same tile loads a share of its lines for all of them.
-template <class Tile, int kSharers>
+// Each of the blocks that need the same tile loads a share of its lines for all of them.
+template <class Tile>
 struct TileLoader {
   INLINE void Prefetch(int row, Cursor at) const {
     UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel) PrefetchBox(BoxOf(row, at, panel));
@@ -47,8 +47,8 @@ struct TileLoader {
 
   INLINE void Load(u32 tile, int row, Cursor at, u32 barrier) const {
     UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel) {
-      const u32 target = tile + panel * Tile::kPanelBytes + FirstLine() * 128;
-      if constexpr (kSharers == 1) {
+      const u32 target = tile + panel * Tile::kPanelBytes + first_line * 128;
+      if (!multicast) {
         LoadBox(target, BoxOf(row, at, panel), barrier);
       } else {
         MulticastBox(target, BoxOf(row, at, panel), barrier, sharers);
@@ -56,18 +56,17 @@ struct TileLoader {
     }
   }
 
-  INLINE int FirstLine() const { return share * (Tile::kLines / kSharers); }
-
   INLINE Box BoxOf(int row, Cursor at, int panel) const {
     return {map, (Tile::kKMajor ? at.k : row) + panel * Tile::kLineLength,
-            (Tile::kKMajor ? row : at.k) + FirstLine(), at.batch * batched, policy};
+            (Tile::kKMajor ? row : at.k) + first_line, at.batch * batched, policy};
   }
 
   const TensorMap& map;
   int batched;
   u64 policy;
-  int share;    // Which is this block's.
-  u16 sharers;  // A bit for the rank of each.
+  bool multicast;
+  int first_line;  // Of this block's share.
+  u16 sharers;     // A bit for the rank of each.
 };
 
 constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
@@ -77,21 +76,22 @@ constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
 struct Stage {
   INLINE u32 a() const { return SharedMemory() + index * kStageBytes; }
   INLINE u32 b() const { return a() + TileA::kBytes; }
-  INLINE u32 full() const { return SharedMemory() + BARRIER_OFFSET + index * 16; }
+  INLINE u32 full() const { return SharedMemory() + pipeline.barrier_offset + index * 16; }
   INLINE u32 empty() const { return full() + 8; }
 
   INLINE void Advance() {
-    if (++index == STAGES) {
+    if (++index == pipeline.stages) {
       index = 0;
       parity ^= 1;
     }
   }
 
   INLINE void Skip(u32 count) {
-    parity ^= (index + count) / STAGES % 2;
-    index = (index + count) % STAGES;
+    parity ^= (index + count) / pipeline.stages % 2;
+    index = (index + count) % pipeline.stages;
   }
 
+  const Pipeline& pipeline;
   u32 index = 0;
   u32 parity = 0;
 };

@@ -11,6 +11,8 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
+#include <string_view>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
@@ -22,6 +24,17 @@
 
 namespace kerncache::tuner {
 namespace {
+
+// Leaves out what is for the daemon alone: the bucket's credentials, and its line to systemd.
+std::vector<char*> Environment() {
+  std::vector<char*> kept;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (!text.starts_with("AWS_") && !text.starts_with("NOTIFY_SOCKET=")) kept.push_back(*entry);
+  }
+  kept.push_back(nullptr);
+  return kept;
+}
 
 // Returns 0 or an errno. The child inherits no descriptor but these two, and no blocked signal.
 int Spawn(std::string path, int input, int output, pid_t& pid) {
@@ -39,7 +52,8 @@ int Spawn(std::string path, int input, int output, pid_t& pid) {
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
 
   char* arguments[] = {path.data(), nullptr};
-  const int error = posix_spawn(&pid, path.c_str(), &actions, &attributes, arguments, environ);
+  const int error =
+      posix_spawn(&pid, path.c_str(), &actions, &attributes, arguments, Environment().data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   return error;

@@ -80,7 +80,8 @@ def measure(request):
     note("measure", name=request.name)
     match outcome(request.name):
         case "crash":
-            sys.exit("an illegal address")
+            print("an illegal address", flush=True)
+            os._exit(1)
         case "hang":
             time.sleep(60)
         case "wrong":
