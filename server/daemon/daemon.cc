@@ -37,8 +37,9 @@ absl::Status Daemon::Serve() {
   KC_ASSIGN_OR_RETURN(redis_, resp::Server::Start(config_.runtime_dir, config_.redis_listen,
                                                   config_.tcp, cache_.get()));
   redis_->SetMaxWait(config_.redis_max_wait);
-  KC_ASSIGN_OR_RETURN(
-      grpc_, rpc::Server::Start({config_.runtime_dir, config_.listen, config_.tcp}, cache_.get()));
+  tuner_ = std::make_unique<tuner::Tuner>(cache_.get(), config_.gpus);
+  KC_ASSIGN_OR_RETURN(grpc_, rpc::Server::Start({config_.runtime_dir, config_.listen, config_.tcp},
+                                                cache_.get(), tuner_.get()));
   maintenance_ = std::jthread([this] { MaintainUntilStopped(); });
   return absl::OkStatus();
 }
@@ -46,6 +47,7 @@ absl::Status Daemon::Serve() {
 Daemon::~Daemon() {
   stopping_.Notify();
   if (cache_ != nullptr) cache_->leases().Close();
+  if (tuner_ != nullptr) tuner_->Close();
 }
 
 absl::Status Daemon::ClaimRuntimeDir() {

@@ -12,6 +12,7 @@
 #include "server/daemon/metrics.h"
 #include "server/resp/server.h"
 #include "server/rpc/server.h"
+#include "server/tuner/tuner.h"
 
 namespace kerncache::daemon {
 
@@ -43,6 +44,7 @@ class Daemon {
   std::unique_ptr<cache::Tier> tier_;
   std::unique_ptr<MetricsServer> metrics_;
   std::unique_ptr<resp::Server> redis_;
+  std::unique_ptr<tuner::Tuner> tuner_;
   std::unique_ptr<rpc::Server> grpc_;
   absl::Notification stopping_;
   std::jthread maintenance_;

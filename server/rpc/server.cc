@@ -32,8 +32,9 @@ std::shared_ptr<grpc::ServerCredentials> Credentials(const net::TcpSecurity& sec
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, cache::Cache* cache) {
-  std::unique_ptr<Server> server(new Server(options, cache));
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, cache::Cache* cache,
+                                                      tuner::Tuner* tuner) {
+  std::unique_ptr<Server> server(new Server(options, cache, tuner));
   KC_RETURN_IF_ERROR(server->StartGrpc(options));
   KC_ASSIGN_OR_RETURN(server->grpc_listener_,
                       net::Listener::Unix(options.runtime_dir + "/" + kGrpcSocket,
@@ -44,10 +45,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, ca
   return server;
 }
 
-Server::Server(const Options& options, cache::Cache* cache)
+Server::Server(const Options& options, cache::Cache* cache, tuner::Tuner* tuner)
     : cache_(cache), gate_(cache, options.security) {
   services_.push_back(NewCacheService(&gate_, cache));
   services_.push_back(NewAdminService(&gate_, cache));
+  services_.push_back(NewTunerService(&gate_, tuner));
 }
 
 Server::~Server() {

@@ -16,6 +16,10 @@ class Server;
 class Service;
 }  // namespace grpc
 
+namespace kerncache::tuner {
+class Tuner;
+}  // namespace kerncache::tuner
+
 namespace kerncache::rpc {
 
 // Serves grpc.sock and login.sock, and TCP if asked to, until it is destroyed. Calls in flight then
@@ -28,8 +32,9 @@ class Server {
     net::TcpSecurity security;
   };
 
-  // The cache must outlive the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(const Options& options, cache::Cache* cache);
+  // The cache and the tuner must outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const Options& options, cache::Cache* cache,
+                                                       tuner::Tuner* tuner);
 
   ~Server();
 
@@ -43,7 +48,7 @@ class Server {
     cache::Admission::Pass pass;
   };
 
-  Server(const Options& options, cache::Cache* cache);
+  Server(const Options& options, cache::Cache* cache, tuner::Tuner* tuner);
 
   absl::Status StartGrpc(const Options& options);
   void AcceptLogin(Descriptor socket);

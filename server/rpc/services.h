@@ -13,10 +13,15 @@ namespace grpc {
 class Service;
 }  // namespace grpc
 
+namespace kerncache::tuner {
+class Tuner;
+}  // namespace kerncache::tuner
+
 namespace kerncache::rpc {
 
 std::unique_ptr<grpc::Service> NewCacheService(Gate* gate, cache::Cache* cache);
 std::unique_ptr<grpc::Service> NewAdminService(Gate* gate, cache::Cache* cache);
+std::unique_ptr<grpc::Service> NewTunerService(Gate* gate, tuner::Tuner* tuner);
 
 }  // namespace kerncache::rpc
 
