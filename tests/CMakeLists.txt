@@ -1,0 +1,5 @@
+add_subdirectory(bench)
+add_subdirectory(common)
+add_subdirectory(client/cpp)
+add_subdirectory(gpu)
+add_subdirectory(kernels)

@@ -1,0 +1,141 @@
+"""The tuner on a real GPU, through the command line and the clients."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from kerncache import gemm
+from kerncache.gemm import Config, Conv2dWeightGrad, Matmul, Problem
+from support.daemon import BIN_DIR
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon(gpus="0")
+
+
+def tune(daemon, *args):
+    return json.loads(daemon.cli("tune", *args, "--json").stdout)
+
+
+def test_a_gemm_is_tuned_once(daemon):
+    first = tune(daemon, "2048x1024x512")
+    assert not first.get("hit")
+    assert first["result"]["compiled"] > 1
+    assert first["result"]["cublas_microseconds"] > 0
+
+    again = tune(daemon.restart(), "2048x1024x512")
+    assert again["hit"]
+    assert again["result"] == first["result"]
+    assert daemon.counters()["puts"] == 0
+
+
+@pytest.mark.parametrize(("preset", "count"), [("mma", 13), ("conv2d-bwd", 18)])
+def test_every_preset_config_runs(daemon, preset, count):
+    timings = tune(daemon, "300x520x1001", "--configs", preset)["result"]["timings"]
+    assert [timing.get("skip_reason", "") for timing in timings] == [""] * count
+
+
+@pytest.mark.parametrize("shape", ["1024x768x512", "16x144x20001"])
+def test_the_cpp_launcher_matches_float64(daemon, shape):
+    run = subprocess.run([BIN_DIR / "launch_check", shape], env=daemon.environment(), timeout=120)
+    assert run.returncode == 0
+
+
+def test_an_empty_sum_is_the_finished_bias(daemon):
+    torch = pytest.importorskip("torch")
+    matmul = Matmul(m=3, n=5, k=0, bias=True, activation="RELU")
+    launcher = gemm.Launcher(gemm.tune(daemon.client(), Problem(dtype="FP32", matmul=matmul)).plan)
+    bias, output = torch.randn(5, device="cuda"), torch.full((3, 5), torch.nan, device="cuda")
+    with pytest.raises(ValueError, match="OUTPUT has 56 bytes"):
+        launcher.launch(bias=(bias.data_ptr(), 20), output=(output.data_ptr(), 56))
+    launcher.launch(bias=(bias.data_ptr(), 20), output=(output.data_ptr(), 60))
+    assert torch.equal(output, bias.relu().expand(3, 5))
+
+
+def test_a_round_beside_another_process_is_marked(daemon):
+    busy = (
+        "import torch; x = torch.ones(8192, 8192).cuda(); x @ x; print(flush=True)\nwhile 1: x @ x"
+    )
+    with subprocess.Popen([sys.executable, "-c", busy], stdout=subprocess.PIPE) as other:
+        try:
+            other.stdout.readline()
+            assert tune(daemon, "64x64x64")["result"]["disturbed"]
+        finally:
+            other.kill()
+
+
+def every_family():
+    """Yields a problem and a config for each path through the kernels."""
+
+    def product(m, n, k, dtype="BF16", **rest):
+        return Problem(
+            dtype=dtype, allow_tf32=True, matmul=Matmul(m=m, n=n, k=k, bias=True, **rest)
+        )
+
+    def gradient(channels, channels_last):
+        sizes = {"input": (9, 11), "filter": (3, 2), "padding": (1, 2)}
+        sizes = {
+            name: {"height": height, "width": width} for name, (height, width) in sizes.items()
+        }
+        conv = Conv2dWeightGrad(
+            batch=3, in_channels=channels, out_channels=24, channels_last=channels_last, **sizes
+        )
+        return Problem(dtype="FP16", conv2d_weight_grad=conv)
+
+    def wgmma(m, n, k=64, **rest):
+        return Config(family="WGMMA", block_m=m, block_n=n, block_k=k, **rest)
+
+    mma = Config(block_m=32, block_n=32, block_k=32, split_k=2)
+    columns = Matmul.Operand(row_stride=1, column_stride=136)
+    yield product(130, 70, 203), mma
+    yield product(130, 72, 200, a=columns), mma
+    yield Problem(dtype="FP32", matmul=Matmul(m=130, n=70, k=200, a=columns)), mma
+    yield gradient(3, channels_last=False), mma
+    yield gradient(8, channels_last=True), mma
+    yield product(300, 264, 200), wgmma(128, 256, cluster_m=2)
+    yield product(130, 71, 203), wgmma(64, 48, cluster_n=2)
+    yield product(100, 72, 136, batch=80), wgmma(64, 32, ping_pong=True, num_stages=3)
+    yield product(130, 72, 200, a=columns), wgmma(192, 64, split_k=2)
+    yield product(5, 200, 520), wgmma(64, 8, swap_operands=True, split_k=4, cluster_k=2)
+    yield product(130, 70, 200, "FP32"), wgmma(128, 64, 32, cluster_k=2)
+
+
+def test_compute_sanitizer_finds_nothing(daemon, tmp_path):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    client, plans = daemon.client(), []
+    hopper = any(model in daemon.cli("jobs").stdout for model in ("H100", "H200", "H800"))
+    for number, (problem, config) in enumerate(every_family()):
+        if hopper or config.family == Config.MMA:
+            plans.append(tmp_path / f"plan{number}")
+            plans[-1].write_bytes(
+                gemm.tune(client, problem, configs=[config]).plan.SerializeToString()
+            )
+
+    script = Path(__file__).with_name("launch_plans.py")
+    reports = {}
+    for tool in ("memcheck", "racecheck", "synccheck"):
+        command = [
+            "compute-sanitizer",
+            "--tool",
+            tool,
+            "--error-exitcode",
+            "1",
+            "--print-limit",
+            "5",
+        ]
+        run = subprocess.run(
+            [*command, sys.executable, script, *plans],
+            stdout=subprocess.PIPE,
+            text=True,
+            timeout=120,
+        )
+        if run.returncode != 0 or run.stdout.count("launched") != len(plans):
+            reports[tool] = run.stdout
+    assert not reports, "\n".join(reports.values())
