@@ -22,8 +22,8 @@ class Tier {
   };
 
   struct Health {
-    bool up;
-    size_t queued;                      // Pushed, and not there yet.
+    bool down = false;
+    size_t queued = 0;                  // Pushed, and not there yet.
     std::vector<std::string> warnings;  // For people.
   };
 

@@ -71,11 +71,10 @@ class Collector : public prometheus::Collectable {
     add("leases", "Values that are being made.", leases.size());
     add("lease_waiters", "Callers that wait for them.",
         sum(leases, [](auto& lease) { return lease.waiters.size(); }));
-    if (const cache::Tier* tier = cache_.tier()) {
-      const cache::Tier::Health health = tier->health();
-      add("remote_up", "0 while the bucket is not being used because it fails.", health.up ? 1 : 0);
-      add("remote_queued", "Values that wait to be written to the bucket.", health.queued);
-    }
+    const cache::Tier::Health tier =
+        cache_.tier() ? cache_.tier()->health() : cache::Tier::Health();
+    add("remote_down", "1 while the bucket is out of use because it fails.", tier.down ? 1 : 0);
+    add("remote_queued", "Values that wait to be written to the bucket.", tier.queued);
   }
 
   cache::Cache& cache_;

@@ -124,7 +124,7 @@ class S3Tier final : public cache::Tier {
 
   Health health() const override {
     const absl::Status failure = bucket_.failure();
-    Health health{failure.ok(), uploads_.size()};
+    Health health{!failure.ok(), uploads_.size()};
     if (!failure.ok()) {
       health.warnings.push_back(
           fmt::format("{}; {} uploads wait", Message(failure), health.queued));
