@@ -151,9 +151,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   Task FinishGet() {
     const Tally busy(environment_.busy);
-    Flush();
-    while (session_.waiting()) co_await Signal();
-    session_.FinishGet(reply_);
+    for (session_.ContinueGet(reply_); session_.has_unfinished_get();
+         session_.ContinueGet(reply_)) {
+      Flush();
+      co_await Signal();
+    }
   }
 
   // Sends the replies so far. What the socket does not take at once is left to WriteBacklog.

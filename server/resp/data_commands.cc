@@ -82,7 +82,9 @@ bool Session::AskForLease(v1::Key key) {
 }
 
 void Session::OnEvent(const v1::LeaseEvent& event) {
-  if (lease_state_.exchange(event.state()) != event.state()) wake_();
+  if (lease_state_.exchange(event.state()) != v1::LeaseEvent::WAITING) return;
+  heartbeat_due_ = true;
+  wake_();
 }
 
 void Session::OnEnd() {
@@ -90,9 +92,14 @@ void Session::OnEnd() {
   lease_state_.compare_exchange_strong(granted, v1::LeaseEvent::STATE_UNSPECIFIED);
 }
 
-void Session::FinishGet(Reply& reply) {
-  unfinished_get_ = false;
-  if (lease_state_ != v1::LeaseEvent::READY || !ReplyIfStored(lease_key_, reply)) reply.Null();
+void Session::ContinueGet(Reply& reply) {
+  const v1::LeaseEvent::State state = lease_state_;
+  unfinished_get_ = state == v1::LeaseEvent::WAITING;
+  if (unfinished_get_) {
+    if (heartbeat_due_.exchange(false)) reply.Heartbeat();
+    return;
+  }
+  if (state != v1::LeaseEvent::READY || !ReplyIfStored(lease_key_, reply)) reply.Null();
 }
 
 void Session::MGet(Words words, Reply& reply) {

@@ -27,6 +27,13 @@ void Reply::Map(size_t pairs) {
   Array(2 * pairs);
 }
 
+void Reply::Heartbeat() {
+  if (protocol_ != 3) return;
+  Line('>', "2");
+  Bulk("kerncache");
+  Bulk("waiting");
+}
+
 void Reply::Value(cache::Download value) {
   if (value.entry().size() > kMaxCopiedValue || text.size() > kMaxText || !long_values.empty()) {
     long_values.push_back({std::exchange(text, {}), std::move(value), NullText()});

@@ -32,6 +32,9 @@ class Reply {
   void Array(size_t size);
   void Map(size_t pairs);
 
+  // Keeps a waiting client's read from timing out. RESP2 has no way to, so there it adds nothing.
+  void Heartbeat();
+
   // A bulk string, or a null if the value proves damaged.
   void Value(cache::Download value);
 

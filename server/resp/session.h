@@ -41,8 +41,7 @@ class Session : private cache::LeaseListener {
  public:
   using Words = std::span<const std::string>;
 
-  // `process` names the peer in leases. `wake` is called from any thread once waiting() has turned
-  // false, and must not block.
+  // `process` names the peer in leases. `wake` is called from any thread, and must not block.
   Session(Shared* shared, std::string process, std::function<void()> wake);
   ~Session() override;
 
@@ -57,11 +56,10 @@ class Session : private cache::LeaseListener {
   void StartValue(const std::string& redis_key, uint64_t size);
   void AppendValue(std::string_view piece);
 
-  // A GET whose graph someone else is compiling leaves no reply. Once it is no longer waiting,
-  // FinishGet gives one.
+  // A GET whose graph someone else may be compiling leaves no reply. Until it has one, call
+  // ContinueGet at once and after each `wake`.
   bool has_unfinished_get() const { return unfinished_get_; }
-  bool waiting() const { return lease_state_ == v1::LeaseEvent::WAITING; }
-  void FinishGet(Reply& reply);
+  void ContinueGet(Reply& reply);
 
   bool has_quit() const { return has_quit_; }
 
@@ -120,6 +118,7 @@ class Session : private cache::LeaseListener {
   v1::Key lease_key_;
   std::atomic<v1::LeaseEvent::State> lease_state_ = v1::LeaseEvent::STATE_UNSPECIFIED;
   std::unique_ptr<cache::Leases::Ticket> ticket_;
+  std::atomic<bool> heartbeat_due_ = false;
   bool unfinished_get_ = false;
 };
 
