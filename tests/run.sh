@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, lints, and runs every test that this machine can.
 #
-#   tests/run.sh [STEP...]     default: style build tidy ctest pytest
+#   tests/run.sh [STEP...]     default: style build tidy ctest sanitize pytest
 #
 # All of the steps run even if one fails, unless that one is the build.
 set -euo pipefail
@@ -41,10 +41,15 @@ check_types() (cd client/python && mypy)
 
 build() { cmake --preset release >/dev/null && cmake --build --preset release "$@"; }
 
-(($# > 0)) || set -- style build tidy ctest pytest
+sanitize() {
+  cmake --preset sanitize >/dev/null && cmake --build --preset sanitize &&
+    ctest --preset sanitize --parallel "$(nproc)"
+}
+
+(($# > 0)) || set -- style build tidy ctest sanitize pytest
 for step; do
-  if [[ ! $step =~ ^(style|build|tidy|ctest|pytest)$ ]]; then
-    echo "usage: $0 [style] [build] [tidy] [ctest] [pytest]" >&2
+  if [[ ! $step =~ ^(style|build|tidy|ctest|sanitize|pytest)$ ]]; then
+    echo "usage: $0 [style] [build] [tidy] [ctest] [sanitize] [pytest]" >&2
     exit 2
   fi
 done
@@ -63,6 +68,7 @@ for step; do
     build) build --target all ;;
     tidy) check build --target tidy -- -k 0 ;;
     ctest) check ctest --preset release --parallel "$(nproc)" ;;
+    sanitize) check sanitize ;;
     pytest) check pytest ;;
   esac
 done

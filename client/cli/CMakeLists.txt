@@ -1,8 +1,9 @@
 find_package(LibArchive REQUIRED)
 
+kerncache_library(cli_archive SOURCES archive.cc output.cc DEPS client LibArchive::LibArchive)
 kerncache_program(kerncache
-  SOURCES activity.cc archive.cc command.cc commands.cc completion.cc doctor.cc export.cc
-          gemm_output.cc jobs.cc list.cc main.cc output.cc parser.cc pin.cc prefetch.cc remove.cc
+  SOURCES activity.cc command.cc commands.cc completion.cc doctor.cc export.cc
+          gemm_output.cc jobs.cc list.cc main.cc parser.cc pin.cc prefetch.cc remove.cc
           run.cc selection.cc show.cc snapshot.cc status.cc subprocess.cc top.cc transfer.cc tune.cc
           verify.cc why.cc
-  DEPS admin_proto client kernel_tables CLI11::CLI11 LibArchive::LibArchive)
+  DEPS admin_proto cli_archive client kernel_tables CLI11::CLI11)

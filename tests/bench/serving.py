@@ -127,7 +127,7 @@ def scale(options):
             grpc_us = median_get(daemon, entries)
             _, redis_us = redis_benchmark(daemon.redis_socket, entries, 200_000, 1)
             print(
-                f"{entries:,} entries: ready in {ready:.2f} s, p50 get {grpc_us:.0f} us by gRPC and "
+                f"{entries:,} entries: ready in {ready:.2f} s, p50 get {grpc_us:.0f} us by gRPC, "
                 f"{redis_us:.0f} us by the Redis protocol, peak {peak_memory(daemon) // MiB} MiB"
             )
 

@@ -3,6 +3,8 @@
 import concurrent.futures
 import random
 import subprocess
+import sys
+import time
 
 import pytest
 import redis
@@ -147,6 +149,19 @@ def test_graph_keys_are_leased(start_daemon, holder_does):
             assert waiter.communicate(timeout=30)[0] == (
                 b"code\n" if holder_does == "set" else b"\n"
             )
+
+
+def test_a_resp3_waiter_outlasts_its_read_timeout(daemon, client):
+    script = "import redis, sys; print(redis.from_url(sys.argv[1], retry=None).get(sys.argv[2]))"
+    url = f"unix://{daemon.redis_socket}?protocol=3&socket_timeout=4"
+    assert client.get(GRAPH) is None
+    with subprocess.Popen(
+        [sys.executable, "-c", script, url, GRAPH], stdout=subprocess.PIPE
+    ) as waiter:
+        wait_until(lambda: waiters(daemon) == 1, "the second process to wait")
+        time.sleep(6)
+        client.set(GRAPH, "code")
+        assert waiter.communicate(timeout=30)[0] == b"b'code'\n"
 
 
 def test_a_process_does_not_wait_for_itself_nor_for_other_keys(daemon, client):
