@@ -5,9 +5,11 @@ the whole machine, so that it includes the servers and Inductor's subprocesses.
 """
 
 import argparse
+import base64
 import collections
 import contextlib
 import dataclasses
+import importlib.util
 import json
 import os
 import shutil
@@ -16,22 +18,25 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from support.daemon import Daemon, wait_until
+from kerncache.v1 import admin_pb2, cache_pb2
+from support.calls import redis_client, redis_server
+from support.daemon import Daemon
 from support.workers import Outcome, Workers, through_kerncache, through_redis
 
 SCENARIOS = {
     "cold": "workers of one rank start together on empty caches, and fill them for the others",
+    "fetch": "the size of the stored graph, and the time to fetch its pickle",
     "warm": "one worker with empty local directories, after a restart of the daemon",
     "edit": "the same with --depth 3, and then a warm local directory with no server",
     "edit_redis": "the same through Redis, which keeps the result: run it once",
     "ranks": "workers of distinct ranks start together on an empty daemon",
 }
-FULL_RUN = ["cold", "warm", "edit", "edit", "edit", "ranks", "warm", "warm", "edit_redis"]
-CACHES = ("kerncache", "redis")
+FULL_RUN = ["cold", "fetch", "warm", "edit", "edit", "edit", "ranks", "warm", "warm", "edit_redis"]
 WORK = ("graph_compile", "triton_compile", "compiler", "gemm_timing", "kernel_timing", "gpu_timing")
 IDENTIFIED_WORK = ("triton_compile", "gemm_timing", "kernel_timing")
 
@@ -60,21 +65,13 @@ class Start:
         }
 
 
+def median_ms(call):
+    return round(1000 * statistics.median(timeit.repeat(call, number=1, repeat=5)), 1)
+
+
 def machine_cpu_seconds():
     user, nice, system = Path("/proc/stat").read_text().split()[1:4]
     return (int(user) + int(nice) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
-@contextlib.contextmanager
-def redis_server(directory):
-    socket = directory / "redis.sock"
-    command = ["redis-server", "--port", "0", "--unixsocket", socket, "--save", ""]
-    with subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as server:
-        try:
-            wait_until(socket.exists, "Redis to serve")
-            yield socket
-        finally:
-            server.kill()
 
 
 class Benchmark:
@@ -82,30 +79,56 @@ class Benchmark:
         self.options = options
         self.root = root
         self.daemon = daemon
-        self.env = {"kerncache": through_kerncache(daemon), "redis": through_redis(redis_socket)}
+        self.redis_socket = redis_socket
+        self.env = {"kerncache": through_kerncache(daemon)}
+        if redis_socket:
+            self.env["redis"] = through_redis(redis_socket)
         self.first_calls = collections.defaultdict(list)
 
     def cold(self):
-        for cache in self.options.caches:
+        for cache in self.env:
             self.start("cold", cache, [self.env[cache]] * self.options.workers)
         self.daemon.stop()
         shutil.copytree(self.daemon.data_dir, self.root / "data")
 
+    def fetch(self):
+        self.restart_as_after_cold()
+        client = self.daemon.client()
+        (key,) = client.list_keys(kind="fx_graph")
+        request = cache_pb2.ListRequest(filter={"kind": "fx_graph"})
+        (entry,) = self.daemon.stub("Cache").List(request).entries
+        disk_size = self.daemon.stub("Admin").GetStats(admin_pb2.GetStatsRequest()).disk_size
+        print(
+            f"fetch kerncache  bytes={entry.size} stored={entry.stored_size}",
+            f"all_on_disk={disk_size} pickle_ms={median_ms(lambda: client.get_files(key))}",
+        )
+        if self.redis_socket:
+            server = redis_client(self.redis_socket)
+            name = max(server.scan_iter("pt2:fx-graph-*"), key=server.strlen)
+            pickle_ms = median_ms(lambda: base64.b64decode(json.loads(server.get(name))["data"]))
+            print(
+                f"fetch redis      bytes={server.strlen(name)}",
+                f"all_in_memory={server.info()['used_memory']} pickle_ms={pickle_ms}",
+                f"get_ms={median_ms(lambda: server.get(name))}",
+            )
+
     def warm(self):
         self.restart_as_after_cold()
-        for cache in self.options.caches:
+        for cache in self.env:
             self.start("warm", cache, [self.env[cache]])
 
     def edit(self):
         self.restart_as_after_cold()
         self.start("edit", "kerncache", [self.env["kerncache"]], "--depth", "3")
-        if "redis" in self.options.caches:
-            # Inductor's files hold absolute paths, so the directory goes back where it was.
-            shutil.copytree(self.root / "compiled", self.compiled_in)
-            self.start("edit", "local", [{}], "--depth", "3", directory=self.compiled_in)
+        # Stock PyTorch, in the directory of the worker that compiled. Its files hold absolute
+        # paths and the version of ptxas, so both must be as they were.
+        shutil.copytree(self.root / "compiled", self.compiled_in)
+        ptxas = Path(importlib.util.find_spec("torch").origin).parent / "bin/ptxas"
+        env = {"TRITON_PTXAS_PATH": ptxas} if ptxas.exists() else {}
+        self.start("edit", "local", [env], "--depth", "3", directory=self.compiled_in)
 
     def edit_redis(self):
-        if "redis" in self.options.caches:
+        if self.redis_socket:
             self.start("edit", "redis", [self.env["redis"]], "--depth", "3")
 
     def restart_as_after_cold(self):
@@ -135,8 +158,8 @@ class Benchmark:
                 json.dumps([scenario, cache, figures, details]), file=self.options.log, flush=True
             )
 
-        if (scenario, cache) == ("cold", "redis"):
-            compiler = max(range(len(envs)), key=lambda i: sum(outcomes[i].work.values()))
+        if (scenario, cache) == ("cold", "kerncache"):
+            compiler = max(range(len(envs)), key=lambda i: len(outcomes[i].events["graph_compile"]))
             self.compiled_in = started[compiler].directory
             shutil.copytree(self.compiled_in, self.root / "compiled")
         # A cached graph names its maker's directory, and Inductor looks there for tuning results.
@@ -157,7 +180,7 @@ def main():
         description=__doc__, epilog=epilog, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=FULL_RUN)
-    parser.add_argument("--caches", nargs="+", choices=CACHES, default=CACHES)
+    parser.add_argument("--no-redis", action="store_true", help="leave out the baseline")
     parser.add_argument("--mode", default="max-autotune-no-cudagraphs", help="torch.compile mode")
     parser.add_argument("--workers", type=int, default=8, help="how many start together")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one start")
@@ -177,7 +200,7 @@ def main():
 
     with contextlib.ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kc-", dir="/tmp")))
-        socket = stack.enter_context(redis_server(root)) if "redis" in options.caches else None
+        socket = None if options.no_redis else stack.enter_context(redis_server(root))
         benchmark = Benchmark(options, root, stack.enter_context(Daemon()), socket)
         for scenario in options.scenarios:
             getattr(benchmark, scenario)()

@@ -1,6 +1,6 @@
 """Unmodified PyTorch and Triton, without the plug-in, over the Redis protocol."""
 
-from support.daemon import unused_port
+from support.calls import free_address
 from support.workers import through_redis
 
 
@@ -17,13 +17,13 @@ def test_pytorch_compiles_once_and_hits_after_a_restart(daemon, workers):
 
 
 def test_tritons_redis_backend_hits(start_daemon, workers):
-    port = unused_port()  # The backend knows neither Unix sockets nor passwords.
-    start_daemon("--redis-listen", f"127.0.0.1:{port}", "--insecure-tcp")
+    address = free_address()  # The backend knows neither Unix sockets nor passwords.
+    start_daemon("--redis-listen", address, "--insecure-tcp")
     env = {
         "TRITON_CACHE_MANAGER": "triton.runtime.cache:RemoteCacheManager",
         "TRITON_REMOTE_CACHE_BACKEND": "triton.runtime.cache:RedisRemoteCacheBackend",
         "TRITON_REDIS_HOST": "127.0.0.1",
-        "TRITON_REDIS_PORT": port,
+        "TRITON_REDIS_PORT": address.partition(":")[2],
     }
     cold, warm = (workers.run("plain_triton.py", "--stock-redis", env=env) for _ in range(2))
     assert cold.work["triton_compile"] == 1

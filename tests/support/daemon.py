@@ -31,11 +31,6 @@ def wait_until(condition, what, timeout=30):
     return result
 
 
-def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 def clean_environment():
     """Returns this process's environment without the settings of any cache."""
     prefixes = ("KERNCACHE_", "TORCHINDUCTOR_", "TORCH_COMPILE_", "TRITON_CACHE_", "TRITON_REDIS_")

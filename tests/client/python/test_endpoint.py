@@ -8,7 +8,8 @@ import kerncache
 import pytest
 from kerncache import Key
 from kerncache._endpoint import default_endpoint
-from support.daemon import Daemon, unused_port, wait_until
+from support.calls import free_address
+from support.daemon import Daemon, wait_until
 
 NOBODY = pwd.getpwnam("nobody")
 
@@ -89,7 +90,7 @@ def test_tcp_checks_both_sides(start_daemon, tmp_path, outcome_with):
         tokens.worker = "{tmp_path}/token"
         tls = {{cert_file = "{server}", key_file = "{server_key}", client_ca_file = "{worker}"}}
     """
-    tcp = {"endpoint": f"127.0.0.1:{unused_port()}"}
+    tcp = {"endpoint": free_address()}
     start_daemon("--listen", tcp["endpoint"], config=config)
     assert outcome_with(**tcp, tls_ca=server, token=token) == "OK"
     assert outcome_with(**tcp, tls_ca=server, tls_cert=worker, tls_key=worker_key) == "OK"
@@ -99,7 +100,7 @@ def test_tcp_checks_both_sides(start_daemon, tmp_path, outcome_with):
 
 
 def test_tcp_without_tls_must_be_asked_for(start_daemon, outcome_with):
-    endpoint = f"127.0.0.1:{unused_port()}"
+    endpoint = free_address()
     start_daemon("--listen", endpoint, "--insecure-tcp")
     assert outcome_with(endpoint=endpoint) == "UNAVAILABLE"
     assert outcome_with(endpoint=endpoint, plaintext="1") == "OK"
