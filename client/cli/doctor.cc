@@ -107,14 +107,13 @@ Finding CheckReading(const std::string& name, const Client& client) {
           "drop it from KERNCACHE_READ_NAMESPACES, or have an admin make you a reader there"};
 }
 
-// A dry run that matches nothing has the daemon list the bucket, and changes nothing.
+// A prefetch that matches nothing has the daemon list the caller's namespaces in the bucket.
 Finding CheckBucket(const std::string& bucket, Connection& connection) {
-  v1::PurgeRemoteRequest request;
-  request.set_dry_run(true);
-  request.mutable_filter()->set_namespace_(connection.options().default_namespace);
+  v1::PrefetchRequest request;
   request.mutable_filter()->set_config_hash("kerncache-doctor");
-  const absl::Status status = connection.Call<v1::Total>(request, absl::Minutes(1)).status();
-  if (status.ok()) return {"bucket", kOk, "the daemon can list " + bucket};
+  const absl::Status status =
+      connection.Call<v1::PrefetchProgress>(request, absl::Minutes(1)).status();
+  if (status.ok()) return {"bucket", kOk, "the daemon shares through " + bucket};
   return {"bucket", kWarning, std::string(Message(status)),
           "check the daemon's S3 endpoint and credentials; meanwhile it serves from this node"};
 }
