@@ -29,6 +29,8 @@ install(FILES kerncached.service DESTINATION lib/systemd/system COMPONENT runtim
 install(FILES completion.bash RENAME kerncache
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions COMPONENT runtime)
 install(DIRECTORY ../docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT runtime)
+install(FILES grafana-dashboard.json prometheus-alerts.yml
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/kerncache COMPONENT runtime)
 
 include(library.cmake)
 include(bundle.cmake)

@@ -13,7 +13,7 @@ readonly build_packages=(
   protobuf-compiler-grpc python3-dev python3-venv
   libabsl-dev libarchive-dev libasio-dev libcli11-dev libcsv-dev libcurl4-openssl-dev libfmt-dev
   libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev libpugixml-dev librocksdb-dev
-  libspdlog-dev libssl-dev libsystemd-dev libtomlplusplus-dev libxxhash-dev libzstd-dev
+  libssl-dev libsystemd-dev libtomlplusplus-dev libxxhash-dev libzstd-dev
   prometheus-cpp-dev zlib1g-dev
 )
 readonly test_packages=(

@@ -53,4 +53,4 @@ dpkg --install newer.deb
 with_service get name -o - | cmp - /etc/debian_version
 
 dpkg --purge kerncache
-[[ -z $(find /etc /run /usr/bin /usr/lib/systemd /usr/share/doc /var/lib -name 'kerncache*') ]]
+[[ -z $(find /etc /run /usr/bin /usr/lib/systemd /usr/share /var/lib -name 'kerncache*') ]]
