@@ -12,6 +12,7 @@
 #include "common/units.h"
 #include "fmt/format.h"
 #include "kernels/names.h"
+#include "server/cache/blocking_lease.h"
 #include "server/tuner/search.h"
 
 namespace kerncache::tuner {
@@ -19,6 +20,7 @@ namespace {
 
 constexpr int kMaxConfigs = 256;
 constexpr absl::Duration kIdleTime = absl::Seconds(20);
+constexpr absl::Duration kMaxWaitForOtherNodes = absl::Minutes(1);
 constexpr absl::Duration kProgressInterval = absl::Milliseconds(200);
 constexpr absl::Duration kStartPatience = absl::Seconds(8);  // Less than a client's.
 
@@ -155,8 +157,10 @@ void Tuner::Work(const worker::Gpu& description) {
 }
 
 absl::StatusOr<v1::TuneResult> Tuner::Run(JobQueue::Job& job, Gpu& gpu) {
-  // The first winner stands, also if its job ended just after this one's caller missed.
+  // The first winner stands, also if another node found it, or a job that ended just after this
+  // one's caller missed.
   const Order& order = job.order();
+  const cache::BlockingLease lease(cache_, results_->KeyOf(order), kMaxWaitForOtherNodes);
   if (std::optional<v1::TuneResult> stored = results_->FindAgain(order)) return *std::move(stored);
 
   const SearchOptions options = {

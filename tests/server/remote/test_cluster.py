@@ -3,31 +3,18 @@
 import concurrent.futures
 import json
 import random
-import shutil
 import signal
 import time
 
 import pytest
 from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
-from support.bucket import SeaweedFs, node_options
+from support.bucket import node_options
 from support.calls import Lease, MiB, get, names, put, refused
 from support.daemon import wait_until
 from support.workers import through_kerncache
 
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS's `weed`")
-
 ENTRIES, LEASES = "caches/a/v1/team/entries/", "caches/a/v1/team/leases/"
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    store = SeaweedFs(tmp_path_factory.mktemp("seaweedfs"))
-    try:
-        store.start()
-        yield store
-    finally:
-        store.kill()
 
 
 @pytest.fixture

@@ -45,6 +45,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def store():
+    """Takes the place of the real one."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.objects, server.errors = {}, []
         threading.Thread(target=server.serve_forever, args=[0.05]).start()

@@ -13,8 +13,8 @@ from support.daemon import BIN_DIR, REPOSITORY, Daemon
 
 
 class ScriptedDaemon(Daemon):
-    def __init__(self, use_gpus="all", **script):
-        super().__init__(gpus=use_gpus)
+    def __init__(self, use_gpus="all", options=None, **script):
+        super().__init__(gpus=use_gpus, **options or {})
         self._script = {}
         self.script(**script)
         (self.root / "requests.jsonl").touch()
@@ -52,7 +52,7 @@ class ScriptedDaemon(Daemon):
 
 @pytest.fixture
 def scripted():
-    """Takes the script, and --gpus as `use_gpus`, and returns a daemon that follows it."""
+    """Takes the script, --gpus as `use_gpus` and the other `options` of a Daemon."""
     if not shutil.which("protoc") or not (REPOSITORY / "server").exists():
         pytest.skip("needs the source tree and protoc")
     with contextlib.ExitStack() as daemons:
