@@ -3,9 +3,12 @@
 #include <csv.h>
 
 #include <algorithm>
+#include <climits>
+#include <cmath>
 #include <iterator>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -17,8 +20,9 @@ namespace kerncache {
 namespace {
 
 struct Record {
-  bool blank() const {
-    return std::ranges::all_of(cells, &std::string::empty) || cells[0].starts_with('#');
+  bool ignored() const {
+    return std::ranges::all_of(cells, &std::string::empty) || cells[0].starts_with('#') ||
+           cells[0] == "total";
   }
 
   int line = 0;  // On which it ends.
@@ -49,7 +53,7 @@ std::vector<Record> Split(std::string_view text, char separator) {
   }
   csv_fini(&parser, on_cell, on_row, &records);
   csv_free(&parser);
-  std::erase_if(records, [](const Record& record) { return record.blank(); });
+  std::erase_if(records, [](const Record& record) { return record.ignored(); });
   return records;
 }
 
@@ -96,15 +100,15 @@ absl::StatusOr<int> CsvRow::Number(std::string_view column, std::optional<int> f
     if (fallback) return *fallback;
     return Error(fmt::format("{} is missing", column));
   }
-  // 64.0 is how a spreadsheet may save 64, but 1.000 could be a thousand.
-  std::string_view digits = text;
-  const size_t point = digits.find_first_of(".,");
-  if (const std::string_view fraction = point == digits.npos ? "" : digits.substr(point + 1);
-      fraction == "0" || fraction == "00") {
-    digits = digits.substr(0, point);
+  // Programs may save 64 as 64.0, 64,0 or 6.4e+01. But 1.000 could be a thousand.
+  const std::string number = absl::StrReplaceAll(text, {{",", "."}});
+  const bool ambiguous =
+      number.size() > 4 && number[number.size() - 4] == '.' && !absl::StrContains(number, 'e');
+  double value = 0;
+  if (!ambiguous && absl::SimpleAtod(number, &value) && value == std::trunc(value) &&
+      std::abs(value) <= INT_MAX) {
+    return static_cast<int>(value);
   }
-  int value = 0;
-  if (absl::SimpleAtoi(AbslView(digits), &value)) return value;
   return Error(fmt::format("{} is {}: write a whole number below 2^31, in digits alone", column,
                            Quote(text)));
 }

@@ -1,8 +1,8 @@
 // Reading problems and configs as people write them: on a command line, or in a CSV file.
 //
 // A file's header is its first row that names the required columns. Names may be in any order and
-// letter case, columns with other names are ignored, and so are empty rows and comments (#). Cells
-// are separated by commas, semicolons, tabs or bars. Errors name the line.
+// letter case, columns with other names are ignored, and so are empty rows, comments (#) and a
+// total. Cells are separated by commas, semicolons, tabs or bars. Errors name the line.
 
 #ifndef KERNCACHE_KERNELS_TABLES_H_
 #define KERNCACHE_KERNELS_TABLES_H_

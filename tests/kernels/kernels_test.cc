@@ -43,7 +43,8 @@ TEST(Tables, ReadFilesAsPeopleSaveThem) {
   for (const std::string_view csv : {
            "m,n,k\n1,2,3\n40,50,60\n",
            "\uFEFFM;N;K\r\n1;2;3\r\n;;\r\n40,0;50;60",
-           "Our shapes, by layer\n\nnote\t K \tN\tM\n\"a\tb\"\t3\t2\t1\n# off\n\t60\t50\t40.0\n",
+           "Our shapes, by layer\n\nnote\t K \tN\tM\n\"a\tb\"\t3\t2\t1\n# "
+           "off\n\t60\t50\t4.0e1\nTotal\t63\t52\t41\n",
            "m,n,k,dtype,\r1,2,3,torch.bfloat16,\rm,n,k,dtype,\r\"40\",50,60,,\r",
        }) {
     EXPECT_THAT(Problems(csv), ElementsAre("1x2x3 bf16 nt", "40x50x60 bf16 nt")) << csv;
