@@ -8,9 +8,9 @@
 namespace kerncache::cli {
 namespace {
 
-constexpr char kScript[] = R"(_kerncache() {
+constexpr char kScript[] = R"end(_kerncache() {
   local word route= words= previous= current=${COMP_WORDS[COMP_CWORD]}
-  for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
+  for word in "${COMP_WORDS[@]:1:$((COMP_CWORD - 1))}"; do
     case "$route/$word" in
       @PATHS@) route+=/$word ;;
     esac
@@ -23,7 +23,7 @@ constexpr char kScript[] = R"(_kerncache() {
   [[ $previous == --endpoint ]] || COMPREPLY=($(compgen -W "$words" -- "$current"))
 }
 complete -o default -F _kerncache kerncache
-)";
+)end";
 
 // Adds the words that may follow `path`: subcommands, then --help, then the other options.
 void Describe(const Command& command, const std::string& path, std::string& paths,
