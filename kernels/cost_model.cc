@@ -92,9 +92,10 @@ double Epilogue(const Gemm& gemm, const Tiling& t, double waves) {
   return time;
 }
 
-double Packing(const Operand& operand, const Device& device) {
-  if (!operand.packed) return 0;
-  return kExtraLaunch + 2 * operand.bytes / (kMemoryEfficiency * device.bytes_per_microsecond);
+double Packing(const Tiling& t, const Device& device) {
+  const double bytes = t.a.packed * t.a.bytes + t.b.packed * t.b.bytes;
+  return bytes == 0 ? 0
+                    : kExtraLaunch + 2 * bytes / (kMemoryEfficiency * device.bytes_per_microsecond);
 }
 
 }  // namespace
@@ -102,7 +103,7 @@ double Packing(const Operand& operand, const Device& device) {
 double EstimateMicroseconds(const Gemm& gemm, const Device& device, const Tiling& tiling) {
   const double waves = CeilDiv(tiling.schedule.pieces, tiling.concurrent_pieces);
   const bool multicasts = tiling.cluster() > tiling.config.cluster_k();
-  return Packing(gemm.a, device) + Packing(gemm.b, device) + kStart + multicasts * kMulticastStart +
+  return Packing(tiling, device) + kStart + multicasts * kMulticastStart +
          MainLoop(gemm, device, tiling, waves) + Epilogue(gemm, tiling, waves);
 }
 

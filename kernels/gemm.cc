@@ -33,17 +33,14 @@ void ChooseAccess(const Gemm& gemm, Operand& operand) {
   const bool along_rows = operand.row_stride == 1 && gemm.element_size == 2;
   operand.k_major = along_k || !along_rows;
 
-  const int64_t lines = operand.k_major ? operand.rows : gemm.k;
-  const int64_t length = operand.k_major ? gemm.k : operand.rows;
+  operand.lines = operand.k_major ? operand.rows : gemm.k;
+  operand.length = operand.k_major ? gemm.k : operand.rows;
   const int64_t given_stride = operand.k_major ? operand.row_stride : operand.k_stride;
-  operand.line_stride = lines == 1 ? RoundUp(length, vector) : given_stride;
+  operand.line_stride = operand.lines == 1 ? RoundUp(operand.length, vector) : given_stride;
   operand.plane_stride = operand.batch_stride;
-  operand.packed = !(along_k || along_rows) || operand.misaligned || operand.line_stride < length ||
-                   operand.line_stride % vector != 0 || operand.plane_stride % vector != 0;
-  if (operand.packed) {
-    // Whole cache lines are read faster, but would bloat short lines.
-    operand.line_stride = RoundUp(length, length >= 64 * vector ? 8 * vector : vector);
-    operand.plane_stride = operand.batches > 1 ? lines * operand.line_stride : 0;
+  if (!(along_k || along_rows) || operand.misaligned || operand.line_stride < operand.length ||
+      operand.line_stride % vector != 0 || operand.plane_stride % vector != 0) {
+    operand = Packed(operand, gemm.element_size);
   }
 }
 
@@ -182,6 +179,15 @@ absl::Status ReadConv(v1::Conv2dWeightGrad& conv, Gemm& gemm) {
 }
 
 }  // namespace
+
+Operand Packed(Operand operand, int element_size) {
+  // Whole cache lines are read faster, but would bloat short lines.
+  const int64_t multiple = (operand.length * element_size >= 1024 ? 128 : 16) / element_size;
+  operand.packed = true;
+  operand.line_stride = RoundUp(operand.length, multiple);
+  operand.plane_stride = operand.batches > 1 ? operand.lines * operand.line_stride : 0;
+  return operand;
+}
 
 absl::StatusOr<Gemm> Gemm::From(const v1::Problem& problem) {
   Gemm gemm = {.problem = problem};

@@ -30,9 +30,13 @@ struct Operand {
   // As the multiply kernel reads it, which is from a copy in the workspace if `packed`.
   bool packed = false;
   bool k_major = true;
+  int64_t lines = 0, length = 0;  // `rows` and k, or the reverse.
   int64_t line_stride = 0;
   int64_t plane_stride = 0;
 };
+
+// Returns `operand` as it is read from a copy.
+Operand Packed(Operand operand, int element_size);
 
 // OUTPUT[batch, m, n] = A[m, k] x transpose(B[n, k]).
 struct Gemm {

@@ -64,6 +64,7 @@ void AddWgmma(const Gemm& gemm, const Tiling& t, Definitions& definitions) {
   const v1::Config& c = t.config;
   definitions.Add("THREADS", t.threads);
   definitions.Add("RESIDENT_BLOCKS", t.register_blocks);
+  definitions.Add("WINDOW", gemm.window.has_value());
   definitions.Add("SUM_IN_CLUSTER", c.cluster_k() > 1);
   definitions.Add("SWAP_OPERANDS", c.swap_operands());
   definitions.Add("PING_PONG", c.ping_pong());

@@ -14,7 +14,7 @@ using v1::Plan;
 // Values of the driver's CUtensorMap enums, which are part of its binary interface.
 constexpr int kTensorMapUint16 = 1;
 constexpr int kTensorMapTf32 = 11;  // Rounds as it loads.
-constexpr int kPromoteTo256Bytes = 3;
+constexpr int kPromoteTo128Bytes = 2;
 int SwizzleOf(int bytes) { return std::countr_zero<unsigned>(bytes / 16); }
 
 constexpr int kWorkspaceAlignment = 256;
@@ -36,45 +36,56 @@ cuda::Matrix MatrixOf(const Operand& operand) {
   return {.line_stride = operand.line_stride, .batch_stride = operand.plane_stride};
 }
 
-// Whether L2 may drop `operand` first: it is the bulk of the data, and all who read a part of it do
-// so at the same time.
-bool Streams(const Tiling& t, const Operand& operand, const Operand& other) {
-  return operand.bytes >= 2 * other.bytes &&
-         (t.schedule.pieces <= t.concurrent_pieces || other.rows <= 128);
+// An operand of the wgmma kernel, which takes it in tiles of `tile_rows`.
+struct Side {
+  const Operand& operand;
+  int tile_rows;
+  int sharers;  // How many blocks of a cluster need the same tile.
+  bool along_output_rows;
+};
+
+cuda::Feed FeedOf(const Tiling& t, const Side& side, const Side& other) {
+  const Operand& operand = side.operand;
+  // A tile must start at a multiple of 16 bytes wherever its rows lie side by side in memory.
+  const int multiple = operand.k_major && side.along_output_rows ? 1 : 8;
+  const int64_t rows = RoundUp(operand.rows, side.sharers == 1 ? 1 : 8 * side.sharers);
+  const int64_t lines =
+      operand.k_major ? std::min<int64_t>(rows, side.tile_rows) : t.config.block_k();
+  // All that need a part of it must do so at about the same time.
+  const bool read_once =
+      t.schedule.pieces <= t.concurrent_pieces || other.operand.rows <= other.tile_rows;
+  return {.last_tile = static_cast<int>(
+              std::max<int64_t>(RoundUp(operand.rows, multiple) - side.tile_rows, 0)),
+          .lines = static_cast<int>(lines / side.sharers),
+          .batched = operand.batches > 1,
+          .streams = read_once};
 }
 
-int PrefetchSteps(const Gemm& gemm, const Tiling& t) {
-  const v1::Config& c = t.config;
-  constexpr int64_t kPrefetchBytes = 2 << 20;
-  const int64_t rows = std::min((gemm.m + gemm.n) * gemm.batch * c.split_k(),
-                                int64_t{t.grid} * (c.block_m() + c.block_n()));
-  return std::min<int64_t>(CeilDiv(kPrefetchBytes, rows * c.block_k() * gemm.element_size), 32);
+// How many bytes the feed brings into one stage.
+int LoadBytes(const Gemm& gemm, const Tiling& t, const Side& side, const cuda::Feed& feed) {
+  const int rows = side.operand.k_major ? feed.lines * side.sharers : RoundUp(side.tile_rows, 64);
+  return rows * t.config.block_k() * gemm.element_size;
 }
 
 class Planner {
  public:
   Planner(const Gemm& gemm, const Device& device) : gemm_(gemm), device_(device) {}
 
-  // Returns where the multiply kernel finds `operand`.
-  Location Pack(const Operand& operand, Plan::Buffer buffer) {
-    if (!operand.packed) return {buffer};
-    const cuda::PackArguments args = {
-        .source = {.line_stride = operand.k_major ? operand.row_stride : operand.k_stride,
-                   .element_stride = operand.k_major ? operand.k_stride : operand.row_stride,
-                   .batch_stride = operand.batch_stride},
-        .target = MatrixOf(operand),
-        .lines = static_cast<int>(operand.k_major ? operand.rows : gemm_.k),
-        .length = static_cast<int>(operand.k_major ? gemm_.k : operand.rows),
-        .batch = static_cast<int>(operand.batches)};
-    const int64_t lines = operand.batches * args.lines;
-    const int64_t vectors = lines * CeilDiv(args.length, 16 / gemm_.element_size);
-    const Location copy = Reserve(lines * operand.line_stride * gemm_.element_size);
-
+  // Copies the operands that need it, and points their locations at the copies.
+  void Pack(const Tiling& tiling, Location& a, Location& b) {
+    if (!tiling.a.packed && !tiling.b.packed) return;
+    const cuda::PackArguments args = {{CopyOf(tiling.a), CopyOf(tiling.b)}};
     Plan::Step& step = AddStep("pack", PackKernel(gemm_, device_), args,
-                               CeilDiv(vectors, cuda::kPackThreads), cuda::kPackThreads);
-    AddPatch(step, offsetof(cuda::PackArguments, source.data), {buffer});
-    AddPatch(step, offsetof(cuda::PackArguments, target.data), copy);
-    return copy;
+                               args.copies[0].blocks + args.copies[1].blocks, cuda::kPackThreads);
+    const auto redirect = [&](size_t offset, const Operand& operand, Location& location) {
+      if (!operand.packed) return;
+      AddPatch(step, offset + offsetof(cuda::Copy, source.data), location);
+      location =
+          Reserve(operand.batches * operand.lines * operand.line_stride * gemm_.element_size);
+      AddPatch(step, offset + offsetof(cuda::Copy, target.data), location);
+    };
+    redirect(0, tiling.a, a);
+    redirect(sizeof(cuda::Copy), tiling.b, b);
   }
 
   // Returns where the sums are.
@@ -83,7 +94,6 @@ class Planner {
     const Location sums = tiling.partial() ? Reserve(tiling.schedule.splits * gemm_.batch *
                                                      gemm_.m * output.row_stride * sizeof(float))
                                            : Location{Plan::OUTPUT};
-    if (tiling.config.swap_operands()) std::swap(a, b);
     if (tiling.wgmma()) {
       Wgmma(tiling, a, b, output, sums);
     } else {
@@ -92,12 +102,15 @@ class Planner {
     return sums;
   }
 
-  void Reduce(Location partials, int splits) {
+  void Reduce(Location partials, int splits, bool reorder) {
+    const int channels = reorder ? gemm_.window->channels : 0;
     const cuda::ReduceArguments args = {
         .partials = OutputOf(/*partial=*/true),
         .output = OutputOf(/*partial=*/false),
         .splits = splits,
-        .lanes = std::clamp<int>(std::bit_floor<unsigned>(splits / 4), 1, 32)};
+        .lanes = std::clamp<int>(std::bit_floor<unsigned>(splits / 4), 1, 32),
+        .places = reorder ? static_cast<int>(gemm_.n / channels) : 0,
+        .channels = channels};
     const int64_t threads = gemm_.batch * gemm_.m * args.partials.row_stride / 4 * args.lanes;
     Plan::Step& step = AddStep("reduce", ReduceKernel(gemm_, device_), args,
                                CeilDiv(threads, cuda::kReduceThreads), cuda::kReduceThreads);
@@ -117,6 +130,23 @@ class Planner {
   }
 
  private:
+  cuda::Copy CopyOf(const Operand& operand) const {
+    if (!operand.packed) return {};
+    const int64_t vectors = CeilDiv(operand.length, 16 / gemm_.element_size);
+    const int64_t line_stride = operand.k_major ? operand.row_stride : operand.k_stride;
+    const int stretch = line_stride == 1 ? 2 : vectors;
+    const int64_t threads = operand.batches * operand.lines * RoundUp(vectors, stretch);
+    return {.source = {.line_stride = line_stride,
+                       .element_stride = operand.k_major ? operand.k_stride : operand.row_stride,
+                       .batch_stride = operand.batch_stride},
+            .target = MatrixOf(operand),
+            .lines = static_cast<int>(operand.lines),
+            .length = static_cast<int>(operand.length),
+            .batch = static_cast<int>(operand.batches),
+            .stretch = stretch,
+            .blocks = static_cast<int>(CeilDiv(threads, cuda::kPackThreads))};
+  }
+
   void Mma(const Tiling& t, Location a, Location b, cuda::Output output, Location sums) {
     const cuda::MmaArguments args = {.a = MatrixOf(t.a),
                                      .b = MatrixOf(t.b),
@@ -131,6 +161,9 @@ class Planner {
 
   void Wgmma(const Tiling& t, Location a, Location b, cuda::Output output, Location sums) {
     const v1::Config& c = t.config;
+    const Side side_a = {t.a, c.block_m(), c.cluster_n(), !c.swap_operands()};
+    const Side side_b = {t.b, c.block_n(), c.cluster_m(), c.swap_operands()};
+    const cuda::Feed feed_a = FeedOf(t, side_a, side_b), feed_b = FeedOf(t, side_b, side_a);
     const cuda::WgmmaArguments args = {
         .output = output,
         .schedule = t.schedule,
@@ -140,44 +173,62 @@ class Planner {
                      .cluster_m = c.cluster_m(),
                      .cluster_n = c.cluster_n(),
                      .cluster_k = c.cluster_k(),
-                     .prefetch_steps = PrefetchSteps(gemm_, t)},
-        .a_batched = t.a.batches > 1,
-        .b_batched = t.b.batches > 1,
-        .a_streams = Streams(t, t.a, t.b),
-        .b_streams = Streams(t, t.b, t.a),
-        .c_streams = gemm_.output_bytes() > 16 << 20};
+                     .load_bytes =
+                         LoadBytes(gemm_, t, side_a, feed_a) + LoadBytes(gemm_, t, side_b, feed_b)},
+        .feed_a = feed_a,
+        .feed_b = feed_b,
+        .window = gemm_.window.value_or(cuda::Window{})};
     Plan::Step& step = AddMultiplyStep(t, args);
-    const auto map_operand = [&](size_t offset, Location at, const Operand& operand, int rows,
-                                 int sharers) {
-      const int lines = (operand.k_major ? rows : c.block_k()) / sharers;
-      *AddPatch(step, offset, at).mutable_tensor_map() =
-          MapOf(operand, gemm_.k, 128 / gemm_.element_size, lines);
+    const auto add_map = [&](size_t offset, Location at, const Plan::TensorMap& map) {
+      *AddPatch(step, offset, at).mutable_tensor_map() = map;
     };
-    map_operand(offsetof(cuda::WgmmaArguments, a), a, t.a, c.block_m(), c.cluster_n());
-    map_operand(offsetof(cuda::WgmmaArguments, b), b, t.b, c.block_n(), c.cluster_m());
+    const int line_length = 128 / gemm_.element_size;
+    add_map(offsetof(cuda::WgmmaArguments, a), a, MapOf(t.a, feed_a.lines, line_length));
+    add_map(offsetof(cuda::WgmmaArguments, b), b,
+            gemm_.window ? WindowMap(t.b, c.block_k()) : MapOf(t.b, feed_b.lines, line_length));
     if (t.store_slots > 0 && gemm_.n % 8 == 0) {
-      const Operand result = {.rows = gemm_.m,
-                              .batches = gemm_.batch,
+      const Operand result = {.batches = gemm_.batch,
+                              .lines = gemm_.m,
+                              .length = gemm_.n,
                               .line_stride = gemm_.n,
                               .plane_stride = gemm_.m * gemm_.n};
-      *AddPatch(step, offsetof(cuda::WgmmaArguments, c), sums).mutable_tensor_map() =
-          MapOf(result, gemm_.n, t.store_width, 16);
+      add_map(offsetof(cuda::WgmmaArguments, c), sums, MapOf(result, 16, t.store_width));
     }
     PatchOutput(step, offsetof(cuda::WgmmaArguments, output), sums);
   }
 
-  // Describes matrices of `matrix.rows` by `columns`, copied in boxes of `lines` by `length`.
-  Plan::TensorMap MapOf(const Operand& matrix, int64_t columns, int length, int lines) const {
+  // For copying boxes of `lines` by `length`.
+  Plan::TensorMap MapOf(const Operand& matrix, int lines, int length) const {
     Plan::TensorMap map;
     map.set_data_type(gemm_.element_size == 2 ? kTensorMapUint16 : kTensorMapTf32);
-    map.add_sizes(matrix.k_major ? columns : matrix.rows);
-    map.add_sizes(matrix.k_major ? matrix.rows : columns);
+    map.add_sizes(matrix.length);
+    map.add_sizes(matrix.lines);
     map.add_sizes(matrix.batches);
     map.add_strides(matrix.line_stride * gemm_.element_size);
     map.add_strides(matrix.batches > 1 ? matrix.plane_stride * gemm_.element_size : map.strides(0));
     for (const int size : {length, lines, 1}) map.add_box(size);
     map.set_swizzle(SwizzleOf(length * gemm_.element_size));
-    map.set_l2_promotion(kPromoteTo256Bytes);
+    map.set_l2_promotion(kPromoteTo128Bytes);
+    return map;
+  }
+
+  // For copying `pixels` windows of NHWC images at a time.
+  Plan::TensorMap WindowMap(const Operand& images, int pixels) const {
+    const cuda::Window& w = *gemm_.window;
+    Plan::TensorMap map = MapOf(images, pixels, 64);
+    map.mutable_box()->RemoveLast();
+    map.clear_sizes();
+    for (const int64_t size : {w.channels, w.width, w.height, static_cast<int>(images.batches)})
+      map.add_sizes(size);
+    map.set_strides(1, map.strides(0) * w.width);
+    map.add_strides(map.strides(1) * w.height);
+
+    Plan::TensorMap::Im2col& im2col = *map.mutable_im2col();
+    im2col.add_lower_corner(-w.padding_x);
+    im2col.add_lower_corner(-w.padding_y);
+    im2col.add_upper_corner(w.padding_x - (w.filter_width - 1) * w.dilation_x);
+    im2col.add_upper_corner(w.padding_y - (w.filter_height - 1) * w.dilation_y);
+    for (const int stride : {1, w.stride_x, w.stride_y, 1}) im2col.add_element_strides(stride);
     return map;
   }
 
@@ -241,16 +292,17 @@ class Planner {
 
 Draft DraftPlan(const Gemm& gemm, const Device& device, const Tiling& tiling) {
   Planner planner(gemm, device);
-  const Location a = planner.Pack(gemm.a, Plan::A);
-  const Location b = planner.Pack(gemm.b, Plan::B);
+  Location a = {Plan::A}, b = {Plan::B};
+  if (tiling.config.swap_operands()) std::swap(a, b);
+  planner.Pack(tiling, a, b);
   const Location sums = planner.Multiply(tiling, a, b);
-  if (tiling.partial()) planner.Reduce(sums, tiling.schedule.splits);
+  if (tiling.partial()) planner.Reduce(sums, tiling.schedule.splits, tiling.reorders);
   return std::move(planner).Finish();
 }
 
 Draft DraftTrivialPlan(const Gemm& gemm, const Device& device) {
   Planner planner(gemm, device);
-  if (gemm.output_bytes() > 0) planner.Reduce({}, /*splits=*/0);
+  if (gemm.output_bytes() > 0) planner.Reduce({}, /*splits=*/0, /*reorder=*/false);
   return std::move(planner).Finish();
 }
 

@@ -97,7 +97,7 @@ void AddWgmma(const Gemm& gemm, const Device& device, Collection& all) {
   config.set_family(Config::WGMMA);
   config.set_block_k(128 / gemm.element_size);
   for (const bool swap : {false, true}) {
-    if (swap && gemm.m > 256) continue;
+    if (swap && gemm.m > 1024) continue;
     const int64_t rows = swap ? gemm.n : gemm.m, columns = swap ? gemm.m : gemm.n;
     config.set_swap_operands(swap);
     for (int block_m = 64; block_m <= 256; block_m += 64) {
@@ -149,7 +149,7 @@ void AddMma(const Gemm& gemm, Collection& all) {
 std::vector<Tiling> RankedTilings(const Gemm& gemm, const Device& device) {
   Collection all(gemm, device);
   AddWgmma(gemm, device, all);
-  if (all.empty()) AddMma(gemm, all);
+  if (all.empty() || gemm.window) AddMma(gemm, all);
   return std::move(all).Ranked();
 }
 
@@ -170,7 +170,7 @@ std::vector<Tiling> Neighbors(const Gemm& gemm, const Device& device, const Tili
   const int more_m = tiling.wgmma() ? 64 : c.block_m(), less_m = tiling.wgmma() ? 64 : more_m / 2;
   const int splits = c.cluster_k() * std::max(1, tiling.schedule.splits / 4);
   vary(&Config::set_block_m, {c.block_m() - less_m, c.block_m() + more_m});
-  vary(&Config::set_block_n, {c.block_n() - 16, c.block_n() + 16});
+  vary(&Config::set_block_n, {c.block_n() - 16, c.block_n() - 8, c.block_n() + 16});
   vary(&Config::set_block_k, {c.block_k() / 2, c.block_k() * 2});
   vary(&Config::set_num_warps, {c.num_warps() / 2, c.num_warps() * 2});
   vary(&Config::set_num_stages, {c.num_stages() - 1, c.num_stages() + 1, c.num_stages() / 2});

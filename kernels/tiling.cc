@@ -68,6 +68,10 @@ absl::Status LayOutMma(const Gemm& gemm, const Device& device, Tiling& t) {
   if (!std::has_single_bit<unsigned>(c.num_warps())) {
     return Impossible("num_warps is {}, and must be a power of 2", c.num_warps());
   }
+  for (Operand* operand : {&t.a, &t.b}) {  // cp.async must not reach past the last line's end.
+    if (operand->length * gemm.element_size % 16 != 0)
+      *operand = Packed(*operand, gemm.element_size);
+  }
   t.threads = c.num_warps() * 32;
   ArrangeWarps(gemm, t);
 
@@ -98,11 +102,38 @@ absl::Status LayOutMma(const Gemm& gemm, const Device& device, Tiling& t) {
   return absl::OkStatus();
 }
 
+// Has wgmma read a convolution's input as NHWC images, after a copy if they are NCHW.
+absl::Status ReadAsImages(const Gemm& gemm, Tiling& t) {
+  const cuda::Window& w = *gemm.window;
+  const v1::Config& c = t.config;
+  const int reach = std::max(
+      {w.padding_x, w.padding_y, w.filter_width * w.dilation_x, w.filter_height * w.dilation_y});
+  if (gemm.element_size != 2 || w.channels % 64 != 0) {
+    return Impossible("wgmma needs the input's channels to be 16-bit, and a multiple of 64");
+  }
+  if (reach > 127 || std::max(w.stride_x, w.stride_y) > 8) {
+    return Impossible("wgmma needs a filter and a padding below 128, and a stride of at most 8");
+  }
+  if (c.swap_operands() || c.cluster_m() > 1) {
+    return Impossible("a convolution's input can be neither swapped nor shared by a cluster");
+  }
+  KC_RETURN_IF_ERROR(CheckField("block_n", c.block_n(), 64, gemm.n, 64));
+  t.b.k_major = false;
+  t.b.lines = w.height * w.width;
+  t.b.length = t.b.line_stride = w.channels;
+  t.reorders = !w.channels_last;
+  if (t.reorders) {
+    t.b.row_stride = t.b.lines;
+    t.b.k_stride = 1;
+    t.b = Packed(t.b, gemm.element_size);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckWgmma(const Gemm& gemm, const Device& device, const Tiling& t) {
   const v1::Config& c = t.config;
   if (device.capability != 90) return Impossible("wgmma needs sm_90, not sm_{}", device.capability);
   if (!gemm.tensor_cores) return Impossible("wgmma cannot compute strict FP32");
-  if (gemm.window) return Impossible("wgmma can read only 1x1 convolutions");
   KC_RETURN_IF_ERROR(CheckField("num_warps", c.num_warps(), 4, 12, 4));
   if (c.ping_pong() && (c.num_warps() != 8 || c.cluster_k() > 1)) {
     return Impossible("ping-pong needs 8 warps, and no cluster_k");
@@ -131,6 +162,7 @@ absl::Status LayOutWgmma(const Gemm& gemm, const Device& device, Tiling& t) {
   v1::Config& c = t.config;
   if (c.num_warps() == 0)
     c.set_num_warps(c.ping_pong() || c.block_m() > 192 ? 8 : c.block_m() / 16);
+  if (gemm.window) KC_RETURN_IF_ERROR(ReadAsImages(gemm, t));
   KC_RETURN_IF_ERROR(CheckWgmma(gemm, device, t));
 
   const int sums = c.block_m() * c.block_n() / (c.ping_pong() ? 128 : c.num_warps() * 32);
@@ -139,8 +171,8 @@ absl::Status LayOutWgmma(const Gemm& gemm, const Device& device, Tiling& t) {
   const int rows_b = t.b.k_major ? c.block_n() : RoundUp(c.block_n(), 64);
   t.stage_bytes = (c.block_m() + rows_b) * c.block_k() * gemm.element_size;
 
-  const bool staged =
-      gemm.element_size == 2 && c.split_k() <= 1 && !c.swap_operands() && c.block_n() >= 16;
+  const bool staged = gemm.element_size == 2 && c.split_k() <= 1 && !t.reorders &&
+                      !c.swap_operands() && c.block_n() >= 16;
   if (staged) t.store_width = std::bit_floor<unsigned>(std::min(c.block_n(), 64));
   const int slot_bytes = staged ? c.num_warps() * 16 * t.store_width * 2 : 0;  // For all warps.
   if (c.num_stages() == 0) {

@@ -22,7 +22,7 @@ struct Tiling {
   int cluster() const { return config.cluster_m() * config.cluster_n() * config.cluster_k(); }
 
   // Whether the multiply kernel leaves partial sums for a reduce step.
-  bool partial() const { return schedule.splits > 1; }
+  bool partial() const { return schedule.splits > 1 || reorders; }
 
   v1::Config config;  // With nothing left at 0.
   Operand a, b;       // As the kernel takes them, so swapped if the config says so.
@@ -41,6 +41,7 @@ struct Tiling {
   int warps_m = 1, warps_n = 1;
 
   // WGMMA only.
+  bool reorders = false;  // It makes an NHWC weight gradient, which the reduce step turns to NCHW.
   int register_blocks = 1;  // How many blocks the registers must suffice for.
   int store_slots = 0;      // With none, results do not pass through shared memory.
   int store_width = 16;

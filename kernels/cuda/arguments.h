@@ -67,7 +67,16 @@ struct Pipeline {
   int store_slots;  // For each warp.
   int barrier_offset;
   int cluster_m, cluster_n, cluster_k;
-  int prefetch_steps;  // How much to call into L2 while the kernel before still runs.
+  int load_bytes;  // What arrives in each stage.
+};
+
+// How the wgmma kernel loads an operand. TMA is slow to make up rows that lie out of bounds, so the
+// last tile overlaps the one before it, and a lone tile is loaded only as far as it has rows.
+struct Feed {
+  int last_tile;  // The row at which it starts.
+  int lines;      // In each box.
+  int batched;    // 0 if all batches share one matrix.
+  int streams;    // 1 if it is read once, and may leave L2 first.
 };
 
 struct WgmmaArguments {
@@ -75,9 +84,9 @@ struct WgmmaArguments {
   Output output;
   Schedule schedule;
   Pipeline pipeline;
-  int a_batched, b_batched;             // 0 if all batches share one matrix.
-  int a_streams, b_streams, c_streams;  // 1 if it is not needed again soon, and may leave L2 first.
-  int unused[2];
+  Feed feed_a, feed_b;
+  Window window;
+  int unused;
 };
 
 // A batch of matrices with any strides and alignment.
@@ -86,11 +95,17 @@ struct Strided {
   long long line_stride, element_stride, batch_stride;
 };
 
-struct PackArguments {
+struct Copy {
   Strided source;
   Matrix target;
   int lines, length, batch;
+  int stretch;  // How many threads take 16 bytes each from one line, before others take the next.
+  int blocks;
   int unused;
+};
+
+struct PackArguments {
+  Copy copies[2];  // The grid has the blocks of the first, and then those of the second.
 };
 
 struct ReduceArguments {
@@ -98,6 +113,8 @@ struct ReduceArguments {
   Output output;
   int splits;
   int lanes;  // How many threads share the splits of one result. A power of 2.
+  // If not 0, the partials' columns are [places][channels], and the output's the other way round.
+  int places, channels;
 };
 
 inline constexpr int kPackThreads = 256;

@@ -54,9 +54,13 @@ INLINE void InitBarrier(u32 barrier, int arrivals) {
 
 INLINE void PublishBarriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
-INLINE void ArriveInBlock(u32 rank, u32 barrier) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(InBlock(rank, barrier))
-               : "memory");
+// Has no branch, since it sits between wgmmas.
+INLINE void ArriveInBlockIf(bool condition, u32 rank, u32 barrier) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %1, 0;\n"
+      "@p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(InBlock(rank, barrier)),
+      "r"(u32{condition})
+      : "memory");
 }
 
 INLINE void ArriveExpecting(u32 barrier, u32 bytes) {
@@ -87,51 +91,53 @@ INLINE void PrefetchMap(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// How L2 is to treat what passes through it.
+// How L2 is to treat what a load brings in. The default has to be spelled out: with createpolicy's
+// evict_normal, tiles that several blocks read take up to twice as long.
 INLINE u64 CachePolicy(bool evict_first) {
-  u64 first, normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-  return evict_first ? first : normal;
+  u64 policy = u64{1} << 60;
+  if (evict_first) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
 }
 
 // A box of one tensor.
 struct Box {
   const TensorMap& map;
   int x, y, z;
-  u64 policy;
 };
 
-INLINE void PrefetchBox(const Box& box) {
-  asm volatile(
-      "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(
-          &box.map),
-      "r"(box.x), "r"(box.y), "r"(box.z), "l"(box.policy));
-}
-
-INLINE void LoadBox(u32 target, const Box& box, u32 barrier) {
+INLINE void LoadBox(u32 target, const Box& box, u64 policy, u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(target),
-      "l"(&box.map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(barrier), "l"(box.policy)
+      "l"(&box.map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(barrier), "l"(policy)
       : "memory");
 }
 
 // Writes the box, and signals the barrier, in each block whose bit is set in `ranks`.
-INLINE void MulticastBox(u32 target, const Box& box, u32 barrier, u16 ranks) {
+INLINE void MulticastBox(u32 target, const Box& box, u64 policy, u32 barrier, u16 ranks) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(target),
-      "l"(&box.map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(barrier), "h"(ranks), "l"(box.policy)
+      "l"(&box.map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(barrier), "h"(ranks), "l"(policy)
+      : "memory");
+}
+
+// Loads channels from `box.x` on, of successive windows over NHWC images. The first has its corner
+// at (`box.y`, `box.z`) in `image`. Of each it reads the pixel that lies `offset` (y << 16 | x) in.
+INLINE void LoadPixels(u32 target, const Box& box, int image, u32 offset, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(target),
+      "l"(&box.map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(image), "r"(barrier),
+      "h"(static_cast<u16>(offset)), "h"(static_cast<u16>(offset >> 16))
       : "memory");
 }
 
 INLINE void StoreBox(u32 source, const Box& box) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint"
-      " [%1, {%2, %3, %4}], [%0], %5;\n"
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];\n"
       "cp.async.bulk.commit_group;" ::"r"(source),
-      "l"(&box.map), "r"(box.x), "r"(box.y), "r"(box.z), "l"(box.policy)
+      "l"(&box.map), "r"(box.x), "r"(box.y), "r"(box.z)
       : "memory");
 }
 

@@ -1,24 +1,26 @@
-// Copies an operand that the multiply kernels cannot read into one that they can.
+// Copies operands that the multiply kernels cannot read into ones that they can.
 
 #include "common.cuh"
 
 // Each thread gathers 16 bytes of one line.
-extern "C" __global__ void __launch_bounds__(kPackThreads) pack(const PackArguments args) {
-  const Strided& source = args.source;
-  const u32 vectors = CeilDiv(args.length, kVector);
-  const u64 index = u64{blockIdx.x} * kPackThreads + threadIdx.x;
+extern "C" __global__ void __launch_bounds__(kPackThreads)
+    pack(const __grid_constant__ PackArguments args) {
+  const bool second = blockIdx.x >= args.copies[0].blocks;
+  const Copy& copy = args.copies[second];
+  const Strided& source = copy.source;
+  const u64 index =
+      u64{blockIdx.x - (second ? args.copies[0].blocks : 0)} * kPackThreads + threadIdx.x;
 
-  // Neighboring threads read neighboring addresses.
-  const bool transposing = source.line_stride == 1;
-  const u32 inner_count = transposing ? args.lines : vectors;
-  const u32 outer_count = transposing ? vectors : args.lines;
-  const u32 inner = index % inner_count, outer = index / inner_count % outer_count;
-  const u32 batch = index / inner_count / outer_count;
-  const int line = transposing ? inner : outer;
-  const int first = (transposing ? outer : inner) * kVector;
+  // Threads go along a line for a stretch, and then on to the next line. When they transpose, a
+  // short stretch has them both read and write whole sectors.
+  const u32 stretch = copy.stretch, stretches = CeilDiv<u32>(copy.length, stretch * kVector);
+  const u64 rest = index / stretch / copy.lines;
+  const int line = index / stretch % copy.lines;
+  const int first = (rest % stretches * stretch + index % stretch) * kVector;
+  const u32 batch = rest / stretches;
 
   AwaitEarlierKernels();
-  if (batch >= args.batch) return;
+  if (batch >= copy.batch || first >= copy.length) return;
 
   const Element* from =
       As<const Element>(source.data) + batch * source.batch_stride + line * source.line_stride;
@@ -26,9 +28,9 @@ extern "C" __global__ void __launch_bounds__(kPackThreads) pack(const PackArgume
     Element at[kVector];
   } vector;
   UNROLL for (int i = 0; i < kVector; ++i) {
-    vector.at[i] = first + i < args.length ? from[(first + i) * source.element_stride] : Element{};
+    vector.at[i] = first + i < copy.length ? from[(first + i) * source.element_stride] : Element{};
   }
-  Element* to = As<Element>(args.target.data) + batch * args.target.batch_stride +
-                line * args.target.line_stride;
+  Element* to = As<Element>(copy.target.data) + batch * copy.target.batch_stride +
+                line * copy.target.line_stride;
   *reinterpret_cast<Vector*>(to + first) = vector;
 }

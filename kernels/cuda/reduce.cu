@@ -25,6 +25,12 @@ extern "C" __global__ void __launch_bounds__(kReduceThreads) reduce(const Reduce
   if (lane != 0 || quad >= quads) return;
 
   for (int other = 1; other < args.lanes; ++other) sum = sum + sums[other * width + threadIdx.x];
-  Store(output, As<Result>(output.data) + row * output.row_stride, 0, quad % quads_per_row * 4,
-        {sum.x, sum.y, sum.z, sum.w});
+  Result* results = As<Result>(output.data) + row * output.row_stride;
+  const int column = quad % quads_per_row * 4;
+  const float totals[] = {sum.x, sum.y, sum.z, sum.w};
+  if (args.channels == 0) return Store(output, results, 0, column, totals);
+  UNROLL for (int i = 0; i < 4; ++i) {
+    Store(output, results, 0, (column % args.channels + i) * args.places + column / args.channels,
+          {totals[i]});
+  }
 }

@@ -38,65 +38,37 @@ struct Work : Piece {
       : Piece(SUM_IN_CLUSTER
                   ? FindPiece(args.schedule, index, RankInCluster(), args.pipeline.cluster_k)
                   : FindPiece(args.schedule, index)),
-        top((tile_m * args.pipeline.cluster_m + place.m) * BLOCK_M),
-        left((tile_n * args.pipeline.cluster_n + place.n) * BLOCK_N) {}
+        top(min((tile_m * args.pipeline.cluster_m + place.m) * BLOCK_M, args.feed_a.last_tile)),
+        left(min((tile_n * args.pipeline.cluster_n + place.n) * BLOCK_N, args.feed_b.last_tile)) {}
 
   int top, left;
 };
-
-template <class Tile>
-INLINE TileLoader<Tile> LoaderFor(const TensorMap& map, int batched, int streams, int share,
-                                  int sharers, int first_rank, int rank_stride) {
-  u16 ranks = 0;
-#pragma unroll 1
-  for (int i = 0; i < sharers; ++i) ranks |= 1 << (first_rank + i * rank_stride);
-  return {map, batched, CachePolicy(streams), sharers > 1, share * (Tile::kLines / sharers), ranks};
-}
-
-// L2 is coherent, so it may be filled while the kernel before still runs. Tiles that need the same
-// boxes take turns.
-INLINE void Prefetch(const WgmmaArguments& args, const Work& work, const TileLoader<TileA>& a,
-                     const TileLoader<TileB>& b) {
-  Cursor at(args.schedule, work);
-  int turn_a = work.tile_n, turn_b = work.tile_m;
-#pragma unroll 1
-  for (int step = 0; step < min(work.steps, args.pipeline.prefetch_steps); ++step) {
-    if (step == turn_a) {
-      if (ElectOne()) a.Prefetch(work.top, at);
-      turn_a += args.schedule.tiles_n;
-    }
-    if (step == turn_b) {
-      if (ElectOne()) b.Prefetch(work.left, at);
-      turn_b += args.schedule.tiles_m;
-    }
-    at.Advance(args.schedule);
-  }
-}
 
 // The whole warp runs this, which keeps its arithmetic in uniform registers.
 INLINE void Produce(const WgmmaArguments& args) {
   const Pipeline& p = args.pipeline;
   const Place place(p);
-  const auto a = LoaderFor<TileA>(args.a, args.a_batched, args.a_streams, place.n, p.cluster_n,
-                                  place.m, p.cluster_m);
-  const auto b = LoaderFor<TileB>(args.b, args.b_batched, args.b_streams, place.m, p.cluster_m,
-                                  place.n * p.cluster_m, 1);
-  Stage stage = {p};
+  MatrixLoader<TileA> a(args.a, args.feed_a, place.n, p.cluster_n, p.cluster_m);
+#if WINDOW
+  WindowLoader<TileB> b(args.b, args.window);
+#else
+  MatrixLoader<TileB> b(args.b, args.feed_b, place.m, p.cluster_m, 1);
+#endif
+  Stage stage(p);
 
   for (int index = place.first_piece; index < args.schedule.pieces; index += place.piece_stride) {
     const Work work(args, place, index);
     Cursor at(args.schedule, work);
-    if (index == place.first_piece) {
-      Prefetch(args, work, a, b);
-      AwaitEarlierKernels();
-    }
+    a.Seek(work.top);
+    b.Seek(work.left);
+    if (index == place.first_piece) AwaitEarlierKernels();
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step) {
-      AwaitPhase(stage.empty(), stage.parity ^ 1);
+      AwaitPhase(stage.empty(), stage.parity() ^ 1);
       if (ElectOne()) {
-        ArriveExpecting(stage.full(), kStageBytes);
-        a.Load(stage.a(), work.top, at, stage.full());
-        b.Load(stage.b(), work.left, at, stage.full());
+        ArriveExpecting(stage.full(), p.load_bytes);
+        a.Load(stage.a(), at, stage.full());
+        b.Load(stage.b(), at, stage.full());
       }
       at.Advance(args.schedule);
       stage.Advance();
@@ -104,16 +76,15 @@ INLINE void Produce(const WgmmaArguments& args) {
   }
 }
 
-// Tells every block that loads into this one's stage that the warp is done with it.
-INLINE void Release(const Pipeline& p, u32 empty) {
+// Tells each of the `blocks` that load into this one's stage that the warp is done with it.
+INLINE void Release(u32 empty, u32 blocks) {
   const u32 lane = threadIdx.x % 32;
-  if (lane < p.cluster_m * p.cluster_n)
-    ArriveInBlock(SUM_IN_CLUSTER ? RankInCluster() : lane, empty);
+  ArriveInBlockIf(lane < blocks, SUM_IN_CLUSTER ? RankInCluster() : lane, empty);
 }
 
 // Starts the wgmmas for one stage, from row `top` of its A tile.
 INLINE void MultiplyStage(Fragment (&sums)[kFragments], const Stage& stage, int top, bool first) {
-  AwaitPhase(stage.full(), stage.parity);
+  AwaitPhase(stage.full(), stage.parity());
   BeginWgmmas();
   UNROLL for (int slice = 0; slice < BLOCK_K * kElementSize / 32; ++slice) {
     UNROLL for (int i = 0; i < kFragments; ++i) {
@@ -126,7 +97,7 @@ INLINE void MultiplyStage(Fragment (&sums)[kFragments], const Stage& stage, int 
   CommitWgmmas();
 }
 
-INLINE void Consume(const WgmmaArguments& args, int warp) {
+INLINE void Consume(const WgmmaArguments& args, int warp, int multicast) {
   const Pipeline& p = args.pipeline;
   const Place place(p);
   const int pieces = args.schedule.pieces;
@@ -135,7 +106,7 @@ INLINE void Consume(const WgmmaArguments& args, int warp) {
   const int warp_top = group_top + warp % 4 * 16;
   Fragment sums[kFragments];
   StagedStore staged(p, warp);
-  Stage stage = {p};
+  Stage stage(p);
 
   for (int index = place.first_piece, turn = 0; index < pieces;
        index += place.piece_stride, ++turn) {
@@ -150,19 +121,19 @@ INLINE void Consume(const WgmmaArguments& args, int warp) {
     }
 
     // A stage is released one step late, so that the tensor cores always have work queued.
-    u32 previous = 0;
+    u32 previous = stage.empty();
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step) {
       MultiplyStage(sums, stage, group_top, step == 0);
       AwaitWgmmas<1>();
-      if (step > 0) Release(p, previous);
+      Release(previous, step > 0 ? multicast : 0);
       previous = stage.empty();
       stage.Advance();
     }
     if (PING_PONG && index + place.piece_stride < pieces) PassBarrier(kTurn + 1 - group, 256);
     AwaitWgmmas<0>();
     UNROLL for (int i = 0; i < kFragments; ++i) PinSums(sums[i]);
-    Release(p, previous);
+    Release(previous, multicast);
 
     Result* plane = Plane(args.output, work.split, work.batch);
     if constexpr (SUM_IN_CLUSTER) {  // The grid then has a cluster for each piece.
@@ -188,14 +159,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     multiply(const __grid_constant__ WgmmaArguments args) {
   // The shuffle tells the compiler that all lanes agree.
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-  const int multicast = args.pipeline.cluster_m * args.pipeline.cluster_n;
+  const int multicast = SUM_IN_CLUSTER ? 1 : args.pipeline.cluster_m * args.pipeline.cluster_n;
   if (warp == WARPS && ElectOne()) {
     PrefetchMap(args.a);
     PrefetchMap(args.b);
     if constexpr (STAGED && ALIGNED_ROWS) PrefetchMap(args.c);
   }
-  if (threadIdx.x < args.pipeline.stages) {
-    const Stage stage = {args.pipeline, threadIdx.x};
+  if (const Stage stage(args.pipeline, threadIdx.x); threadIdx.x < args.pipeline.stages) {
     InitBarrier(stage.full(), 1);
     InitBarrier(stage.empty(), kGroupsPerTile * 4 * multicast);
     PublishBarriers();
@@ -209,7 +179,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     if constexpr (SUM_IN_CLUSTER) SyncCluster();
   } else {
     if constexpr (kMoveRegisters) GrowRegisters<kGroupRegisters>();
-    Consume(args, warp);
+    Consume(args, warp, multicast);
   }
   // No block may leave while another can still reach into its shared memory.
   if (SUM_IN_CLUSTER || multicast > 1) MeetCluster();

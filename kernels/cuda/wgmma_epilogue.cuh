@@ -56,8 +56,7 @@ class StagedStore {
       if constexpr (ALIGNED_ROWS) {
         FenceForBoxStore();
         __syncwarp();
-        if (lane_ == 0)
-          StoreBox(slot, {args.c, left + first, top, batch, CachePolicy(args.c_streams)});
+        if (lane_ == 0) StoreBox(slot, {args.c, left + first, top, batch});
       } else {
         __syncwarp();
         Copy(args.output, slot, top, left + first, batch);

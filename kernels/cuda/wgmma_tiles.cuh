@@ -38,60 +38,113 @@ struct OperandTile {
 using TileA = OperandTile<BLOCK_M, A_K_MAJOR>;
 using TileB = OperandTile<BLOCK_N, B_K_MAJOR>;
 
+constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
+
 // Each of the blocks that need the same tile loads a share of its lines for all of them.
 template <class Tile>
-struct TileLoader {
-  INLINE void Prefetch(int row, Cursor at) const {
-    UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel) PrefetchBox(BoxOf(row, at, panel));
+class MatrixLoader {
+ public:
+  // This block is number `share` of `sharers`, whose ranks lie `rank_stride` apart.
+  INLINE MatrixLoader(const TensorMap& map, const Feed& feed, int share, int sharers,
+                      int rank_stride)
+      : map_(map),
+        policy_(CachePolicy(feed.streams)),
+        batched_(feed.batched),
+        first_line_(share * feed.lines) {
+#pragma unroll 1
+    for (int i = 0; i < sharers && sharers > 1; ++i) {
+      ranks_ |= 1 << (RankInCluster() + (i - share) * rank_stride);
+    }
   }
 
-  INLINE void Load(u32 tile, int row, Cursor at, u32 barrier) const {
+  INLINE void Seek(int row) { row_ = row; }
+
+  INLINE void Load(u32 tile, Cursor at, u32 barrier) const {
     UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel) {
-      const u32 target = tile + panel * Tile::kPanelBytes + first_line * 128;
-      if (!multicast) {
-        LoadBox(target, BoxOf(row, at, panel), barrier);
+      const u32 target = tile + panel * Tile::kPanelBytes + first_line_ * 128;
+      const Box box = {map_, (Tile::kKMajor ? at.k : row_) + panel * Tile::kLineLength,
+                       (Tile::kKMajor ? row_ : at.k) + first_line_, at.batch * batched_};
+      if (ranks_ == 0) {
+        LoadBox(target, box, policy_, barrier);
       } else {
-        MulticastBox(target, BoxOf(row, at, panel), barrier, sharers);
+        MulticastBox(target, box, policy_, barrier, ranks_);
       }
     }
   }
 
-  INLINE Box BoxOf(int row, Cursor at, int panel) const {
-    return {map, (Tile::kKMajor ? at.k : row) + panel * Tile::kLineLength,
-            (Tile::kKMajor ? row : at.k) + first_line, at.batch * batched, policy};
-  }
-
-  const TensorMap& map;
-  int batched;
-  u64 policy;
-  bool multicast;
-  int first_line;  // Of this block's share.
-  u16 sharers;     // A bit for the rank of each.
+ private:
+  const TensorMap& map_;
+  const u64 policy_;
+  const int batched_, first_line_;
+  u32 ranks_ = 0;
+  int row_;
 };
 
-constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
+// Has TMA read NHWC images as the matrix that Window describes, with channels as its inner rows. A
+// panel is 64 channels at one place of the filter. Past an image's last pixel, A is zero.
+template <class Tile>
+class WindowLoader {
+ public:
+  INLINE WindowLoader(const TensorMap& map, const Window& window) : map_(map), w_(window) {}
 
-// A position in the ring. Its `full` barrier completes when the stage's bytes have landed, and its
-// `empty` barrier when every warp that reads them, in any block of the cluster, is done.
-struct Stage {
-  INLINE u32 a() const { return SharedMemory() + index * kStageBytes; }
-  INLINE u32 b() const { return a() + TileA::kBytes; }
-  INLINE u32 full() const { return SharedMemory() + pipeline.barrier_offset + index * 16; }
-  INLINE u32 empty() const { return full() + 8; }
-
-  INLINE void Advance() {
-    if (++index == pipeline.stages) {
-      index = 0;
-      parity ^= 1;
+  INLINE void Seek(u32 row) {
+    UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel, row += 64) {
+      const u32 place = row / w_.channels;
+      channels_[panel] = row % w_.channels;
+      offsets_[panel] =
+          place / w_.filter_width * w_.dilation_y << 16 | place % w_.filter_width * w_.dilation_x;
     }
   }
 
-  INLINE void Skip(u32 count) {
-    parity ^= (index + count) / pipeline.stages % 2;
-    index = (index + count) % pipeline.stages;
+  INLINE void Load(u32 tile, Cursor at, u32 barrier) const {
+    const u32 pixel = at.k;
+    const int x = pixel % w_.result_width * w_.stride_x - w_.padding_x;
+    const int y = pixel / w_.result_width * w_.stride_y - w_.padding_y;
+    UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel) {
+      LoadPixels(tile + panel * Tile::kPanelBytes, {map_, channels_[panel], x, y}, at.batch,
+                 offsets_[panel], barrier);
+    }
   }
 
-  const Pipeline& pipeline;
-  u32 index = 0;
-  u32 parity = 0;
+ private:
+  const TensorMap& map_;
+  const Window& w_;
+  int channels_[Tile::kPanels];
+  u32 offsets_[Tile::kPanels];
+};
+
+// A position in the ring. Its `full` barrier completes when the stage's bytes have landed, and its
+// `empty` barrier when every warp that reads them, in any block of the cluster, is done.
+class Stage {
+ public:
+  INLINE explicit Stage(const Pipeline& pipeline, u32 index = 0)
+      : tiles_(Keep(SharedMemory())),
+        barriers_(Keep(SharedMemory() + pipeline.barrier_offset)),
+        count_(pipeline.stages),
+        index_(index) {}
+
+  INLINE u32 a() const { return tiles_ + index_ * kStageBytes; }
+  INLINE u32 b() const { return a() + TileA::kBytes; }
+  INLINE u32 full() const { return barriers_ + index_ * 16; }
+  INLINE u32 empty() const { return full() + 8; }
+  INLINE u32 parity() const { return parity_; }
+
+  INLINE void Advance() {
+    if (++index_ == count_) {
+      index_ = 0;
+      parity_ ^= 1;
+    }
+  }
+
+  INLINE void Skip(u32 steps) {
+    parity_ ^= (index_ + steps) / count_ % 2;
+    index_ = (index_ + steps) % count_;
+  }
+
+ private:
+  // Stops the compiler from deriving a value anew, from slow registers, in every step.
+  static INLINE u32 Keep(u32 value) { return __shfl_sync(~0u, value, 0); }
+
+  const u32 tiles_, barriers_, count_;
+  u32 index_, parity_ = 0;
 };

@@ -1,8 +1,8 @@
 """Times kerncache's own kernels beside torch.mm and cuDNN, through a private daemon.
 
-Needs an otherwise idle GPU. A sample is one replay of a CUDA graph of back-to-back calls on random
-data, which take turns with enough sets of operands to fill L2 twice. The two sides alternate, and
-each figure is a median.
+Needs an otherwise idle GPU. A sample is one replay of a CUDA graph of back-to-back calls. Each call
+has random operands of its own, and together they fill L2 at least twice. The two sides alternate,
+and each figure is a median.
 """
 
 import argparse
@@ -38,12 +38,11 @@ def replay(graph):
     return lambda: start.elapsed_time(end) / 1e3
 
 
-def capture(function, calls):
-    function(*calls[0])
-    graph, results = torch.cuda.CUDAGraph(), {}
+def capture(function, sets):
+    """Keeps the outputs until the end, so that each call gets one of its own."""
+    graph, outputs = torch.cuda.CUDAGraph(), []
     with torch.cuda.graph(graph):
-        for operands in calls:  # Each set keeps an output to itself.
-            results[id(operands)] = function(*operands)
+        outputs.extend(function(*operands) for operands in sets)
     return graph
 
 
@@ -54,18 +53,18 @@ def race(ours, theirs, make_operands):
     assert (result - expected).norm() < 1e-2 * expected.norm()
     size = sum(tensor.nbytes for tensor in (*sets[0], result))
     l2_size = torch.cuda.get_device_properties().L2_cache_size
-    sets += [make_operands() for _ in range(min(2 * l2_size // size, 63))]
-
-    once = replay(capture(ours, sets))
+    once = replay(capture(ours, sets * 4))
     torch.cuda.synchronize()
-    calls = sets * math.ceil(SAMPLE_SECONDS / once())
-    graphs = [capture(ours, calls), capture(theirs, calls)]
+    count = max(2 * l2_size / size, 4 * SAMPLE_SECONDS / once(), 2)
+    sets += [make_operands() for _ in range(1, min(math.ceil(count), 256))]
+
+    graphs = [capture(ours, sets), capture(theirs, sets)]
     samples = [], []
     for turn in range(ROUNDS + 2):
         for side in (turn % 2, 1 - turn % 2):
             samples[side].append(replay(graphs[side]))
     torch.cuda.synchronize()
-    return [statistics.median(s() for s in side[2:]) / len(calls) * 1e6 for side in samples]
+    return [statistics.median(s() for s in side[2:]) / len(sets) * 1e6 for side in samples]
 
 
 def product(m, n, k):

@@ -137,24 +137,21 @@ def test_random_weight_gradients(launches, precision, layout):
     dtype, tolerance = precision
     rng = random.Random(f"{precision} {layout}")
     torch.manual_seed(0)
-    for case in range(6):
+    for case, channels in enumerate([64, 3, 8, 21, 64, 128, 64, 64]):
         geometry = [[rng.randint(low, low + 2 * (case > 0)) for _ in "hw"] for low in (1, 0, 1)]
-        weight = [
-            rng.randint(8, 70),
-            rng.choice([3, 8, 21, 64]),
-            *(rng.randint(1, 1 + min(case, 3)) for _ in "rs"),
-        ]
-        x = torch.randn(rng.randint(1, 5), weight[1], rng.randint(10, 30), rng.randint(10, 30))
+        weight = [rng.randint(8, 140), channels, *(rng.randint(1, 1 + min(case, 3)) for _ in "rs")]
+        x = torch.randn(rng.randint(3, 6), channels, rng.randint(19, 30), rng.randint(19, 30))
         grad = torch.randn_like(F.conv2d(x, torch.zeros(weight), None, *geometry))
         x, grad = (t.to("cuda", dtype, memory_format=layout) for t in (x, grad))
-        kt.configure(configs=random_configs(rng, dtype))
+        im2col = Config(family="WGMMA", block_m=64, block_n=64, block_k=64, split_k=1 + case % 3)
+        kt.configure(configs=[im2col, *random_configs(rng, dtype)])
         result = kt.conv2d_weight_grad(x, weight, grad, *geometry)
         expected = torch.nn.grad.conv2d_weight(
             x.cpu().double(), weight, grad.cpu().double(), *geometry
         )
         assert result.is_contiguous(memory_format=layout)
         assert_close(result.cpu(), expected, tolerance, (x.shape, weight, geometry))
-    assert len(launches) == 6
+    assert len(launches) == 8
 
 
 def bf16(*shape):

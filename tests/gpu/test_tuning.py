@@ -98,6 +98,8 @@ def every_family():
     yield Problem(dtype="FP32", matmul=Matmul(m=130, n=70, k=200, a=columns)), mma
     yield gradient(3, channels_last=False), mma
     yield gradient(8, channels_last=True), mma
+    yield gradient(64, channels_last=False), wgmma(64, 192, split_k=2)
+    yield gradient(64, channels_last=True), wgmma(64, 128, cluster_n=2)
     yield product(300, 264, 200), wgmma(128, 256, cluster_m=2)
     yield product(130, 71, 203), wgmma(64, 48, cluster_n=2)
     yield product(100, 72, 136, batch=80), wgmma(64, 32, ping_pong=True, num_stages=3)

@@ -17,13 +17,19 @@ using v1::Plan;
 constexpr size_t kMaxArgumentSize = 4096;
 constexpr int kMaxRank = 5;
 
+bool Understood(const Plan::TensorMap& map) {
+  const int rank = map.sizes_size();
+  if (rank > kMaxRank || map.strides_size() != rank - 1) return false;
+  if (!map.has_im2col()) return map.box_size() == rank;
+  return map.box_size() == 2 && map.im2col().element_strides_size() == rank &&
+         map.im2col().lower_corner_size() == rank - 2 &&
+         map.im2col().upper_corner_size() == rank - 2;
+}
+
 bool Understood(const Plan::Patch& patch, const Plan::Step& step, const Plan& plan) {
-  const Plan::TensorMap& map = patch.tensor_map();
   const size_t size = patch.has_tensor_map() ? sizeof(CUtensorMap) : sizeof(CUdeviceptr);
-  const bool whole_map = map.sizes_size() <= kMaxRank && map.box_size() == map.sizes_size() &&
-                         map.strides_size() + 1 == map.sizes_size();
   return patch.argument_offset() + size <= step.argument().size() &&
-         (whole_map || !patch.has_tensor_map()) &&
+         (!patch.has_tensor_map() || Understood(patch.tensor_map())) &&
          std::ranges::count(plan.requirements(), patch.buffer(), &Plan::Requirement::buffer) == 1;
 }
 
@@ -81,21 +87,34 @@ absl::Status CheckBuffers(const Plan& plan, const LaunchBuffers& buffers) {
   return absl::OkStatus();
 }
 
+absl::Status Encode(const Plan::TensorMap& map, void* address, CUtensorMap* target) {
+  const auto type = static_cast<CUtensorMapDataType>(map.data_type());
+  const auto swizzle = static_cast<CUtensorMapSwizzle>(map.swizzle());
+  const auto promotion = static_cast<CUtensorMapL2promotion>(map.l2_promotion());
+  if (map.has_im2col()) {
+    const Plan::TensorMap::Im2col& im2col = map.im2col();
+    return KC_CUDA(cuTensorMapEncodeIm2col, target, type, map.sizes_size(), address,
+                   map.sizes().data(), map.strides().data(), im2col.lower_corner().data(),
+                   im2col.upper_corner().data(), map.box(0), map.box(1),
+                   im2col.element_strides().data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                   promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  }
+  constexpr cuuint32_t kOnes[kMaxRank] = {1, 1, 1, 1, 1};
+  return KC_CUDA(cuTensorMapEncodeTiled, target, type, map.sizes_size(), address,
+                 map.sizes().data(), map.strides().data(), map.box().data(), kOnes,
+                 CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
+                 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
 absl::Status Apply(const Plan::Patch& patch, const LaunchBuffers& buffers, char* argument) {
   const uintptr_t address = AddressOf(buffers, patch.buffer()) + patch.buffer_offset();
   char* target = argument + patch.argument_offset();
-  if (!patch.has_tensor_map()) {
-    std::memcpy(target, &address, sizeof(address));
-    return absl::OkStatus();
+  if (patch.has_tensor_map()) {
+    return Encode(patch.tensor_map(), reinterpret_cast<void*>(address),
+                  reinterpret_cast<CUtensorMap*>(target));
   }
-  constexpr cuuint32_t kOnes[kMaxRank] = {1, 1, 1, 1, 1};
-  const Plan::TensorMap& map = patch.tensor_map();
-  return KC_CUDA(
-      cuTensorMapEncodeTiled, reinterpret_cast<CUtensorMap*>(target),
-      static_cast<CUtensorMapDataType>(map.data_type()), map.sizes_size(),
-      reinterpret_cast<void*>(address), map.sizes().data(), map.strides().data(), map.box().data(),
-      kOnes, CU_TENSOR_MAP_INTERLEAVE_NONE, static_cast<CUtensorMapSwizzle>(map.swizzle()),
-      static_cast<CUtensorMapL2promotion>(map.l2_promotion()), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  std::memcpy(target, &address, sizeof(address));
+  return absl::OkStatus();
 }
 
 absl::Status LaunchStep(const Plan::Step& step, CUfunction function, const LaunchBuffers& buffers,

@@ -25,9 +25,11 @@ absl::StatusOr<std::unique_ptr<Bench>> Bench::Create(const worker::Prepare& requ
   KC_ASSIGN_OR_RETURN(const Gemm gemm, Gemm::From(request.problem()));
   std::unique_ptr<Bench> bench(new Bench);
   bench->stream_ = stream;
-  KC_ASSIGN_OR_RETURN(bench->harness_, Harness::Create(gemm, request.harness_cubin(), stream));
-  const double launches =
+  // With a set for each launch, a kernel gains nothing by keeping its smaller operand in L2.
+  const int launches =
       std::clamp<double>(kSampleTime / request.expected_microseconds(), 1, kMaxLaunches);
+  KC_ASSIGN_OR_RETURN(bench->harness_,
+                      Harness::Create(gemm, request.harness_cubin(), launches, stream));
   bench->launches_ = RoundUp(launches, bench->harness_->sets());
 
   bench->cublas_ = CublasGemm::Create(cublas, gemm);

@@ -27,9 +27,10 @@ DeviceSpan Span(CUdeviceptr address, size_t size) {
 }
 CUdeviceptr AddressOf(DeviceSpan span) { return reinterpret_cast<CUdeviceptr>(span.data); }
 
-size_t PackedSize(const Gemm& gemm, const Operand& operand) {
-  const int64_t lines = operand.batches * (operand.k_major ? operand.rows : gemm.k);
-  return operand.packed ? lines * operand.line_stride * gemm.element_size : 0;
+size_t PackedSize(const Operand& operand, int element_size) {
+  const bool may_be_packed = operand.packed || operand.length * element_size % 16 != 0;
+  const Operand copy = Packed(operand, element_size);
+  return may_be_packed ? copy.batches * copy.lines * copy.line_stride * element_size : 0;
 }
 
 // For results whose spread is 1. It covers their rounding, and that of TF32 operands.
@@ -41,10 +42,10 @@ float Tolerance(const Gemm& gemm) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Harness>> Harness::Create(const Gemm& gemm, const std::string& cubin,
-                                                         CUstream stream) {
+                                                         int least_sets, CUstream stream) {
   std::unique_ptr<Harness> harness(new Harness(gemm, stream));
   KC_RETURN_IF_ERROR(KC_CUDA(cuModuleLoadData, &harness->module_, cubin.data()));
-  KC_RETURN_IF_ERROR(harness->Allocate());
+  KC_RETURN_IF_ERROR(harness->Allocate(least_sets));
   KC_RETURN_IF_ERROR(harness->Randomize());
   KC_RETURN_IF_ERROR(harness->ComputeReference());
   return harness;
@@ -55,7 +56,7 @@ Harness::~Harness() {
   KC_CUDA(cuModuleUnload, module_).IgnoreError();
 }
 
-absl::Status Harness::Allocate() {
+absl::Status Harness::Allocate(int least_sets) {
   CUdevice device;
   int l2_size;
   size_t free, total;
@@ -68,7 +69,9 @@ absl::Status Harness::Allocate() {
   b_size_ = Padded(gemm_.b.bytes);
   bias_size_ = Padded(gemm_.n * gemm_.element_size);
   output_size_ = Padded(gemm_.output_bytes());
-  workspace_size_ = PackedSize(gemm_, gemm_.a) + PackedSize(gemm_, gemm_.b) + kSpareWorkspace;
+  workspace_size_ = PackedSize(gemm_.a, gemm_.element_size) +
+                    PackedSize(gemm_.b, gemm_.element_size) + (gemm_.window ? gemm_.b.bytes : 0) +
+                    kSpareWorkspace;
   const size_t set_size = a_size_ + b_size_ + output_size_;
   const size_t sums_size = Padded(gemm_.batch * gemm_.m * gemm_.n * sizeof(float));
   const size_t rest = bias_size_ + Padded(workspace_size_) + sums_size + Padded(0);
@@ -77,8 +80,8 @@ absl::Status Harness::Allocate() {
         fmt::format("tuning this needs {}, and may take only half of the GPU's free {}",
                     FormatSize(set_size + rest), FormatSize(free)));
   }
-  sets_ = std::min<int64_t>({CeilDiv(2 * int64_t{l2_size}, set_size), kMaxSets,
-                             static_cast<int64_t>((free / 2 - rest) / set_size)});
+  sets_ = std::min<int64_t>({std::max<int64_t>(least_sets, CeilDiv(2 * int64_t{l2_size}, set_size)),
+                             kMaxSets, static_cast<int64_t>((free / 2 - rest) / set_size)});
   KC_RETURN_IF_ERROR(KC_CUDA(cuMemAlloc, &memory_, sets_ * set_size + rest));
 
   CUdeviceptr next = memory_;

@@ -17,9 +17,9 @@ namespace kerncache::tuner {
 // takes at most half of what is free. All work goes to one stream. Not thread-safe.
 class Harness {
  public:
-  // Returns RESOURCE_EXHAUSTED if the problem does not fit.
+  // Returns RESOURCE_EXHAUSTED if the problem does not fit even once.
   static absl::StatusOr<std::unique_ptr<Harness>> Create(const Gemm& gemm, const std::string& cubin,
-                                                         CUstream stream);
+                                                         int least_sets, CUstream stream);
   Harness(const Harness&) = delete;
   Harness& operator=(const Harness&) = delete;
   ~Harness();
@@ -41,7 +41,7 @@ class Harness {
  private:
   Harness(const Gemm& gemm, CUstream stream) : gemm_(gemm), stream_(stream) {}
 
-  absl::Status Allocate();
+  absl::Status Allocate(int least_sets);
   absl::Status Randomize();
   absl::Status ComputeReference();
   absl::Status Launch(const char* kernel, int64_t grid, int block, const void* arguments);

@@ -30,7 +30,7 @@ def test_the_fastest_wins_and_its_plan_is_whole(scripted):
         (32, 90),
         (128, 200),
     ]
-    assert [step.entry_point for step in result.plan.steps] == ["pack", "pack", "multiply"]
+    assert [step.entry_point for step in result.plan.steps] == ["pack", "multiply"]
     assert b"BLOCK_N 64" in result.plan.steps[-1].cubin
     assert not result.plan.prefer_cublas
     assert all("64x128x" not in "".join(race["names"]) for race in daemon.requests("race"))

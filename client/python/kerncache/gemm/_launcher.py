@@ -1,9 +1,11 @@
 """Launches a plan. All that does not depend on the buffers is prepared once."""
 
 import ctypes
+import functools
 import threading
 from collections.abc import Sequence
-from ctypes import byref, c_uint, c_uint64, c_void_p
+from ctypes import byref, c_int, c_uint, c_uint64, c_void_p
+from typing import Any
 
 from kerncache._errors import Error
 from kerncache.gemm import _driver
@@ -85,20 +87,25 @@ class _TensorMap:
         self.buffer = _BUFFERS.index(patch.buffer)
         self.offset = patch.buffer_offset
         self.address = c_void_p()
-        self.encode_arguments = (
-            c_void_p(argument + patch.argument_offset),
-            recipe.data_type,
-            rank,
-            self.address,
-            (c_uint64 * rank)(*recipe.sizes),
-            (c_uint64 * rank)(*recipe.strides),
-            (c_uint * rank)(*recipe.box),
-            (c_uint * rank)(*[1] * rank),
-            0,
-            recipe.swizzle,
-            recipe.l2_promotion,
-            0,
+        box: tuple[object, ...]
+        if recipe.HasField("im2col"):
+            im2col = recipe.im2col
+            corners = _array(c_int, im2col.lower_corner), _array(c_int, im2col.upper_corner)
+            box = *corners, *recipe.box, _array(c_uint, im2col.element_strides)
+            encode = _driver.library().cuTensorMapEncodeIm2col
+        else:
+            box = _array(c_uint, recipe.box), _array(c_uint, [1] * rank)
+            encode = _driver.library().cuTensorMapEncodeTiled
+        target = c_void_p(argument + patch.argument_offset)
+        tensor = self.address, _array(c_uint64, recipe.sizes), _array(c_uint64, recipe.strides)
+        options = 0, recipe.swizzle, recipe.l2_promotion, 0
+        self.encode = functools.partial(
+            encode, target, recipe.data_type, rank, *tensor, *box, *options
         )
+
+
+def _array(element: Any, values: Sequence[object]) -> object:
+    return (element * len(values))(*values)
 
 
 class _Step:
@@ -128,7 +135,7 @@ class _Step:
             grid=(step.grid, 1, 1),
             block=(step.block, 1, 1),
             shared_memory=step.shared_memory,
-            attributes=(_driver.LaunchAttribute * len(attributes))(*attributes),
+            attributes=_array(_driver.LaunchAttribute, attributes),
             attribute_count=len(attributes),
         )
         function = _driver.load_function(device, step.cubin, step.entry_point, step.shared_memory)
@@ -141,12 +148,26 @@ class _Step:
             address = addresses[tensor_map.buffer] + tensor_map.offset
             if tensor_map.address.value != address:
                 tensor_map.address.value = address
-                if result := cuda.cuTensorMapEncodeTiled(*tensor_map.encode_arguments):
+                if result := tensor_map.encode():
                     tensor_map.address.value = None
                     _driver.check(result)
         self._config.stream = stream
         if result := cuda.cuLaunchKernelEx(*self._launch_arguments):
             _driver.check(result)
+
+
+def _is_whole(recipe: pb.Plan.TensorMap) -> bool:
+    rank, im2col = len(recipe.sizes), recipe.im2col
+    if not recipe.HasField("im2col"):
+        return len(recipe.strides) + 1 == len(recipe.box) == rank
+    lists = (
+        recipe.strides,
+        recipe.box,
+        im2col.lower_corner,
+        im2col.upper_corner,
+        im2col.element_strides,
+    )
+    return [len(values) for values in lists] == [rank - 1, 2, rank - 2, rank - 2, rank]
 
 
 def _understood(plan: pb.Plan) -> bool:
@@ -156,12 +177,13 @@ def _understood(plan: pb.Plan) -> bool:
     buffers = {need.buffer for need in plan.requirements}
 
     def fits(patch: pb.Plan.Patch, step: pb.Plan.Step) -> bool:
-        recipe, size = patch.tensor_map, 8
-        if patch.HasField("tensor_map"):
-            size = _TENSOR_MAP_SIZE
-            if not len(recipe.sizes) == len(recipe.box) == len(recipe.strides) + 1:
-                return False
-        return patch.buffer in buffers and patch.argument_offset + size <= len(step.argument)
+        is_map = patch.HasField("tensor_map")
+        end = patch.argument_offset + (_TENSOR_MAP_SIZE if is_map else 8)
+        return (
+            patch.buffer in buffers
+            and end <= len(step.argument)
+            and (not is_map or _is_whole(patch.tensor_map))
+        )
 
     return (
         plan.version == 1

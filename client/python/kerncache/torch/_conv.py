@@ -11,6 +11,7 @@ from kerncache.gemm import Conv2dWeightGrad, Problem
 from kerncache.torch._kernels import DTYPES, kernels
 
 Pair = int | Sequence[int]
+_untyped: Any = torch  # For the parts that have no annotations.
 
 
 def conv2d_weight_grad(
@@ -55,7 +56,9 @@ def _compute(
             lambda: describe(input, grad_output, *geometry),
         ):
             return kernel.run(a, b, 0, _empty(input, weight_size))
-    result = torch.nn.grad.conv2d_weight(input, weight_size, grad_output, stride, padding, dilation)
+    result = _untyped.nn.grad.conv2d_weight(
+        input, weight_size, grad_output, stride, padding, dilation
+    )
     return _empty(input, weight_size).copy_(result)
 
 
@@ -66,7 +69,7 @@ def _empty(input: Tensor, weight_size: Sequence[int], *_: object) -> Tensor:
 
 
 def _allows_tf32() -> bool:
-    return bool(torch.backends.cudnn.conv.fp32_precision == "tf32")
+    return bool(_untyped.backends.cudnn.conv.fp32_precision == "tf32")
 
 
 def describe(
@@ -122,7 +125,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     input, grad_output = ctx.saved_tensors
     to_input = to_grad_output = None
     if ctx.needs_input_grad[0]:
-        to_input = torch.nn.grad.conv2d_input(input.shape, grad, grad_output, *ctx.geometry)
+        to_input = _untyped.nn.grad.conv2d_input(input.shape, grad, grad_output, *ctx.geometry)
     if ctx.needs_input_grad[2]:
         to_grad_output = F.conv2d(input, grad, None, *ctx.geometry)
     return to_input, None, to_grad_output, None, None, None

@@ -214,20 +214,31 @@ class Plan(_message.Message):
         shared_memory: int
         def __init__(self, cubin: _Optional[bytes] = ..., entry_point: _Optional[str] = ..., grid: _Optional[int] = ..., block: _Optional[int] = ..., cluster: _Optional[int] = ..., shared_memory: _Optional[int] = ..., early_start: bool = ..., argument: _Optional[bytes] = ..., patches: _Optional[_Iterable[_Union[Plan.Patch, _Mapping]]] = ...) -> None: ...
     class TensorMap(_message.Message):
-        __slots__ = ["box", "data_type", "l2_promotion", "sizes", "strides", "swizzle"]
+        __slots__ = ["box", "data_type", "im2col", "l2_promotion", "sizes", "strides", "swizzle"]
+        class Im2col(_message.Message):
+            __slots__ = ["element_strides", "lower_corner", "upper_corner"]
+            ELEMENT_STRIDES_FIELD_NUMBER: _ClassVar[int]
+            LOWER_CORNER_FIELD_NUMBER: _ClassVar[int]
+            UPPER_CORNER_FIELD_NUMBER: _ClassVar[int]
+            element_strides: _containers.RepeatedScalarFieldContainer[int]
+            lower_corner: _containers.RepeatedScalarFieldContainer[int]
+            upper_corner: _containers.RepeatedScalarFieldContainer[int]
+            def __init__(self, lower_corner: _Optional[_Iterable[int]] = ..., upper_corner: _Optional[_Iterable[int]] = ..., element_strides: _Optional[_Iterable[int]] = ...) -> None: ...
         BOX_FIELD_NUMBER: _ClassVar[int]
         DATA_TYPE_FIELD_NUMBER: _ClassVar[int]
+        IM2COL_FIELD_NUMBER: _ClassVar[int]
         L2_PROMOTION_FIELD_NUMBER: _ClassVar[int]
         SIZES_FIELD_NUMBER: _ClassVar[int]
         STRIDES_FIELD_NUMBER: _ClassVar[int]
         SWIZZLE_FIELD_NUMBER: _ClassVar[int]
         box: _containers.RepeatedScalarFieldContainer[int]
         data_type: int
+        im2col: Plan.TensorMap.Im2col
         l2_promotion: int
         sizes: _containers.RepeatedScalarFieldContainer[int]
         strides: _containers.RepeatedScalarFieldContainer[int]
         swizzle: int
-        def __init__(self, data_type: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., strides: _Optional[_Iterable[int]] = ..., box: _Optional[_Iterable[int]] = ..., swizzle: _Optional[int] = ..., l2_promotion: _Optional[int] = ...) -> None: ...
+        def __init__(self, data_type: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., strides: _Optional[_Iterable[int]] = ..., box: _Optional[_Iterable[int]] = ..., swizzle: _Optional[int] = ..., l2_promotion: _Optional[int] = ..., im2col: _Optional[_Union[Plan.TensorMap.Im2col, _Mapping]] = ...) -> None: ...
     A: Plan.Buffer
     B: Plan.Buffer
     BIAS: Plan.Buffer
