@@ -29,9 +29,10 @@ absl::StatusOr<std::unique_ptr<Cache>> Cache::Open(store::Store::Options options
 }
 
 absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
-                                                   const v1::GetRequest& request) {
+                                                   const v1::GetRequest& request,
+                                                   absl::Time start) {
   KC_ASSIGN_OR_RETURN(std::vector<v1::Key> candidates, Candidates(caller, request));
-  KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, Find(candidates, request.peek()));
+  KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, Find(candidates, request.peek(), start));
   Counters::Row& counters = request.peek() ? uncounted_ : counters_.For(candidates.back());
   if (reader) return Download(*std::move(reader), &counters);
   if (request.peek()) return std::nullopt;
@@ -41,7 +42,7 @@ absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
 }
 
 absl::StatusOr<std::optional<store::Reader>> Cache::Find(const std::vector<v1::Key>& candidates,
-                                                         bool peek) {
+                                                         bool peek, absl::Time start) {
   // Any local hit comes first, so that none waits for the tier.
   for (const v1::Key& key : candidates) {
     KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader,
@@ -49,7 +50,7 @@ absl::StatusOr<std::optional<store::Reader>> Cache::Find(const std::vector<v1::K
     if (reader) return reader;
   }
   if (peek || tier_ == nullptr) return std::nullopt;
-  const absl::Time deadline = absl::Now() + tier_->patience();
+  const absl::Time deadline = start + tier_->patience();
   for (const v1::Key& key : candidates) {
     if (!tier_->Covers(key.namespace_()) || !tier_->Fetch(key, deadline)) continue;
     KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, store_->Read(key));
@@ -85,6 +86,7 @@ absl::StatusOr<std::vector<v1::Key>> Cache::Candidates(const Caller& caller,
 }
 
 absl::StatusOr<Put> Cache::BeginPut(const Caller& caller, v1::PutHeader header) {
+  header.DiscardUnknownFields();
   KC_RETURN_IF_ERROR(CheckRequest(header));
   KC_ASSIGN_OR_RETURN(*header.mutable_key(), Resolve(caller, Right::kWrite, header.key()));
   Counters::Row& counters = counters_.For(header.key());

@@ -31,7 +31,10 @@ class Cache {
   // The cache supplies `options.on_removal`.
   static absl::StatusOr<std::unique_ptr<Cache>> Open(store::Store::Options options);
 
-  absl::StatusOr<std::optional<Download>> Get(const Caller& caller, const v1::GetRequest& request);
+  // Waits for the tier only until its patience has passed since `start`, which the gets of one
+  // batch should have in common.
+  absl::StatusOr<std::optional<Download>> Get(const Caller& caller, const v1::GetRequest& request,
+                                              absl::Time start = absl::Now());
   absl::StatusOr<Put> BeginPut(const Caller& caller, v1::PutHeader header);
 
   // For values that are plain bytes and fit in memory. PutBytes fills in the header's files.
@@ -79,7 +82,7 @@ class Cache {
                                                   const v1::GetRequest& request) const;
 
   absl::StatusOr<std::optional<store::Reader>> Find(const std::vector<v1::Key>& candidates,
-                                                    bool peek);
+                                                    bool peek, absl::Time start);
   void OnRemoval(const v1::Key& key, store::Removal why);
 
   Admission admission_;

@@ -53,7 +53,7 @@ absl::Status CheckFields(const google::protobuf::Map<std::string, std::string>& 
 
 absl::Status CheckDuration(std::string_view what, const google::protobuf::Duration& proto) {
   const absl::Duration duration = FromProto(proto);
-  if (duration >= absl::ZeroDuration() && duration <= absl::Hours(100 * 366 * 24)) {
+  if (duration >= absl::ZeroDuration() && duration <= kMaxDuration) {
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError(fmt::format("the {} must be from 0 to 100 years", what));
@@ -66,7 +66,9 @@ absl::Status CheckRequest(const v1::Key& key) {
   KC_RETURN_IF_ERROR(CheckText("name", key.name(), kMaxNameSize));
   KC_RETURN_IF_ERROR(CheckText("namespace", key.namespace_(), kMaxNamespaceSize));
   KC_RETURN_IF_ERROR(CheckText("config hash", key.config_hash(), kMaxConfigHashSize));
-  return CheckKind(key.kind());
+  KC_RETURN_IF_ERROR(CheckKind(key.kind()));
+  // Fields that this release does not know count too.
+  return CheckAmount("the size of the key", key.ByteSizeLong(), 2 * kMaxNameSize);
 }
 
 absl::Status CheckRequest(const v1::GetRequest& request) {
@@ -76,7 +78,8 @@ absl::Status CheckRequest(const v1::GetRequest& request) {
   for (const std::string& space : request.read_namespaces()) {
     KC_RETURN_IF_ERROR(CheckText("namespace", space, kMaxNamespaceSize));
   }
-  return CheckFields(request.fields());
+  KC_RETURN_IF_ERROR(CheckFields(request.fields()));
+  return CheckAmount("the size of the request", request.ByteSizeLong(), 2 * kMaxFieldBytes);
 }
 
 absl::Status CheckRequest(const v1::PutHeader& header) {

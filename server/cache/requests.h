@@ -4,9 +4,12 @@
 #define KERNCACHE_SERVER_CACHE_REQUESTS_H_
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "kerncache/v1/cache.pb.h"
 
 namespace kerncache::cache {
+
+inline constexpr absl::Duration kMaxDuration = absl::Hours(100 * 366 * 24);
 
 absl::Status CheckRequest(const v1::Key& key);
 absl::Status CheckRequest(const v1::GetRequest& request);

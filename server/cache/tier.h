@@ -38,7 +38,7 @@ class Tier {
   // How long a get may wait for fetches.
   virtual absl::Duration patience() const = 0;
 
-  // Queues the local entry to be copied to the tier. Does not wait for the tier.
+  // Has the tier catch up with the local entry, or with its absence. Does not wait for that.
   virtual void Push(const v1::Key& key) = 0;
 
   // Asks for the right to make a value, among all nodes, until Release. Neither call waits, and

@@ -57,7 +57,7 @@ absl::Duration Jitter(absl::Duration duration) {
 Bucket::Bucket(Options options, std::string probe_object)
     : options_(std::move(options)),
       probe_object_(std::move(probe_object)),
-      prober_([this] { ProbeWhileDown(); }) {}
+      prober_([this] { ProbeWhenInDoubt(); }) {}
 
 Bucket::~Bucket() {
   Cancel();
@@ -67,9 +67,9 @@ Bucket::~Bucket() {
 absl::StatusOr<Response> Bucket::Send(const Request& request) {
   KC_RETURN_IF_ERROR(failure());
   absl::StatusOr<Response> response = SendWithRetries(request);
-  if (response.ok()) return response;
-  if (!cancelled_) SetFailure(response.status());
-  return absl::UnavailableError(response.status().message());
+  if (absl::IsFailedPrecondition(response.status())) needs_probe_ = true;
+  if (absl::IsUnavailable(response.status()) && !cancelled_) SetFailure(response.status());
+  return response;
 }
 
 absl::StatusOr<Response> Bucket::SendWithRetries(const Request& request) {
@@ -198,10 +198,9 @@ absl::Status Bucket::Probe() {
   return absl::OkStatus();
 }
 
-void Bucket::ProbeWhileDown() {
-  bool is_first = true;
+void Bucket::ProbeWhenInDoubt() {
   do {
-    if (!std::exchange(is_first, false) && failure().ok()) continue;
+    if (!needs_probe_.exchange(false) && failure().ok()) continue;
     absl::Status status = Probe();
     if (!cancelled_) SetFailure(std::move(status));
   } while (!closing_.WaitForNotificationWithTimeout(Jitter(kProbeEvery)));

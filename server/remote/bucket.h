@@ -21,8 +21,9 @@ inline constexpr char kNoConditionalWrites[] =
 // Returns between half and one and a half of `duration`, so that nodes fall out of step.
 absl::Duration Jitter(absl::Duration duration);
 
-// Thread-safe. A request that fails for good trips the breaker: from then on every call is
-// UNAVAILABLE at once, until a probe in the background succeeds.
+// Thread-safe. A store that stalls or cannot be reached trips the breaker: from then on every call
+// is UNAVAILABLE at once, until a probe in the background succeeds. One that answers with an error
+// may only dislike that request, so that is FAILED_PRECONDITION, and a probe decides the rest.
 class Bucket {
  public:
   // `probe_object` is an object that may be overwritten at will.
@@ -58,12 +59,13 @@ class Bucket {
   absl::Status PutInParts(const std::string& object, const std::string& upload_id,
                           absl::FunctionRef<absl::StatusOr<bool>()> fill, std::string& part);
   absl::Status Probe();
-  void ProbeWhileDown();
+  void ProbeWhenInDoubt();
   void SetFailure(absl::Status failure);
 
   const Options options_;
   const std::string probe_object_;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> needs_probe_ = true;
   std::atomic<bool> ignores_conditions_ = false;
 
   mutable absl::Mutex mu_;

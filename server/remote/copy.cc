@@ -4,20 +4,22 @@
 
 #include "common/status.h"
 #include "common/time.h"
+#include "fmt/core.h"
 #include "server/remote/object.h"
 
 namespace kerncache::remote {
 namespace {
 
-bool SameValue(const store::Record& a, const store::Record& b) {
+bool Supersedes(const store::Record& a, const store::Record& b) {
   auto same_file = [](const v1::File& x, const v1::File& y) {
     return x.path() == y.path() && x.size() == y.size() && x.type() == y.type();
   };
   auto same_piece = [](const store::Piece& x, const store::Piece& y) {
     return x.sha256() == y.sha256() && x.data() == y.data();
   };
-  return std::ranges::equal(a.entry().files(), b.entry().files(), same_file) &&
-         std::ranges::equal(a.pieces(), b.pieces(), same_piece);
+  return FromProto(a.entry().create_time()) > FromProto(b.entry().create_time()) &&
+         !(std::ranges::equal(a.entry().files(), b.entry().files(), same_file) &&
+           std::ranges::equal(a.pieces(), b.pieces(), same_piece));
 }
 
 // Streams an object into `take`, until that fails or returns false. Returns whether it exists.
@@ -36,8 +38,8 @@ absl::Status CutShort() { return absl::DataLossError("it is cut short"); }
 
 }  // namespace
 
-absl::StatusOr<bool> CopyFromBucket(Bucket& bucket, store::Store& store, const v1::Key& key) {
-  KC_ASSIGN_OR_RETURN(const std::optional<store::Reader> local, store.Peek(key));
+absl::StatusOr<bool> CopyFromBucket(Bucket& bucket, store::Store& store, const v1::Key& key,
+                                    const std::optional<store::Reader>& local) {
   ObjectParser parser(EntryObject(key), bucket.options().cluster_secret);
   std::optional<store::Upload> upload;
   auto take = [&](std::string_view bytes) -> absl::StatusOr<bool> {
@@ -48,7 +50,7 @@ absl::StatusOr<bool> CopyFromBucket(Bucket& bucket, store::Store& store, const v
       v1::PutHeader header = store::HeaderFor(record->entry(), store.now());
       header.set_pinned(false);  // Each node's space is its own to give away.
       const bool expired = FromProto(header.lifetime()) < absl::ZeroDuration();
-      if (expired || (local && SameValue(local->record(), *record))) return false;
+      if (expired || (local && !Supersedes(*record, local->record()))) return false;
       KC_ASSIGN_OR_RETURN(upload, store.BeginUpload(header, record->entry().writer()));
     }
     KC_RETURN_IF_ERROR(parser.ReadPieces(bytes, [&](auto piece) { return upload->Append(piece); }));
@@ -79,6 +81,14 @@ absl::Status CopyToBucket(Bucket& bucket, store::Store& store, const v1::Key& ke
     return ++next < record.pieces_size();
   };
   return bucket.Put(bucket.options().prefix + EntryObject(key), append);
+}
+
+absl::Status DeleteFromBucket(Bucket& bucket, const v1::Key& key) {
+  KC_ASSIGN_OR_RETURN(const Response response,
+                      bucket.Send({"DELETE", bucket.options().prefix + EntryObject(key)}));
+  if (response.ok() || response.status == 404) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      fmt::format("the store answers DELETE with {}", response.status));
 }
 
 absl::StatusOr<std::optional<v1::Entry>> DescribeObject(Bucket& bucket, const std::string& name) {

@@ -13,11 +13,15 @@
 
 namespace kerncache::remote {
 
-// Returns false if the bucket has nothing for this key that the store lacks.
-absl::StatusOr<bool> CopyFromBucket(Bucket& bucket, store::Store& store, const v1::Key& key);
+// Returns false if the bucket has nothing for this key that is newer than `local`, the store's
+// current entry. ABORTED if that changes meanwhile.
+absl::StatusOr<bool> CopyFromBucket(Bucket& bucket, store::Store& store, const v1::Key& key,
+                                    const std::optional<store::Reader>& local);
 
 // NOT_FOUND if the store no longer has the entry.
 absl::Status CopyToBucket(Bucket& bucket, store::Store& store, const v1::Key& key);
+
+absl::Status DeleteFromBucket(Bucket& bucket, const v1::Key& key);
 
 // Reads only the start of an object, whose `name` comes after the bucket's prefix.
 absl::StatusOr<std::optional<v1::Entry>> DescribeObject(Bucket& bucket, const std::string& name);

@@ -16,6 +16,7 @@ using store::EncodeKey;
 
 constexpr int kFetchThreads = 16;
 constexpr int kUploadThreads = 4;
+constexpr int kMaxUploadAttempts = 8;
 constexpr size_t kMaxQueuedUploads = 100'000;
 constexpr size_t kMaxQueuedFetches = 10'000;
 
@@ -58,8 +59,7 @@ class S3Tier final : public cache::Tier {
   }
 
   bool Fetch(const v1::Key& key, absl::Time deadline) override {
-    // While the bucket is behind this node, what it has is stale.
-    if (uploads_.Has(EncodeKey(key)) || fetches_.size() >= kMaxQueuedFetches) return true;
+    if (fetches_.size() >= kMaxQueuedFetches) return true;
     return fetches_.Finish(EncodeKey(key), deadline);
   }
 
@@ -89,10 +89,8 @@ class S3Tier final : public cache::Tier {
     const absl::StatusOr<std::optional<v1::Entry>> entry =
         DescribeObject(bucket_, EntryObject(key));
     if (entry.ok() && !*entry) return false;
-    KC_ASSIGN_OR_RETURN(const Response response,
-                        bucket_.Send({"DELETE", bucket_.options().prefix + EntryObject(key)}));
-    if (response.ok()) return true;
-    return absl::FailedPreconditionError(fmt::format("the store answers {}", response.status));
+    KC_RETURN_IF_ERROR(DeleteFromBucket(bucket_, key));
+    return true;
   }
 
   absl::Status List(const std::string& space, const std::optional<std::string>& config_hash,
@@ -136,7 +134,10 @@ class S3Tier final : public cache::Tier {
  private:
   Workers::Next FetchStep(const std::string& id) {
     const v1::Key key = DecodeKey(id);
-    const absl::StatusOr<bool> copied = CopyFromBucket(bucket_, cache_.store(), key);
+    const auto local = cache_.store().Peek(key);
+    // While the bucket is behind this node, what it has is stale.
+    if (!local.ok() || uploads_.Has(id)) return std::nullopt;
+    const absl::StatusOr<bool> copied = CopyFromBucket(bucket_, cache_.store(), key, *local);
     if (absl::IsDataLoss(copied.status())) Reject(key, EntryObject(key), copied.status());
     Count(key, copied.value_or(false) ? Counter::kRemoteHits : Counter::kRemoteMisses);
     if (copied.value_or(false)) cache_.leases().Fulfil(key);
@@ -146,22 +147,36 @@ class S3Tier final : public cache::Tier {
   Workers::Next UploadStep(const std::string& id) {
     const v1::Key key = DecodeKey(id);
     const std::optional<uint64_t> sent = cache_.store().ChecksumOf(key);
-    const absl::Status status = Covers(key.namespace_())
-                                    ? CopyToBucket(bucket_, cache_.store(), key)
-                                    : absl::NotFoundError("its namespace is no longer shared");
+    const absl::Status status = Covers(key.namespace_()) ? Upload(key) : absl::OkStatus();
     if (absl::IsUnavailable(status)) {
       bucket_.AwaitRecovery(absl::Milliseconds(500));
       return absl::ZeroDuration();
     }
-    Count(key, status.ok() ? Counter::kRemoteUploads : Counter::kRemoteDropped);
-    if (!status.ok() && !absl::IsNotFound(status)) {
-      Log(LogLevel::kWarning, "cannot write {} to the bucket: {}", cache::FormatKey(key),
+    {
+      const absl::MutexLock lock(&outbox_mu_);
+      if (const int failures = ++failures_[id]; !status.ok() && failures < kMaxUploadAttempts) {
+        return Jitter(absl::Seconds(1 << failures));
+      }
+      failures_.erase(id);
+    }
+    if (!status.ok()) {
+      Count(key, Counter::kRemoteDropped);
+      Log(LogLevel::kWarning, "gave up writing {} to the bucket: {}", cache::FormatKey(key),
           Message(status));
+      DeleteFromBucket(bucket_, key).IgnoreError();
     }
     // A put that came meanwhile has its own turn to come.
     const absl::MutexLock lock(&outbox_mu_);
     if (cache_.store().ChecksumOf(key) == sent) cache_.store().SetUnsent(key, false).IgnoreError();
     return std::nullopt;
+  }
+
+  absl::Status Upload(const v1::Key& key) {
+    const absl::Status status = CopyToBucket(bucket_, cache_.store(), key);
+    // An entry that has gone has still replaced whatever the bucket holds.
+    KC_RETURN_IF_ERROR(absl::IsNotFound(status) ? DeleteFromBucket(bucket_, key) : status);
+    Count(key, status.ok() ? Counter::kRemoteUploads : Counter::kRemoteDropped);
+    return absl::OkStatus();
   }
 
   void Reject(const v1::Key& key, const std::string& object, const absl::Status& why) {
@@ -174,6 +189,7 @@ class S3Tier final : public cache::Tier {
   cache::Cache& cache_;
   Bucket bucket_;
   absl::Mutex outbox_mu_;
+  std::map<std::string, int> failures_ ABSL_GUARDED_BY(outbox_mu_);
   Workers uploads_{kUploadThreads, std::bind_front(&S3Tier::UploadStep, this)};
   Workers fetches_{kFetchThreads, std::bind_front(&S3Tier::FetchStep, this)};
   std::optional<Claims> claims_;

@@ -59,7 +59,9 @@ struct Environment {
   std::optional<asio::ssl::context> tls;
   std::atomic<int> busy = 0;       // Commands and replies that are under way.
   std::atomic<int> strangers = 0;  // TCP connections that have not logged in.
-  asio::thread_pool lanes[3] = {asio::thread_pool(4), asio::thread_pool(8), asio::thread_pool(16)};
+  // In the order of `Lane`, without kNone.
+  asio::thread_pool lanes[4] = {asio::thread_pool(4), asio::thread_pool(2), asio::thread_pool(8),
+                                asio::thread_pool(16)};
 };
 
 // Errors on the socket are exceptions, which end the coroutines and so the connection.
@@ -201,7 +203,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (value.entry().size() <= kChunkSize) {
       checked = value.Preload();
     } else {
-      co_await InLane(Lane::kDisk, [&] { checked = value.Preload(); });
+      co_await InLane(Lane::kReading, [&] { checked = value.Preload(); });
     }
     if (!checked.ok()) co_return co_await Write(long_value.text_before, long_value.if_damaged);
 

@@ -24,11 +24,12 @@ absl::StatusOr<absl::Duration> ParseLifetime(Session::Words options) {
   if (options.size() != 2 || (!in_seconds && !absl::EqualsIgnoreCase(options[0], "px"))) {
     return absl::InvalidArgumentError("syntax error: the options of SET are EX and PX");
   }
-  uint32_t amount = 0;
-  if (!absl::SimpleAtoi(options[1], &amount) || amount == 0) {
+  int64_t amount = 0;
+  if (!absl::SimpleAtoi(options[1], &amount) || amount <= 0) {
     return absl::InvalidArgumentError("invalid expire time in 'set' command");
   }
-  return in_seconds ? absl::Seconds(amount) : absl::Milliseconds(amount);
+  return std::min(in_seconds ? absl::Seconds(amount) : absl::Milliseconds(amount),
+                  cache::kMaxDuration);
 }
 
 }  // namespace
@@ -47,14 +48,17 @@ v1::Filter Session::Everything() const {
 
 // A Redis client expects a deleted key to stay deleted, which it would not if a tier kept it.
 absl::StatusOr<bool> Session::Delete(const v1::Key& key) {
-  return cache_.Delete(*caller_, key, /*in_tier_too=*/cache_.TierFor(space_) != nullptr);
+  absl::StatusOr<bool> found = cache_.Delete(*caller_, key);
+  cache::Tier* tier = cache_.TierFor(space_);
+  if (tier != nullptr && !absl::IsInvalidArgument(found.status())) tier->Push(key);
+  return found;
 }
 
 // Any failure counts as a miss, which is the one outcome that every client survives.
-bool Session::ReplyIfStored(v1::Key key, Reply& reply) {
+bool Session::ReplyIfStored(v1::Key key, Reply& reply, absl::Time start) {
   v1::GetRequest request;
   *request.mutable_key() = std::move(key);
-  absl::StatusOr<std::optional<cache::Download>> download = cache_.Get(*caller_, request);
+  absl::StatusOr<std::optional<cache::Download>> download = cache_.Get(*caller_, request, start);
   if (!download.ok() || !*download) return false;
   reply.Value(**std::move(download));
   return true;
@@ -103,9 +107,10 @@ void Session::ContinueGet(Reply& reply) {
 }
 
 void Session::MGet(Words words, Reply& reply) {
+  const absl::Time start = absl::Now();
   reply.Array(words.size() - 1);
   for (const std::string& key : words.subspan(1)) {
-    if (!ReplyIfStored(KeyOf(key), reply)) reply.Null();
+    if (!ReplyIfStored(KeyOf(key), reply, start)) reply.Null();
   }
 }
 

@@ -34,7 +34,7 @@ struct Shared {
 };
 
 // What a command may have to wait for, and so where it should run.
-enum class Lane { kNone, kDisk, kWriting, kTier };
+enum class Lane { kNone, kReading, kScanning, kWriting, kTier };
 
 // One connection's state. Not thread-safe, but it may move between threads.
 class Session : private cache::LeaseListener {
@@ -93,7 +93,7 @@ class Session : private cache::LeaseListener {
   v1::Filter Everything() const;
   absl::StatusOr<uint64_t> CountKeys() const;
   absl::StatusOr<bool> Delete(const v1::Key& key);
-  bool ReplyIfStored(v1::Key key, Reply& reply);
+  bool ReplyIfStored(v1::Key key, Reply& reply, absl::Time start = absl::Now());
   bool AskForLease(v1::Key key);
 
   void OnEvent(const v1::LeaseEvent& event) override;

@@ -92,7 +92,8 @@ class LeaseStream : public grpc::ServerWriteReactor<v1::LeaseEvent>, public cach
   std::unique_ptr<cache::Leases::Ticket> ticket_;
 };
 
-class CacheService final : public v1::Cache::WithCallbackMethod_Lease<v1::Cache::Service> {
+class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
+                               v1::Cache::WithStreamedUnaryMethod_BatchGet<v1::Cache::Service>> {
  public:
   CacheService(Gate* gate, cache::Cache* cache) : gate_(*gate), cache_(*cache) {}
 
@@ -117,22 +118,29 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<v1::Cache:
     });
   }
 
-  grpc::Status BatchGet(grpc::ServerContext* context, const v1::BatchGetRequest* request,
-                        v1::BatchGetResponse* response) override {
+  // Streamed, so that the large reply is written within the caller's limits.
+  grpc::Status StreamedBatchGet(
+      grpc::ServerContext* context,
+      grpc::ServerUnaryStreamer<v1::BatchGetRequest, v1::BatchGetResponse>* stream) override {
     return gate_.Serve(context, [&](const Caller& caller) {
-      if (request->requests_size() > kMaxBatchSize) {
+      const Gate::StallGuard guard(&gate_, context);
+      v1::BatchGetRequest batch;
+      if (!stream->Read(&batch)) return absl::InvalidArgumentError("the call has no request");
+      if (batch.requests_size() > kMaxBatchSize) {
         return absl::InvalidArgumentError(fmt::format("the batch has {} requests; the limit is {}",
-                                                      request->requests_size(), kMaxBatchSize));
+                                                      batch.requests_size(), kMaxBatchSize));
       }
+      const absl::Time start = absl::Now();
+      v1::BatchGetResponse response;
       size_t room = kMaxBatchBytes;
-      for (const v1::GetRequest& one : request->requests()) {
-        v1::BatchGetResponse::Result& result = *response->add_results();
-        const absl::Status status = GetIfItFits(caller, one, room, result);
+      for (const v1::GetRequest& request : batch.requests()) {
+        v1::BatchGetResponse::Result& result = *response.add_results();
+        const absl::Status status = GetIfItFits(caller, request, start, room, result);
         result.set_code(static_cast<int>(status.code()));
         *result.mutable_message() = Message(status);
         room -= std::min(room, result.ByteSizeLong());
       }
-      return absl::OkStatus();
+      return stream->Write(response) ? absl::OkStatus() : absl::CancelledError();
     });
   }
 
@@ -188,9 +196,10 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<v1::Cache:
   }
 
  private:
-  absl::Status GetIfItFits(const Caller& caller, const v1::GetRequest& request, size_t room,
-                           v1::BatchGetResponse::Result& result) {
-    KC_ASSIGN_OR_RETURN(std::optional<cache::Download> download, cache_.Get(caller, request));
+  absl::Status GetIfItFits(const Caller& caller, const v1::GetRequest& request, absl::Time start,
+                           size_t room, v1::BatchGetResponse::Result& result) {
+    KC_ASSIGN_OR_RETURN(std::optional<cache::Download> download,
+                        cache_.Get(caller, request, start));
     if (!download) return NoSuchEntry();
     v1::GetResponse value;
     *value.mutable_entry() = download->Describe();

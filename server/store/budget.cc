@@ -26,23 +26,22 @@ uint64_t Budget::QuotaOf(const std::string& space) const {
   return found == quotas.end() ? default_quota : found->second;
 }
 
-std::vector<std::string> Budget::Debtors(UsageMap usage, const std::string& space,
-                                         uint64_t bytes) const {
+std::optional<Budget::Shortfall> Budget::ShortfallOf(UsageMap usage, const std::string& space,
+                                                     uint64_t bytes) const {
   usage[space].used += bytes;
-  if (usage[space].used > Ceiling(*this, space)) return {space};
+  if (usage[space].used > Ceiling(*this, space)) return Shortfall{{space}};
+  const uint64_t total = TotalUsed(usage);
+  if (total <= max_size) return std::nullopt;
 
-  uint64_t total = 0;
-  for (const auto& [name, one] : usage) total += one.used;
-  if (total <= max_size) return {};
-
-  // The caller may always make room at its own expense.
   const uint64_t share = Share(max_size, usage);
-  std::vector<std::string> debtors;
+  Shortfall shortfall;
   for (const auto& [name, one] : usage) {
-    if (one.used > share || name == space) debtors.push_back(name);
+    if (one.used > share) shortfall.debtors.push_back(name);
   }
-  std::ranges::stable_sort(debtors, std::greater(), [&](auto& name) { return usage[name].used; });
-  return debtors;
+  std::ranges::stable_sort(shortfall.debtors, std::greater(),
+                           [&](const std::string& name) { return usage[name].used; });
+  shortfall.may_overdraw = usage[space].used <= share && total <= max_size + max_size / 8;
+  return shortfall;
 }
 
 absl::Status Budget::CheckFits(UsageMap usage, const std::string& space, uint64_t bytes) const {
@@ -63,12 +62,25 @@ absl::Status Budget::CheckFits(UsageMap usage, const std::string& space, uint64_
       quota == 0 ? "" : fmt::format("its quota is {}; ", FormatSize(quota)), FormatSize(max_size)));
 }
 
-absl::Status Budget::CheckPins(const std::string& space, uint64_t pinned_bytes) const {
+absl::Status Budget::CheckPins(UsageMap usage, const std::string& space, uint64_t bytes) const {
+  usage[space].pinned += bytes;
+  uint64_t total = 0;
+  for (const auto& [name, one] : usage) total += one.pinned;
   const uint64_t limit = Ceiling(*this, space) / 4;
-  if (pinned_bytes <= limit) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      fmt::format("namespace {} may pin {}, a quarter of its space, and this would make it {}",
-                  Quote(space), FormatSize(limit), FormatSize(pinned_bytes)));
+  if (usage[space].pinned > limit) {
+    return absl::ResourceExhaustedError(
+        fmt::format("namespace {} may pin {}, a quarter of its space, and this would make it {}",
+                    Quote(space), FormatSize(limit), FormatSize(usage[space].pinned)));
+  }
+  if (total <= max_size / 2) return absl::OkStatus();
+  return absl::ResourceExhaustedError(fmt::format(
+      "all namespaces together may pin {}, half of the max size", FormatSize(max_size / 2)));
+}
+
+uint64_t TotalUsed(const UsageMap& usage) {
+  uint64_t total = 0;
+  for (const auto& [name, one] : usage) total += one.used;
+  return total;
 }
 
 }  // namespace kerncache::store

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,16 +31,25 @@ struct Budget {
 
   uint64_t QuotaOf(const std::string& space) const;
 
-  // The namespaces from which to evict so that `space` can take `bytes` more, best first. Empty if
-  // there is room.
-  std::vector<std::string> Debtors(UsageMap usage, const std::string& space, uint64_t bytes) const;
+  // What it takes for `space` to store `bytes` more.
+  struct Shortfall {
+    std::vector<std::string> debtors;  // Those over their share or quota, the furthest first.
+    // Whether to go over the budget instead, if the debtors have only pins and transfers in flight.
+    // That is allowed by a little, for a namespace that is within its share.
+    bool may_overdraw = false;
+  };
+  std::optional<Shortfall> ShortfallOf(UsageMap usage, const std::string& space,
+                                       uint64_t bytes) const;
 
   // Refuses a value for which no amount of eviction would make room.
   absl::Status CheckFits(UsageMap usage, const std::string& space, uint64_t bytes) const;
 
-  // Refuses to let a namespace pin more than a quarter of its quota, or else of the budget.
-  absl::Status CheckPins(const std::string& space, uint64_t pinned_bytes) const;
+  // Refuses to pin `bytes` more if that takes a namespace past a quarter of its quota, or else of
+  // the budget, or all of them past half of the budget.
+  absl::Status CheckPins(UsageMap usage, const std::string& space, uint64_t bytes) const;
 };
+
+uint64_t TotalUsed(const UsageMap& usage);
 
 }  // namespace kerncache::store
 

@@ -37,6 +37,17 @@ absl::StatusOr<fs::path> Rename(const fs::path& from, const fs::path& to) {
   return ErrnoError(fmt::format("cannot rename {}", from.string()));
 }
 
+struct FreeSpace {
+  uint64_t available;
+  uint64_t floor;  // What writes must leave.
+};
+
+FreeSpace FreeSpaceOf(const fs::path& path) {
+  std::error_code error;
+  const fs::space_info disk = fs::space(path, error);
+  return {disk.available, std::min<uint64_t>(256 * kMiB, disk.capacity / 4)};
+}
+
 }  // namespace
 
 absl::StatusOr<DataDir> DataDir::Claim(const fs::path& path) {
@@ -114,13 +125,16 @@ void DataDir::RestoreBallast() const {
 }
 
 absl::Status DataDir::CheckFreeSpace() const {
-  std::error_code error;
-  const fs::space_info disk = fs::space(path_, error);
-  const uint64_t floor = std::min<uint64_t>(256 * kMiB, disk.capacity / 10);
-  if (disk.available >= floor) return absl::OkStatus();
+  const auto [available, floor] = FreeSpaceOf(path_);
+  if (available >= floor) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       fmt::format("the disk is full: {} has {} free, and writes need {}", path_.string(),
-                  FormatSize(disk.available), FormatSize(floor)));
+                  FormatSize(available), FormatSize(floor)));
+}
+
+bool DataDir::IsNearlyFull() const {
+  const auto [available, floor] = FreeSpaceOf(path_);
+  return available / 2 < floor;
 }
 
 uint64_t DataDir::DatabaseSize() const {

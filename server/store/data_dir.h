@@ -33,6 +33,9 @@ class DataDir {
   // Returns RESOURCE_EXHAUSTED when the disk is so full that nothing more should be stored.
   absl::Status CheckFreeSpace() const;
 
+  // Whether less than twice that much is free.
+  bool IsNearlyFull() const;
+
   uint64_t DatabaseSize() const;
 
  private:

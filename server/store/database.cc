@@ -1,9 +1,10 @@
 #include "server/store/database.h"
 
 #include <algorithm>
-#include <atomic>
+#include <cstring>
 
 #include "absl/synchronization/mutex.h"
+#include "common/status.h"
 #include "common/units.h"
 #include "rocksdb/cache.h"
 #include "rocksdb/compaction_filter.h"
@@ -20,11 +21,13 @@ absl::Status Translate(const rocksdb::Status& status) {
   if (status.ok()) return absl::OkStatus();
   const std::string text = status.ToString();
   if (status.IsNoSpace()) return absl::ResourceExhaustedError("the disk is full: " + text);
-  if (status.IsIOError() && !status.IsPathNotFound()) return absl::InternalError(text);
+  // RocksDB keeps the errno only as text.
+  auto is = [&](int error) { return text.ends_with(std::strerror(error)); };
+  if (status.IsIOError() && !is(ENOENT) && !is(EIO)) return absl::InternalError(text);
   if (status.IsBusy() || status.IsAborted() || status.IsShutdownInProgress()) {
     return absl::AbortedError(text);
   }
-  // Damage takes many forms: a bad checksum, a missing file, an option that makes no sense.
+  // Damage takes many forms: a bad checksum or sector, a missing file, a senseless option.
   return absl::DataLossError(text);
 }
 
@@ -49,21 +52,43 @@ class ChunkFilter : public rocksdb::CompactionFilter {
   std::function<bool(uint64_t)> keep_ ABSL_GUARDED_BY(mu_);
 };
 
-// Keeps one damaged file from making the whole database read-only.
-class DamageTolerance : public rocksdb::EventListener {
+// Knows whether an error has stopped RocksDB's writes.
+class Stoppage : public rocksdb::EventListener {
  public:
   void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
+    // One damaged file is no reason to stop.
     if (reason == rocksdb::BackgroundErrorReason::kCompaction && error->IsCorruption()) {
       *error = rocksdb::Status::OK();
+    } else {
+      Set(Translate(*error));
     }
   }
+
+  // RocksDB's own recovery can get stuck if writes are tried meanwhile, so Resume replaces it.
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason, rocksdb::Status,
+                            bool* automatic) override {
+    *automatic = false;
+  }
+
+  absl::Status cause() const {
+    const absl::MutexLock lock(&mu_);
+    return cause_;
+  }
+
+  void Set(absl::Status cause) {
+    const absl::MutexLock lock(&mu_);
+    cause_ = std::move(cause);
+  }
+
+ private:
+  mutable absl::Mutex mu_;
+  absl::Status cause_ ABSL_GUARDED_BY(mu_);
 };
 
 rocksdb::DBOptions DatabaseOptions() {
   rocksdb::DBOptions options;
   options.create_if_missing = true;
   options.create_missing_column_families = true;
-  options.listeners.push_back(std::make_shared<DamageTolerance>());
   // Files are opened when first read, so a damaged segment costs only its own chunks.
   options.max_open_files = 512;
   options.skip_checking_sst_file_sizes_on_db_open = true;
@@ -123,9 +148,9 @@ struct Database::State {
   }
 
   ChunkFilter filter;
+  const std::shared_ptr<Stoppage> stoppage = std::make_shared<Stoppage>();
   std::unique_ptr<rocksdb::DB> db;
   std::vector<rocksdb::ColumnFamilyHandle*> tables;
-  std::atomic<bool> write_failed = false;
 };
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& path) {
@@ -139,12 +164,11 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::
     }
   }
   auto state = std::make_unique<State>();
+  rocksdb::DBOptions options = DatabaseOptions();
+  options.listeners.push_back(state->stoppage);
   rocksdb::DB* db = nullptr;
-  const rocksdb::Status status = rocksdb::DB::Open(
-      DatabaseOptions(), path.string(), TableOptions(&state->filter), &state->tables, &db);
-  if (status.IsIOError() && status.ToString().find("No such file") != std::string::npos) {
-    return absl::DataLossError(status.ToString());
-  }
+  const rocksdb::Status status =
+      rocksdb::DB::Open(options, path.string(), TableOptions(&state->filter), &state->tables, &db);
   if (!status.ok()) return Translate(status);
   state->db.reset(db);
   return std::unique_ptr<Database>(new Database(std::move(state)));
@@ -173,15 +197,16 @@ absl::StatusOr<std::optional<std::string>> Database::Get(Table table, std::strin
 }
 
 absl::Status Database::Write(std::span<const Change> changes) {
+  KC_RETURN_IF_ERROR(state_->stoppage->cause());
   rocksdb::WriteBatch batch;
   for (const auto& [table, key, value] : changes) {
     const rocksdb::Status status =
         value ? batch.Put((*state_)[table], key, *value) : batch.Delete((*state_)[table], key);
     if (!status.ok()) return Translate(status);
   }
-  const rocksdb::Status status = state_->db->Write({}, &batch);
-  if (!status.ok()) state_->write_failed = true;
-  return Translate(status);
+  absl::Status status = Translate(state_->db->Write({}, &batch));
+  if (!status.ok()) state_->stoppage->Set(status);
+  return status;
 }
 
 absl::Status Database::Scan(Table table, std::string_view start, Visitor visit) const {
@@ -230,10 +255,9 @@ absl::Status Database::Drop(const Segment& segment) {
 }
 
 absl::Status Database::Resume() {
-  if (!state_->write_failed.exchange(false)) return absl::OkStatus();
-  const rocksdb::Status status = state_->db->Resume();
-  if (!status.ok()) state_->write_failed = true;
-  return Translate(status);
+  if (state_->stoppage->cause().ok()) return absl::OkStatus();
+  state_->stoppage->Set(Translate(state_->db->Resume()));
+  return state_->stoppage->cause();
 }
 
 }  // namespace kerncache::store

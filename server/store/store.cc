@@ -72,10 +72,12 @@ absl::Status Store::Load() {
     entries_.Insert(key, record->entry(), row.size(), std::move(hold));
     return true;
   }));
-  KC_RETURN_IF_ERROR(database_->Scan(Table::kUses, "", [&](auto key, auto row) {
+  // Uses only guide eviction, so the store is better off without some than without everything.
+  const absl::Status uses = database_->Scan(Table::kUses, "", [&](auto key, auto row) {
     entries_.RestoreUse(key, DecodeUse(row));
     return true;
-  }));
+  });
+  if (!absl::IsDataLoss(uses)) KC_RETURN_IF_ERROR(uses);
   directory_.RestoreBallast();
   return absl::OkStatus();
 }
@@ -169,7 +171,14 @@ absl::StatusOr<Store::Page> Store::Scan(const std::string& prefix, const std::st
 
 absl::StatusOr<Upload> Store::BeginUpload(const v1::PutHeader& header, std::string writer) {
   KC_ASSIGN_OR_RETURN(const uint64_t size, CheckFiles(header.files()));
-  KC_RETURN_IF_ERROR(budget()->CheckFits(usage(), header.key().namespace_(), size));
+  const std::string& space = header.key().namespace_();
+  constexpr uint64_t kMostPerPiece = 128;
+  const uint64_t most_needed = size + 3 * header.ByteSizeLong() +
+                               kMostPerPiece * (size / kChunkSize + header.files_size() + 2);
+  KC_RETURN_IF_ERROR(budget()->CheckFits(usage(), space, most_needed));
+  if (header.pinned() && !ChecksumOf(header.key())) {
+    KC_RETURN_IF_ERROR(budget()->CheckPins(usage(), space, size));
+  }
   KC_RETURN_IF_ERROR(directory_.CheckFreeSpace());
   return Upload(this, header, size, std::move(writer));
 }
@@ -200,10 +209,9 @@ absl::Status Store::Publish(const std::string& key, Record& record, ChunkHold ho
   const uint64_t record_bytes = EntryIndex::RecordBytes(key, row_size);
   if (record.entry().pinned()) {
     const bool was_pinned = previous && previous->entry().pinned();
-    const uint64_t before = usage()[space].pinned;
-    const uint64_t after = before + record.entry().stored_size() + record_bytes -
-                           (was_pinned ? previous->entry().stored_size() + record_bytes : 0);
-    if (after > before) KC_RETURN_IF_ERROR(budget()->CheckPins(space, after));
+    const uint64_t before = was_pinned ? previous->entry().stored_size() + record_bytes : 0;
+    const uint64_t after = record.entry().stored_size() + record_bytes;
+    if (after > before) KC_RETURN_IF_ERROR(budget()->CheckPins(usage(), space, after - before));
   }
   previous.reset();  // Otherwise evicting it would free nothing.
   KC_RETURN_IF_ERROR(MakeRoom(space, record_bytes));

@@ -42,13 +42,21 @@ void Store::DropDamaged(uint64_t first_id, uint64_t last_id) {
 }
 
 absl::Status Store::MakeRoom(const std::string& space, uint64_t bytes) {
+  Budget limits = *budget();
+  // A cache that is about to fill its disk stops growing, so that it can go on being written.
+  if (directory_.IsNearlyFull()) {
+    limits.max_size =
+        std::min(limits.max_size, std::max(TotalUsed(usage()), Database::kSegmentSize));
+  }
   while (true) {
-    const std::vector<std::string> debtors = budget()->Debtors(usage(), space, bytes);
-    if (debtors.empty()) return absl::OkStatus();
+    const std::optional<Budget::Shortfall> shortfall = limits.ShortfallOf(usage(), space, bytes);
+    if (!shortfall) return absl::OkStatus();
     std::optional<std::string> victim;
-    for (auto debtor = debtors.begin(); !victim && debtor != debtors.end(); ++debtor) {
-      victim = entries_.LeastValuable(*debtor);
+    for (const std::string& debtor : shortfall->debtors) {
+      if (!victim) victim = entries_.LeastValuable(debtor);
     }
+    if (!victim && (bytes == 0 || shortfall->may_overdraw)) return absl::OkStatus();
+    if (!victim) victim = entries_.LeastValuable(space);
     if (!victim) {
       return absl::ResourceExhaustedError(fmt::format(
           "no room in namespace {}: the space is taken by pinned entries and transfers in flight",
@@ -60,7 +68,8 @@ absl::Status Store::MakeRoom(const std::string& space, uint64_t bytes) {
 
 absl::Status Store::Reclaim() {
   written_since_reclaim_ = 0;
-  const uint64_t tolerated = budget()->max_size / 4 + Database::kSegmentSize;
+  const uint64_t tolerated =
+      Database::kSegmentSize + (directory_.IsNearlyFull() ? 0 : budget()->max_size / 4);
   KC_ASSIGN_OR_RETURN(const std::vector<Segment> damaged,
                       reclaimer_.Reclaim(tolerated, directory_.CheckFreeSpace().ok()));
   for (const Segment& segment : damaged) {
@@ -90,8 +99,7 @@ absl::Status Store::Maintain() {
     for (const std::string& key : entries_.Expired(now())) {
       KC_RETURN_IF_ERROR(Remove(key, Removal::kExpired));
     }
-    // Pins may keep a namespace over a lowered budget. Only its next put needs to hear of that.
-    for (const auto& [space, unused] : usage()) MakeRoom(space, 0).IgnoreError();
+    for (const auto& [space, unused] : usage()) KC_RETURN_IF_ERROR(MakeRoom(space, 0));
     if (disk.ok() && now() - uses_saved_ >= kSaveUsesEvery) KC_RETURN_IF_ERROR(SaveUses());
   }
   KC_RETURN_IF_ERROR(Reclaim());

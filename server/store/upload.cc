@@ -13,8 +13,9 @@
 namespace kerncache::store {
 namespace {
 
-// Up to this size, a piece lives in its record.
+// A small piece lives in its record, unless that already has many.
 constexpr size_t kMaxInlineSize = 1024;
+constexpr int kMaxInlinePieces = 64;
 
 }  // namespace
 
@@ -56,7 +57,7 @@ absl::Status Upload::Append(std::string_view bytes) {
 absl::Status Upload::AddPiece(std::string_view bytes) {
   Piece& piece = *record_.add_pieces();
   piece.set_size(bytes.size());
-  if (bytes.size() <= kMaxInlineSize) {
+  if (bytes.size() <= kMaxInlineSize && record_.pieces_size() <= kMaxInlinePieces) {
     *piece.mutable_data() = bytes;
     return absl::OkStatus();
   }

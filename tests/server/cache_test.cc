@@ -141,11 +141,11 @@ TEST_F(CacheTest, EverythingAtOnceGivesOnlyWholeValues) {
   auto work = [&](int thread) {
     std::mt19937 random(thread);
     for (int step = 0; step < 400; ++step) {
-      const v1::Key key = MakeKey(std::to_string(random() % 40));
+      const v1::Key key = MakeKey(std::to_string(random() % 100));
       const unsigned choice = random() % 20;
       if (choice < 7) {
         const Party party(*cache_, key.name(), std::to_string(thread));
-        const size_t size = random() % 2 == 0 ? random() % 2000 : 20'000 * (random() % 60);
+        const size_t size = random() % 2 == 0 ? random() % 2000 : 5'000 * (random() % 80);
         EXPECT_EQ(Put(key, RandomBytes(size, size)), absl::OkStatus());
       } else if (choice < 17) {
         const std::string bytes = cache_->GetBytes(kAlice, key).value().value_or("");

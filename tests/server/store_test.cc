@@ -151,6 +151,37 @@ TEST_F(StoreTest, PinsAreLimitedAndOutliveAPut) {
   EXPECT_TRUE(store_->Peek(MakeKey("a")).value()->entry().pinned());
 }
 
+TEST_F(StoreTest, AllPinsTogetherLeaveHalfOfTheBudget) {
+  Open(kMiB);
+  v1::PutHeader pinned;
+  pinned.set_pinned(true);
+  for (const char* space : {"a", "b", "c", "d", "e"}) PutTenth("x", space, pinned);
+  EXPECT_TRUE(absl::IsResourceExhausted(Put(MakeKey("x", "f"), RandomBytes(0, 100'000), pinned)));
+}
+
+TEST_F(StoreTest, WhatOthersHoldOntoCostsASmallNamespaceNothing) {
+  Open(32 * kMiB);
+  PutTenth("kept");
+  v1::PutHeader header;
+  *header.mutable_key() = MakeKey("stalled", "bob");
+  header.add_files()->set_size(16 * kMiB);
+  Upload first = store_->BeginUpload(header, "bob").value();
+  Upload second = store_->BeginUpload(header, "bob").value();
+  ASSERT_TRUE(first.Append(RandomBytes(100, 16 * kMiB)).ok());
+  ASSERT_TRUE(second.Append(RandomBytes(101, 15 * kMiB)).ok());
+  EXPECT_EQ(Put(MakeKey("new"), RandomBytes(102, 3 * kMiB)), absl::OkStatus());
+  store_->SetBudget({.max_size = 12 * kMiB});
+  EXPECT_EQ(store_->Maintain(), absl::OkStatus());
+  EXPECT_THAT(removed_, ElementsAre());
+}
+
+TEST_F(StoreTest, AValueThatOnlyJustCannotFitEvictsNothing) {
+  Open(2 * kMiB);
+  PutTenth("kept");
+  EXPECT_TRUE(absl::IsResourceExhausted(Put(MakeKey("a"), RandomBytes(0, 2 * kMiB))));
+  EXPECT_THAT(removed_, ElementsAre());
+}
+
 TEST_F(StoreTest, NamespacesShareNoChunks) {
   Open(kGiB);
   const std::string bytes = RandomBytes(0, 50'000);

@@ -127,6 +127,7 @@ def test_pages_cover_every_match_once(cache):
         ({"files": [pb.File(path="a"), pb.File(path="a")]}, "twice"),
         ({"files": [pb.File(path=str(n)) for n in range(16385)]}, "16384"),
         ({"files": [pb.File(size=10)]}, "ended after 0 of 10 bytes"),
+        ({"lifetime": {"seconds": 2**40}}, "lifetime"),
         ({"cost": {"seconds": -1}}, "cost"),
         ({"fields": {"f": "x" * 70_000}}, "fields"),
     ],

@@ -210,7 +210,7 @@ def test_gets_go_on_while_puts_saturate_the_store(start_daemon):
 def small_disk(tmp_path):
     path = tmp_path / "disk"
     path.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "tmpfs", path]).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400m", "tmpfs", path]).returncode:
         pytest.skip("cannot mount a small file system here")
     yield path
     subprocess.run(["umount", "--lazy", path], check=True)
@@ -262,3 +262,11 @@ def test_a_full_disk_stops_only_writes_and_they_resume(
     daemon.kill()
     cache = daemon.start().stub("Cache")
     assert (get(cache, "a"), get(cache, "b")) == (value, value[::-1])
+
+
+@pytest.mark.root
+def test_a_budget_larger_than_the_disk_still_evicts(small_disk, start_daemon):
+    cache = start_daemon("--data-dir", small_disk / "data").stub("Cache")
+    for number in range(300):
+        put(cache, str(number), value_of(number, sizes=[2 * MiB]))
+    assert 20 < len(names(cache)) < 200 and get(cache, "299")
