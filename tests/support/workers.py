@@ -25,8 +25,7 @@ def through_kerncache(daemon):
 def through_redis(socket):
     """The variables with which stock PyTorch uses a Redis server."""
     return {
-        # By default, redis-py 8 gives up on a reply after 5 seconds, and so on waiting for a lease.
-        "TORCHINDUCTOR_REDIS_URL": f"unix://{socket}?socket_timeout=330",
+        "TORCHINDUCTOR_REDIS_URL": f"unix://{socket}",
         "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "1",
         "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "1",
         "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE": "1",

@@ -26,15 +26,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", help="MagiCompiler's cache directory")
     parser.add_argument("--disable-cache", action="store_true")
-    parser.add_argument("--aot", action="store_true")
     args = parser.parse_args()
 
     config = get_compile_config()
-    config.cache_root_dir, config.disable_cache, config.aot = (
-        args.root,
-        args.disable_cache,
-        args.aot,
-    )
+    config.cache_root_dir, config.disable_cache = args.root, args.disable_cache
     config.splitting_ops, config.compile_sizes = ["example::boundary"], [16]
     model = magi_compile(Model(), dynamic_arg_dims={"x": 0})
     x = torch.randn(16, 8, device="cuda" if torch.cuda.is_available() else "cpu")
