@@ -12,38 +12,44 @@ namespace kerncache {
 namespace {
 
 // For one multiprocessor. Tensor cores multiply bytes of k, and the others elements.
-constexpr double kWgmmaRate = 6.5e6;
-constexpr double kMmaRate = 3.0e6;
+constexpr double kWgmmaRate = 7.0e6;
+constexpr double kMmaRate = 2.8e6;
 constexpr double kFmaRate = 1.35e5;
 constexpr double kGatheredElements = 1.6e4;
-constexpr double kSharedMemoryBytes = 3.9e5;
+constexpr double kSharedMemoryBytes = 3.7e5;
 constexpr double kIntakeBytes = 2.1e5;
-constexpr double kClusterBytes = 3.4e4;
-constexpr double kStagedResults = 2.8e4;
-constexpr double kDirectResults = 1.5e4;
+constexpr double kClusterBytes = 4.7e4;
+constexpr double kStagedResults = 4.0e4;
+constexpr double kDirectResults = 8.0e3;
 
 // For the whole GPU.
-constexpr double kL2Bytes = 2.3e7;
-constexpr double kPartialSumBytes = 4.9e6;
-constexpr double kMemoryEfficiency = 0.88;
+constexpr double kL2Bytes = 1.8e7;
+constexpr double kPartialSumBytes = 1.2e7;
+constexpr double kReorderedResults = 7.0e4;
+constexpr double kMemoryEfficiency = 0.93;
 
 // Idle multiprocessors leave their power to the others, which wins back this much of their time.
-constexpr double kPowerShared = 0.35;
+constexpr double kPowerShared = 0.4;
 
-constexpr double kLoadLatency = 0.7;
+constexpr double kLoadLatency = 0.8;
 constexpr double kShortestStep = 0.12;
-constexpr double kGatherLatency = 1.1;
-constexpr double kStart = 2.1;
-constexpr double kTileChange = 0.2;
+constexpr double kGatherLatency = 1.15;
+constexpr double kStart = 1.4;
+constexpr double kTileChange = 0.25;
 constexpr double kMulticastStart = 0.2;
-constexpr double kClusterSumStart = 0.85;
-constexpr double kExtraLaunch = 1.4;
+constexpr double kClusterSumStart = 1.7;
+constexpr double kExtraLaunch = 2.6;
 
 // Like max(), but resources that are nearly exhausted together slow each other.
 double Scarcest(std::initializer_list<double> times) {
   double sum = 0;
   for (const double time : times) sum += time * time * time;
   return std::cbrt(sum);
+}
+
+// Lines that straddle L2's sectors cost several times as much.
+int L2Cost(const Gemm& gemm, const Operand& operand) {
+  return operand.line_stride * gemm.element_size % 32 == 0 ? 1 : 3;
 }
 
 double MainLoop(const Gemm& gemm, const Device& device, const Tiling& t, double waves) {
@@ -65,9 +71,10 @@ double MainLoop(const Gemm& gemm, const Device& device, const Tiling& t, double 
   const double shared_memory = most * depth_bytes * (rows_read + m + n) / kSharedMemoryBytes;
   const bool gathers = gemm.window && t.b.k_major;
   const double gathering = gathers ? most * depth * n / kGatheredElements : 0;
-  const double intake = most * steps * t.stage_bytes / kIntakeBytes;
+  const double rows_a = std::min<double>(m, t.a.rows), rows_b = std::min<double>(n, t.b.rows);
+  const double intake = most * depth_bytes * (rows_a + rows_b) / kIntakeBytes;
   const double rows_loaded =
-      std::min<double>(m, t.a.rows) / c.cluster_n() + std::min<double>(n, t.b.rows) / c.cluster_m();
+      rows_a * L2Cost(gemm, t.a) / c.cluster_n() + rows_b * L2Cost(gemm, t.b) / c.cluster_m();
   const double l2 = blocks * depth_bytes * rows_loaded / kL2Bytes;
   const double memory = (gemm.a.bytes + gemm.b.bytes + gemm.output_bytes()) /
                         (kMemoryEfficiency * device.bytes_per_microsecond);
@@ -89,6 +96,7 @@ double Epilogue(const Gemm& gemm, const Tiling& t, double waves) {
     const double bytes = 1.0 * t.schedule.splits * gemm.batch * gemm.m * gemm.n * sizeof(float);
     time += kExtraLaunch + 2 * bytes / kPartialSumBytes;
   }
+  if (t.reorders) time += gemm.m * gemm.n / kReorderedResults;
   return time;
 }
 

@@ -103,13 +103,13 @@ class Planner {
   }
 
   void Reduce(Location partials, int splits, bool reorder) {
-    const int channels = reorder ? gemm_.window->channels : 0;
+    const int channels = reorder ? gemm_.window->channels : gemm_.n;
     const cuda::ReduceArguments args = {
         .partials = OutputOf(/*partial=*/true),
         .output = OutputOf(/*partial=*/false),
         .splits = splits,
         .lanes = std::clamp<int>(std::bit_floor<unsigned>(splits / 4), 1, 32),
-        .places = reorder ? static_cast<int>(gemm_.n / channels) : 0,
+        .places = static_cast<int>(gemm_.n / channels),
         .channels = channels};
     const int64_t threads = gemm_.batch * gemm_.m * args.partials.row_stride / 4 * args.lanes;
     Plan::Step& step = AddStep("reduce", ReduceKernel(gemm_, device_), args,

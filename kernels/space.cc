@@ -70,8 +70,9 @@ void AddWgmmaTeams(const Device& device, Config config, Collection& all) {
   const cuda::Schedule& schedule = alone->schedule;
   const int fill = std::min(device.multiprocessors / schedule.pieces, schedule.steps / 2);
 
-  for (const auto& [m, n] : {std::pair(1, 1), std::pair(2, 1), std::pair(1, 2)}) {
+  for (const auto& [m, n] : {std::pair(1, 1), {2, 1}, {1, 2}, {2, 2}}) {
     if (schedule.tiles_m < m || schedule.tiles_n < n) continue;
+    if (m * n > 2 && fill == 0) continue;  // It would strand multiprocessors that have work.
     Config team = config;
     team.set_cluster_m(m);
     team.set_cluster_n(n);

@@ -1,7 +1,6 @@
 #include "kernels/tables.h"
 
 #include <optional>
-#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -76,12 +75,17 @@ absl::StatusOr<v1::Conv2dWeightGrad::Size> ReadSize(const CsvRow& row, std::stri
   return size;
 }
 
+absl::StatusOr<bool> IsChannelsLast(const CsvRow& row, const ProblemSpec& defaults) {
+  const absl::StatusOr<std::string> layout = row.Text("layout", defaults.layout);
+  KC_RETURN_IF_ERROR(layout.status());
+  if (*layout == "nhwc") return true;
+  if (*layout == "nchw" || *layout == ProblemSpec().layout) return false;
+  return row.Error(Message(Unknown("layout", *layout, "nchw or nhwc")));
+}
+
 absl::StatusOr<v1::Problem> ReadConv(const CsvRow& row, const ProblemSpec& defaults) {
   KC_ASSIGN_OR_RETURN(const std::string dtype, row.Text("dtype", defaults.dtype));
-  KC_ASSIGN_OR_RETURN(const std::string layout, row.Text("layout", defaults.layout));
-  if (layout != "nchw" && layout != "nhwc" && layout != ProblemSpec().layout) {
-    return OnLine(row, Unknown("layout", layout, "nchw or nhwc"));
-  }
+  KC_ASSIGN_OR_RETURN(const bool channels_last, IsChannelsLast(row, defaults));
   KC_ASSIGN_OR_RETURN(v1::Problem problem, OnLine(row, WithDtype(dtype)));
   KC_ASSIGN_OR_RETURN(const int batch, row.Number("batch"));
   KC_ASSIGN_OR_RETURN(const int in_channels, row.Number("c_in"));
@@ -90,7 +94,7 @@ absl::StatusOr<v1::Problem> ReadConv(const CsvRow& row, const ProblemSpec& defau
   conv.set_batch(batch);
   conv.set_in_channels(in_channels);
   conv.set_out_channels(out_channels);
-  conv.set_channels_last(layout == "nhwc");
+  conv.set_channels_last(channels_last);
   const std::string_view pad = row.cells.contains("padding") ? "padding" : "pad";
   KC_ASSIGN_OR_RETURN(*conv.mutable_input(), ReadSize(row, "h", "w"));
   KC_ASSIGN_OR_RETURN(*conv.mutable_filter(), ReadSize(row, "r", "s"));
@@ -130,7 +134,7 @@ absl::StatusOr<v1::Config> ReadConfig(const CsvRow& row) {
 absl::StatusOr<v1::Problem> MakeProblem(const ProblemSpec& spec) {
   KC_ASSIGN_OR_RETURN(v1::Problem problem, WithDtype(spec.dtype));
   const std::string layout = absl::AsciiStrToLower(spec.layout);
-  if (!std::set<std::string>{"nn", "nt", "tn", "tt"}.contains(layout)) {
+  if (layout != "nn" && layout != "nt" && layout != "tn" && layout != "tt") {
     return Unknown("layout", spec.layout, "nn, nt, tn or tt");
   }
   v1::Matmul::Activation activation;

@@ -89,8 +89,8 @@ absl::Status LayOutMma(const Gemm& gemm, const Device& device, Tiling& t) {
     return rows * c.block_k() * gemm.element_size + lines * 16;
   };
   const int warps_k = c.num_warps() / (t.warps_m * t.warps_n);
-  t.stage_bytes = tile_bytes(t.a, c.block_m()) + tile_bytes(t.b, c.block_n());
-  t.table_offset = c.num_stages() * t.stage_bytes;
+  const int stage_bytes = tile_bytes(t.a, c.block_m()) + tile_bytes(t.b, c.block_n());
+  t.table_offset = c.num_stages() * stage_bytes;
   t.shared_memory = std::max(t.table_offset + (gemm.window ? c.block_n() * 8 : 0),
                              warps_k * SumTileBytes(c.block_m(), c.block_n()));
   if (t.shared_memory <= device.shared_memory &&
@@ -169,7 +169,7 @@ absl::Status LayOutWgmma(const Gemm& gemm, const Device& device, Tiling& t) {
   const bool moves_registers = c.num_warps() > 4 && sums > (c.num_warps() == 8 ? 112 : 80);
   t.threads = c.num_warps() * 32 + (moves_registers ? 128 : 32);
   const int rows_b = t.b.k_major ? c.block_n() : RoundUp(c.block_n(), 64);
-  t.stage_bytes = (c.block_m() + rows_b) * c.block_k() * gemm.element_size;
+  const int stage_bytes = (c.block_m() + rows_b) * c.block_k() * gemm.element_size;
 
   const bool staged = gemm.element_size == 2 && c.split_k() <= 1 && !t.reorders &&
                       !c.swap_operands() && c.block_n() >= 16;
@@ -177,11 +177,11 @@ absl::Status LayOutWgmma(const Gemm& gemm, const Device& device, Tiling& t) {
   const int slot_bytes = staged ? c.num_warps() * 16 * t.store_width * 2 : 0;  // For all warps.
   if (c.num_stages() == 0) {
     const int room = device.shared_memory - kBarrierBytes - slot_bytes;
-    c.set_num_stages(std::clamp(room / t.stage_bytes, 2, kMaxStages));
+    c.set_num_stages(std::clamp(room / stage_bytes, 2, kMaxStages));
   }
   KC_RETURN_IF_ERROR(CheckField("num_stages", c.num_stages(), 2, kMaxStages));
 
-  t.table_offset = c.num_stages() * t.stage_bytes;
+  t.table_offset = c.num_stages() * stage_bytes;
   if (c.cluster_k() > 1) {
     t.table_offset =
         std::max(t.table_offset, c.swap_operands() ? SumTileBytes(c.block_n(), c.block_m())

@@ -33,7 +33,6 @@ struct Tiling {
   int resident_blocks = 1;    // How many fit on one multiprocessor.
   int concurrent_pieces = 0;  // How many the whole GPU works on at once.
 
-  int stage_bytes = 0;
   int shared_memory = 0;
   int table_offset = 0;  // Of wgmma's barriers, or of mma's filter taps.
 

@@ -113,7 +113,7 @@ struct ReduceArguments {
   Output output;
   int splits;
   int lanes;  // How many threads share the splits of one result. A power of 2.
-  // If not 0, the partials' columns are [places][channels], and the output's the other way round.
+  // The partials' columns are [places][channels], and the output's the other way round.
   int places, channels;
 };
 

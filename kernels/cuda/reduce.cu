@@ -11,13 +11,17 @@ extern "C" __global__ void __launch_bounds__(kReduceThreads) reduce(const Reduce
   const u64 quads = u64{quads_per_row} * output.m * output.batch;
   const u64 quad = u64{blockIdx.x} * width + threadIdx.x % width;
   const u64 row = quad / quads_per_row;
+  // Neighboring threads take neighboring places, since those lie side by side in the output.
+  const u32 in_row = quad % quads_per_row;
+  const int place = in_row % args.places, first = in_row / args.places * 4;
+  const u64 source = row * quads_per_row + (place * args.channels + first) / 4;
 
   AwaitEarlierKernels();
   float4 sum = {};
   if (quad < quads) {
 #pragma unroll 8
     for (int split = lane; split < args.splits; split += args.lanes) {
-      sum = sum + As<const float4>(args.partials.data)[split * quads + quad];
+      sum = sum + As<const float4>(args.partials.data)[split * quads + source];
     }
   }
   sums[threadIdx.x] = sum;
@@ -26,11 +30,9 @@ extern "C" __global__ void __launch_bounds__(kReduceThreads) reduce(const Reduce
 
   for (int other = 1; other < args.lanes; ++other) sum = sum + sums[other * width + threadIdx.x];
   Result* results = As<Result>(output.data) + row * output.row_stride;
-  const int column = quad % quads_per_row * 4;
   const float totals[] = {sum.x, sum.y, sum.z, sum.w};
-  if (args.channels == 0) return Store(output, results, 0, column, totals);
+  if (args.places == 1) return Store(output, results, 0, first, totals);
   UNROLL for (int i = 0; i < 4; ++i) {
-    Store(output, results, 0, (column % args.channels + i) * args.places + column / args.channels,
-          {totals[i]});
+    Store(output, results, 0, (first + i) * args.places + place, {totals[i]});
   }
 }

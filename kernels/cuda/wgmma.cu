@@ -20,8 +20,8 @@ constexpr int kTurn = 2;
 // A block's place in its cluster. Those of a cluster share either operands or one sum.
 struct Place {
   INLINE explicit Place(const Pipeline& p) {
-    const u32 rank = RankInCluster(),
-              size = SUM_IN_CLUSTER ? p.cluster_k : p.cluster_m * p.cluster_n;
+    const u32 rank = RankInCluster();
+    const u32 size = SUM_IN_CLUSTER ? p.cluster_k : p.cluster_m * p.cluster_n;
     first_piece = blockIdx.x / size;
     piece_stride = gridDim.x / size;
     m = SUM_IN_CLUSTER ? 0 : rank % p.cluster_m;

@@ -73,7 +73,7 @@ void ServeDaemon(
     const absl::Status status = handle(request, response);
     alarm(0);
     response.set_code(status.raw_code());
-    response.set_message(std::string(status.message()));
+    response.set_message(std::string(Message(status)));
     if (!SendMessage(STDIN_FILENO, response, absl::InfiniteFuture()).ok()) break;
   }
   _exit(0);  // Tearing down a CUDA context in order would only take longer.

@@ -107,7 +107,7 @@ class Searcher {
     if (tiling.ok()) return Add(*tiling);
     v1::Timing& timing = candidates_.emplace_back().timing;
     *timing.mutable_config() = config;
-    timing.set_skip_reason(std::string(tiling.status().message()));
+    timing.set_skip_reason(std::string(Message(tiling.status())));
   }
 
   void Add(const Tiling& tiling) {
@@ -188,7 +188,7 @@ class Searcher {
     }();
     candidate.session = session_;
     candidate.timing.set_microseconds(time.value_or(0));
-    candidate.timing.set_skip_reason(std::string(time.status().message()));
+    candidate.timing.set_skip_reason(std::string(Message(time.status())));
   }
 
   // Coordinate descent.

@@ -129,7 +129,7 @@ absl::Status Tuner::Tune(const cache::Caller& caller, const v1::TuneRequest& req
 v1::ListJobsResponse Tuner::ListJobs(const cache::Caller& caller) const {
   v1::ListJobsResponse response;
   if (const absl::Status status = AwaitStart(); !status.ok()) {
-    response.set_unavailable_reason(std::string(status.message()));
+    response.set_unavailable_reason(std::string(Message(status)));
     return response;
   }
   for (const worker::Gpu& gpu : machine_->gpus) {

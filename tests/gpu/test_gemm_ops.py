@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from kerncache import gemm
 from kerncache.gemm import Config
 from kerncache.torch import _kernels, _matmul
+from support.daemon import wait_until
 from support.flags import flag
 
 pytestmark = pytest.mark.gpu
@@ -184,6 +185,33 @@ def test_each_product_of_a_chain_sees_the_one_before(launches):
         graph.replay()
         assert torch.equal(result, expected)
     assert len(launches) == 64
+
+
+def test_pytorch_carries_on_until_the_kernel_is_ready(launches):
+    kt.configure(max_wait=0, allow_cublas=False)
+    a, b = bf16(100, 200), bf16(200, 300)
+    assert torch.equal(kt.mm(a, b), a @ b)
+    assert not launches
+    wait_until(lambda: kt.mm(a, b).is_cuda and launches, "our kernel to run")
+
+
+def test_without_a_daemon_pytorch_computes(launches, monkeypatch):
+    monkeypatch.setenv("KERNCACHE_ENDPOINT", "unix:/nonexistent/grpc.sock")
+    a, b = bf16(100, 200), bf16(200, 300)
+    assert torch.equal(kt.mm(a, b), a @ b)
+    assert not launches
+
+
+def test_the_callers_stream_is_used(launches):
+    a, b, stream = bf16(256, 256), bf16(256, 256), torch.cuda.Stream()
+    expected = kt.mm(a + 1, b)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(100_000_000)
+        result = kt.mm(a.add_(1), b)
+    torch.cuda.synchronize()
+    assert torch.equal(result, expected)
+    assert len(launches) == 2
 
 
 def test_a_cuda_graph_may_capture_the_first_call(launches):

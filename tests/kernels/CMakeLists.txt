@@ -1,5 +1,6 @@
 kerncache_test(kernels_test SOURCES kernels_test.cc DEPS kernel_tables tuner_search)
-target_compile_definitions(kernels_test PRIVATE KERNCACHE_CUDA_FOUND=$<BOOL:${KERNCACHE_CUDA_FOUND}>)
+target_compile_definitions(kernels_test
+  PRIVATE KERNCACHE_CUDA_FOUND=$<BOOL:${KERNCACHE_CUDA_FOUND}>)
 if(KERNCACHE_CUDA_FOUND)
   add_dependencies(kernels_test kerncache-nvrtc)
 endif()

@@ -33,7 +33,7 @@ Gemm Gradient(const std::string& row) {
 // The names of what a file holds, or the error.
 std::vector<std::string> Problems(std::string_view csv) {
   const absl::StatusOr<std::vector<v1::Problem>> problems = ParseProblems(csv, {});
-  if (!problems.ok()) return {std::string(problems.status().message())};
+  if (!problems.ok()) return {std::string(Message(problems.status()))};
   std::vector<std::string> names;
   for (const v1::Problem& problem : *problems) names.push_back(ProblemName(problem));
   return names;

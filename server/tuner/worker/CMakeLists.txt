@@ -1,4 +1,6 @@
-kerncache_program(kerncache-nvrtc SOURCES nvrtc_main.cc DEPS tuner_channel cuda_headers ${NVRTC_LIBRARY})
+kerncache_program(kerncache-nvrtc
+  SOURCES nvrtc_main.cc
+  DEPS tuner_channel cuda_headers ${NVRTC_LIBRARY})
 kerncache_program(kerncache-gpu
   SOURCES bench.cc cublas.cc gpu_main.cc harness.cc
   DEPS kernels launch tuner_channel cuda_headers ${CUBLASLT_LIBRARY})
