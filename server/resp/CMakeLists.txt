@@ -2,3 +2,5 @@ kerncache_library(resp
   SOURCES connection.cc data_commands.cc keys.cc parser.cc reply.cc server.cc session.cc
   DEPS cache net)
 target_link_libraries(resp PRIVATE OpenSSL::SSL)
+# asio 1.22 does not notice by itself that clang has coroutines.
+target_compile_definitions(resp PRIVATE ASIO_HAS_CO_AWAIT=1 ASIO_HAS_STD_COROUTINE=1)

@@ -33,6 +33,7 @@ constexpr asio::use_awaitable_t<Executor> kAwait;
 
 constexpr std::chrono::seconds kMaxStall(60);
 constexpr absl::Duration kDrainTime = absl::Seconds(5);
+constexpr std::chrono::microseconds kLinger(50);
 constexpr size_t kCommandBuffer = 16 * kKiB;
 constexpr size_t kValueBuffer = 256 * kKiB;
 constexpr int kMaxStrangers = 256;
@@ -308,7 +309,18 @@ struct ConnectionPool::Threads {
   struct Loop {
     asio::io_context context{1};
     asio::executor_work_guard<Executor> keep_running = asio::make_work_guard(context);
-    std::thread thread{[this] { context.run(); }};
+    std::thread thread{&Loop::Run, this};
+
+    // Waking a thread costs the client more than a hit costs us, so the loop lingers before
+    // sleeping.
+    void Run() {
+      using Clock = std::chrono::steady_clock;
+      while (context.run_one() > 0) {
+        for (Clock::time_point last_work = Clock::now(); Clock::now() - last_work < kLinger;) {
+          if (context.poll() > 0) last_work = Clock::now();
+        }
+      }
+    }
   };
 
   void Serve(Descriptor descriptor, std::optional<net::LocalPeer> peer) {

@@ -31,8 +31,9 @@ v1::Key ToKey(const std::string& space, uint32_t database, std::string_view redi
                })->second);
 
   std::string& name = *key.mutable_name();
-  name.reserve(redis_key.size());
-  for (const char byte : redis_key) {
+  const size_t plain = std::ranges::find_if_not(redis_key, IsPlain) - redis_key.begin();
+  name = redis_key.substr(0, plain);
+  for (const char byte : redis_key.substr(plain)) {
     if (IsPlain(byte)) {
       name += byte;
     } else {

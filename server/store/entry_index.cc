@@ -30,6 +30,7 @@ void EntryIndex::Insert(std::string_view key, const v1::Entry& entry, size_t row
   EraseLocked(key);
   Space& space = spaces_[std::string(NamespaceOf(key))];
   auto& [owned_key, slot] = *space.slots.try_emplace(AbslView(key)).first;
+  slot.serial = ++insertions_;
   slot.checksum = entry.checksum();
   slot.size = entry.size();
   slot.record_bytes = RecordBytes(key, row_size);
@@ -81,7 +82,7 @@ std::optional<EntryIndex::Found> EntryIndex::Find(std::string_view key, absl::Ti
   const absl::ReaderMutexLock lock(&mu_);
   const Slot* slot = FindUnexpired(key, now);
   if (slot == nullptr) return std::nullopt;
-  return Found{slot->checksum, slot->use(), slot->chunks};
+  return Found{slot->serial, slot->checksum, slot->use(), slot->chunks};
 }
 
 std::optional<EntryIndex::Found> EntryIndex::Touch(std::string_view key, absl::Time now) {
@@ -94,7 +95,7 @@ std::optional<EntryIndex::Found> EntryIndex::Touch(std::string_view key, absl::T
     const absl::MutexLock touched_lock(&touched_mu_);
     touched_.emplace_back(key);
   }
-  return Found{slot->checksum, slot->use(), slot->chunks};
+  return Found{slot->serial, slot->checksum, slot->use(), slot->chunks};
 }
 
 void EntryIndex::RestoreUse(std::string_view key, Use use) {

@@ -23,6 +23,7 @@ namespace kerncache::store {
 class EntryIndex {
  public:
   struct Found {
+    uint64_t serial;  // Different for each insertion. Unlike checksums, these cannot collide.
     uint64_t checksum;
     Use use;
     ChunkHold chunks;
@@ -62,6 +63,7 @@ class EntryIndex {
 
  private:
   struct Slot {
+    uint64_t serial;
     uint64_t checksum;
     uint64_t size;
     uint64_t pinned_bytes;  // 0 unless pinned.
@@ -95,6 +97,7 @@ class EntryIndex {
 
   mutable absl::Mutex mu_;
   std::map<std::string, Space, std::less<>> spaces_ ABSL_GUARDED_BY(mu_);
+  uint64_t insertions_ ABSL_GUARDED_BY(mu_) = 0;
   Ranking by_expiry_ ABSL_GUARDED_BY(mu_);
 
   absl::Mutex touched_mu_ ABSL_ACQUIRED_AFTER(mu_);

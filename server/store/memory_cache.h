@@ -3,16 +3,17 @@
 
 #include <array>
 #include <cstdint>
-#include <list>
+#include <deque>
 #include <memory>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 
 namespace kerncache::store {
 
-// Keeps the most recently used values, up to a total size. An id must never stand for two values,
-// so nothing needs invalidating. Thread-safe.
+// Keeps recently used values, up to a total size. An id must never stand for two values, so nothing
+// needs invalidating. A hit only sets a mark, which spares the value once. Thread-safe.
 template <typename T>
 class MemoryCache {
  public:
@@ -22,41 +23,46 @@ class MemoryCache {
   std::shared_ptr<const T> Find(uint64_t id) {
     Shard& shard = shards_[id % kShards];
     const absl::MutexLock lock(&shard.mu);
-    const auto found = shard.by_id.find(id);
-    if (found == shard.by_id.end()) return nullptr;
-    shard.by_use.splice(shard.by_use.begin(), shard.by_use, found->second);
-    return found->second->value;
+    const auto found = shard.items.find(id);
+    if (found == shard.items.end()) return nullptr;
+    found->second.marked = true;
+    return found->second.value;
   }
 
   void Insert(uint64_t id, std::shared_ptr<const T> value, uint64_t size) {
-    std::list<Item> evicted;  // Freed after the lock is released.
+    std::vector<std::shared_ptr<const T>> evicted;  // Freed after the lock is released.
     Shard& shard = shards_[id % kShards];
     const absl::MutexLock lock(&shard.mu);
-    if (size > shard_capacity_ || shard.by_id.contains(id)) return;
-    shard.by_use.push_front({id, size, std::move(value)});
-    shard.by_id.emplace(id, shard.by_use.begin());
-    shard.size += size;
-    while (shard.size > shard_capacity_) {
-      evicted.splice(evicted.begin(), shard.by_use, std::prev(shard.by_use.end()));
-      shard.size -= evicted.front().size;
-      shard.by_id.erase(evicted.front().id);
+    if (size > shard_capacity_ || shard.items.contains(id)) return;
+    for (; shard.size + size > shard_capacity_; shard.queue.pop_front()) {
+      const auto oldest = shard.items.find(shard.queue.front());
+      if (std::exchange(oldest->second.marked, false)) {
+        shard.queue.push_back(oldest->first);
+        continue;
+      }
+      shard.size -= oldest->second.size;
+      evicted.push_back(std::move(oldest->second.value));
+      shard.items.erase(oldest);
     }
+    shard.items.emplace(id, Item{std::move(value), size});
+    shard.queue.push_back(id);
+    shard.size += size;
   }
 
  private:
   static constexpr int kShards = 16;
 
   struct Item {
-    uint64_t id;
-    uint64_t size;
     std::shared_ptr<const T> value;
+    uint64_t size;
+    bool marked = false;
   };
 
   struct alignas(64) Shard {
     absl::Mutex mu;
     uint64_t size ABSL_GUARDED_BY(mu) = 0;
-    std::list<Item> by_use ABSL_GUARDED_BY(mu);
-    absl::flat_hash_map<uint64_t, typename std::list<Item>::iterator> by_id ABSL_GUARDED_BY(mu);
+    absl::flat_hash_map<uint64_t, Item> items ABSL_GUARDED_BY(mu);
+    std::deque<uint64_t> queue ABSL_GUARDED_BY(mu);  // Of ids, oldest first.
   };
 
   const uint64_t shard_capacity_;

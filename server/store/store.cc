@@ -13,8 +13,6 @@ namespace {
 // A writer stops to reclaim this often, which is what holds the budget on the real disk.
 constexpr uint64_t kReclaimEvery = Database::kSegmentSize / 2;
 
-bool SameKey(const v1::Key& key, const std::string& row_key) { return EncodeKey(key) == row_key; }
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(Options options) {
@@ -100,7 +98,7 @@ std::optional<uint64_t> Store::ChecksumOf(const v1::Key& key) {
 absl::StatusOr<std::optional<Reader>> Store::OpenReader(const std::string& key,
                                                         std::optional<EntryIndex::Found> found) {
   if (!found) return std::nullopt;
-  absl::StatusOr<std::shared_ptr<const Record>> record = ReadRecord(key, found->checksum);
+  absl::StatusOr<std::shared_ptr<const Record>> record = ReadRecord(key, *found);
   if (record.ok()) return Reader(this, *std::move(record), *std::move(found));
   // Most likely a writer came between the index and the database. With writers shut out, the two
   // can disagree only through damage.
@@ -111,7 +109,7 @@ absl::StatusOr<std::optional<Reader>> Store::OpenReader(const std::string& key,
 absl::StatusOr<std::optional<Reader>> Store::ReadLocked(const std::string& key) {
   std::optional<EntryIndex::Found> found = entries_.Find(key, now());
   if (!found) return std::nullopt;
-  absl::StatusOr<std::shared_ptr<const Record>> record = ReadRecord(key, found->checksum);
+  absl::StatusOr<std::shared_ptr<const Record>> record = ReadRecord(key, *found);
   if (record.ok()) return Reader(this, *std::move(record), *std::move(found));
   if (!absl::IsDataLoss(record.status())) return record.status();
   Remove(key, Removal::kDamaged).IgnoreError();
@@ -119,17 +117,17 @@ absl::StatusOr<std::optional<Reader>> Store::ReadLocked(const std::string& key) 
 }
 
 absl::StatusOr<std::shared_ptr<const Record>> Store::ReadRecord(const std::string& key,
-                                                                uint64_t checksum) {
-  std::shared_ptr<const Record> record = hot_records_.Find(checksum);
-  if (record != nullptr && SameKey(record->entry().key(), key)) return record;
+                                                                const EntryIndex::Found& found) {
+  std::shared_ptr<const Record> record = hot_records_.Find(found.serial);
+  if (record != nullptr) return record;
 
   KC_ASSIGN_OR_RETURN(const std::optional<std::string> row, database_->Get(Table::kEntries, key));
   KC_ASSIGN_OR_RETURN(Record decoded, DecodeRecord(key, row.value_or("")));
-  if (decoded.entry().checksum() != checksum) return absl::DataLossError("a record is stale");
+  if (decoded.entry().checksum() != found.checksum) return absl::DataLossError("a record is stale");
   record = std::make_shared<const Record>(std::move(decoded));
   const size_t parts =
       record->pieces_size() + record->entry().files_size() + record->entry().fields_size();
-  hot_records_.Insert(checksum, record, key.size() + row->size() + 160 * (5 + parts));
+  hot_records_.Insert(found.serial, record, key.size() + row->size() + 160 * (5 + parts));
   return record;
 }
 

@@ -103,7 +103,7 @@ class Store {
   absl::StatusOr<std::optional<Reader>> ReadLocked(const std::string& key)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   absl::StatusOr<std::shared_ptr<const Record>> ReadRecord(const std::string& key,
-                                                           uint64_t checksum);
+                                                           const EntryIndex::Found& found);
   absl::StatusOr<ChunkOnDisk> ReadChunk(const Piece& piece) ABSL_LOCKS_EXCLUDED(write_mu_);
 
   absl::Status WriteChunk(const std::string& space, std::string encoded, Piece& piece,
@@ -126,7 +126,7 @@ class Store {
   ChunkIndex chunks_;
   EntryIndex entries_;
   Reclaimer reclaimer_;
-  MemoryCache<Record> hot_records_;      // By checksum.
+  MemoryCache<Record> hot_records_;      // By serial.
   MemoryCache<std::string> hot_chunks_;  // By id.
 
   // Held while the database and the indexes change together.
