@@ -23,5 +23,7 @@ add_subdirectory(client/cpp)
 add_subdirectory(client/cpp/launch)
 add_subdirectory(client/cli)
 add_subdirectory(server)
-add_subdirectory(tests)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()
 add_subdirectory(deploy)  # Last: it installs the targets above.
