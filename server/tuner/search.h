@@ -22,8 +22,8 @@ struct SearchOptions {
   bool refine = false;
 
   // The cost model's favorites are timed until one of these runs out.
-  int max_candidates = 80;
-  int max_compiles = 14;
+  int max_candidates = 72;
+  int max_compiles = 12;
 
   // Called between steps. An error ends the search, which returns it.
   std::function<absl::Status(v1::Job::State state, int done, int candidates)> on_progress;
