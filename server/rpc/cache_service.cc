@@ -198,12 +198,20 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
  private:
   absl::Status GetIfItFits(const Caller& caller, const v1::GetRequest& request, absl::Time start,
                            size_t room, v1::BatchGetResponse::Result& result) {
+    auto is_too_large = [&](const std::optional<cache::Download>& found) {
+      return found && found->entry().ByteSizeLong() + found->entry().size() > room;
+    };
+    // A value that is left for Get should count as used only then.
+    v1::GetRequest peek = request;
+    peek.set_peek(true);
+    if (is_too_large(cache_.Get(caller, peek).value_or(std::nullopt))) return absl::OkStatus();
+
     KC_ASSIGN_OR_RETURN(std::optional<cache::Download> download,
                         cache_.Get(caller, request, start));
     if (!download) return NoSuchEntry();
+    if (is_too_large(download)) return absl::OkStatus();
     v1::GetResponse value;
     *value.mutable_entry() = download->Describe();
-    if (value.ByteSizeLong() + value.entry().size() > room) return absl::OkStatus();
     KC_RETURN_IF_ERROR(Fill(*download, request.accept_zstd(), SIZE_MAX, value));
     *result.mutable_value() = std::move(value);
     return absl::OkStatus();

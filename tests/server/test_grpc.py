@@ -95,6 +95,7 @@ def test_a_batch_answers_each_item(cache):
     assert small.value.chunks[0].data == b"x"
     assert (absent.code, bad.code, bad.message) == (5, 3, "the key has no name")
     assert large.code == 0 and not large.HasField("value")
+    assert cache.Describe(pb.DescribeRequest(key=asked[3].key)).hits == 0
     with refused("INVALID_ARGUMENT", "the limit is 1000"):
         cache.BatchGet(pb.BatchGetRequest(requests=asked * 251))
 
