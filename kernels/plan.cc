@@ -53,7 +53,8 @@ cuda::Feed FeedOf(const Tiling& t, const Side& side, const Side& other) {
       operand.k_major ? std::min<int64_t>(rows, side.tile_rows) : t.config.block_k();
   // All that need a part of it must do so at about the same time.
   const bool read_once =
-      t.schedule.pieces <= t.concurrent_pieces || other.operand.rows <= other.tile_rows;
+      t.schedule.pieces <= t.concurrent_pieces ||
+      (other.operand.rows <= other.tile_rows && other.operand.batches <= operand.batches);
   return {.last_tile = static_cast<int>(
               std::max<int64_t>(RoundUp(operand.rows, multiple) - side.tile_rows, 0)),
           .lines = static_cast<int>(lines / side.sharers),

@@ -72,7 +72,8 @@ void AddWgmmaTeams(const Device& device, Config config, Collection& all) {
 
   for (const auto& [m, n] : {std::pair(1, 1), {2, 1}, {1, 2}, {2, 2}}) {
     if (schedule.tiles_m < m || schedule.tiles_n < n) continue;
-    if (m * n > 2 && fill == 0) continue;  // It would strand multiprocessors that have work.
+    // Large clusters strand multiprocessors, so they are for when some would be idle anyway.
+    if (m * n > 2 && schedule.pieces > device.multiprocessors) continue;
     Config team = config;
     team.set_cluster_m(m);
     team.set_cluster_n(n);
