@@ -23,7 +23,7 @@ constexpr char kEraseLine[] = "\r\x1b[K";
 // Counts terminal columns, by seeing how much fmt would pad.
 size_t DisplayWidth(const std::string& text) {
   const size_t field = text.size() + 1;
-  return field - (fmt::formatted_size("{:{}}", text, field) - text.size());
+  return field - (fmt::format("{:{}}", text, field).size() - text.size());
 }
 
 }  // namespace
