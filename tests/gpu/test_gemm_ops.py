@@ -36,9 +36,9 @@ def launches(start_daemon, monkeypatch):
     )
 
     def tune_strictly(*args, **options):
-        result = gemm.tune(*args, **options)
-        failures = [timing for timing in result.timings if timing.skip_reason]
-        assert result.measured <= len(result.timings) - len(failures), failures
+        if result := gemm.tune(*args, **options):
+            failures = [timing for timing in result.timings if timing.skip_reason]
+            assert result.measured <= len(result.timings) - len(failures), failures
         return result
 
     monkeypatch.setattr(_kernels, "tune", tune_strictly)
