@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import shutil
 import types
 from pathlib import Path
 
 import pytest
+from support.bucket import SeaweedFs
 from support.daemon import Daemon
 from support.workers import Workers, through_kerncache
 
@@ -71,3 +73,16 @@ def node(daemon, first_start):
     for key in source.list_keys(kind="cpp", prefix="probe/"):
         target.put(key, source.get(key))
     return daemon
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """A real S3 store."""
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's `weed`")
+    store = SeaweedFs(tmp_path_factory.mktemp("seaweedfs"))
+    try:
+        store.start()
+        yield store
+    finally:
+        store.kill()

@@ -1,24 +1,10 @@
 """The commands that reach the bucket, against a real S3 store."""
 
 import json
-import shutil
 
-import pytest
 from kerncache import Key
-from support.bucket import SeaweedFs, node_options
+from support.bucket import node_options
 from support.daemon import wait_until
-
-
-@pytest.fixture
-def store(tmp_path_factory):
-    if not shutil.which("weed"):
-        pytest.skip("needs SeaweedFS's `weed`")
-    store = SeaweedFs(tmp_path_factory.mktemp("seaweedfs"))
-    try:
-        store.start()
-        yield store
-    finally:
-        store.kill()
 
 
 def bucket_verdict(node):
