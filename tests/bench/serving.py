@@ -44,8 +44,9 @@ def redis_benchmark(socket, keys, requests, connections, threads=0):
 
 def gets(options):
     """redis-benchmark's GET, all hits, over 32 connections."""
-    scale = max(1, options.threads // 4)
-    for keys, size, requests in (10_000, 200, 200_000 * scale), (200, MiB, 2_500 * scale):
+    # With threads, redis-benchmark notices the end only every 250 ms, so it needs longer runs.
+    scale = max(1, options.threads)
+    for keys, size, requests in (10_000, 200, 250_000 * scale), (200, MiB, 2_500 * scale):
         with (
             tempfile.TemporaryDirectory() as directory,
             redis_server(Path(directory)) as redis_socket,
