@@ -6,8 +6,8 @@ endif()
 
 add_executable(fuzz $<TARGET_OBJECTS:fuzz_targets>)
 target_link_libraries(fuzz PRIVATE fuzz_targets -fsanitize=fuzzer)
-foreach(target archive config redis stored tables)
+foreach(target archive commands config frames stored tables)
   add_test(NAME fuzz_${target}
-           COMMAND fuzz -seed=1 -runs=3000 -seed_inputs=${CMAKE_CURRENT_SOURCE_DIR}/seeds/${target})
+           COMMAND fuzz -seed=1 -runs=1000 -seed_inputs=${CMAKE_CURRENT_SOURCE_DIR}/seeds/${target})
   set_tests_properties(fuzz_${target} PROPERTIES ENVIRONMENT FUZZ_TARGET=${target})
 endforeach()

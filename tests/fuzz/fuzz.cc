@@ -65,15 +65,18 @@ std::vector<std::vector<std::string>> Commands(std::string_view input, size_t st
   return commands;
 }
 
-void FuzzRedis(std::string_view input) {
+void FuzzFrames(std::string_view input) {
+  Expect(Commands(input, input.size()) == Commands(input, 1 + input.size() % 7),
+         "splitting the input changes nothing");
+}
+
+// Far slower than the frames alone, since the commands reach a real store.
+void FuzzCommands(std::string_view input) {
   static const auto kCache = cache::Cache::Open(Scratch().Options(64 * kKiB)).value();
   static resp::Shared shared{.cache = kCache.get(), .next_id = 1};
-  const auto commands = Commands(input, input.size());
-  Expect(commands == Commands(input, 1 + input.size() % 7), "splitting the input changes nothing");
-
   resp::Session session(&shared, "fuzzer", [] {});
   Expect(session.LogIn({.name = "alice"}).ok(), "the session logs in");
-  for (const std::vector<std::string>& words : commands) {
+  for (const std::vector<std::string>& words : Commands(input, input.size())) {
     resp::Reply reply;
     session.Execute(words, reply);
     if (session.has_unfinished_get()) session.ContinueGet(reply);
@@ -169,11 +172,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const auto kTarget = [] {
     kerncache::SetLogLevel(kerncache::LogLevel::kError);
     const std::map<std::string, void (*)(std::string_view)> targets = {
-        {"archive", kerncache::FuzzArchive},
-        {"config", kerncache::FuzzConfig},
-        {"redis", kerncache::FuzzRedis},
-        {"stored", kerncache::FuzzStored},
-        {"tables", kerncache::FuzzTables}};
+        {"archive", kerncache::FuzzArchive},   {"config", kerncache::FuzzConfig},
+        {"commands", kerncache::FuzzCommands}, {"frames", kerncache::FuzzFrames},
+        {"stored", kerncache::FuzzStored},     {"tables", kerncache::FuzzTables}};
     const char* name = std::getenv("FUZZ_TARGET");
     kerncache::Expect(name != nullptr && targets.contains(name), "FUZZ_TARGET names a target");
     return targets.at(name);
