@@ -78,8 +78,7 @@ def test_workers_that_start_together_compile_once(node, workers):
 
 def test_a_waiter_takes_over_from_a_killed_worker(node, workers):
     def graph_leases():
-        leases = node.stub("Admin").ListLeases(admin_pb2.ListLeasesRequest()).leases
-        return [lease for lease in leases if lease.key.kind == "fx_graph" and lease.waiters]
+        return [lease for lease in node.leases() if lease.key.kind == "fx_graph" and lease.waiters]
 
     started = [workers.start("small.py", env=through_kerncache(node)) for _ in range(2)]
     (lease,) = wait_until(graph_leases, "one worker to wait for the other", timeout=300)

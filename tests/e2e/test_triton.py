@@ -1,7 +1,6 @@
 """Triton's kernels and the tuning of them. None of this needs a GPU."""
 
 import pytest
-from kerncache.v1 import admin_pb2
 from support.daemon import wait_until
 from support.workers import through_kerncache
 
@@ -13,8 +12,7 @@ def env(daemon):
 
 def wait_for_waiters(daemon, count):
     def waiting():
-        leases = daemon.stub("Admin").ListLeases(admin_pb2.ListLeasesRequest()).leases
-        return sum(len(lease.waiters) for lease in leases) == count
+        return sum(len(lease.waiters) for lease in daemon.leases()) == count
 
     wait_until(waiting, f"{count} waiters", timeout=200)
 

@@ -151,6 +151,12 @@ class Daemon:
                 total.update(dict(activity.counters))
         return total
 
+    def leases(self):
+        """Returns the leases. May be polled: the daemon limits a user's open connections."""
+        with self.channel() as channel:
+            admin = make_stub(channel, "Admin", self.token())
+            return admin.ListLeases(admin_pb2.ListLeasesRequest()).leases
+
     def environment(self, **variables):
         """Returns the environment for a process that is to find this daemon."""
         return clean_environment() | {"KERNCACHE_ENDPOINT": self.endpoint} | variables

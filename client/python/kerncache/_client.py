@@ -178,6 +178,10 @@ class Client:
         return self._connection.stream("Cache/Get", request, pb.GetResponse)
 
     def _fetch(self, request: pb.GetRequest) -> Value | None:
+        # A stream costs grpcio two threads, which take longer to start than most values to arrive.
+        return self._fetch_many([request])[0]
+
+    def _fetch_large(self, request: pb.GetRequest) -> Value | None:
         with ignoring_miss(), contextlib.closing(self._download(request)) as replies:
             return _assemble(replies)
         return None
@@ -191,7 +195,7 @@ class Client:
                 if result.HasField("value"):
                     values.append(_assemble(iter([result.value])))
                 elif (code := Connection.code_name(result.code)) == "OK":
-                    values.append(self._fetch(request))
+                    values.append(self._fetch_large(request))
                 elif code in _MISSES:
                     values.append(None)
                 else:

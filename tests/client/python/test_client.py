@@ -7,14 +7,9 @@ import threading
 import kerncache
 import pytest
 from kerncache import Key
-from kerncache.v1 import admin_pb2
 from support.daemon import wait_until
 
 MIB = 1 << 20
-
-
-def leases(daemon):
-    return daemon.stub("Admin").ListLeases(admin_pb2.ListLeasesRequest()).leases
 
 
 @pytest.mark.parametrize("size", [0, 1, MIB - 1, MIB, MIB + 1, 4 * MIB + 1, 20 * MIB])
@@ -141,9 +136,9 @@ def test_threads_share_a_client(client):
 def test_a_lease_ends_with_its_block(daemon, client):
     with pytest.raises(ZeroDivisionError), client.lease(Key("value")) as must_make:
         assert must_make
-        assert len(leases(daemon)) == 1
+        assert len(daemon.leases()) == 1
         raise ZeroDivisionError
-    wait_until(lambda: not leases(daemon), "the release")
+    wait_until(lambda: not daemon.leases(), "the release")
     client.put(Key("value"), b"")
     with client.lease(Key("value")) as must_make:
         assert not must_make

@@ -8,7 +8,6 @@ import pytest
 from kerncache import Key
 from kerncache._report import Tally
 from kerncache._session import Item, Session
-from kerncache.v1 import admin_pb2
 from support.daemon import wait_until
 
 
@@ -35,8 +34,7 @@ def spawn(daemon):
 
 
 def waiters(daemon):
-    leases = daemon.stub("Admin").ListLeases(admin_pb2.ListLeasesRequest()).leases
-    return sum(len(lease.waiters) for lease in leases)
+    return sum(len(lease.waiters) for lease in daemon.leases())
 
 
 def test_a_waiter_gets_what_the_holder_puts(daemon, client, spawn):
@@ -115,7 +113,7 @@ def test_forked_children_neither_hang_nor_disturb_the_parent(daemon, spawn):
         print(client.get(key))
     """)
     assert parent.stdout.readline() == "forked\n", parent.communicate()
-    assert len(daemon.stub("Admin").ListLeases(admin_pb2.ListLeasesRequest()).leases) == 1
+    assert len(daemon.leases()) == 1
     assert parent.communicate("\n", timeout=60)[0] == "b'made'\n"
 
 
