@@ -19,9 +19,17 @@
 namespace kerncache {
 namespace {
 
+// A spreadsheet's errors start with '#' too, and a row with one must not vanish.
+bool IsComment(std::string_view cell) {
+  const bool is_one_word = cell.find(' ') == std::string_view::npos;
+  const bool is_error =
+      cell == "#n/a" || (is_one_word && (cell.ends_with('!') || cell.ends_with('?')));
+  return cell.starts_with('#') && !is_error;
+}
+
 struct Record {
   bool ignored() const {
-    return std::ranges::all_of(cells, &std::string::empty) || cells[0].starts_with('#') ||
+    return std::ranges::all_of(cells, &std::string::empty) || IsComment(cells[0]) ||
            cells[0] == "total";
   }
 

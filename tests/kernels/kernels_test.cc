@@ -61,6 +61,8 @@ TEST(Tables, NameWhatIsWrong) {
            {"m;n;k\n1.000;2;3\n", "line 2: m is '1.000'"},
            {"m,n,k\n4,096,2,3\n", "line 2: there are more cells"},
            {"m,n,k,K\n1,2,3,4\n", "two columns are named k"},
+           {"m,n,k\n#DIV/0!,2,3\n4,5,6\n", "line 2: m is '#div/0!'"},
+           {"m,n,k\n#N/A,2,3\n4,5,6\n", "line 2: m is '#n/a'"},
            {"m,n,k\n-1,2,3\n", "line 2: m is -1"},
            {"m,n,k,bias\n1,2,3,maybe\n", "write true or false"},
            {std::string("m\0,\0n\0", 6), "not UTF-8"},
