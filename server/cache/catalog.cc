@@ -46,12 +46,17 @@ absl::StatusOr<std::vector<std::string>> Select(const Cache& cache, const Caller
   return existing;
 }
 
+absl::StatusOr<std::vector<std::string>> SelectLocal(Cache& cache, const Caller& caller,
+                                                     Right right, const v1::Filter& filter) {
+  std::vector<std::string> existing;
+  for (const auto& [space, usage] : cache.store().usage()) existing.push_back(space);
+  return Select(cache, caller, right, filter, std::move(existing));
+}
+
 // Visits the entries after `cursor` that may match, in order, until `visit` fails.
 absl::Status Walk(Cache& cache, const Caller& caller, Right right, const v1::Filter& filter,
                   const std::string& cursor, size_t step, Visitor visit) {
-  std::vector<std::string> existing;
-  for (const auto& [space, usage] : cache.store().usage()) existing.push_back(space);
-  KC_ASSIGN_OR_RETURN(const auto spaces, Select(cache, caller, right, filter, std::move(existing)));
+  KC_ASSIGN_OR_RETURN(const auto spaces, SelectLocal(cache, caller, right, filter));
   for (const std::string& space : spaces) {
     const std::string prefix = store::KeyPrefix(space, filter.kind(), filter.name_prefix());
     store::Store::Page page{.cursor = cursor};
@@ -234,9 +239,7 @@ absl::Status Verify(Cache& cache, const Caller& caller, const v1::VerifyRequest&
   constexpr int kMaxKeysPerReport = 500;
   Reporter reporter(report);
   v1::VerifyProgress& progress = reporter.progress;
-  auto check = [&](const v1::Entry& entry) -> absl::Status {
-    KC_ASSIGN_OR_RETURN(const std::optional<store::Reader> reader, cache.store().Peek(entry.key()));
-    const absl::Status status = reader ? reader->Verify() : absl::OkStatus();
+  auto record = [&](const v1::Entry& entry, const absl::Status& status) -> absl::Status {
     if (absl::IsDataLoss(status)) {
       *progress.add_damaged() = entry.key();
     } else {
@@ -248,6 +251,23 @@ absl::Status Verify(Cache& cache, const Caller& caller, const v1::VerifyRequest&
       progress.clear_damaged();
     }
     return absl::OkStatus();
+  };
+
+  KC_ASSIGN_OR_RETURN(const auto spaces,
+                      SelectLocal(cache, caller, Right::kRead, request.filter()));
+  KC_ASSIGN_OR_RETURN(const std::vector<v1::Key> dropped, cache.store().VerifyRecords());
+  for (const v1::Key& key : dropped) {
+    v1::Entry entry;
+    *entry.mutable_key() = key;
+    if (std::ranges::count(spaces, key.namespace_()) > 0 &&
+        Matches(request.filter(), entry, cache.store().now())) {
+      KC_RETURN_IF_ERROR(record(entry, absl::DataLossError("its record was lost")));
+    }
+  }
+
+  auto check = [&](const v1::Entry& entry) -> absl::Status {
+    KC_ASSIGN_OR_RETURN(const std::optional<store::Reader> reader, cache.store().Peek(entry.key()));
+    return record(entry, reader ? reader->Verify() : absl::OkStatus());
   };
   KC_RETURN_IF_ERROR(ForEachMatch(cache, caller, Right::kRead, request.filter(), check));
   return reporter.Report();

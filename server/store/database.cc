@@ -1,8 +1,11 @@
 #include "server/store/database.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <set>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/mutex.h"
 #include "common/status.h"
 #include "common/units.h"
@@ -16,6 +19,12 @@
 
 namespace kerncache::store {
 namespace {
+
+// In the order of `Table`. Each rebuild moves a table to the column family of its other name.
+constexpr std::array<std::string_view, 2> kFamilyNames[] = {
+    {"entries", "entries-2"}, {"uses", "uses-2"}, {"chunks"}, {"unsent", "unsent-2"}};
+
+using Family = std::shared_ptr<rocksdb::ColumnFamilyHandle>;
 
 absl::Status Translate(const rocksdb::Status& status) {
   if (status.ok()) return absl::OkStatus();
@@ -52,15 +61,16 @@ class ChunkFilter : public rocksdb::CompactionFilter {
   std::function<bool(uint64_t)> keep_ ABSL_GUARDED_BY(mu_);
 };
 
-// Knows whether an error has stopped RocksDB's writes.
-class Stoppage : public rocksdb::EventListener {
+// Knows whether an error has stopped RocksDB's writes, and which column families are damaged.
+class Health : public rocksdb::EventListener {
  public:
   void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
     // One damaged file is no reason to stop.
-    if (reason == rocksdb::BackgroundErrorReason::kCompaction && error->IsCorruption()) {
+    const absl::Status status = Translate(*error);
+    if (reason == rocksdb::BackgroundErrorReason::kCompaction && absl::IsDataLoss(status)) {
       *error = rocksdb::Status::OK();
     } else {
-      Set(Translate(*error));
+      set_stoppage(status);
     }
   }
 
@@ -70,19 +80,38 @@ class Stoppage : public rocksdb::EventListener {
     *automatic = false;
   }
 
-  absl::Status cause() const {
-    const absl::MutexLock lock(&mu_);
-    return cause_;
+  void OnCompactionCompleted(rocksdb::DB*, const rocksdb::CompactionJobInfo& job) override {
+    NoteRead(job.cf_id, job.status).IgnoreError();
   }
 
-  void Set(absl::Status cause) {
+  // Translates the outcome of reading a column family, and remembers if it was damage.
+  absl::Status NoteRead(uint32_t family_id, const rocksdb::Status& outcome) {
+    absl::Status status = Translate(outcome);
+    if (!absl::IsDataLoss(status)) return status;
     const absl::MutexLock lock(&mu_);
-    cause_ = std::move(cause);
+    damaged_.insert(family_id);
+    return status;
+  }
+
+  bool IsDamaged(uint32_t family_id) const {
+    const absl::MutexLock lock(&mu_);
+    return damaged_.contains(family_id);
+  }
+
+  absl::Status stoppage() const {
+    const absl::MutexLock lock(&mu_);
+    return stoppage_;
+  }
+
+  void set_stoppage(absl::Status cause) {
+    const absl::MutexLock lock(&mu_);
+    stoppage_ = std::move(cause);
   }
 
  private:
   mutable absl::Mutex mu_;
-  absl::Status cause_ ABSL_GUARDED_BY(mu_);
+  absl::Status stoppage_ ABSL_GUARDED_BY(mu_);
+  std::set<uint32_t> damaged_ ABSL_GUARDED_BY(mu_);
 };
 
 rocksdb::DBOptions DatabaseOptions() {
@@ -106,51 +135,86 @@ rocksdb::DBOptions DatabaseOptions() {
   return options;
 }
 
-// In the order of `Table`.
-std::vector<rocksdb::ColumnFamilyDescriptor> TableOptions(const ChunkFilter* filter) {
-  rocksdb::BlockBasedTableOptions row_files;
-  row_files.block_cache = rocksdb::NewLRUCache(16 * kMiB);
-  row_files.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
-  rocksdb::ColumnFamilyOptions rows;
-  rows.table_factory.reset(rocksdb::NewBlockBasedTableFactory(row_files));
-  rows.compression = rocksdb::kLZ4Compression;
-  rows.write_buffer_size = 8 * kMiB;
-  rows.target_file_size_base = 8 * kMiB;
-  rows.max_bytes_for_level_base = 32 * kMiB;
-  rows.level_compaction_dynamic_level_bytes = true;
+rocksdb::ColumnFamilyOptions RowOptions() {
+  rocksdb::BlockBasedTableOptions files;
+  files.block_cache = rocksdb::NewLRUCache(16 * kMiB);
+  files.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  rocksdb::ColumnFamilyOptions options;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(files));
+  options.compression = rocksdb::kLZ4Compression;
+  options.write_buffer_size = 8 * kMiB;
+  options.target_file_size_base = 8 * kMiB;
+  options.max_bytes_for_level_base = 32 * kMiB;
+  options.level_compaction_dynamic_level_bytes = true;
+  return options;
+}
 
-  rocksdb::BlockBasedTableOptions chunk_files;
-  chunk_files.no_block_cache = true;
-  rocksdb::ColumnFamilyOptions chunks;
-  chunks.table_factory.reset(rocksdb::NewBlockBasedTableFactory(chunk_files));
-  chunks.compression = rocksdb::kNoCompression;
-  chunks.compaction_filter = filter;
-  chunks.write_buffer_size = Database::kSegmentSize;
-  chunks.target_file_size_base = 2 * Database::kSegmentSize;
+rocksdb::ColumnFamilyDescriptor ChunkFamily(const ChunkFilter* filter) {
+  rocksdb::BlockBasedTableOptions files;
+  files.no_block_cache = true;
+  rocksdb::ColumnFamilyOptions options;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(files));
+  options.compression = rocksdb::kNoCompression;
+  options.compaction_filter = filter;
+  options.write_buffer_size = Database::kSegmentSize;
+  options.target_file_size_base = 2 * Database::kSegmentSize;
   // A new segment overlaps nothing, so it moves to the last level without being copied.
-  chunks.num_levels = 2;
-  chunks.level0_file_num_compaction_trigger = 1;
-  chunks.level_compaction_dynamic_level_bytes = false;
-  chunks.ttl = 0;
-  chunks.periodic_compaction_seconds = 0;
-
-  return {{rocksdb::kDefaultColumnFamilyName, rows},
-          {"uses", rows},
-          {"chunks", chunks},
-          {"unsent", rows}};
+  options.num_levels = 2;
+  options.level0_file_num_compaction_trigger = 1;
+  options.level_compaction_dynamic_level_bytes = false;
+  options.ttl = 0;
+  options.periodic_compaction_seconds = 0;
+  return {"chunks", options};
 }
 
 }  // namespace
 
 struct Database::State {
-  rocksdb::ColumnFamilyHandle* operator[](Table table) const {
+  Family operator[](Table table) const {
+    const absl::MutexLock lock(&mu);
     return tables[static_cast<int>(table)];
   }
 
+  // The column families to open: each that exists, and one for each table that has none.
+  std::vector<rocksdb::ColumnFamilyDescriptor> Families(const std::string& path) const {
+    std::vector<std::string> existing;
+    rocksdb::DB::ListColumnFamilies({}, path, &existing).PermitUncheckedError();  // Open says why.
+    std::vector<rocksdb::ColumnFamilyDescriptor> families = {
+        {rocksdb::kDefaultColumnFamilyName, row_options}, ChunkFamily(&filter)};
+    for (const Table table : kRowTables) {
+      const auto [first, second] = kFamilyNames[static_cast<int>(table)];
+      const bool has_second = std::ranges::count(existing, second) > 0;
+      if (has_second) families.emplace_back(std::string(second), row_options);
+      if (!has_second || std::ranges::count(existing, first) > 0) {
+        families.emplace_back(std::string(first), row_options);
+      }
+    }
+    return families;
+  }
+
+  // Where a table has two column families, the younger is a copy that was never finished.
+  absl::Status Assign(std::vector<Family> families) {
+    std::ranges::sort(families, {}, &rocksdb::ColumnFamilyHandle::GetID);
+    const absl::MutexLock lock(&mu);
+    for (const Family& family : families) {
+      for (size_t table = 0; table < tables.size(); ++table) {
+        if (std::ranges::count(kFamilyNames[table], family->GetName()) == 0) continue;
+        if (tables[table] == nullptr) {
+          tables[table] = family;
+        } else {
+          KC_RETURN_IF_ERROR(Translate(db->DropColumnFamily(family.get())));
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
   ChunkFilter filter;
-  const std::shared_ptr<Stoppage> stoppage = std::make_shared<Stoppage>();
+  const rocksdb::ColumnFamilyOptions row_options = RowOptions();
+  const std::shared_ptr<Health> health = std::make_shared<Health>();
   std::unique_ptr<rocksdb::DB> db;
-  std::vector<rocksdb::ColumnFamilyHandle*> tables;
+  mutable absl::Mutex mu;
+  std::array<Family, std::size(kFamilyNames)> tables ABSL_GUARDED_BY(mu);
 };
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& path) {
@@ -165,64 +229,68 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::
   }
   auto state = std::make_unique<State>();
   rocksdb::DBOptions options = DatabaseOptions();
-  options.listeners.push_back(state->stoppage);
+  options.listeners.push_back(state->health);
   rocksdb::DB* db = nullptr;
-  const rocksdb::Status status =
-      rocksdb::DB::Open(options, path.string(), TableOptions(&state->filter), &state->tables, &db);
-  if (!status.ok()) return Translate(status);
+  std::vector<rocksdb::ColumnFamilyHandle*> handles;
+  KC_RETURN_IF_ERROR(
+      Translate(rocksdb::DB::Open(options, path, state->Families(path), &handles, &db)));
   state->db.reset(db);
+  KC_RETURN_IF_ERROR(state->Assign(std::vector<Family>(handles.begin(), handles.end())));
   return std::unique_ptr<Database>(new Database(std::move(state)));
 }
 
 absl::Status Database::Repair(const std::filesystem::path& path) {
-  return Translate(rocksdb::RepairDB(path.string(), DatabaseOptions(), TableOptions(nullptr)));
+  return Translate(
+      rocksdb::RepairDB(path, DatabaseOptions(), {ChunkFamily(nullptr)}, RowOptions()));
 }
 
 Database::Database(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 Database::~Database() {
   // This only spares the next start from replaying the log.
-  state_->db->Flush(rocksdb::FlushOptions(), state_->tables).PermitUncheckedError();
-  for (rocksdb::ColumnFamilyHandle* table : state_->tables) {
-    state_->db->DestroyColumnFamilyHandle(table).PermitUncheckedError();
+  const absl::MutexLock lock(&state_->mu);
+  for (const Family& family : state_->tables) {
+    state_->db->Flush({}, family.get()).PermitUncheckedError();
   }
 }
 
 absl::StatusOr<std::optional<std::string>> Database::Get(Table table, std::string_view key) const {
   std::string value;
-  const rocksdb::Status status = state_->db->Get({}, (*state_)[table], key, &value);
+  const Family family = (*state_)[table];
+  const rocksdb::Status status = state_->db->Get({}, family.get(), key, &value);
   if (status.IsNotFound()) return std::nullopt;
-  if (!status.ok()) return Translate(status);
+  KC_RETURN_IF_ERROR(state_->health->NoteRead(family->GetID(), status));
   return value;
 }
 
 absl::Status Database::Write(std::span<const Change> changes) {
-  KC_RETURN_IF_ERROR(state_->stoppage->cause());
+  KC_RETURN_IF_ERROR(state_->health->stoppage());
   rocksdb::WriteBatch batch;
   for (const auto& [table, key, value] : changes) {
-    const rocksdb::Status status =
-        value ? batch.Put((*state_)[table], key, *value) : batch.Delete((*state_)[table], key);
-    if (!status.ok()) return Translate(status);
+    const Family family = (*state_)[table];
+    KC_RETURN_IF_ERROR(
+        Translate(value ? batch.Put(family.get(), key, *value) : batch.Delete(family.get(), key)));
   }
   absl::Status status = Translate(state_->db->Write({}, &batch));
-  if (!status.ok()) state_->stoppage->Set(status);
+  if (!status.ok()) state_->health->set_stoppage(status);
   return status;
 }
 
 absl::Status Database::Scan(Table table, std::string_view start, Visitor visit) const {
   rocksdb::ReadOptions options;
   options.fill_cache = false;
-  const std::unique_ptr<rocksdb::Iterator> row(state_->db->NewIterator(options, (*state_)[table]));
+  const Family family = (*state_)[table];
+  const std::unique_ptr<rocksdb::Iterator> row(state_->db->NewIterator(options, family.get()));
   row->Seek(start);
   while (row->Valid() && visit(row->key().ToStringView(), row->value().ToStringView())) row->Next();
-  return Translate(row->status());
+  return state_->health->NoteRead(family->GetID(), row->status());
 }
 
 uint64_t Database::NextSequence() const { return state_->db->GetLatestSequenceNumber() + 1; }
 
 std::vector<Segment> Database::Segments() const {
   rocksdb::ColumnFamilyMetaData table;
-  state_->db->GetColumnFamilyMetaData((*state_)[Table::kChunks], &table);
+  state_->db->GetColumnFamilyMetaData((*state_)[Table::kChunks].get(), &table);
   std::vector<Segment> segments;
   for (const rocksdb::LevelMetaData& level : table.levels) {
     for (const rocksdb::SstFileMetaData& file : level.files) {
@@ -242,7 +310,7 @@ absl::Status Database::Rewrite(const Segment& segment, std::function<bool(uint64
   options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
   state_->filter.Set(std::move(keep));
   const rocksdb::Status status =
-      state_->db->CompactRange(options, (*state_)[Table::kChunks], &begin, &end);
+      state_->db->CompactRange(options, (*state_)[Table::kChunks].get(), &begin, &end);
   state_->filter.Set(nullptr);
   return Translate(status);
 }
@@ -251,13 +319,54 @@ absl::Status Database::Drop(const Segment& segment) {
   const std::string first = EncodeNumber(segment.first_id), last = EncodeNumber(segment.last_id);
   const rocksdb::Slice begin = first, end = last;
   return Translate(
-      rocksdb::DeleteFilesInRange(state_->db.get(), (*state_)[Table::kChunks], &begin, &end));
+      rocksdb::DeleteFilesInRange(state_->db.get(), (*state_)[Table::kChunks].get(), &begin, &end));
+}
+
+std::vector<Table> Database::DamagedTables() const {
+  std::vector<Table> damaged;
+  for (const Table table : kRowTables) {
+    if (state_->health->IsDamaged((*state_)[table]->GetID())) damaged.push_back(table);
+  }
+  return damaged;
+}
+
+absl::StatusOr<std::vector<std::string>> Database::Rebuild(Table table,
+                                                           std::vector<std::string> keys) {
+  KC_RETURN_IF_ERROR(state_->health->stoppage());
+  rocksdb::DB& db = *state_->db;
+  const Family original = (*state_)[table];
+  const auto [first, second] = kFamilyNames[static_cast<int>(table)];
+  const std::string name(original->GetName() == first ? second : first);
+  rocksdb::ColumnFamilyHandle* handle = nullptr;
+  KC_RETURN_IF_ERROR(Translate(db.CreateColumnFamily(state_->row_options, name, &handle)));
+  const Family copy(handle);
+  absl::Cleanup give_up = [&] { db.DropColumnFamily(handle).PermitUncheckedError(); };
+
+  rocksdb::WriteOptions unlogged;
+  unlogged.disableWAL = true;
+  std::vector<std::string> lost;
+  std::ranges::sort(keys);
+  for (std::string& key : keys) {
+    const absl::StatusOr<std::optional<std::string>> row = Get(table, key);
+    if (absl::IsDataLoss(row.status())) {
+      lost.push_back(std::move(key));
+      continue;
+    }
+    KC_RETURN_IF_ERROR(row.status());
+    if (*row) KC_RETURN_IF_ERROR(Translate(db.Put(unlogged, handle, key, **row)));
+  }
+  KC_RETURN_IF_ERROR(Translate(db.Flush({}, handle)));
+  std::move(give_up).Cancel();  // A drop that reports an error may have happened all the same.
+  KC_RETURN_IF_ERROR(Translate(db.DropColumnFamily(original.get())));
+  const absl::MutexLock lock(&state_->mu);
+  state_->tables[static_cast<int>(table)] = copy;
+  return lost;
 }
 
 absl::Status Database::Resume() {
-  if (state_->stoppage->cause().ok()) return absl::OkStatus();
-  state_->stoppage->Set(Translate(state_->db->Resume()));
-  return state_->stoppage->cause();
+  if (state_->health->stoppage().ok()) return absl::OkStatus();
+  state_->health->set_stoppage(Translate(state_->db->Resume()));
+  return state_->health->stoppage();
 }
 
 }  // namespace kerncache::store

@@ -24,6 +24,8 @@ enum class Table {
   kUnsent,   // Row key to nothing.
 };
 
+inline constexpr Table kRowTables[] = {Table::kEntries, Table::kUses, Table::kUnsent};
+
 // A file of the chunk table, or several neighbouring ones. Chunk ids only grow, so the files never
 // overlap, and RocksDB has no reason to rewrite them unless it is told to.
 struct Segment {
@@ -71,6 +73,14 @@ class Database {
 
   // Deletes a segment without reading it.
   absl::Status Drop(const Segment& segment);
+
+  // The row tables in which a read or a compaction has met damage. RocksDB cannot compact such a
+  // table, and would in time stop all writes to wait for that.
+  std::vector<Table> DamagedTables() const;
+
+  // Replaces a table by a copy of those of `keys` that can be read, and returns the others. Reads
+  // may run meanwhile, but not writes.
+  absl::StatusOr<std::vector<std::string>> Rebuild(Table table, std::vector<std::string> keys);
 
   // After a failed write RocksDB refuses all others. This tries to lift that, if need be.
   absl::Status Resume();

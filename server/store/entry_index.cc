@@ -157,6 +157,15 @@ void EntryIndex::ListCandidates(Space& space) {
   for (auto it = all.begin(); it != end; ++it) space.candidates.emplace(it->first, *it->second);
 }
 
+std::vector<std::string> EntryIndex::Keys() const {
+  const absl::ReaderMutexLock lock(&mu_);
+  std::vector<std::string> keys;
+  for (const auto& [name, space] : spaces_) {
+    for (const auto& [key, slot] : space.slots) keys.push_back(key);
+  }
+  return keys;
+}
+
 std::vector<std::string> EntryIndex::Expired(absl::Time now) const {
   const absl::ReaderMutexLock lock(&mu_);
   std::vector<std::string> keys;

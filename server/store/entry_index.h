@@ -55,6 +55,7 @@ class EntryIndex {
   // counts as a use one minute later.
   std::optional<std::string> LeastValuable(std::string_view space);
 
+  std::vector<std::string> Keys() const;
   std::vector<std::string> Expired(absl::Time now) const;
   std::vector<std::string> Holding(uint64_t first_id, uint64_t last_id) const;
 

@@ -148,6 +148,14 @@ absl::StatusOr<Store::ChunkOnDisk> Store::ReadChunk(const Piece& piece) {
 
 absl::StatusOr<Store::Page> Store::Scan(const std::string& prefix, const std::string& cursor,
                                         size_t limit) {
+  absl::StatusOr<Page> page = ReadPage(prefix, cursor, limit);
+  if (!absl::IsDataLoss(page.status())) return page;
+  KC_RETURN_IF_ERROR(MendTables().status());
+  return ReadPage(prefix, cursor, limit);
+}
+
+absl::StatusOr<Store::Page> Store::ReadPage(const std::string& prefix, const std::string& cursor,
+                                            size_t limit) {
   constexpr size_t kMaxPageBytes = 8 * kMiB;
   Page page;
   size_t bytes = 0;
@@ -237,6 +245,7 @@ absl::StatusOr<std::optional<v1::Entry>> Store::SetPinned(const v1::Key& key, bo
 absl::Status Store::SetUnsent(const v1::Key& key, bool unsent) {
   const Database::Change change[] = {
       {Table::kUnsent, EncodeKey(key), unsent ? std::optional<std::string>("") : std::nullopt}};
+  const absl::MutexLock lock(&write_mu_);
   return database_->Write(change);
 }
 

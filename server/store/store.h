@@ -70,12 +70,15 @@ class Store {
   // Returns up to `limit` entries whose row keys start with `prefix` and follow `cursor`.
   absl::StatusOr<Page> Scan(const std::string& prefix, const std::string& cursor, size_t limit);
 
+  // Reads everything but the chunks, and returns the entries that were dropped as damaged.
+  absl::StatusOr<std::vector<v1::Key>> VerifyRecords();
+
   // A set of keys that outlives the process: those that have yet to be copied to another tier.
   absl::Status SetUnsent(const v1::Key& key, bool unsent);
   absl::StatusOr<std::vector<v1::Key>> Unsent() const;
 
   // Call about once a second. Saves uses, removes what has expired or exceeds a lowered budget,
-  // reclaims disk space, and resumes writing once a full disk has room.
+  // mends damaged tables, reclaims disk space, and resumes writing once a full disk has room.
   absl::Status Maintain();
 
   void SetBudget(Budget budget);
@@ -105,6 +108,7 @@ class Store {
   absl::StatusOr<std::shared_ptr<const Record>> ReadRecord(const std::string& key,
                                                            const EntryIndex::Found& found);
   absl::StatusOr<ChunkOnDisk> ReadChunk(const Piece& piece) ABSL_LOCKS_EXCLUDED(write_mu_);
+  absl::StatusOr<Page> ReadPage(const std::string& prefix, const std::string& cursor, size_t limit);
 
   absl::Status WriteChunk(const std::string& space, std::string encoded, Piece& piece,
                           ChunkHold& hold) ABSL_LOCKS_EXCLUDED(write_mu_);
@@ -113,6 +117,9 @@ class Store {
   absl::Status Remove(const std::string& key, Removal why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   absl::Status DeleteRows(const std::string& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   void DropDamaged(uint64_t first_id, uint64_t last_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+
+  // Rebuilds the tables that were found damaged, and returns the entries that this cost.
+  absl::StatusOr<std::vector<v1::Key>> MendTables() ABSL_LOCKS_EXCLUDED(write_mu_);
 
   // Evicts until `space` can take `bytes` more.
   absl::Status MakeRoom(const std::string& space, uint64_t bytes)

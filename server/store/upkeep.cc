@@ -1,5 +1,6 @@
-// The part of Store that removes things: deletion, eviction, expiry and reclaiming.
+// The part of Store that removes things: deletion, eviction, expiry, damage and reclaiming.
 
+#include "common/log.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "fmt/core.h"
@@ -39,6 +40,31 @@ void Store::DropDamaged(uint64_t first_id, uint64_t last_id) {
   for (const std::string& key : entries_.Holding(first_id, last_id)) {
     Remove(key, Removal::kDamaged).IgnoreError();
   }
+}
+
+absl::StatusOr<std::vector<v1::Key>> Store::VerifyRecords() {
+  for (const Table table : kRowTables) {
+    const absl::Status status = database_->Scan(table, "", [](auto, auto) { return true; });
+    if (!absl::IsDataLoss(status)) KC_RETURN_IF_ERROR(status);
+  }
+  return MendTables();
+}
+
+absl::StatusOr<std::vector<v1::Key>> Store::MendTables() {
+  const absl::MutexLock lock(&write_mu_);
+  std::vector<v1::Key> dropped;
+  for (const Table table : database_->DamagedTables()) {
+    KC_RETURN_IF_ERROR(WithContext(directory_.CheckFreeSpace(), "cannot mend a damaged table"));
+    KC_ASSIGN_OR_RETURN(const std::vector<std::string> lost,
+                        database_->Rebuild(table, entries_.Keys()));
+    Log(LogLevel::kWarning, "rebuilt a damaged table of the database");
+    if (table != Table::kEntries) continue;
+    for (const std::string& key : lost) {
+      Remove(key, Removal::kDamaged).IgnoreError();
+      dropped.push_back(DecodeKey(key));
+    }
+  }
+  return dropped;
 }
 
 absl::Status Store::MakeRoom(const std::string& space, uint64_t bytes) {
@@ -90,7 +116,10 @@ absl::Status Store::SaveUses() {
 
 absl::Status Store::Maintain() {
   const absl::Status disk = directory_.CheckFreeSpace();
-  if (disk.ok()) KC_RETURN_IF_ERROR(database_->Resume());
+  if (disk.ok()) {
+    KC_RETURN_IF_ERROR(database_->Resume());
+    KC_RETURN_IF_ERROR(MendTables().status());
+  }
   {
     const absl::MutexLock lock(&write_mu_);
     while (!undeleted_.empty()) {

@@ -136,6 +136,64 @@ def test_a_damaged_value_is_a_counted_miss_and_can_be_replaced(daemon, protocol)
     assert get(daemon.restart().stub("Cache"), key) == value
 
 
+def damage_table(daemon, family):
+    """Overwrites the first block of the largest file of a column family."""
+    files = [path for path in database_files(daemon) if path.suffix == ".sst"]
+    name = b"name" + family.encode()  # How the file's property column.family.name ends.
+    files = [path for path in files if name in path.read_bytes()]
+    with max(files, key=lambda path: path.stat().st_size).open("r+b") as file:
+        file.write(b"damage")
+
+
+@pytest.mark.parametrize("finder", ["get", "list", "verify"])
+def test_damaged_records_cost_only_their_own_entries(daemon, finder):
+    values = {f"{n:03}": value_of(str(n), sizes=[900]) for n in range(100)}
+    for version in dict.fromkeys(values, b"stale"), values:
+        cache = daemon.stub("Cache")
+        for name, value in version.items():
+            put(cache, name, value)
+        daemon.restart()
+
+    for family in "entries", "entries-2":  # Mending moves the table from one to the other.
+        cache = daemon.stub("Cache")
+        damage_table(daemon, family)
+        if finder == "get":
+            assert get(cache, min(values)) is None
+            wait_until(lambda: daemon.counters()["damaged"] > 1, "the table to be mended")
+        elif finder == "verify":
+            reports = daemon.stub("Admin").Verify(admin_pb2.VerifyRequest())
+            reported = {key.name for report in reports for key in report.damaged}
+        lost = values.keys() - names(cache)
+        assert 1 < len(lost) == daemon.counters()["damaged"] < 10
+        assert finder != "verify" or reported == lost
+
+        daemon.kill()
+        cache = daemon.start().stub("Cache")
+        assert [get(cache, name) for name in lost] == [None] * len(lost)
+        values = {name: value for name, value in values.items() if name not in lost}
+        assert {name: get(cache, name) for name in values} == values
+        daemon.restart()
+
+
+@pytest.mark.parametrize("family", ["entries", "uses"])
+def test_damage_that_only_compaction_meets_does_not_stop_writes(start_daemon, family):
+    daemon = start_daemon("--max-size", "64M")
+    for name in "a", "z":
+        put(daemon.stub("Cache"), name, b"x", pinned=True)
+        get(daemon.stub("Cache"), name)
+    cache = daemon.restart().stub("Cache")
+    damage_table(daemon, family)
+    numbers = itertools.count()
+
+    def is_mended():
+        for number in itertools.islice(numbers, 16):
+            put(cache, f"m{number}", value_of(number, sizes=[MiB]))
+        return "rebuilt a damaged table" in daemon.log
+
+    wait_until(is_mended, "compaction to meet the damage")
+    assert get(cache, "a") == (b"x" if family == "uses" else None)
+
+
 @pytest.mark.parametrize("victim", ["MANIFEST-*", "CURRENT"])
 def test_a_database_that_will_not_open_is_set_aside_and_repaired(daemon, victim):
     values = {str(number): value_of(str(number)) for number in range(10)}
