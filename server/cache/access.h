@@ -30,6 +30,7 @@ struct Caller {
   std::optional<uid_t> uid;
   std::vector<gid_t> groups;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it trips on the 0 in the compiler's own definition.
   auto operator<=>(const Caller&) const = default;
 };
 

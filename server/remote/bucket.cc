@@ -132,7 +132,7 @@ absl::Status Bucket::PutInParts(const std::string& object, const std::string& up
                           object,
                           {{"partNumber", std::to_string(number)}, {"uploadId", upload_id}},
                           {},
-                          std::string_view(part).substr(0, kPartSize)};
+                          std::string_view{part}.substr(0, kPartSize)};
     KC_ASSIGN_OR_RETURN(const Response stored, SendExpectingSuccess(request));
     pugi::xml_node listed = parts.append_child("Part");
     listed.append_child("PartNumber").text() = number;

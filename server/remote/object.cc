@@ -63,7 +63,7 @@ absl::Status ObjectParser::ReadHead(std::string_view& input) {
   if (size > kMaxRecordSize) return absl::DataLossError("it is not one of kerncache's objects");
   if (!Gather(input, kSizeSize + size + kSignatureSize)) return absl::OkStatus();
 
-  const std::string_view bytes = std::string_view(buffer_).substr(kSizeSize, size);
+  const std::string_view bytes = std::string_view{buffer_}.substr(kSizeSize, size);
   if (CRYPTO_memcmp(Sign(bytes, secret_).data(), bytes.data() + size, kSignatureSize) != 0) {
     return absl::DataLossError(
         "its signature is wrong: it was altered, or made with another secret");

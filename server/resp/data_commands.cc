@@ -81,8 +81,9 @@ bool Session::AskForLease(v1::Key key) {
   request.set_process(process_);
   *request.mutable_max_wait() = ToProto(absl::Milliseconds(shared_.max_wait_ms.load()));
   auto ticket = cache_.Lease(*caller_, request, this);
-  if (ticket.ok()) ticket_ = *std::move(ticket);
-  return ticket.ok();
+  if (!ticket.ok()) return false;
+  ticket_ = *std::move(ticket);
+  return true;
 }
 
 void Session::OnEvent(const v1::LeaseEvent& event) {

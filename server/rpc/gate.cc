@@ -34,7 +34,7 @@ std::string RandomToken() {
 }  // namespace
 
 grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+  return {static_cast<grpc::StatusCode>(status.code()), std::string{status.message()}};
 }
 
 Gate::StallGuard::StallGuard(Gate* gate, grpc::ServerContextBase* context)

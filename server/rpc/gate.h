@@ -75,8 +75,9 @@ class Gate {
 // Moves a result into a call's response. A miss becomes NOT_FOUND.
 template <typename Response>
 absl::Status Respond(absl::StatusOr<Response> result, Response* response) {
-  if (result.ok()) *response = *std::move(result);
-  return result.status();
+  if (!result.ok()) return result.status();
+  *response = *std::move(result);
+  return absl::OkStatus();
 }
 
 inline absl::Status NoSuchEntry() { return absl::NotFoundError("there is no such entry"); }

@@ -122,7 +122,7 @@ void FuzzStored(std::string_view input) {
   store::DecodeKey(input);
 
   const std::string object = Edited(remote::EncodeHead(record, "secret") + chunk, input);
-  for (std::string_view bytes : {std::string_view(object), input}) {
+  for (std::string_view bytes : {std::string_view{object}, input}) {
     remote::ObjectParser parser(remote::EntryObject(MakeKey("a")), "secret");
     if (!parser.ReadHead(bytes).ok() || parser.record() == nullptr) continue;
     auto check = [&](std::string_view served) {
@@ -134,7 +134,7 @@ void FuzzStored(std::string_view input) {
 
   FileList files;
   for (const absl::string_view path : absl::StrSplit(AbslView(input), ' ')) {
-    files.Add()->set_path(std::string(path));
+    files.Add()->set_path(std::string{path});
   }
   if (!CheckFiles(files).ok()) return;
   for (const v1::File& file : files) {
