@@ -7,13 +7,25 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+from torch._dispatch.python import no_python_dispatcher
 from torch._dynamo.utils import counters
+from torch._functorch import partitioners
 from torch.distributed._functional_collectives import all_reduce
 
 
 def loss(weight, x):
     total = all_reduce(x, "sum", dist.group.WORLD)
     return ((x + total) @ weight).sin().mean()
+
+
+def sync_without_the_gil(*args, sync=partitioners._sync_decision_cross_ranks):
+    """Avoids a rare deadlock in torch 2.11's gloo.
+
+    Its thread takes the GIL to free a collective while it holds the queue's lock, and the Python
+    dispatcher holds the GIL while it queues the next one.
+    """
+    with no_python_dispatcher():
+        return sync(*args)
 
 
 def main():
@@ -27,6 +39,7 @@ def main():
         "gloo", f"file://{args.rendezvous}", timedelta(seconds=240), world_size, rank
     )
     torch._functorch.config._sync_decision_cross_ranks = args.sync_decisions
+    partitioners._sync_decision_cross_ranks = sync_without_the_gil
     torch.manual_seed(0)
     weight = torch.randn(8, 8, requires_grad=True)
     x = torch.randn(4, 8) + rank
