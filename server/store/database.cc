@@ -240,8 +240,10 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::
 }
 
 absl::Status Database::Repair(const std::filesystem::path& path) {
+  const rocksdb::ColumnFamilyOptions rows = RowOptions();
   return Translate(
-      rocksdb::RepairDB(path, DatabaseOptions(), {ChunkFamily(nullptr)}, RowOptions()));
+      rocksdb::RepairDB(path, DatabaseOptions(),
+                        {{rocksdb::kDefaultColumnFamilyName, rows}, ChunkFamily(nullptr)}, rows));
 }
 
 Database::Database(std::unique_ptr<State> state) : state_(std::move(state)) {}
