@@ -47,14 +47,13 @@ def test_graphs_are_stored_as_bare_pickles(first_start):
         assert content.startswith(b"\x80")
 
 
-def test_a_stopped_or_frozen_daemon_costs_one_warning(daemon, workers, tmp_path):
+def test_a_stopped_or_frozen_daemon_costs_one_warning(daemon, workers):
     env = through_kerncache(daemon) | {"KERNCACHE_TIMEOUT": "1", "TORCHINDUCTOR_VEC_ISA_OK": "1"}
     for outage in (daemon.freeze, daemon.kill):
         outage()
-        outcome = workers.run("small.py", env=env, directory=tmp_path / "kept")
-        assert [message.endswith("compiling locally") for message in outcome.messages].count(
-            True
-        ) == 1
+        outcome = workers.run("small.py", env=env)
+        assert outcome.work["graph_compile"] == 1
+        assert sum(message.endswith("compiling locally") for message in outcome.messages) == 1
 
 
 def test_workers_that_start_together_compile_once(node, workers):
