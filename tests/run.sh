@@ -69,7 +69,8 @@ for step; do
     tidy) check build --target tidy -- -k 0 ;;
     ctest) check ctest --preset release --parallel "$(nproc)" ;;
     sanitize) check sanitize ;;
-    pytest) check pytest ;;
+    # Tests in one file share fixtures and the build directory, and the slow files come early.
+    pytest) check pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder ;;
   esac
 done
 
