@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "absl/synchronization/mutex.h"
 #include "common/status.h"
 #include "server/daemon/daemon.h"
 #include "server/daemon/flags.h"
@@ -29,6 +30,9 @@ sigset_t PrepareProcess() {
 
   // Chunks pass between many short-lived threads. An arena for each would keep what they free.
   mallopt(M_ARENA_MAX, 8);
+
+  // Debian's absl checks the order of locks, which makes every lock and unlock take one spinlock.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   return signals;
 }
 
