@@ -32,7 +32,7 @@ SCENARIOS = {
     "cold": "workers of one rank start together on empty caches, and fill them for the others",
     "fetch": "the size of the stored graph, and the time to fetch its pickle",
     "warm": "one worker with empty local directories, after a restart of the daemon",
-    "edit": "the same with --depth 3, and then a warm local directory with no server",
+    "edit": "the same with --depth 3, and then stock PyTorch in a directory that it filled alone",
     "edit_redis": "the same through Redis, which keeps the result: run it once",
     "ranks": "workers of distinct ranks start together on an empty daemon",
 }
@@ -120,12 +120,18 @@ class Benchmark:
     def edit(self):
         self.restart_as_after_cold()
         self.start("edit", "kerncache", [self.env["kerncache"]], "--depth", "3")
-        # Stock PyTorch, in the directory of the worker that compiled. Its files hold absolute
-        # paths and the version of ptxas, so both must be as they were.
-        shutil.copytree(self.root / "compiled", self.compiled_in)
+
+        # Stock PyTorch. Its files hold absolute paths, so every start is in the same place, and the
+        # version of ptxas, on which it and its subprocesses must agree.
         ptxas = Path(importlib.util.find_spec("torch").origin).parent / "bin/ptxas"
         env = {"TRITON_PTXAS_PATH": ptxas} if ptxas.exists() else {}
-        self.start("edit", "local", [env], "--depth", "3", directory=self.compiled_in)
+        local, filled = self.root / "local", self.root / "filled"
+        if not filled.exists():
+            self.start("alone", "local", [env], directory=local)
+            local.rename(filled)
+        shutil.copytree(filled, local)
+        self.start("edit", "local", [env], "--depth", "3", directory=local)
+        shutil.rmtree(local)
 
     def edit_redis(self):
         if self.redis_socket:
@@ -158,20 +164,18 @@ class Benchmark:
                 json.dumps([scenario, cache, figures, details]), file=self.options.log, flush=True
             )
 
-        if (scenario, cache) == ("cold", "kerncache"):
-            compiler = max(range(len(envs)), key=lambda i: len(outcomes[i].events["graph_compile"]))
-            self.compiled_in = started[compiler].directory
-            shutil.copytree(self.compiled_in, self.root / "compiled")
         # A cached graph names its maker's directory, and Inductor looks there for tuning results.
-        for worker in started:
-            shutil.rmtree(worker.directory)
+        if directory is None:
+            for worker in started:
+                shutil.rmtree(worker.directory)
 
     def sum_up(self):
         medians = {key: statistics.median(times) for key, times in self.first_calls.items()}
         print("\nMedian first call, of the slowest worker:")
         for (scenario, cache), seconds in medians.items():
-            ratio = seconds / medians.get((scenario, "kerncache"), seconds)
-            print(f"{scenario:6}{cache:10}{seconds:7.1f} s {ratio:6.2f} x kerncache's")
+            ours = medians.get((scenario, "kerncache"))
+            ratio = f" {seconds / ours:6.2f} x kerncache's" if ours else ""
+            print(f"{scenario:6}{cache:10}{seconds:7.1f} s{ratio}")
 
 
 def main():
