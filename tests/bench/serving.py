@@ -116,15 +116,19 @@ def median_get(daemon, entries):
     return statistics.median(times) * 1e6
 
 
+def seconds_to_start(daemon):
+    daemon.stop()
+    start = time.perf_counter()
+    daemon.start()
+    return time.perf_counter() - start
+
+
 def scale(options):
     """100,000 entries of 200 B, and then 1,000,000, with 64 MiB for hot values."""
     with Daemon("--memory-size", "64M") as daemon:
         for first, entries in (0, 100_000), (100_000, 1_000_000):
             fill(daemon.redis_socket, range(first, entries), 200)
-            daemon.stop()
-            start = time.perf_counter()
-            daemon.start()
-            ready = time.perf_counter() - start
+            ready = statistics.median(seconds_to_start(daemon) for _ in range(options.repeats))
             grpc_us = median_get(daemon, entries)
             _, redis_us = redis_benchmark(daemon.redis_socket, entries, 200_000, 1)
             print(

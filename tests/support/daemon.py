@@ -174,7 +174,7 @@ class Daemon:
             raise RuntimeError(f"kerncached ended with {self.process.returncode}:\n{self.log}")
         try:
             with kerncache.Client(self.endpoint, namespace="", read_namespaces=[]) as client:
-                next(client.list_keys(prefix="\x7f"), None)
+                next(client.list_keys(kind="no_such_kind"), None)  # A seek, not a scan.
         except kerncache.Error as error:
             return error.code not in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
         return True
