@@ -18,7 +18,7 @@ readonly build_packages=(
 )
 readonly test_packages=(
   ccache clang clang-format-14 clang-tidy git libclang-rt-dev openssl procps redis-server
-  shellcheck systemd zstd
+  shellcheck strace systemd zstd
 )
 readonly cuda_wheels='cuda-toolkit[nvrtc,cublas,cudart,crt,cccl]==13.0.*'
 readonly cuda_dir=/opt/kerncache/cuda

@@ -53,7 +53,9 @@ Daemon::~Daemon() {
 absl::Status Daemon::ClaimRuntimeDir() {
   const std::string& path = config_.runtime_dir;
   std::error_code error;
-  if (std::filesystem::create_directories(path, error)) chmod(path.c_str(), 0755);
+  const mode_t mask = umask(022);  // Every user has to get through to the sockets.
+  std::filesystem::create_directories(path, error);
+  umask(mask);
   // Whoever owns the directory can put sockets of their own in place of ours.
   struct stat status {};
   if (lstat(path.c_str(), &status) != 0) {

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <filesystem>
+
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 #include "common/log.h"
@@ -28,11 +30,15 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Unix(const std::string& path
     return absl::InvalidArgumentError(fmt::format(
         "the socket path {} is longer than 107 bytes: choose a shorter --runtime-dir", path));
   }
-  path.copy(address.sun_path, path.size());
+  // A new socket is closed to other users, whom it would tell that they are not allowed in. So it
+  // takes its name only once it is ready.
+  const std::string staged = std::filesystem::path(path).replace_extension("new");
+  staged.copy(address.sun_path, sizeof(address.sun_path) - 1);
   Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  unlink(path.c_str());
+  unlink(staged.c_str());
   if (bind(fd.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0 ||
-      chmod(path.c_str(), 0666) != 0 || listen(fd.get(), SOMAXCONN) != 0) {
+      chmod(staged.c_str(), 0666) != 0 || listen(fd.get(), SOMAXCONN) != 0 ||
+      rename(staged.c_str(), path.c_str()) != 0) {
     return ErrnoError("cannot listen on " + path);
   }
   return std::unique_ptr<Listener>(new Listener(std::move(fd), path, std::move(handler)));

@@ -5,7 +5,9 @@ import os
 import queue
 import random
 import re
+import shutil
 import socket
+import stat
 import subprocess
 import urllib.request
 
@@ -30,6 +32,22 @@ def test_directories_in_use_are_refused(daemon, tmp_path):
     error = failed_start("--data-dir", tmp_path, "--runtime-dir", daemon.runtime_dir)
     assert f"runtime directory {daemon.runtime_dir} is in use" in error
     assert get(daemon.stub("Cache"), "a") == b"x"
+
+
+def test_a_socket_is_open_to_everyone_as_soon_as_it_is_there(start_daemon, tmp_path):
+    daemon = start_daemon(umask=0o077)
+    daemon.stop()
+    shutil.rmtree(daemon.runtime_dir)
+    parent = daemon.runtime_dir
+    daemon.runtime_dir /= "nested"
+    # strace holds each change of mode up, as a busy machine might.
+    slow = ["strace", "-DDfo", tmp_path / "trace", "-e", "inject=/chmod:delay_enter=300ms"]
+    daemon.process = subprocess.Popen([*slow, *daemon.command], umask=0o077)
+    modes = {parent: 0o755, daemon.runtime_dir: 0o755}
+    modes |= {daemon.runtime_dir / f"{name}.sock": 0o666 for name in ("redis", "grpc", "login")}
+    for path, mode in modes.items():
+        wait_until(path.exists, path)
+        assert stat.S_IMODE(path.stat().st_mode) == mode, path
 
 
 @pytest.mark.parametrize("marker", ["kerncache 2\n", None])
