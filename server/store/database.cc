@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <future>
 #include <set>
 
 #include "absl/cleanup/cleanup.h"
@@ -167,12 +168,34 @@ rocksdb::ColumnFamilyDescriptor ChunkFamily(const ChunkFilter* filter) {
   return {"chunks", options};
 }
 
+struct Rows {
+  std::string bytes;                             // Each key, followed by its value.
+  std::vector<std::pair<size_t, size_t>> sizes;  // Of each key and its value.
+};
+
+// Copies about a MiB of rows, and moves `row` past them.
+Rows ReadRows(rocksdb::Iterator& row) {
+  Rows rows;
+  for (; row.Valid() && rows.bytes.size() < kMiB; row.Next()) {
+    const std::string_view key = row.key().ToStringView(), value = row.value().ToStringView();
+    rows.bytes.append(key).append(value);
+    rows.sizes.emplace_back(key.size(), value.size());
+  }
+  return rows;
+}
+
 }  // namespace
 
 struct Database::State {
   Family operator[](Table table) const {
     const absl::MutexLock lock(&mu);
     return tables[static_cast<int>(table)];
+  }
+
+  std::unique_ptr<rocksdb::Iterator> NewIterator(const Family& family) const {
+    rocksdb::ReadOptions options;
+    options.fill_cache = false;
+    return std::unique_ptr<rocksdb::Iterator>(db->NewIterator(options, family.get()));
   }
 
   // The column families to open: each that exists, and one for each table that has none.
@@ -279,12 +302,27 @@ absl::Status Database::Write(std::span<const Change> changes) {
 }
 
 absl::Status Database::Scan(Table table, std::string_view start, Visitor visit) const {
-  rocksdb::ReadOptions options;
-  options.fill_cache = false;
   const Family family = (*state_)[table];
-  const std::unique_ptr<rocksdb::Iterator> row(state_->db->NewIterator(options, family.get()));
+  const std::unique_ptr<rocksdb::Iterator> row = state_->NewIterator(family);
   row->Seek(start);
   while (row->Valid() && visit(row->key().ToStringView(), row->value().ToStringView())) row->Next();
+  return state_->health->NoteRead(family->GetID(), row->status());
+}
+
+absl::Status Database::ScanAll(
+    Table table, absl::FunctionRef<void(std::string_view, std::string_view)> visit) const {
+  const Family family = (*state_)[table];
+  const std::unique_ptr<rocksdb::Iterator> row = state_->NewIterator(family);
+  row->SeekToFirst();
+  for (Rows rows = ReadRows(*row); !rows.sizes.empty();) {
+    std::future<Rows> next = std::async(std::launch::async, ReadRows, std::ref(*row));
+    std::string_view rest = rows.bytes;
+    for (const auto& [key_size, value_size] : rows.sizes) {
+      visit(rest.substr(0, key_size), rest.substr(key_size, value_size));
+      rest.remove_prefix(key_size + value_size);
+    }
+    rows = next.get();
+  }
   return state_->health->NoteRead(family->GetID(), row->status());
 }
 

@@ -62,6 +62,11 @@ class Database {
   using Visitor = absl::FunctionRef<bool(std::string_view key, std::string_view value)>;
   absl::Status Scan(Table table, std::string_view start, Visitor visit) const;
 
+  // Visits every row in order, while a second thread reads the next ones.
+  absl::Status ScanAll(
+      Table table,
+      absl::FunctionRef<void(std::string_view key, std::string_view value)> visit) const;
+
   // A number above that of every write so far, in this process or an earlier one.
   uint64_t NextSequence() const;
 

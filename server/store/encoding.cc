@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "common/sha256.h"
+#include "common/status.h"
 #include "fmt/core.h"
 
 namespace kerncache::store {
@@ -24,11 +25,6 @@ std::string_view TakePart(std::string_view& row_key) {
 uint64_t Checksum(std::string_view row_key, std::string_view record) {
   return XXH3_64bits_withSeed(record.data(), record.size(),
                               XXH3_64bits(row_key.data(), row_key.size()));
-}
-
-void Identify(std::string_view row_key, uint64_t checksum, Record& record) {
-  *record.mutable_entry()->mutable_key() = DecodeKey(row_key);
-  record.mutable_entry()->set_checksum(checksum);
 }
 
 }  // namespace
@@ -69,20 +65,27 @@ std::string EncodeRecord(std::string_view row_key, Record& record) {
   record.mutable_entry()->clear_checksum();
   const std::string bytes = record.SerializeAsString();
   const uint64_t checksum = Checksum(row_key, bytes);
-  Identify(row_key, checksum, record);
+  *record.mutable_entry()->mutable_key() = DecodeKey(row_key);
+  record.mutable_entry()->set_checksum(checksum);
   return EncodeNumber(checksum) + bytes;
 }
 
-absl::StatusOr<Record> DecodeRecord(std::string_view row_key, std::string_view row) {
+absl::Status ParseRecord(std::string_view row_key, std::string_view row, Record& record) {
   if (row.size() < kNumberSize) return absl::DataLossError("a record is cut short");
   const uint64_t checksum = DecodeNumber(row);
   row.remove_prefix(kNumberSize);
-  Record record;
   if (checksum != Checksum(row_key, row) ||
       !record.ParseFromArray(row.data(), static_cast<int>(row.size()))) {
     return absl::DataLossError("a record fails its checksum");
   }
-  Identify(row_key, checksum, record);
+  record.mutable_entry()->set_checksum(checksum);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Record> DecodeRecord(std::string_view row_key, std::string_view row) {
+  Record record;
+  KC_RETURN_IF_ERROR(ParseRecord(row_key, row, record));
+  *record.mutable_entry()->mutable_key() = DecodeKey(row_key);
   return record;
 }
 

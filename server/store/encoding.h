@@ -30,6 +30,9 @@ std::string KeyPrefix(std::string_view space, std::string_view kind, std::string
 std::string EncodeRecord(std::string_view row_key, Record& record);
 absl::StatusOr<Record> DecodeRecord(std::string_view row_key, std::string_view row);
 
+// DecodeRecord for those who read every row: `record` may be on an arena, and gets no key.
+absl::Status ParseRecord(std::string_view row_key, std::string_view row, Record& record);
+
 struct Use {
   absl::Time time;
   uint64_t hits = 0;

@@ -27,9 +27,10 @@ uint64_t EntryIndex::RecordBytes(std::string_view key, size_t row_size) {
 void EntryIndex::Insert(std::string_view key, const v1::Entry& entry, size_t row_size,
                         ChunkHold chunks) {
   const absl::MutexLock lock(&mu_);
-  EraseLocked(key);
   Space& space = spaces_[std::string(NamespaceOf(key))];
-  auto& [owned_key, slot] = *space.slots.try_emplace(AbslView(key)).first;
+  const auto [place, is_new] = space.slots.try_emplace(AbslView(key));
+  auto& [owned_key, slot] = *place;
+  if (!is_new) Discount(space, owned_key, slot);
   slot.serial = ++insertions_;
   slot.checksum = entry.checksum();
   slot.size = entry.size();
@@ -39,6 +40,8 @@ void EntryIndex::Insert(std::string_view key, const v1::Entry& entry, size_t row
   slot.expire_us =
       entry.has_expire_time() ? absl::ToUnixMicros(FromProto(entry.expire_time())) : kNever;
   slot.use_us = absl::ToUnixMicros(FromProto(entry.create_time()));
+  slot.hits = 0;
+  slot.use_is_new = false;
   slot.chunks = std::move(chunks);
 
   ++space.totals.entries;
@@ -51,19 +54,19 @@ void EntryIndex::Insert(std::string_view key, const v1::Entry& entry, size_t row
 
 void EntryIndex::Erase(std::string_view key) {
   const absl::MutexLock lock(&mu_);
-  EraseLocked(key);
-}
-
-void EntryIndex::EraseLocked(std::string_view key) {
   const Slot* slot = FindSlot(key);
   if (slot == nullptr) return;
   Space& space = spaces_.find(NamespaceOf(key))->second;
-  --space.totals.entries;
-  space.totals.size -= slot->size;
-  space.totals.record_bytes -= slot->record_bytes;
-  space.totals.pinned_bytes -= slot->pinned_bytes;
-  if (slot->expire_us != kNever) by_expiry_.erase({slot->expire_us, std::string(key)});
+  Discount(space, key, *slot);
   space.slots.erase(AbslView(key));
+}
+
+void EntryIndex::Discount(Space& space, std::string_view key, const Slot& slot) {
+  --space.totals.entries;
+  space.totals.size -= slot.size;
+  space.totals.record_bytes -= slot.record_bytes;
+  space.totals.pinned_bytes -= slot.pinned_bytes;
+  if (slot.expire_us != kNever) by_expiry_.erase({slot.expire_us, std::string(key)});
 }
 
 EntryIndex::Slot* EntryIndex::FindSlot(std::string_view key) {

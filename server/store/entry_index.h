@@ -92,7 +92,8 @@ class EntryIndex {
 
   Slot* FindSlot(std::string_view key) ABSL_SHARED_LOCKS_REQUIRED(mu_);
   Slot* FindUnexpired(std::string_view key, absl::Time now) ABSL_SHARED_LOCKS_REQUIRED(mu_);
-  void EraseLocked(std::string_view key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Discount(Space& space, std::string_view key, const Slot& slot)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   static void Nominate(Space& space, const std::string& key, const Slot& slot);
   static void ListCandidates(Space& space);
 

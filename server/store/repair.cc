@@ -49,11 +49,10 @@ absl::Status Salvage(const fs::path& damaged, Store& store) {
   KC_ASSIGN_OR_RETURN(const std::unique_ptr<Database> database, Database::Open(scratch));
 
   int saved = 0, lost = 0;
-  const absl::Status scan = database->Scan(Table::kEntries, "", [&](auto key, auto row) {
+  const absl::Status scan = database->ScanAll(Table::kEntries, [&](auto key, auto row) {
     const absl::StatusOr<Record> record = DecodeRecord(key, row);
-    if (record.ok() && store.ChecksumOf(record->entry().key())) return true;
+    if (record.ok() && store.ChecksumOf(record->entry().key())) return;
     ++(record.ok() && CopyEntry(*database, *record, store).ok() ? saved : lost);
-    return true;
   });
   if (!absl::IsDataLoss(scan)) KC_RETURN_IF_ERROR(scan);
   KC_RETURN_IF_ERROR(store.directory().CheckFreeSpace());

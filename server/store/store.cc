@@ -56,25 +56,24 @@ Store::~Store() {
 
 absl::Status Store::Load() {
   const absl::MutexLock lock(&write_mu_);
-  KC_RETURN_IF_ERROR(database_->Scan(Table::kEntries, "", [&](auto key, auto row) {
+  KC_RETURN_IF_ERROR(database_->ScanAll(Table::kEntries, [&](auto key, auto row) {
     write_mu_.AssertHeld();
-    const absl::StatusOr<Record> record = DecodeRecord(key, row);
-    if (!record.ok()) {
+    alignas(std::max_align_t) char scratch[4096];
+    google::protobuf::Arena arena(scratch, sizeof(scratch));
+    Record* record = google::protobuf::Arena::CreateMessage<Record>(&arena);
+    if (!ParseRecord(key, row, *record).ok()) {
       undeleted_.emplace(key);
-      return true;
+      return;
     }
     ChunkHold hold;
     for (const Piece& piece : record->pieces()) {
       if (piece.chunk_id() != 0) chunks_.Hold(NamespaceOf(key), piece, hold);
     }
     entries_.Insert(key, record->entry(), row.size(), std::move(hold));
-    return true;
   }));
   // Uses only guide eviction, so the store is better off without some than without everything.
-  const absl::Status uses = database_->Scan(Table::kUses, "", [&](auto key, auto row) {
-    entries_.RestoreUse(key, DecodeUse(row));
-    return true;
-  });
+  const absl::Status uses = database_->ScanAll(
+      Table::kUses, [&](auto key, auto row) { entries_.RestoreUse(key, DecodeUse(row)); });
   if (!absl::IsDataLoss(uses)) KC_RETURN_IF_ERROR(uses);
   directory_.RestoreBallast();
   return absl::OkStatus();
@@ -251,10 +250,8 @@ absl::Status Store::SetUnsent(const v1::Key& key, bool unsent) {
 
 absl::StatusOr<std::vector<v1::Key>> Store::Unsent() const {
   std::vector<v1::Key> keys;
-  const absl::Status status = database_->Scan(Table::kUnsent, "", [&](auto key, auto) {
-    keys.push_back(DecodeKey(key));
-    return true;
-  });
+  const absl::Status status =
+      database_->ScanAll(Table::kUnsent, [&](auto key, auto) { keys.push_back(DecodeKey(key)); });
   if (!absl::IsDataLoss(status)) KC_RETURN_IF_ERROR(status);
   return keys;
 }

@@ -108,6 +108,28 @@ TEST_F(StoreTest, RandomOperationsAgreeWithAModelAcrossRestarts) {
   EXPECT_GT(evictions, 10);
 }
 
+TEST_F(StoreTest, ARestartFindsEachOfSeveralMiBOfRecords) {
+  constexpr int kEntries = 5000;
+  Open(100 * kMiB);
+  for (int i = 0; i < kEntries; ++i) {
+    ASSERT_EQ(Put(MakeKey(std::to_string(i)), RandomBytes(i, 500 + i % 500)), absl::OkStatus());
+  }
+  Open(100 * kMiB);
+  EXPECT_EQ(store_->usage()["alice"].entries, kEntries);
+  for (int i = 0; i < kEntries; ++i) {
+    ASSERT_TRUE(Get(MakeKey(std::to_string(i))) == RandomBytes(i, 500 + i % 500)) << i;
+  }
+}
+
+TEST_F(StoreTest, ANewValueStartsWithoutHits) {
+  Open(kMiB);
+  PutTenth("a");
+  Get(MakeKey("a"));
+  ASSERT_EQ(store_->Scan("", "", 1)->entries.front().hits(), 1);
+  PutTenth("a");
+  EXPECT_EQ(store_->Scan("", "", 1)->entries.front().hits(), 0);
+}
+
 TEST_F(StoreTest, EvictsByRecencyAndCostEvenAfterARestart) {
   Open(kMiB);
   v1::PutHeader costly, pinned;
