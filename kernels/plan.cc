@@ -193,7 +193,9 @@ class Planner {
                               .length = gemm_.n,
                               .line_stride = gemm_.n,
                               .plane_stride = gemm_.m * gemm_.n};
-      add_map(offsetof(cuda::WgmmaArguments, c), sums, MapOf(result, 16, t.store_width));
+      add_map(
+          offsetof(cuda::WgmmaArguments, c), sums,
+          c.swap_operands() ? MapOf(result, t.store_width, 64) : MapOf(result, 16, t.store_width));
     }
     PatchOutput(step, offsetof(cuda::WgmmaArguments, output), sums);
   }

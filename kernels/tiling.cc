@@ -172,7 +172,7 @@ absl::Status LayOutWgmma(const Gemm& gemm, const Device& device, Tiling& t) {
   const int stage_bytes = (c.block_m() + rows_b) * c.block_k() * gemm.element_size;
 
   const bool staged = gemm.element_size == 2 && c.split_k() <= 1 && !t.reorders &&
-                      !c.swap_operands() && c.block_n() >= 16;
+                      c.block_n() >= 16 && (!c.swap_operands() || gemm.n % 8 == 0);
   if (staged) t.store_width = std::bit_floor<unsigned>(std::min(c.block_n(), 64));
   const int slot_bytes = staged ? c.num_warps() * 16 * t.store_width * 2 : 0;  // For all warps.
   if (c.num_stages() == 0) {

@@ -61,6 +61,12 @@ INLINE u32 PackPair(float low, float high) {
   return pair;
 }
 
+INLINE float2 UnpackPair(u32 pair) {
+  const u16 low = pair, high = pair >> 16;
+  if constexpr (kSame<Element, Fp16>) return {ToFloat(Fp16{low}), ToFloat(Fp16{high})};
+  return {ToFloat(Bf16{low}), ToFloat(Bf16{high})};
+}
+
 template <class T>
 INLINE T FromFloat(float x) {
   if constexpr (kSame<T, float>) {

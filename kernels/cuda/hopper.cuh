@@ -156,11 +156,19 @@ INLINE void AwaitBoxStores(int pending) {
 INLINE void FenceForBoxStore() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Stores four 8x8 matrices of 16-bit elements. Each lane names one row.
+template <bool kTransposed>
 INLINE void StoreMatrices(u32 row_address, const u32 (&pairs)[4]) {
-  asm volatile(
-      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
-      "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-      : "memory");
+  if constexpr (kTransposed) {
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
+        "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+        : "memory");
+  } else {
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
+        "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+        : "memory");
+  }
 }
 
 // Warpgroups.

@@ -3,6 +3,7 @@
 // the loads for a tile overlap the stores of the one before.
 
 #include "wgmma_epilogue.cuh"
+#include "wgmma_staged_store.cuh"
 
 constexpr int kGroups = WARPS / 4;
 constexpr int kGroupsPerTile = PING_PONG ? 1 : kGroups;
@@ -13,9 +14,11 @@ constexpr bool kMoveRegisters = THREADS == WARPS * 32 + 128;
 constexpr int kGroupRegisters = kGroups == 3 ? 160 : kFragments * BLOCK_N > 384 ? 240 : 232;
 constexpr int kLoaderRegisters = (kGroups == 3 ? 512 : 504) - kGroups * kGroupRegisters;
 
-// Numbered barriers. Each ping-pong group has a turn of its own.
-constexpr int kStagesDone = 1;
-constexpr int kTurn = 2;
+// For holding results back. A ping-pong group stores in its idle turns instead, and an activation
+// needs the registers itself.
+constexpr int kSpareRegisters = kMoveRegisters && !PING_PONG && ACTIVATION <= kRelu
+                                    ? kGroupRegisters - kFragments * BLOCK_N / 2 - 32
+                                    : 0;
 
 // A block's place in its cluster. Those of a cluster share either operands or one sum.
 struct Place {
@@ -105,7 +108,7 @@ INLINE void Consume(const WgmmaArguments& args, int warp, int multicast) {
   const int group_top = PING_PONG ? 0 : group * kFragments * 64;
   const int warp_top = group_top + warp % 4 * 16;
   Fragment sums[kFragments];
-  StagedStore staged(p, warp);
+  StagedStore<kFragments, kSpareRegisters> staged(args, warp);
   Stage stage(p);
 
   for (int index = place.first_piece, turn = 0; index < pieces;
@@ -120,6 +123,8 @@ INLINE void Consume(const WgmmaArguments& args, int warp, int multicast) {
       if (turn > 0) SyncBarrier(kTurn + group, 256);
     }
 
+    if constexpr (STAGED) staged.Prepare(args.output, work.top + group_top, work.left);
+
     // A stage is released one step late, so that the tensor cores always have work queued.
     u32 previous = stage.empty();
 #pragma unroll 1
@@ -129,6 +134,7 @@ INLINE void Consume(const WgmmaArguments& args, int warp, int multicast) {
       Release(previous, step > 0 ? multicast : 0);
       previous = stage.empty();
       stage.Advance();
+      if constexpr (STAGED) staged.SendHeld(/*all=*/step + 1 == work.steps);
     }
     if (PING_PONG && index + place.piece_stride < pieces) PassBarrier(kTurn + 1 - group, 256);
     AwaitWgmmas<0>();
@@ -143,16 +149,18 @@ INLINE void Consume(const WgmmaArguments& args, int warp, int multicast) {
       ClusterSum::Store(args.output, plane, work.top, work.left, p.cluster_k);
       break;
     }
-    UNROLL for (int i = 0; i < kFragments; ++i) {
-      const int top = work.top + warp_top + i * 64;
-      if constexpr (STAGED) {
-        staged.Store(args, sums[i], top, work.left, work.batch);
-      } else {
-        StoreDirectly(args.output, plane, sums[i], top, work.left);
+    if constexpr (STAGED) {
+      staged.Store(sums, work.top + group_top, work.left, work.batch);
+    } else {
+      UNROLL for (int i = 0; i < kFragments; ++i) {
+        StoreDirectly(args.output, plane, sums[i], work.top + warp_top + i * 64, work.left);
       }
     }
   }
-  if constexpr (STAGED) AwaitBoxStores(0);
+  if constexpr (STAGED) {
+    staged.SendHeld(/*all=*/true);
+    AwaitBoxStores(0);
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)

@@ -40,6 +40,11 @@ using TileB = OperandTile<BLOCK_N, B_K_MAJOR>;
 
 constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
 
+// Numbered barriers. Of the last two, each group of warps has its own.
+constexpr int kStagesDone = 1;
+constexpr int kTurn = 2;
+constexpr int kSlotTeam = 4;
+
 // Each of the blocks that need the same tile loads a share of its lines for all of them.
 template <class Tile>
 class MatrixLoader {

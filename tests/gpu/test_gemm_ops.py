@@ -159,6 +159,25 @@ def bf16(*shape):
     return torch.randn(*shape, device="cuda", dtype=torch.bfloat16)
 
 
+@pytest.mark.skipif(
+    torch.cuda.is_available() and torch.cuda.get_device_capability() != (9, 0), reason="needs sm_90"
+)
+@pytest.mark.parametrize("swap", [False, True], ids=["plain", "swapped"])
+def test_blocks_with_several_large_tiles_store_them_all(launches, swap):
+    """They hold results back for the next tile's steps, of which there may be too few."""
+    torch.manual_seed(0)
+    tiles = [(128, 256, False), (192, 184, False), (256, 136, False), (128, 120, True)]
+    cases = list(itertools.product(tiles, [40, 192, 520], [3000, 3001]))
+    for (block_m, block_n, ping_pong), k, n in cases:
+        sizes = {"block_m": block_m, "block_n": block_n, "block_k": 64}
+        config = Config(family="WGMMA", swap_operands=swap, ping_pong=ping_pong, **sizes)
+        kt.configure(configs=[config], allow_cublas=False)
+        x, weight, bias = bf16(4099, k), bf16(n, k), bf16(n) * 8
+        expected = F.linear(x.double(), weight.double(), bias.double())
+        assert_close(kt.linear(x, weight, bias), expected, case=(config, k, n))
+    assert len(launches) == len(cases)
+
+
 def test_a_split_sum_is_the_same_every_time(launches):
     a, b = bf16(48, 100_000), bf16(100_000, 72)
     results = [kt.mm(a, b) for _ in range(20)]

@@ -101,6 +101,8 @@ def every_family():
     yield gradient(64, channels_last=False), wgmma(64, 192, split_k=2)
     yield gradient(64, channels_last=True), wgmma(64, 128, cluster_n=2)
     yield product(300, 264, 200), wgmma(128, 256, cluster_m=2)
+    yield product(136, 264, 72, batch=40), wgmma(128, 256)
+    yield product(100, 200, 72, batch=70), wgmma(128, 88, swap_operands=True)
     yield product(130, 71, 203), wgmma(64, 48, cluster_n=2)
     yield product(100, 72, 136, batch=80), wgmma(64, 32, ping_pong=True, num_stages=3)
     yield product(130, 72, 200, a=columns), wgmma(192, 64, split_k=2)

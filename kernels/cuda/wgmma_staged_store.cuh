@@ -1,0 +1,181 @@
+// The wgmma kernel's way out for 16-bit results: through slots of shared memory, which TMA empties
+// while the warps go on.
+
+#pragma once
+
+#include "wgmma_epilogue.cuh"
+
+// Results leave in boxes of STORE_WIDTH of a fragment's columns.
+constexpr int kBoxesInFragment = CeilDiv(BLOCK_N, STORE_WIDTH);
+
+// TMA's boxes have one size, so a fragment's last may repeat some columns.
+INLINE int FirstColumn(int box) {
+  return min(box % kBoxesInFragment * STORE_WIDTH, BLOCK_N - STORE_WIDTH);
+}
+
+// A warp's share of a box, as StoreMatrices takes it.
+using Rounded = u32[STORE_WIDTH / 16][4];
+
+// A ring of slots. Each warp has its own, so it waits for no other. But with swapped operands a
+// warp holds only 32 bytes of each output row, so the four of a group fill their slots together.
+class Slots {
+ public:
+  INLINE Slots(const WgmmaArguments& args, int warp)
+      : args_(args),
+        team_(warp / kTeam),
+        first_(SharedMemory() + args.pipeline.stages * kStageBytes +
+               team_ * args.pipeline.store_slots * kBytes) {}
+
+  // `top` is the first row of the warp's group, and `left` the first column of the box.
+  INLINE void Send(const Rounded& values, int top, int left, int batch) {
+    const u32 slot = first_ + next_ * kBytes;
+    if (++next_ == args_.pipeline.store_slots) next_ = 0;
+    if constexpr (ALIGNED_ROWS) AwaitBoxStores(args_.pipeline.store_slots - 1);
+    Sync();
+    const int lane = threadIdx.x % 32, warp_top = threadIdx.x / 32 % 4 * 16;
+    UNROLL for (int i = 0; i < STORE_WIDTH / 16; ++i) {
+      const u32 offset = SWAP_OPERANDS
+                             ? Offset(i * 16 + lane / 16 * 8 + lane % 8, warp_top + (lane & 8))
+                             : Offset(lane % 16, i * 16 + lane / 16 * 8);
+      StoreMatrices<SWAP_OPERANDS>(slot + offset, values[i]);
+    }
+    if constexpr (ALIGNED_ROWS) FenceForBoxStore();
+    Sync();
+    const int row = SWAP_OPERANDS ? left : top + warp_top, column = SWAP_OPERANDS ? top : left;
+    if constexpr (!ALIGNED_ROWS) {
+      Copy(slot, row, column, batch);
+    } else if (threadIdx.x % (kTeam * 32) == 0) {
+      StoreBox(slot, {args_.c, column, row, batch});
+    }
+  }
+
+ private:
+  static constexpr int kTeam = SWAP_OPERANDS ? 4 : 1;
+  static constexpr int kRowBytes = SWAP_OPERANDS ? 128 : STORE_WIDTH * 2;
+  static constexpr int kBytes = kTeam * 16 * STORE_WIDTH * 2;
+
+  // Follows TMA's swizzle for rows of this length.
+  static INLINE u32 Offset(int row, int column) {
+    const u32 offset = row * kRowBytes + column * 2;
+    return offset ^ (offset / 128 % (kRowBytes / 16) * 16);
+  }
+
+  INLINE void Sync() const {
+    if constexpr (SWAP_OPERANDS) {
+      SyncBarrier(kSlotTeam + team_, 128);
+    } else {
+      __syncwarp();
+    }
+  }
+
+  // TMA cannot write unaligned rows, so here the warp does, with its lanes side by side. The host
+  // does not ask for that with swapped operands.
+  INLINE void Copy(u32 slot, int top, int left, int batch) const {
+    constexpr int kLanes = STORE_WIDTH < 32 ? STORE_WIDTH : 32;
+    const Output& output = args_.output;
+    const int row = threadIdx.x % 32 / kLanes, column = threadIdx.x % kLanes;
+    Result* target = Plane(output, 0, batch) + i64{top + row} * output.row_stride + left + column;
+#pragma unroll 4
+    for (int r = 0; r < 16; r += 32 / kLanes) {
+      UNROLL for (int c = 0; c < STORE_WIDTH; c += kLanes) {
+        const Result value = Shared<Result>(slot + Offset(row + r, column + c));
+        if (top + row + r < output.m && left + column + c < output.n) target[c] = value;
+      }
+      target += 32 / kLanes * i64{output.row_stride};
+    }
+  }
+
+  const WgmmaArguments& args_;
+  const int team_;
+  const u32 first_;
+  int next_ = 0;
+};
+
+// A tile's bias, in few enough registers to be loaded before the main loop, which hides the wait.
+template <int kFragments>
+class TileBias {
+ public:
+  INLINE void Load(const Output& output, int top, int left) {
+    const auto at = [&](int i) { return As<const u16>(output.bias)[min(i, output.n - 1)]; };
+    UNROLL for (int i = 0; i < kPairs; ++i) {
+      const int first = SWAP_OPERANDS ? top + i * 64 + threadIdx.x / 32 % 4 * 16 + lane_ / 4
+                                      : left + FirstColumn(i) + lane_ * 2;
+      pairs_[i] = at(first) | at(first + (SWAP_OPERANDS ? 8 : 1)) << 16;
+    }
+  }
+
+  // For the lane's four sums in the `eight`th 8 columns of a box.
+  INLINE float4 Of(int box, int eight) const {
+    const u32 pair = SWAP_OPERANDS
+                         ? pairs_[box / kBoxesInFragment]
+                         : __shfl_sync(~0u, pairs_[box % kBoxesInFragment], eight * 4 + lane_ % 4);
+    const auto [low, high] = UnpackPair(pair);
+    return SWAP_OPERANDS ? float4{low, low, high, high} : float4{low, high, low, high};
+  }
+
+ private:
+  static constexpr int kPairs = SWAP_OPERANDS ? kFragments : kBoxesInFragment;
+
+  const int lane_ = threadIdx.x % 32;
+  u32 pairs_[kPairs];
+};
+
+// Holds a tile's last boxes in `kSpareRegisters`, until the tensor cores are busy with the next.
+template <int kFragments, int kSpareRegisters>
+class StagedStore {
+ public:
+  INLINE StagedStore(const WgmmaArguments& args, int warp) : slots_(args, warp) {}
+
+  // `top` is the first row of the warp's group.
+  INLINE void Prepare(const Output& output, int top, int left) {
+    if constexpr (BIAS) bias_.Load(output, top, left);
+  }
+
+  // Nothing may be held any more.
+  INLINE void Store(const Fragment (&sums)[kFragments], int top, int left, int batch) {
+    top_ = top;
+    left_ = left;
+    batch_ = batch;
+    UNROLL for (int box = 0; box < kBoxes; ++box) {
+      Round(box, sums[box / kBoxesInFragment]);
+      if (box < kFirstHeld) Send(box);
+    }
+    next_held_ = kFirstHeld;
+  }
+
+  // Sends one box, or all.
+  INLINE void SendHeld(bool all) {
+    const int end = all ? kBoxes : next_held_ + 1;
+    UNROLL for (int box = kFirstHeld; box < kBoxes; ++box) {
+      if (box >= next_held_ && box < end) Send(box);
+    }
+    next_held_ = end;
+  }
+
+ private:
+  static constexpr int kBoxes = kFragments * kBoxesInFragment;
+  static constexpr int kRoom = kSpareRegisters * sizeof(u32) / sizeof(Rounded);
+  static constexpr int kFirstHeld = kRoom < kBoxes ? kBoxes - kRoom : 0;
+
+  INLINE void Round(int box, const Fragment& sums) {
+    UNROLL for (int eight = 0; eight < STORE_WIDTH / 8; ++eight) {
+      const float* own = &sums[FirstColumn(box) / 2 + eight * 4];
+      float4 four = {own[0], own[1], own[2], own[3]};
+      if constexpr (BIAS) four = four + bias_.Of(box, eight);
+      u32* pairs = &rounded_[box][eight / 2][eight % 2 * 2];
+      pairs[0] = PackPair(Activate(four.x), Activate(four.y));
+      pairs[1] = PackPair(Activate(four.z), Activate(four.w));
+    }
+  }
+
+  INLINE void Send(int box) {
+    slots_.Send(rounded_[box], top_ + box / kBoxesInFragment * 64, left_ + FirstColumn(box),
+                batch_);
+  }
+
+  Slots slots_;
+  TileBias<kFragments> bias_;
+  Rounded rounded_[kBoxes];
+  int top_, left_, batch_;
+  int next_held_ = kBoxes;
+};
