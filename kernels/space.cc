@@ -70,7 +70,7 @@ void AddWgmmaTeams(const Device& device, Config config, Collection& all) {
   const cuda::Schedule& schedule = alone->schedule;
   const int fill = std::min(device.multiprocessors / schedule.pieces, schedule.steps / 2);
 
-  for (const auto& [m, n] : {std::pair(1, 1), {2, 1}, {1, 2}, {2, 2}}) {
+  for (const auto& [m, n] : {std::pair(1, 1), {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {2, 4}}) {
     if (schedule.tiles_m < m || schedule.tiles_n < n) continue;
     // Large clusters strand multiprocessors, so they are for when some would be idle anyway.
     if (m * n > 2 && schedule.pieces > device.multiprocessors) continue;
@@ -94,10 +94,24 @@ void AddWgmmaTeams(const Device& device, Config config, Collection& all) {
   }
 }
 
+// Ping-pong is for blocks with several tiles, and long steps are for small tiles, which would
+// spend most of a short step on its barriers.
+void AddWgmmaPipelines(const Gemm& gemm, const Device& device, Config config, int64_t tiles,
+                       Collection& all) {
+  config.set_block_k(128 / gemm.element_size);
+  AddWgmmaTeams(device, config, all);
+  if (tiles > device.multiprocessors) {
+    config.set_ping_pong(true);
+    AddWgmmaTeams(device, config, all);
+  } else if (config.block_m() + config.block_n() <= 192) {
+    config.set_block_k(2 * config.block_k());
+    AddWgmmaTeams(device, config, all);
+  }
+}
+
 void AddWgmma(const Gemm& gemm, const Device& device, Collection& all) {
   Config config;
   config.set_family(Config::WGMMA);
-  config.set_block_k(128 / gemm.element_size);
   for (const bool swap : {false, true}) {
     if (swap && gemm.m > 1024) continue;
     const int64_t rows = swap ? gemm.n : gemm.m, columns = swap ? gemm.m : gemm.n;
@@ -106,15 +120,12 @@ void AddWgmma(const Gemm& gemm, const Device& device, Collection& all) {
       if (Wasteful(rows, block_m, 64)) continue;
       config.set_block_m(block_m);
       config.set_group_m(2048 / block_m / 2 * 2);
-      for (int block_n = 8; block_n <= 256; block_n = block_n / 16 * 16 + 16) {
-        if (Wasteful(columns, block_n, block_n == 16 ? 8 : 16)) continue;
+      for (int block_n = 8; block_n <= 256; block_n += 8) {
+        // Multiples of 16 stay even where 8 fewer would do, as only they can be shared in halves.
+        if (Wasteful(columns, block_n, block_n % 16 == 0 && block_n > 16 ? 16 : 8)) continue;
         config.set_block_n(block_n);
         const int64_t tiles = CeilDiv(rows, block_m) * CeilDiv(columns, block_n) * gemm.batch;
-        for (const bool ping_pong : {false, true}) {
-          if (ping_pong && tiles <= device.multiprocessors) continue;
-          config.set_ping_pong(ping_pong);
-          AddWgmmaTeams(device, config, all);
-        }
+        AddWgmmaPipelines(gemm, device, config, tiles, all);
       }
     }
   }
@@ -181,6 +192,8 @@ std::vector<Tiling> Neighbors(const Gemm& gemm, const Device& device, const Tili
   vary(&Config::set_cluster_n, {c.cluster_n() / 2, c.cluster_n() * 2});
   if (tiling.schedule.pieces > tiling.concurrent_pieces) {
     vary(&Config::set_group_m, {c.group_m() / 2, c.group_m() * 2});
+  } else {  // The order then only decides which tiles are on neighboring multiprocessors.
+    vary(&Config::set_group_m, {1});
   }
   return std::move(all).Ranked();
 }
