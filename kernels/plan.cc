@@ -18,6 +18,8 @@ constexpr int kPromoteTo128Bytes = 2;
 int SwizzleOf(int bytes) { return std::countr_zero<unsigned>(bytes / 16); }
 
 constexpr int kWorkspaceAlignment = 256;
+constexpr int64_t kL2Size = 50 << 20;  // On sm_90.
+constexpr int64_t kSmallOutput = 1 << 20;
 
 struct Location {
   Plan::Buffer buffer;
@@ -44,22 +46,28 @@ struct Side {
   bool along_output_rows;
 };
 
-cuda::Feed FeedOf(const Tiling& t, const Side& side, const Side& other) {
+// Whether the operand should be first to leave L2.
+bool Streams(const Gemm& gemm, const Tiling& t, const Operand& operand, const Side& other) {
+  // Results would pile up in its place. That helps only while the caller reuses their buffers, as
+  // the tuner does, and otherwise costs as much.
+  if (operand.bytes > kL2Size && gemm.output_bytes() > kSmallOutput) return false;
+  // All that need a part of it must do so at about the same time.
+  return t.schedule.pieces <= t.concurrent_pieces ||
+         (other.operand.rows <= other.tile_rows && other.operand.batches <= operand.batches);
+}
+
+cuda::Feed FeedOf(const Gemm& gemm, const Tiling& t, const Side& side, const Side& other) {
   const Operand& operand = side.operand;
   // A tile must start at a multiple of 16 bytes wherever its rows lie side by side in memory.
   const int multiple = operand.k_major && side.along_output_rows ? 1 : 8;
   const int64_t rows = RoundUp(operand.rows, side.sharers == 1 ? 1 : 8 * side.sharers);
   const int64_t lines =
       operand.k_major ? std::min<int64_t>(rows, side.tile_rows) : t.config.block_k();
-  // All that need a part of it must do so at about the same time.
-  const bool read_once =
-      t.schedule.pieces <= t.concurrent_pieces ||
-      (other.operand.rows <= other.tile_rows && other.operand.batches <= operand.batches);
   return {.last_tile = static_cast<int>(
               std::max<int64_t>(RoundUp(operand.rows, multiple) - side.tile_rows, 0)),
           .lines = static_cast<int>(lines / side.sharers),
           .batched = operand.batches > 1,
-          .streams = read_once};
+          .streams = Streams(gemm, t, operand, other)};
 }
 
 // How many bytes the feed brings into one stage.
@@ -164,7 +172,8 @@ class Planner {
     const v1::Config& c = t.config;
     const Side side_a = {t.a, c.block_m(), c.cluster_n(), !c.swap_operands()};
     const Side side_b = {t.b, c.block_n(), c.cluster_m(), c.swap_operands()};
-    const cuda::Feed feed_a = FeedOf(t, side_a, side_b), feed_b = FeedOf(t, side_b, side_a);
+    const cuda::Feed feed_a = FeedOf(gemm_, t, side_a, side_b);
+    const cuda::Feed feed_b = FeedOf(gemm_, t, side_b, side_a);
     const cuda::WgmmaArguments args = {
         .output = output,
         .schedule = t.schedule,

@@ -24,7 +24,7 @@ class Harness {
   Harness& operator=(const Harness&) = delete;
   ~Harness();
 
-  // Launches that take turns with this many sets of buffers find none of them in L2.
+  // Launches take turns with this many sets of buffers, so that L2 cannot keep them all.
   int sets() const { return sets_; }
   LaunchBuffers Buffers(int set) const;
 
