@@ -63,6 +63,8 @@ struct SumTile {
 #pragma unroll 2
     for (int i = thread; i < count; i += threads) {
       const int r = i / kQuads, c = i % kQuads * 4;
+      // Every load must end in a store, or it could still be under way when its block leaves.
+      if (column + c >= output.n) continue;
       float4 loaded[kMaxParts] = {}, sum = {};
       UNROLL for (int part = 0; part < kMaxParts; ++part) {
         if (part < parts) loaded[part] = load(part, Offset(r, c));

@@ -77,6 +77,12 @@ INLINE void Produce(const WgmmaArguments& args) {
       stage.Advance();
     }
   }
+
+  // A release that reaches a block after it has left is a fault, and MeetCluster would not wait for
+  // one that is under way. With the last of them, all that this block multicast has landed too.
+  if (SUM_IN_CLUSTER || p.cluster_m * p.cluster_n == 1) return;
+#pragma unroll 1
+  for (int i = 0; i < p.stages; ++i, stage.Advance()) AwaitPhase(stage.empty(), stage.parity() ^ 1);
 }
 
 // Tells each of the `blocks` that load into this one's stage that the warp is done with it.
@@ -189,6 +195,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     if constexpr (kMoveRegisters) GrowRegisters<kGroupRegisters>();
     Consume(args, warp, multicast);
   }
-  // No block may leave while another can still reach into its shared memory.
-  if (SUM_IN_CLUSTER || multicast > 1) MeetCluster();
+  // No block may leave while another still reads its sums.
+  if constexpr (SUM_IN_CLUSTER) MeetCluster();
 }

@@ -15,6 +15,9 @@ from support.daemon import wait_until
 from support.flags import flag
 
 pytestmark = pytest.mark.gpu
+needs_sm90 = pytest.mark.skipif(
+    torch.cuda.is_available() and torch.cuda.get_device_capability() != (9, 0), reason="needs sm_90"
+)
 
 # Each is a dtype, whether TF32 is on, and the relative error that rounding explains.
 PRECISIONS = [
@@ -159,9 +162,7 @@ def bf16(*shape):
     return torch.randn(*shape, device="cuda", dtype=torch.bfloat16)
 
 
-@pytest.mark.skipif(
-    torch.cuda.is_available() and torch.cuda.get_device_capability() != (9, 0), reason="needs sm_90"
-)
+@needs_sm90
 @pytest.mark.parametrize("swap", [False, True], ids=["plain", "swapped"])
 def test_blocks_with_several_large_tiles_store_them_all(launches, swap):
     """They hold results back for the next tile's steps, of which there may be too few."""
@@ -176,6 +177,23 @@ def test_blocks_with_several_large_tiles_store_them_all(launches, swap):
         expected = F.linear(x.double(), weight.double(), bias.double())
         assert_close(kt.linear(x, weight, bias), expected, case=(config, k, n))
     assert len(launches) == len(cases)
+
+
+@needs_sm90
+@pytest.mark.parametrize("team", [{"cluster_m": 2, "cluster_n": 4}, {"cluster_k": 2}], ids=str)
+def test_no_block_leaves_its_cluster_too_soon(launches, team):
+    """With so little to store, blocks finish right after they last reach into one another."""
+    config = Config(family="WGMMA", block_m=64, block_n=8, block_k=128, **team)
+    kt.configure(configs=[config], allow_cublas=False)
+    a, b = bf16(100, 200), bf16(200, 300)
+    expected, graph = kt.mm(a, b), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(500):
+            result = kt.mm(a, b)
+    for _ in range(200):
+        graph.replay()
+    assert torch.equal(result, expected)
+    assert len(launches) == 501
 
 
 def test_a_split_sum_is_the_same_every_time(launches):
