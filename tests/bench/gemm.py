@@ -64,7 +64,12 @@ def race(ours, theirs, make_operands):
         for side in (turn % 2, 1 - turn % 2):
             samples[side].append(replay(graphs[side]))
     torch.cuda.synchronize()
-    return [statistics.median(s() for s in side[2:]) / len(sets) * 1e6 for side in samples]
+    our_times, their_times = ([s() / len(sets) * 1e6 for s in side[2:]] for side in samples)
+    # At the power limit the clock moves in steps of up to a tenth. The two sides' own medians could
+    # fall on either side of one, so only neighboring samples are compared.
+    ratio = statistics.median(a / b for a, b in zip(their_times, our_times, strict=True))
+    our_time = statistics.median(our_times)
+    return our_time, our_time * ratio
 
 
 def product(m, n, k):
