@@ -25,11 +25,15 @@ namespace {
 // sixth, so times that were taken one after the other say little, and a heat precedes the final.
 struct Round {
   size_t entrants;
+  size_t seeds;   // This many of the cost model's favorites need only be within the margin.
   double margin;  // Over the best time so far.
   int laps;
 };
-constexpr Round kHeat = {.entrants = 16, .margin = 1.2, .laps = 4};
-constexpr Round kFinal = {.entrants = 4, .margin = 1.1, .laps = 12};
+constexpr Round kHeat = {.entrants = 16, .seeds = 4, .margin = 1.2, .laps = 4};
+constexpr Round kFinal = {.entrants = 4, .seeds = 0, .margin = 1.1, .laps = 12};
+
+// A smaller lead over cuBLAS could turn into a loss at another clock speed.
+constexpr double kLeastLead = 1.01;
 
 constexpr int kTriesAtFinal = 3;
 constexpr int kMaxRefinements = 6;
@@ -209,8 +213,11 @@ class Searcher {
     while (true) {
       std::erase_if(field, [](Candidate* c) { return !c->timed() || c->from_earlier; });
       if (field.empty()) return field;
-      std::ranges::stable_sort(field, {}, &Candidate::rank);
-      const double limit = field[0]->timing.microseconds() * round.margin;
+      std::ranges::stable_sort(field, {}, &Candidate::estimate);
+      const auto unseeded = field.begin() + std::min(field.size(), round.seeds);
+      std::ranges::stable_sort(unseeded, field.end(), {}, &Candidate::rank);
+      const double limit =
+          std::ranges::min(field, {}, &Candidate::rank)->timing.microseconds() * round.margin;
       std::vector<Candidate*> entrants(field.begin(),
                                        field.begin() + std::min(field.size(), round.entrants));
       std::erase_if(entrants, [&](Candidate* c) { return c->timing.microseconds() > limit; });
@@ -267,7 +274,8 @@ class Searcher {
     if (winner.from_earlier) Build(DraftPlan(gemm_, device_, *winner.tiling), winner);
     KC_ASSIGN_OR_RETURN(*result_.mutable_plan(), Complete(winner));
     const double cublas = result_.cublas_microseconds();
-    result_.mutable_plan()->set_prefer_cublas(cublas > 0 && cublas < winner.timing.microseconds());
+    result_.mutable_plan()->set_prefer_cublas(cublas > 0 &&
+                                              cublas < kLeastLead * winner.timing.microseconds());
     for (const Candidate& candidate : candidates_) *result_.add_timings() = candidate.timing;
     return result_;
   }

@@ -129,9 +129,10 @@ def run(tune, rows):
         ratios[kind].append(theirs / ours)
         if "m" in sizes:
             served.append(1.0 if result.plan.prefer_cublas else theirs / ours)
-        notes = (
-            "cuBLAS" if result.plan.prefer_cublas else "ours"
-        ) + " (disturbed)" * result.disturbed
+        best = result.timings[0].config
+        tile = f"{best.block_m}x{best.block_n} in {best.cluster_m}x{best.cluster_n}"
+        notes = "cuBLAS" if result.plan.prefer_cublas else tile
+        notes += " (disturbed)" * result.disturbed
         print(
             f"{kind:10}{'x'.join(row.values()):32}{ours:9.1f}{theirs:9.1f}{theirs / ours:7.2f}"
             f"{tuning[-1]:9.2f}  {notes}",

@@ -3,4 +3,4 @@ kerncache_program(kerncache-nvrtc
   DEPS tuner_channel cuda_headers ${NVRTC_LIBRARY})
 kerncache_program(kerncache-gpu
   SOURCES bench.cc cublas.cc gpu_main.cc harness.cc
-  DEPS kernels launch tuner_channel cuda_headers ${CUBLASLT_LIBRARY})
+  DEPS kernels launch tuner_channel tuner_laps cuda_headers ${CUBLASLT_LIBRARY})

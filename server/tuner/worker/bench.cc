@@ -8,6 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "client/cpp/launch/driver.h"
 #include "common/status.h"
+#include "server/tuner/laps.h"
 
 namespace kerncache::tuner {
 namespace {
@@ -119,19 +120,13 @@ absl::StatusOr<std::vector<double>> Bench::TimeInTurns(std::span<const Graph> gr
   }
   KC_RETURN_IF_ERROR(KC_CUDA(cuStreamSynchronize, stream_));
 
-  std::vector<std::vector<float>> samples(graphs.size());
+  std::vector<Lap> laps(rounds, Lap(graphs.size()));
   for (size_t turn = 0; turn < turns.size(); ++turn) {
-    float& milliseconds = samples[turns[turn]].emplace_back();
+    float milliseconds = 0;
     KC_RETURN_IF_ERROR(KC_CUDA(cuEventElapsedTime, &milliseconds, events[turn], events[turn + 1]));
+    laps[turn / graphs.size()][turns[turn]] = 1e3 * milliseconds / launches_;
   }
-  std::vector<double> means;
-  for (std::vector<float>& milliseconds : samples) {
-    std::ranges::sort(milliseconds);
-    const auto first = milliseconds.begin() + rounds / 4,
-               last = milliseconds.end() - (rounds + 2) / 4;
-    means.push_back(1e3 * std::accumulate(first, last, 0.0) / (last - first) / launches_);
-  }
-  return means;
+  return TypicalLap(laps);
 }
 
 }  // namespace kerncache::tuner

@@ -43,7 +43,7 @@ class Bench {
 
   absl::StatusOr<Graph> Capture(absl::FunctionRef<absl::Status(const LaunchBuffers&)> launch);
 
-  // Returns the microseconds of one launch for each graph: the mean of its middle half of samples.
+  // Returns the microseconds of one launch for each graph.
   absl::StatusOr<std::vector<double>> TimeInTurns(std::span<const Graph> graphs, int rounds);
 
   CUstream stream_ = nullptr;

@@ -7,6 +7,7 @@ requests.jsonl there for each request. The script may have:
     nvrtc     a version
     plans     by part of a config's name: microseconds, "crash", "hang" or "wrong"
     noise     by how much of their time plans vary at random
+    slow      how many of the first plans are measured while the clock is slow
     cublas    microseconds
     disturbed how many of the first races are disturbed
     hold      whether to keep every job waiting
@@ -88,7 +89,8 @@ def measure(request):
             return pb.Response(code=DATA_LOSS, message="it gives wrong numbers")
         case microseconds:
             measured.add(request.name)
-            return pb.Response(microseconds=[microseconds])
+            slowdown = 1.15 if len(measured) <= script().get("slow", 0) else 1
+            return pb.Response(microseconds=[microseconds * slowdown])
 
 
 def race(request):
@@ -98,7 +100,7 @@ def race(request):
     races = (DIRECTORY / "requests.jsonl").read_text().count('"race"')
     return pb.Response(
         microseconds=map(outcome, request.names),
-        cublas_microseconds=script().get("cublas", 100),
+        cublas_microseconds=script().get("cublas", 110),
         disturbed=races <= script().get("disturbed", 0),
     )
 

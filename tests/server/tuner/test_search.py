@@ -36,10 +36,22 @@ def test_the_fastest_wins_and_its_plan_is_whole(scripted):
     assert all("64x128x" not in "".join(race["names"]) for race in daemon.requests("race"))
 
 
-def test_cublas_is_served_when_it_wins(scripted):
-    plan = gemm.tune(scripted(cublas=99).client(), product()).plan
-    assert plan.prefer_cublas
+@pytest.mark.parametrize(("cublas", "served"), [(99, True), (100.5, True), (102, False)])
+def test_cublas_is_served_unless_it_clearly_loses(scripted, cublas, served):
+    plan = gemm.tune(scripted(cublas=cublas).client(), product()).plan
+    assert plan.prefer_cublas == served
     assert plan.steps
+
+
+def test_a_favorite_wins_though_the_clock_was_slow_for_its_first_timing(scripted):
+    configs = [
+        Config(block_m=16, block_n=16, block_k=16, num_warps=1, group_m=1 + i) for i in range(20)
+    ]
+    daemon = scripted(plans={"64x128x": 95}, slow=1)
+    client = daemon.client()
+    gemm.tune(client, product(m=256), configs=tiles(128))  # So that its cubin is the first ready.
+    result = gemm.tune(client, product(), configs=[*tiles(128), *configs])
+    assert (result.timings[0].config.block_n, result.timings[0].microseconds) == (128, 95)
 
 
 def test_a_tie_has_one_winner_for_all_and_for_good(scripted):

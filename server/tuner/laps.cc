@@ -1,0 +1,34 @@
+#include "server/tuner/laps.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
+
+namespace kerncache::tuner {
+namespace {
+
+// Of two values it keeps the smaller, since disturbances only add time.
+double MeanOfMiddleHalf(std::vector<double> values) {
+  std::ranges::sort(values);
+  const auto first = values.begin() + values.size() / 4;
+  const auto last = values.end() - (values.size() + 2) / 4;
+  return std::accumulate(first, last, 0.0) / (last - first);
+}
+
+}  // namespace
+
+Lap TypicalLap(const std::vector<Lap>& laps) {
+  std::vector<double> totals;
+  std::vector<std::vector<double>> shares(laps.front().size());
+  for (const Lap& lap : laps) {
+    totals.push_back(std::accumulate(lap.begin(), lap.end(), 0.0));
+    for (size_t i = 0; i < lap.size(); ++i) shares[i].push_back(lap[i] / totals.back());
+  }
+  Lap typical(shares.size());
+  std::ranges::transform(shares, typical.begin(), [&](const std::vector<double>& own) {
+    return MeanOfMiddleHalf(own) * MeanOfMiddleHalf(totals);
+  });
+  return typical;
+}
+
+}  // namespace kerncache::tuner
