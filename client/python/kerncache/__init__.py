@@ -7,9 +7,10 @@ from kerncache._errors import Error
 from kerncache._plugins import enable
 
 if TYPE_CHECKING:
-    from kerncache._client import Client, Key
+    from kerncache._client import Client
     from kerncache._hashing import config_hash
     from kerncache._snapshot import snapshot
+    from kerncache._transport import Key
 
 __version__ = "0.1.0"
 __all__ = ["Client", "Error", "Key", "config_hash", "enable", "snapshot"]
@@ -17,7 +18,7 @@ __all__ = ["Client", "Error", "Key", "config_hash", "enable", "snapshot"]
 # Every `import torch` imports this package, so gRPC is loaded only when it is needed.
 _MODULES = {
     "Client": "_client",
-    "Key": "_client",
+    "Key": "_transport",
     "config_hash": "_hashing",
     "snapshot": "_snapshot",
 }

@@ -1,55 +1,11 @@
-"""Gets, puts and leases of cache entries."""
+"""The public client: gets, puts and leases of values of one's own."""
 
 import contextlib
-import dataclasses
-import io
-import os
-import secrets
-import socket
-import threading
-import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from google.protobuf.duration_pb2 import Duration
-
-from kerncache._connection import Connection
 from kerncache._errors import Error
-from kerncache.v1 import admin_pb2
+from kerncache._transport import Fields, Key, Transport
 from kerncache.v1 import cache_pb2 as pb
-
-Fields = Mapping[str, str] | None
-
-PIECE_SIZE = 1 << 20
-_MAX_BATCH = 1000
-_SLOWEST_UPLOAD = 16 << 20  # Bytes per second.
-_LEASE_HEARTBEAT = 2.0  # Seconds.
-_MISSES = ("NOT_FOUND", "DATA_LOSS")
-# Tells apart processes that have the same number and host name, as in containers.
-_INTERPRETER = secrets.token_hex(4)
-
-
-@dataclasses.dataclass(frozen=True)
-class Key:
-    """Names an entry within a namespace. A `rank` of None means that all ranks share it."""
-
-    name: str
-    _: dataclasses.KW_ONLY
-    kind: str = "blob"
-    config_hash: str = ""
-    rank: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.rank is not None and not 0 <= self.rank < 2**32:
-            raise ValueError(f"rank must be from 0 to 2**32 - 1, or None, not {self.rank}")
-
-
-@dataclasses.dataclass(frozen=True)
-class Value:
-    """An entry's description and its files. Plain bytes are the one file named ""."""
-
-    entry: pb.Entry
-    files: dict[str, bytes]
 
 
 class Client:
@@ -68,15 +24,9 @@ class Client:
         read_namespaces: Sequence[str] | None = None,
         timeout: float | None = None,
     ) -> None:
-        if isinstance(read_namespaces, str):
-            raise TypeError("read_namespaces must be a list of names, not a string")
-        if namespace is None:
-            namespace = os.environ.get("KERNCACHE_NAMESPACE", "")
-        if read_namespaces is None:
-            read_namespaces = os.environ.get("KERNCACHE_READ_NAMESPACES", "").split(",")
-        self._namespace = namespace
-        self._read_namespaces = [name.strip() for name in read_namespaces if name.strip()]
-        self._connection = Connection(endpoint, timeout)
+        self._transport = Transport(
+            endpoint, namespace=namespace, read_namespaces=read_namespaces, timeout=timeout
+        )
 
     def get(self, key: Key, *, or_shared: bool = False, fields: Fields = None) -> bytes | None:
         """Returns plain bytes. `fields` serve only to explain a miss, in `kerncache why`."""
@@ -86,13 +36,14 @@ class Client:
         self, key: Key, *, or_shared: bool = False, fields: Fields = None
     ) -> dict[str, bytes] | None:
         """Returns a value's files by path."""
-        value = self._fetch(self._request(key, fields, or_shared))
+        value = self._transport.fetch(self._transport.request(key, fields, or_shared))
         return value.files if value else None
 
     def get_many(self, keys: Iterable[Key], *, or_shared: bool = False) -> list[bytes | None]:
         """Does a `get` for each key, in far fewer round trips if the values are small."""
         keys = list(keys)
-        values = self._fetch_many([self._request(key, None, or_shared) for key in keys])
+        requests = [self._transport.request(key, None, or_shared) for key in keys]
+        values = self._transport.fetch_many(requests)
         return [_plain(k, v.files if v else None) for k, v in zip(keys, values, strict=True)]
 
     def put(
@@ -104,30 +55,18 @@ class Client:
         fields: Fields = None,
     ) -> None:
         """Stores plain bytes, or files by path, that took `cost` seconds to make."""
-        self._store(key, value if isinstance(value, Mapping) else {"": value}, cost, fields)
+        files = value if isinstance(value, Mapping) else {"": value}
+        self._transport.store(self._transport.key(key), files, cost, fields)
 
     def delete(self, key: Key) -> bool:
         """Removes an entry, and returns whether there was one."""
-        request = pb.DeleteRequest(key=self._key(key))
-        with ignoring_miss():
-            self._connection.call("Cache/Delete", request, pb.DeleteResponse)
-            return True
-        return False
+        return self._transport.delete(self._transport.key(key))
 
     def list_keys(self, *, kind: str = "", prefix: str = "") -> Iterator[Key]:
         """Lists the client's namespace or, if it was given none, all that the caller may read."""
-        request = pb.ListRequest(
-            filter=pb.Filter(namespace=self._namespace, kind=kind, name_prefix=prefix),
-            page_size=_MAX_BATCH,
-        )
-        while True:
-            page = self._connection.call("Cache/List", request, pb.ListResponse)
-            for key in (entry.key for entry in page.entries):
-                rank = key.rank if key.HasField("rank") else None
-                yield Key(key.name, kind=key.kind, config_hash=key.config_hash, rank=rank)
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
+        for key in (entry.key for entry in self._transport.entries(kind, prefix)):
+            rank = key.rank if key.HasField("rank") else None
+            yield Key(key.name, kind=key.kind, config_hash=key.config_hash, rank=rank)
 
     @contextlib.contextmanager
     def lease(self, key: Key, *, max_wait: float = 300.0) -> Iterator[bool]:
@@ -135,13 +74,13 @@ class Client:
 
         Yields True if the caller should make and put the value, and False if it is stored.
         """
-
-        with self._lease(self._request(key), max_wait, lambda holder: None) as state:
+        lookup = self._transport.request(key)
+        with self._transport.lease(lookup, max_wait, lambda holder: None) as state:
             yield state != pb.LeaseEvent.READY
 
     def close(self) -> None:
         """Ends the connection and its leases."""
-        self._connection.close()
+        self._transport.connection.close()
 
     def __enter__(self) -> "Client":
         return self
@@ -149,182 +88,8 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    # The rest is for the package's own modules.
-
-    def _home_namespace(self) -> str:
-        request = admin_pb2.GetStatusRequest()
-        return self._connection.call(
-            "Admin/GetStatus", request, admin_pb2.DaemonStatus
-        ).home_namespace
-
-    def _key(self, key: Key) -> pb.Key:
-        return pb.Key(
-            namespace=self._namespace,
-            config_hash=key.config_hash,
-            rank=key.rank,
-            kind=key.kind,
-            name=key.name,
-        )
-
-    def _request(self, key: Key, fields: Fields = None, or_shared: bool = False) -> pb.GetRequest:
-        return pb.GetRequest(
-            key=self._key(key),
-            read_namespaces=self._read_namespaces,
-            or_shared=or_shared,
-            fields=fields,
-        )
-
-    def _download(self, request: pb.GetRequest) -> Generator[pb.GetResponse, None, None]:
-        return self._connection.stream("Cache/Get", request, pb.GetResponse)
-
-    def _fetch(self, request: pb.GetRequest) -> Value | None:
-        # A stream costs grpcio two threads, which take longer to start than most values to arrive.
-        return self._fetch_many([request])[0]
-
-    def _fetch_large(self, request: pb.GetRequest) -> Value | None:
-        with ignoring_miss(), contextlib.closing(self._download(request)) as replies:
-            return _assemble(replies)
-        return None
-
-    def _fetch_many(self, requests: Sequence[pb.GetRequest]) -> list[Value | None]:
-        values: list[Value | None] = []
-        for start in range(0, len(requests), _MAX_BATCH):
-            batch = pb.BatchGetRequest(requests=requests[start : start + _MAX_BATCH])
-            reply = self._connection.call("Cache/BatchGet", batch, pb.BatchGetResponse)
-            for request, result in zip(batch.requests, reply.results, strict=True):
-                if result.HasField("value"):
-                    values.append(_assemble(iter([result.value])))
-                elif (code := Connection.code_name(result.code)) == "OK":
-                    values.append(self._fetch_large(request))
-                elif code in _MISSES:
-                    values.append(None)
-                else:
-                    raise Error(code, result.message)
-        return values
-
-    def _store(
-        self,
-        key: Key,
-        files: Mapping[str, bytes],
-        cost: float,
-        fields: Fields,
-        max_variants: int = 0,
-    ) -> None:
-        views = {path: memoryview(data).cast("B") for path, data in files.items()}
-
-        def pieces() -> Iterator[bytes]:
-            for view in views.values():
-                for start in range(0, len(view), PIECE_SIZE):
-                    yield view[start : start + PIECE_SIZE].tobytes()
-
-        header = pb.PutHeader(
-            key=self._key(key),
-            files=[pb.File(path=path, size=len(view)) for path, view in views.items()],
-            cost=duration(cost),
-            fields=fields,
-            max_variants=max_variants,
-        )
-        self._upload(header, pieces)
-
-    def _upload(self, header: pb.PutHeader, pieces: Callable[[], Iterable[bytes]]) -> None:
-        def requests() -> Iterator[pb.PutRequest]:
-            yield pb.PutRequest(header=header)
-            for piece in pieces():
-                yield pb.PutRequest(data=piece)
-
-        size = sum(file.size for file in header.files)
-        timeout = self._connection.timeout + size / _SLOWEST_UPLOAD
-        self._connection.upload("Cache/Put", requests, pb.Entry, timeout)
-
-    @contextlib.contextmanager
-    def _lease(
-        self,
-        lookup: pb.GetRequest,
-        max_wait: float,
-        on_wait: Callable[[str], None],
-        unusable_checksum: int = 0,
-        per_thread: bool = False,
-    ) -> Iterator[int]:
-        """Yields the state that ended the wait. `on_wait` gets the holder's name now and then.
-
-        The daemon declines a wait that could deadlock if a process did one thing at a time. A
-        thread that will not itself wait while it holds the lease may ask as a party of its own.
-        """
-        thread = f" thread {threading.get_native_id()}" if per_thread else ""
-        request = pb.LeaseRequest(
-            lookup=lookup,
-            process=f"pid {os.getpid()}{thread} on {socket.gethostname()} [{_INTERPRETER}]",
-            max_wait=duration(max_wait),
-            unusable_checksum=unusable_checksum,
-        )
-        deadline = time.monotonic() + max_wait + self._connection.timeout
-        stream = self._connection.stream("Cache/Lease", request, pb.LeaseEvent, _LEASE_HEARTBEAT)
-        with contextlib.closing(stream) as events:
-            for event in events:
-                if time.monotonic() > deadline:
-                    raise Error("DEADLINE_EXCEEDED", "the daemon did not end a wait in time")
-                if event.state != pb.LeaseEvent.WAITING:
-                    yield event.state
-                    return
-                on_wait(event.detail)
-            raise Error("INTERNAL", "the daemon ended a lease's stream without a decision")
-
-
-def duration(seconds: float) -> Duration:
-    if not 0 <= seconds < 1e9:
-        raise ValueError(f"{seconds} is not a valid number of seconds")
-    result = Duration()
-    result.FromTimedelta(timedelta(seconds=seconds))
-    return result
-
-
-def split_files(replies: Iterator[pb.GetResponse]) -> tuple[pb.Entry, Iterator[tuple[int, bytes]]]:
-    """Returns a download's entry, and its chunks with the index of the file that each is from."""
-    first = next(replies, None)
-    if first is None:
-        raise Error("INTERNAL", "the daemon sent an empty reply")
-    entry = pb.Entry()
-    entry.CopyFrom(first.entry)
-
-    def chunks(reply: pb.GetResponse | None) -> Iterator[tuple[int, bytes]]:
-        files = ((index, file.size) for index, file in enumerate(entry.files) if file.size)
-        index, due = 0, 0
-        while reply is not None:
-            for chunk in reply.chunks:
-                data = chunk.data
-                if due == 0:
-                    index, due = next(files, (0, 0))
-                if len(data) > due or chunk.codec != pb.Chunk.RAW:
-                    raise Error("INTERNAL", "the daemon sent bytes that it had not announced")
-                due -= len(data)
-                yield index, data
-            reply = next(replies, None)
-        if due or next(files, None):
-            raise Error("INTERNAL", "the daemon sent fewer bytes than it had announced")
-
-    return entry, chunks(first)
-
-
-def _assemble(replies: Iterator[pb.GetResponse]) -> Value:
-    entry, chunks = split_files(replies)
-    # Unlike a join, BytesIO never holds the value twice: getvalue() hands over its buffer.
-    buffers = [io.BytesIO() for _ in entry.files]
-    for index, data in chunks:
-        buffers[index].write(data)
-    files = zip(entry.files, buffers, strict=True)
-    return Value(entry, {f.path: b.getvalue() for f, b in files if f.type != pb.File.DIRECTORY})
-
 
 def _plain(key: Key, files: dict[str, bytes] | None) -> bytes | None:
     if files is not None and "" not in files:
         raise Error("FAILED_PRECONDITION", f"{key.name} is a set of files: use get_files()")
     return None if files is None else files[""]
-
-
-@contextlib.contextmanager
-def ignoring_miss() -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        if error.code not in _MISSES:
-            raise

@@ -9,11 +9,19 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from kerncache._client import PIECE_SIZE, Client, Fields, Key, duration, ignoring_miss, split_files
+from kerncache._transport import (
+    PIECE_SIZE,
+    Fields,
+    Key,
+    Transport,
+    duration,
+    ignoring_miss,
+    split_files,
+)
 from kerncache.v1 import cache_pb2 as pb
 
 
-def upload(client: Client, key: Key, root: Path, cost: float, fields: Fields) -> None:
+def upload(transport: Transport, key: Key, root: Path, cost: float, fields: Fields) -> None:
     """Raises ValueError for a link, a special file, or a file that changes meanwhile."""
     files = list(_list(root, root))
 
@@ -21,13 +29,16 @@ def upload(client: Client, key: Key, root: Path, cost: float, fields: Fields) ->
         for file in files:
             yield from _read(root, file)
 
-    header = pb.PutHeader(key=client._key(key), files=files, cost=duration(cost), fields=fields)
-    client._upload(header, pieces)
+    header = pb.PutHeader(key=transport.key(key), files=files, cost=duration(cost), fields=fields)
+    transport.upload(header, pieces)
 
 
-def download(client: Client, key: Key, root: Path, fields: Fields) -> pb.Entry | None:
+def download(transport: Transport, key: Key, root: Path, fields: Fields) -> pb.Entry | None:
     """Creates `root`, which must be absent or empty. Returns None for a miss."""
-    with ignoring_miss(), contextlib.closing(client._download(client._request(key, fields))) as get:
+    with (
+        ignoring_miss(),
+        contextlib.closing(transport.download(transport.request(key, fields))) as get,
+    ):
         entry, chunks = split_files(get)
         root.parent.mkdir(parents=True, exist_ok=True)
         staging = root.with_name(f".kerncache-{secrets.token_hex(8)}")

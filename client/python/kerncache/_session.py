@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 from kerncache import _environment
-from kerncache._client import Client, Key, Value
 from kerncache._errors import Error
 from kerncache._hashing import config_hash
 from kerncache._report import Wait, forgiving, tally, warn_once
 from kerncache._settings import seconds_from_environment
+from kerncache._transport import Key, Transport, Value
 from kerncache.v1 import cache_pb2 as pb
 
 _T = TypeVar("_T")
@@ -90,8 +90,8 @@ class Session:
         self._paused_until = 0.0
 
     @functools.cached_property
-    def _client(self) -> Client:
-        return Client()
+    def _client(self) -> Transport:
+        return Transport()
 
     @property
     def usable(self) -> bool:
@@ -140,12 +140,12 @@ class Session:
         If the loop runs out, the caller should make the value. Given `leases`, this first waits for
         whoever is making it, and leaves the caller's own lease there.
         """
-        request = self.attempt(lambda client: client._request(item.key, item.fields))
+        request = self.attempt(lambda client: client.request(item.key, item.fields))
         if request is None:
             return
         waits, rejected = 0, 0
         while True:
-            if value := self.attempt(lambda client: client._fetch(request)):
+            if value := self.attempt(lambda client: client.fetch(request)):
                 try:
                     yield value
                 except GeneratorExit:
@@ -165,9 +165,13 @@ class Session:
     def put(self, item: Item, files: Files, cost: float, max_variants: int = 0) -> None:
         if item.kind in ("cpp", "fx_graph"):
             self.seconds_accounted += cost
-        self.attempt(lambda client: client._store(item.key, files, cost, item.fields, max_variants))
+        self.attempt(
+            lambda client: client.store(
+                client.key(item.key), files, cost, item.fields, max_variants
+            )
+        )
 
-    def attempt(self, call: Callable[[Client], _T]) -> _T | None:
+    def attempt(self, call: Callable[[Transport], _T]) -> _T | None:
         """Returns None for any failure, and leaves a daemon that is down alone for a while."""
         if not self.usable:
             return None
@@ -179,7 +183,7 @@ class Session:
                 warn_once("daemon", f"{error}; compiling locally")
                 if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
                     # However long the outage, it takes no more than a tenth of the job's time.
-                    lost = min(time.monotonic() - started, self._client._connection.timeout)
+                    lost = min(time.monotonic() - started, self._client.connection.timeout)
                     self._paused_until = time.monotonic() + max(1.0, 10 * lost)
         return None
 
@@ -191,7 +195,7 @@ class Session:
         if request.key.namespace:
             return False
         # The daemon may have namespaces that it reads first for a request that names none.
-        request.key.namespace = self.attempt(Client._home_namespace) or namespace
+        request.key.namespace = self.attempt(Transport.home_namespace) or namespace
         return request.key.namespace != namespace
 
     def _lease(self, request: pb.GetRequest, rejected: int, leases: contextlib.ExitStack) -> int:
@@ -205,7 +209,7 @@ class Session:
         per_thread = key.kind in _MADE_IN_THREADS
         state = self.attempt(
             lambda client: leases.enter_context(
-                client._lease(request, allowed, wait.note, rejected, per_thread)
+                client.lease(request, allowed, wait.note, rejected, per_thread)
             )
         )
         waited = wait.end()

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kerncache import _directories, _environment
-from kerncache._client import Key
 from kerncache._report import forgiving, tally
 from kerncache._session import session
+from kerncache._transport import Key
 
 
 @contextlib.contextmanager

@@ -40,7 +40,7 @@ def tune(
         no_wait=max_wait <= 0,
     )
     deadline = time.monotonic() + max_wait
-    events = client._connection.stream("Tuner/Tune", request, pb.TuneEvent)
+    events = client._transport.connection.stream("Tuner/Tune", request, pb.TuneEvent)
     with contextlib.closing(events):
         for event in events:
             if event.HasField("result"):
