@@ -46,20 +46,22 @@ class ExplainMissesResponse(_message.Message):
         wanted: str
         def __init__(self, field: _Optional[str] = ..., wanted: _Optional[str] = ..., stored: _Optional[str] = ...) -> None: ...
     class Miss(_message.Message):
-        __slots__ = ["cause", "differences", "key", "nearest", "removal_time", "time"]
+        __slots__ = ["cause", "differences", "key", "nearest", "reason", "removal_time", "time"]
         CAUSE_FIELD_NUMBER: _ClassVar[int]
         DIFFERENCES_FIELD_NUMBER: _ClassVar[int]
         KEY_FIELD_NUMBER: _ClassVar[int]
         NEAREST_FIELD_NUMBER: _ClassVar[int]
+        REASON_FIELD_NUMBER: _ClassVar[int]
         REMOVAL_TIME_FIELD_NUMBER: _ClassVar[int]
         TIME_FIELD_NUMBER: _ClassVar[int]
         cause: ExplainMissesResponse.Cause
         differences: _containers.RepeatedCompositeFieldContainer[ExplainMissesResponse.Difference]
         key: _cache_pb2.Key
         nearest: _cache_pb2.Key
+        reason: str
         removal_time: _timestamp_pb2.Timestamp
         time: _timestamp_pb2.Timestamp
-        def __init__(self, key: _Optional[_Union[_cache_pb2.Key, _Mapping]] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., cause: _Optional[_Union[ExplainMissesResponse.Cause, str]] = ..., removal_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., nearest: _Optional[_Union[_cache_pb2.Key, _Mapping]] = ..., differences: _Optional[_Iterable[_Union[ExplainMissesResponse.Difference, _Mapping]]] = ...) -> None: ...
+        def __init__(self, key: _Optional[_Union[_cache_pb2.Key, _Mapping]] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., cause: _Optional[_Union[ExplainMissesResponse.Cause, str]] = ..., removal_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., nearest: _Optional[_Union[_cache_pb2.Key, _Mapping]] = ..., differences: _Optional[_Iterable[_Union[ExplainMissesResponse.Difference, _Mapping]]] = ..., reason: _Optional[str] = ...) -> None: ...
     CAUSE_UNSPECIFIED: ExplainMissesResponse.Cause
     DAMAGED: ExplainMissesResponse.Cause
     DELETED: ExplainMissesResponse.Cause
@@ -70,6 +72,7 @@ class ExplainMissesResponse(_message.Message):
     OTHER_CONFIG: ExplainMissesResponse.Cause
     OTHER_NAME: ExplainMissesResponse.Cause
     OTHER_RANK: ExplainMissesResponse.Cause
+    REJECTED: ExplainMissesResponse.Cause
     misses: _containers.RepeatedCompositeFieldContainer[ExplainMissesResponse.Miss]
     def __init__(self, misses: _Optional[_Iterable[_Union[ExplainMissesResponse.Miss, _Mapping]]] = ...) -> None: ...
 

@@ -15,7 +15,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kerncache/v1/cache.proto\x12\x0ckerncache.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"e\n\x03Key\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x13\n\x0b\x63onfig_hash\x18\x02 \x01(\t\x12\x11\n\x04rank\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04kind\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\tB\x07\n\x05_rank\"}\n\x04\x46ile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12%\n\x04type\x18\x03 \x01(\x0e\x32\x17.kerncache.v1.File.Type\"2\n\x04Type\x12\x0b\n\x07REGULAR\x10\x00\x12\x0e\n\nEXECUTABLE\x10\x01\x12\r\n\tDIRECTORY\x10\x02\"\xc6\x03\n\x05\x45ntry\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.kerncache.v1.Key\x12!\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x12.kerncache.v1.File\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x13\n\x0bstored_size\x18\x04 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x05 \x01(\x06\x12\x0e\n\x06writer\x18\x06 \x01(\t\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08use_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04hits\x18\n \x01(\x04\x12\'\n\x04\x63ost\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06pinned\x18\x0c \x01(\x08\x12/\n\x06\x66ields\x18\r \x03(\x0b\x32\x1f.kerncache.v1.Entry.FieldsEntry\x1a-\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"[\n\x05\x43hunk\x12(\n\x05\x63odec\x18\x01 \x01(\x0e\x32\x19.kerncache.v1.Chunk.Codec\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x1a\n\x05\x43odec\x12\x07\n\x03RAW\x10\x00\x12\x08\n\x04ZSTD\x10\x01\"\xe0\x01\n\nGetRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.kerncache.v1.Key\x12\x17\n\x0fread_namespaces\x18\x02 \x03(\t\x12\x11\n\tor_shared\x18\x03 \x01(\x08\x12\x13\n\x0b\x61\x63\x63\x65pt_zstd\x18\x04 \x01(\x08\x12\x34\n\x06\x66ields\x18\x05 \x03(\x0b\x32$.kerncache.v1.GetRequest.FieldsEntry\x12\x0c\n\x04peek\x18\x06 \x01(\x08\x1a-\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"V\n\x0bGetResponse\x12\"\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x13.kerncache.v1.Entry\x12#\n\x06\x63hunks\x18\x02 \x03(\x0b\x32\x13.kerncache.v1.Chunk\"=\n\x0f\x42\x61tchGetRequest\x12*\n\x08requests\x18\x01 \x03(\x0b\x32\x18.kerncache.v1.GetRequest\"\x9d\x01\n\x10\x42\x61tchGetResponse\x12\x36\n\x07results\x18\x01 \x03(\x0b\x32%.kerncache.v1.BatchGetResponse.Result\x1aQ\n\x06Result\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12(\n\x05value\x18\x03 \x01(\x0b\x32\x19.kerncache.v1.GetResponse\"\xae\x02\n\tPutHeader\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.kerncache.v1.Key\x12!\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x12.kerncache.v1.File\x12\'\n\x04\x63ost\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x33\n\x06\x66ields\x18\x04 \x03(\x0b\x32#.kerncache.v1.PutHeader.FieldsEntry\x12\x14\n\x0cmax_variants\x18\x05 \x01(\r\x12+\n\x08lifetime\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06pinned\x18\x07 \x01(\x08\x1a-\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"C\n\nPutRequest\x12\'\n\x06header\x18\x01 \x01(\x0b\x32\x17.kerncache.v1.PutHeader\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x91\x01\n\x0cLeaseRequest\x12(\n\x06lookup\x18\x01 \x01(\x0b\x32\x18.kerncache.v1.GetRequest\x12\x0f\n\x07process\x18\x02 \x01(\t\x12+\n\x08max_wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11unusable_checksum\x18\x04 \x01(\x06\"\x9e\x01\n\nLeaseEvent\x12-\n\x05state\x18\x01 \x01(\x0e\x32\x1e.kerncache.v1.LeaseEvent.State\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"Q\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x0b\n\x07WAITING\x10\x01\x12\x0b\n\x07GRANTED\x10\x02\x12\t\n\x05READY\x10\x03\x12\x0c\n\x08\x44\x45\x43LINED\x10\x04\"1\n\x0f\x44\x65scribeRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.kerncache.v1.Key\"\xc2\x01\n\x06\x46ilter\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x18\n\x0b\x63onfig_hash\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x0e\n\x04rank\x18\x03 \x01(\rH\x00\x12\x10\n\x06shared\x18\x04 \x01(\x08H\x00\x12\x0c\n\x04kind\x18\x05 \x01(\t\x12\x13\n\x0bname_prefix\x18\x06 \x01(\t\x12-\n\nunused_for\x18\x07 \x01(\x0b\x32\x19.google.protobuf.DurationB\x07\n\x05ranksB\x0e\n\x0c_config_hash\"Z\n\x0bListRequest\x12$\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x14.kerncache.v1.Filter\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"M\n\x0cListResponse\x12$\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x13.kerncache.v1.Entry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"?\n\rDeleteRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.kerncache.v1.Key\x12\x0e\n\x06remote\x18\x02 \x01(\x08\"\x10\n\x0e\x44\x65leteResponse2\xcd\x03\n\x05\x43\x61\x63he\x12<\n\x03Get\x12\x18.kerncache.v1.GetRequest\x1a\x19.kerncache.v1.GetResponse0\x01\x12I\n\x08\x42\x61tchGet\x12\x1d.kerncache.v1.BatchGetRequest\x1a\x1e.kerncache.v1.BatchGetResponse\x12\x36\n\x03Put\x12\x18.kerncache.v1.PutRequest\x1a\x13.kerncache.v1.Entry(\x01\x12?\n\x05Lease\x12\x1a.kerncache.v1.LeaseRequest\x1a\x18.kerncache.v1.LeaseEvent0\x01\x12>\n\x08\x44\x65scribe\x12\x1d.kerncache.v1.DescribeRequest\x1a\x13.kerncache.v1.Entry\x12=\n\x04List\x12\x19.kerncache.v1.ListRequest\x1a\x1a.kerncache.v1.ListResponse\x12\x43\n\x06\x44\x65lete\x12\x1b.kerncache.v1.DeleteRequest\x1a\x1c.kerncache.v1.DeleteResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kerncache/v1/cache.proto\x12\x0ckerncache.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"e\n\x03Key\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x13\n\x0b\x63onfig_hash\x18\x02 \x01(\t\x12\x11\n\x04rank\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04kind\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\tB\x07\n\x05_rank\"}\n\x04\x46ile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12%\n\x04type\x18\x03 \x01(\x0e\x32\x17.kerncache.v1.File.Type\"2\n\x04Type\x12\x0b\n\x07REGULAR\x10\x00\x12\x0e\n\nEXECUTABLE\x10\x01\x12\r\n\tDIRECTORY\x10\x02\"\xc6\x03\n\x05\x45ntry\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.kerncache.v1.Key\x12!\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x12.kerncache.v1.File\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x13\n\x0bstored_size\x18\x04 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x05 \x01(\x06\x12\x0e\n\x06writer\x18\x06 \x01(\t\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08use_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04hits\x18\n \x01(\x04\x12\'\n\x04\x63ost\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06pinned\x18\x0c \x01(\x08\x12/\n\x06\x66ields\x18\r \x03(\x0b\x32\x1f.kerncache.v1.Entry.FieldsEntry\x1a-\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"[\n\x05\x43hunk\x12(\n\x05\x63odec\x18\x01 \x01(\x0e\x32\x19.kerncache.v1.Chunk.Codec\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x1a\n\x05\x43odec\x12\x07\n\x03RAW\x10\x00\x12\x08\n\x04ZSTD\x10\x01\"\xf8\x01\n\nGetRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.kerncache.v1.Key\x12\x17\n\x0fread_namespaces\x18\x02 \x03(\t\x12\x11\n\tor_shared\x18\x03 \x01(\x08\x12\x13\n\x0b\x61\x63\x63\x65pt_zstd\x18\x04 \x01(\x08\x12\x34\n\x06\x66ields\x18\x05 \x03(\x0b\x32$.kerncache.v1.GetRequest.FieldsEntry\x12\x0c\n\x04peek\x18\x06 \x01(\x08\x12\x16\n\x0ereports_saving\x18\x07 \x01(\x08\x1a-\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"V\n\x0bGetResponse\x12\"\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x13.kerncache.v1.Entry\x12#\n\x06\x63hunks\x18\x02 \x03(\x0b\x32\x13.kerncache.v1.Chunk\"=\n\x0f\x42\x61tchGetRequest\x12*\n\x08requests\x18\x01 \x03(\x0b\x32\x18.kerncache.v1.GetRequest\"\x9d\x01\n\x10\x42\x61tchGetResponse\x12\x36\n\x07results\x18\x01 \x03(\x0b\x32%.kerncache.v1.BatchGetResponse.Result\x1aQ\n\x06Result\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12(\n\x05value\x18\x03 \x01(\x0b\x32\x19.kerncache.v1.GetResponse\"\xae\x02\n\tPutHeader\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.kerncache.v1.Key\x12!\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x12.kerncache.v1.File\x12\'\n\x04\x63ost\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x33\n\x06\x66ields\x18\x04 \x03(\x0b\x32#.kerncache.v1.PutHeader.FieldsEntry\x12\x14\n\x0cmax_variants\x18\x05 \x01(\r\x12+\n\x08lifetime\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06pinned\x18\x07 \x01(\x08\x1a-\n\x0b\x46ieldsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"C\n\nPutRequest\x12\'\n\x06header\x18\x01 \x01(\x0b\x32\x17.kerncache.v1.PutHeader\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x91\x01\n\x0cLeaseRequest\x12(\n\x06lookup\x18\x01 \x01(\x0b\x32\x18.kerncache.v1.GetRequest\x12\x0f\n\x07process\x18\x02 \x01(\t\x12+\n\x08max_wait\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11unusable_checksum\x18\x04 \x01(\x06\"\x9e\x01\n\nLeaseEvent\x12-\n\x05state\x18\x01 \x01(\x0e\x32\x1e.kerncache.v1.LeaseEvent.State\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"Q\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x0b\n\x07WAITING\x10\x01\x12\x0b\n\x07GRANTED\x10\x02\x12\t\n\x05READY\x10\x03\x12\x0c\n\x08\x44\x45\x43LINED\x10\x04\"\xbc\x01\n\rReportRequest\x12\x35\n\x08outcomes\x18\x01 \x03(\x0b\x32#.kerncache.v1.ReportRequest.Outcome\x1at\n\x07Outcome\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.kerncache.v1.Key\x12*\n\x05saved\x18\x02 \x01(\x0b\x32\x19.google.protobuf.DurationH\x00\x12\x13\n\trejection\x18\x03 \x01(\tH\x00\x42\x08\n\x06result\"\x10\n\x0eReportResponse\"1\n\x0f\x44\x65scribeRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.kerncache.v1.Key\"\xc2\x01\n\x06\x46ilter\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x18\n\x0b\x63onfig_hash\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x0e\n\x04rank\x18\x03 \x01(\rH\x00\x12\x10\n\x06shared\x18\x04 \x01(\x08H\x00\x12\x0c\n\x04kind\x18\x05 \x01(\t\x12\x13\n\x0bname_prefix\x18\x06 \x01(\t\x12-\n\nunused_for\x18\x07 \x01(\x0b\x32\x19.google.protobuf.DurationB\x07\n\x05ranksB\x0e\n\x0c_config_hash\"Z\n\x0bListRequest\x12$\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x14.kerncache.v1.Filter\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"M\n\x0cListResponse\x12$\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x13.kerncache.v1.Entry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"?\n\rDeleteRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.kerncache.v1.Key\x12\x0e\n\x06remote\x18\x02 \x01(\x08\"\x10\n\x0e\x44\x65leteResponse2\x92\x04\n\x05\x43\x61\x63he\x12<\n\x03Get\x12\x18.kerncache.v1.GetRequest\x1a\x19.kerncache.v1.GetResponse0\x01\x12I\n\x08\x42\x61tchGet\x12\x1d.kerncache.v1.BatchGetRequest\x1a\x1e.kerncache.v1.BatchGetResponse\x12\x36\n\x03Put\x12\x18.kerncache.v1.PutRequest\x1a\x13.kerncache.v1.Entry(\x01\x12?\n\x05Lease\x12\x1a.kerncache.v1.LeaseRequest\x1a\x18.kerncache.v1.LeaseEvent0\x01\x12\x43\n\x06Report\x12\x1b.kerncache.v1.ReportRequest\x1a\x1c.kerncache.v1.ReportResponse\x12>\n\x08\x44\x65scribe\x12\x1d.kerncache.v1.DescribeRequest\x1a\x13.kerncache.v1.Entry\x12=\n\x04List\x12\x19.kerncache.v1.ListRequest\x1a\x1a.kerncache.v1.ListResponse\x12\x43\n\x06\x44\x65lete\x12\x1b.kerncache.v1.DeleteRequest\x1a\x1c.kerncache.v1.DeleteResponseb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kerncache.v1.cache_pb2', globals())
@@ -43,41 +43,47 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _CHUNK_CODEC._serialized_start=859
   _CHUNK_CODEC._serialized_end=885
   _GETREQUEST._serialized_start=888
-  _GETREQUEST._serialized_end=1112
+  _GETREQUEST._serialized_end=1136
   _GETREQUEST_FIELDSENTRY._serialized_start=747
   _GETREQUEST_FIELDSENTRY._serialized_end=792
-  _GETRESPONSE._serialized_start=1114
-  _GETRESPONSE._serialized_end=1200
-  _BATCHGETREQUEST._serialized_start=1202
-  _BATCHGETREQUEST._serialized_end=1263
-  _BATCHGETRESPONSE._serialized_start=1266
-  _BATCHGETRESPONSE._serialized_end=1423
-  _BATCHGETRESPONSE_RESULT._serialized_start=1342
-  _BATCHGETRESPONSE_RESULT._serialized_end=1423
-  _PUTHEADER._serialized_start=1426
-  _PUTHEADER._serialized_end=1728
+  _GETRESPONSE._serialized_start=1138
+  _GETRESPONSE._serialized_end=1224
+  _BATCHGETREQUEST._serialized_start=1226
+  _BATCHGETREQUEST._serialized_end=1287
+  _BATCHGETRESPONSE._serialized_start=1290
+  _BATCHGETRESPONSE._serialized_end=1447
+  _BATCHGETRESPONSE_RESULT._serialized_start=1366
+  _BATCHGETRESPONSE_RESULT._serialized_end=1447
+  _PUTHEADER._serialized_start=1450
+  _PUTHEADER._serialized_end=1752
   _PUTHEADER_FIELDSENTRY._serialized_start=747
   _PUTHEADER_FIELDSENTRY._serialized_end=792
-  _PUTREQUEST._serialized_start=1730
-  _PUTREQUEST._serialized_end=1797
-  _LEASEREQUEST._serialized_start=1800
-  _LEASEREQUEST._serialized_end=1945
-  _LEASEEVENT._serialized_start=1948
-  _LEASEEVENT._serialized_end=2106
-  _LEASEEVENT_STATE._serialized_start=2025
-  _LEASEEVENT_STATE._serialized_end=2106
-  _DESCRIBEREQUEST._serialized_start=2108
-  _DESCRIBEREQUEST._serialized_end=2157
-  _FILTER._serialized_start=2160
-  _FILTER._serialized_end=2354
-  _LISTREQUEST._serialized_start=2356
-  _LISTREQUEST._serialized_end=2446
-  _LISTRESPONSE._serialized_start=2448
-  _LISTRESPONSE._serialized_end=2525
-  _DELETEREQUEST._serialized_start=2527
-  _DELETEREQUEST._serialized_end=2590
-  _DELETERESPONSE._serialized_start=2592
-  _DELETERESPONSE._serialized_end=2608
-  _CACHE._serialized_start=2611
-  _CACHE._serialized_end=3072
+  _PUTREQUEST._serialized_start=1754
+  _PUTREQUEST._serialized_end=1821
+  _LEASEREQUEST._serialized_start=1824
+  _LEASEREQUEST._serialized_end=1969
+  _LEASEEVENT._serialized_start=1972
+  _LEASEEVENT._serialized_end=2130
+  _LEASEEVENT_STATE._serialized_start=2049
+  _LEASEEVENT_STATE._serialized_end=2130
+  _REPORTREQUEST._serialized_start=2133
+  _REPORTREQUEST._serialized_end=2321
+  _REPORTREQUEST_OUTCOME._serialized_start=2205
+  _REPORTREQUEST_OUTCOME._serialized_end=2321
+  _REPORTRESPONSE._serialized_start=2323
+  _REPORTRESPONSE._serialized_end=2339
+  _DESCRIBEREQUEST._serialized_start=2341
+  _DESCRIBEREQUEST._serialized_end=2390
+  _FILTER._serialized_start=2393
+  _FILTER._serialized_end=2587
+  _LISTREQUEST._serialized_start=2589
+  _LISTREQUEST._serialized_end=2679
+  _LISTRESPONSE._serialized_start=2681
+  _LISTRESPONSE._serialized_end=2758
+  _DELETEREQUEST._serialized_start=2760
+  _DELETEREQUEST._serialized_end=2823
+  _DELETERESPONSE._serialized_start=2825
+  _DELETERESPONSE._serialized_end=2841
+  _CACHE._serialized_start=2844
+  _CACHE._serialized_end=3374
 # @@protoc_insertion_point(module_scope)

@@ -130,7 +130,7 @@ class Filter(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., config_hash: _Optional[str] = ..., rank: _Optional[int] = ..., shared: bool = ..., kind: _Optional[str] = ..., name_prefix: _Optional[str] = ..., unused_for: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class GetRequest(_message.Message):
-    __slots__ = ["accept_zstd", "fields", "key", "or_shared", "peek", "read_namespaces"]
+    __slots__ = ["accept_zstd", "fields", "key", "or_shared", "peek", "read_namespaces", "reports_saving"]
     class FieldsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -144,13 +144,15 @@ class GetRequest(_message.Message):
     OR_SHARED_FIELD_NUMBER: _ClassVar[int]
     PEEK_FIELD_NUMBER: _ClassVar[int]
     READ_NAMESPACES_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_SAVING_FIELD_NUMBER: _ClassVar[int]
     accept_zstd: bool
     fields: _containers.ScalarMap[str, str]
     key: Key
     or_shared: bool
     peek: bool
     read_namespaces: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., read_namespaces: _Optional[_Iterable[str]] = ..., or_shared: bool = ..., accept_zstd: bool = ..., fields: _Optional[_Mapping[str, str]] = ..., peek: bool = ...) -> None: ...
+    reports_saving: bool
+    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., read_namespaces: _Optional[_Iterable[str]] = ..., or_shared: bool = ..., accept_zstd: bool = ..., fields: _Optional[_Mapping[str, str]] = ..., peek: bool = ..., reports_saving: bool = ...) -> None: ...
 
 class GetResponse(_message.Message):
     __slots__ = ["chunks", "entry"]
@@ -251,3 +253,22 @@ class PutRequest(_message.Message):
     data: bytes
     header: PutHeader
     def __init__(self, header: _Optional[_Union[PutHeader, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class ReportRequest(_message.Message):
+    __slots__ = ["outcomes"]
+    class Outcome(_message.Message):
+        __slots__ = ["key", "rejection", "saved"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        REJECTION_FIELD_NUMBER: _ClassVar[int]
+        SAVED_FIELD_NUMBER: _ClassVar[int]
+        key: Key
+        rejection: str
+        saved: _duration_pb2.Duration
+        def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., saved: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., rejection: _Optional[str] = ...) -> None: ...
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    outcomes: _containers.RepeatedCompositeFieldContainer[ReportRequest.Outcome]
+    def __init__(self, outcomes: _Optional[_Iterable[_Union[ReportRequest.Outcome, _Mapping]]] = ...) -> None: ...
+
+class ReportResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
