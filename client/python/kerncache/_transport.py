@@ -184,7 +184,9 @@ class Transport:
     def report(self, outcomes: Sequence[pb.ReportRequest.Outcome]) -> None:
         try:
             for start in range(0, len(outcomes), _MAX_BATCH):
-                batch = pb.ReportRequest(outcomes=outcomes[start : start + _MAX_BATCH])
+                batch = pb.ReportRequest(
+                    outcomes=outcomes[start : start + _MAX_BATCH], namespace=self._namespace
+                )
                 self.connection.call("Cache/Report", batch, pb.ReportResponse)
         except Error as error:
             if error.code != "UNIMPLEMENTED":  # An older daemon keeps its own count.

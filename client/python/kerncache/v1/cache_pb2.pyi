@@ -255,7 +255,7 @@ class PutRequest(_message.Message):
     def __init__(self, header: _Optional[_Union[PutHeader, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ReportRequest(_message.Message):
-    __slots__ = ["outcomes"]
+    __slots__ = ["namespace", "outcomes"]
     class Outcome(_message.Message):
         __slots__ = ["key", "rejection", "saved"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -265,9 +265,11 @@ class ReportRequest(_message.Message):
         rejection: str
         saved: _duration_pb2.Duration
         def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., saved: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., rejection: _Optional[str] = ...) -> None: ...
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
     outcomes: _containers.RepeatedCompositeFieldContainer[ReportRequest.Outcome]
-    def __init__(self, outcomes: _Optional[_Iterable[_Union[ReportRequest.Outcome, _Mapping]]] = ...) -> None: ...
+    def __init__(self, outcomes: _Optional[_Iterable[_Union[ReportRequest.Outcome, _Mapping]]] = ..., namespace: _Optional[str] = ...) -> None: ...
 
 class ReportResponse(_message.Message):
     __slots__ = []
