@@ -2,6 +2,8 @@
 
 #include "client/cli/activity.h"
 
+#include <algorithm>
+
 #include "client/cli/commands.h"
 #include "common/units.h"
 #include "fmt/core.h"
@@ -9,13 +11,17 @@
 namespace kerncache::cli {
 namespace {
 
+// A report can follow a hit that the daemon counted before it restarted.
+uint64_t RejectedHits(Counters& counters) {
+  return std::min(counters["rejected"], counters["hits"]);
+}
+
 std::vector<std::string> KindRow(const std::string& kind, Counters& counters) {
-  const uint64_t hits = counters["hits"];
   const uint64_t saved = counters["saved_milliseconds"];
   return {kind,
-          FormatNumber(hits),
-          FormatNumber(counters["misses"]),
-          FormatPercent(hits, hits + counters["misses"]),
+          FormatNumber(counters["hits"] - RejectedHits(counters)),
+          FormatNumber(counters["misses"] + RejectedHits(counters)),
+          FormatHitRate(counters),
           FormatNumber(counters["puts"]),
           FormatNumber(counters["compiles_avoided"]),
           saved == 0 ? "-" : kerncache::FormatDuration(absl::Milliseconds(saved))};
@@ -28,6 +34,7 @@ Counters PrintKinds(const v1::Stats& stats) {
   Counters total;
   for (auto& [kind, counters] : CountersByKind(stats)) {
     table.Add(KindRow(kind, counters));
+    counters["rejected"] = RejectedHits(counters);
     for (const auto& [name, value] : counters) total[name] += value;
   }
   table.Add(KindRow("(total)", total));
@@ -69,6 +76,10 @@ void PrintTotals(const v1::Stats& stats, const v1::DaemonStatus& daemon, Counter
              fmt::format("{} evicted, {} expired, {} damaged, {}", FormatNumber(total["evictions"]),
                          FormatNumber(total["expirations"]), FormatNumber(total["damaged"]),
                          FormatCount(total["failed_puts"], "failed put", "failed puts"))});
+  if (total["rejected"] > 0) {
+    table.Add({"Rejected", fmt::format("{}, counted as missed: see kerncache why",
+                                       FormatCount(total["rejected"], "value", "values"))});
+  }
   if (!daemon.remote().empty()) {
     table.Add({"Bucket", fmt::format("{}: {}", daemon.remote(), DescribeBucketUse(total))});
   }
@@ -112,6 +123,11 @@ std::map<std::string, Counters> CountersByKind(const v1::Stats& stats) {
   return kinds;
 }
 
+std::string FormatHitRate(Counters& counters) {
+  const uint64_t hits = counters["hits"];
+  return FormatPercent(hits - RejectedHits(counters), hits + counters["misses"]);
+}
+
 std::string FormatDiskUse(const v1::Stats& stats) {
   return fmt::format("{} of {} ({})", FormatSize(stats.disk_size()), FormatSize(stats.max_size()),
                      FormatPercent(stats.disk_size(), stats.max_size()));
@@ -132,10 +148,13 @@ Table LeaseTable(const v1::ListLeasesResponse& response) {
 }
 
 Command StatsCommand() {
-  return {"stats", "Show hit rates, time saved and disk use",
-          "Counts start with the daemon, and cover the namespaces that you may read. TIME SAVED "
-          "adds up\nwhat the writers said that their values cost.",
-          Stats};
+  return {
+      "stats", "Show hit rates, time saved and disk use",
+      "Counts start with the daemon, and cover the namespaces that you may read. A value that "
+      "its reader\nrejected counts as a miss. TIME SAVED adds up what readers reported: the cost "
+      "of a value that\nthey used, less the time to load it. For readers that do not report, it "
+      "takes the whole cost.",
+      Stats};
 }
 
 Command LeasesCommand() {

@@ -18,6 +18,9 @@ using Counters = std::map<std::string, uint64_t>;
 // Adds up each kind's counters over all namespaces.
 std::map<std::string, Counters> CountersByKind(const v1::Stats& stats);
 
+// A value that its reader rejected counts as a miss.
+std::string FormatHitRate(Counters& counters);
+
 // Returns "1.2 GiB of 50.0 GiB (2.4%)".
 std::string FormatDiskUse(const v1::Stats& stats);
 

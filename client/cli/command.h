@@ -84,6 +84,8 @@ struct Command {
   std::function<absl::Status(Context&)> run;
   std::vector<Parameter> parameters;
   std::vector<Command> subcommands;
+  // Whether a bad KERNCACHE_ variable is only a warning.
+  bool forgives_settings = false;
 };
 
 }  // namespace kerncache::cli

@@ -5,6 +5,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/parser.h"
+#include "client/cli/settings.h"
 #include "common/status.h"
 #include "fmt/core.h"
 
@@ -16,6 +17,7 @@ absl::Status Main(std::vector<std::string> words) {
   KC_ASSIGN_OR_RETURN(const Invocation invocation, ParseCommandLine(groups, std::move(words)));
   if (invocation.command == nullptr) return absl::OkStatus();
 
+  if (invocation.command->forgives_settings) DropBadSettings();
   KC_ASSIGN_OR_RETURN(ClientOptions options, ClientOptions::FromEnvironment());
   if (invocation.endpoint) options.endpoint = *invocation.endpoint;
   Context context{Client(options), Connection(options), invocation.json};

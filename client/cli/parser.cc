@@ -21,6 +21,7 @@ Environment:
   KERNCACHE_ENDPOINT          The default for --endpoint
   KERNCACHE_NAMESPACE         The namespace to write, instead of your own
   KERNCACHE_READ_NAMESPACES   Namespaces to read first, separated by commas
+  KERNCACHE_REFRESH           1 does as run --refresh
   KERNCACHE_TIMEOUT           How long the daemon may be silent (default 10s)
   KERNCACHE_TRUSTED_USERS     Other users whose daemon may serve you
   KERNCACHE_TOKEN, KERNCACHE_TLS_CA, KERNCACHE_TLS_CERT, KERNCACHE_TLS_KEY, KERNCACHE_PLAINTEXT

@@ -9,7 +9,7 @@
 namespace kerncache::cli {
 namespace {
 
-std::string Describe(const v1::PrefetchProgress& progress) {
+std::string DescribePrefetch(const v1::PrefetchProgress& progress) {
   return fmt::format("Fetched {}; {} already here",
                      FormatEntries(progress.fetched().entries(), progress.fetched().size()),
                      FormatNumber(progress.present().entries()));
@@ -24,14 +24,14 @@ absl::Status Prefetch(const v1::PrefetchRequest& args, Context& context) {
   v1::PrefetchProgress result;
   const auto on_report = [&](const v1::PrefetchProgress& report) {
     result = report;
-    progress.Show(Describe(report));
+    progress.Show(DescribePrefetch(report));
     return absl::OkStatus();
   };
   KC_RETURN_IF_ERROR(
       context.connection.Stream<v1::PrefetchProgress>(request, on_report, kScanPatience));
   progress.Clear();
 
-  fmt::print("{}\n", context.json ? ToJson(result) : Describe(result) + ".");
+  fmt::print("{}\n", context.json ? ToJson(result) : DescribePrefetch(result) + ".");
   if (result.failed().entries() == 0) return absl::OkStatus();
   return absl::UnknownError(
       fmt::format("could not fetch {}; the daemon's log says why",

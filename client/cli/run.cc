@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "client/cli/commands.h"
+#include "client/cli/settings.h"
 #include "client/cpp/endpoint.h"
 #include "client/cpp/local_files.h"
 
@@ -13,6 +14,7 @@ namespace {
 
 struct RunArguments {
   std::vector<std::string> words;
+  bool refresh = false;
 };
 
 // Does not talk to the daemon: the job must start whatever state that is in.
@@ -23,6 +25,7 @@ absl::Status Run(const RunArguments& args, Context& context) {
   KC_ASSIGN_OR_RETURN(const Endpoint endpoint, FindEndpoint(context.connection.options()));
   setenv("KERNCACHE_ENABLE", "1", /*replace=*/1);
   setenv("KERNCACHE_ENDPOINT", endpoint.name.c_str(), /*replace=*/1);
+  args.refresh ? StartRefresh() : DateInheritedRefresh();
 
   std::vector<char*> argv;
   for (const std::string& word : args.words) argv.push_back(const_cast<char*>(word.c_str()));
@@ -39,9 +42,13 @@ Command RunCommand() {
   kerncache run -- python train.py
   kerncache run -- torchrun --nproc-per-node 8 train.py
 
-The command's Python needs the kerncache package. It runs even if there is no daemon, and its exit
-status is passed on.)"};
+The command's Python needs the kerncache package. It runs even if there is no daemon or a setting is
+bad, and its exit status is passed on.)"};
+  command.forgives_settings = true;
   RunArguments& args = command.Runs(Run);
+  command.Flag("--refresh",
+               "Make everything again, past local caches too, and replace what is stored",
+               args.refresh);
   const auto add = [&args](const std::string& word) {
     args.words.push_back(word);
     return absl::OkStatus();

@@ -15,6 +15,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/selection.h"
+#include "client/cli/settings.h"
 #include "client/cli/subprocess.h"
 #include "client/cpp/local_files.h"
 #include "common/sha256.h"
@@ -125,6 +126,7 @@ absl::Status Restore(const SnapshotArguments& args, Context& context) {
   GetOptions options = args.get;
   options.on_progress = progress.ForTransfer("Restoring");
   KC_ASSIGN_OR_RETURN(const v1::Key key, SnapshotKey(args, options.fields));
+  if (IsRefreshing()) return absl::NotFoundError("KERNCACHE_REFRESH=1, so nothing is restored");
   KC_ASSIGN_OR_RETURN(const auto entry, context.client.GetPath(key, args.directory, options));
   if (!entry) return Miss(key);
   if (context.json) PrintJson(*entry);
@@ -157,7 +159,8 @@ Command SaveCommand() {
 
 Command RestoreCommand() {
   Command command{"restore", "Bring back a cache directory",
-                  "DIR appears whole or not at all. A miss exits with 1."};
+                  "DIR appears whole or not at all. A miss exits with 1, as does every restore\n"
+                  "under KERNCACHE_REFRESH=1."};
   SnapshotArguments& args = command.Runs(Restore);
   AddSharedParameters(command, args);
   command.Flag("--replace", "Replace a directory that is not empty, with all that is in it",

@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "absl/strings/str_split.h"
@@ -63,11 +64,14 @@ class Frame {
       const auto rate = [&](const char* name) {
         return Rate(earlier[kind.first][name], counters[name]);
       };
-      table.Add({kind.first, fmt::format("{:.1f}", rate("hits")),
-                 fmt::format("{:.1f}", rate("misses")), fmt::format("{:.1f}", rate("puts")),
+      // A rejection may come a frame later than its hit.
+      const double hits = std::max(rate("hits") - rate("rejected"), 0.0);
+      table.Add({kind.first, fmt::format("{:.1f}", hits),
+                 fmt::format("{:.1f}", rate("misses") + rate("rejected")),
+                 fmt::format("{:.1f}", rate("puts")),
                  FormatSize(static_cast<uint64_t>(rate("read_bytes"))),
                  FormatSize(static_cast<uint64_t>(rate("written_bytes"))),
-                 FormatPercent(counters["hits"], counters["hits"] + counters["misses"])});
+                 FormatHitRate(counters)});
     }
     return table;
   }

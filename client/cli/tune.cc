@@ -91,7 +91,7 @@ absl::StatusOr<std::vector<v1::TuneRequest>> RequestsOf(const TuneArguments& arg
   return requests;
 }
 
-void PrintAsJson(v1::TuneEvent event) {
+void PrintEventAsJson(v1::TuneEvent event) {
   if (event.has_result()) {
     for (v1::Plan::Step& step : *event.mutable_result()->mutable_plan()->mutable_steps()) {
       step.clear_cubin();
@@ -163,7 +163,7 @@ absl::Status Tune(const TuneArguments& args, Context& context) {
     }
     if (missed[i]) event->set_hit(false);
     if (context.json) {
-      PrintAsJson(*event);
+      PrintEventAsJson(*event);
     } else {
       fmt::print("{}: {}{}\n", name, Origin(*event), Verdict(event->result()));
       if (!several)

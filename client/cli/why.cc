@@ -32,6 +32,8 @@ std::string DescribeCause(const Explanations::Miss& miss) {
       return "stored under the config hash " + Quote(miss.nearest().config_hash());
     case Explanations::OTHER_NAME:
       return "a similar entry is stored as " + Quote(miss.nearest().name());
+    case Explanations::REJECTED:
+      return "stored, but rejected: " + Printable(miss.reason());
     default:
       return "cause unknown";
   }

@@ -1,33 +1,17 @@
 #include "kerncache/client_options.h"
 
-#include <cstdlib>
-
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "client/cpp/settings.h"
 #include "common/status.h"
-#include "common/units.h"
 
 namespace kerncache {
 namespace {
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 std::vector<std::string> ListVariable(const char* name) {
   std::vector<std::string> items = absl::StrSplit(Variable(name), ',', absl::SkipWhitespace());
   for (std::string& item : items) absl::StripAsciiWhitespace(&item);
   return items;
-}
-
-absl::StatusOr<absl::Duration> ParseTimeout(const std::string& text) {
-  double seconds = 0;
-  const bool bare_number = absl::SimpleAtod(text, &seconds);
-  KC_ASSIGN_OR_RETURN(const absl::Duration timeout, ParseDuration(bare_number ? text + "s" : text));
-  if (timeout < absl::Milliseconds(1)) return absl::InvalidArgumentError("must be at least 1 ms");
-  return timeout;
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
   KC_ASSIGN_OR_RETURN(std::vector<v1::Key> candidates, Candidates(caller, request));
   KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, Find(candidates, request.peek(), start));
   Counters::Row& counters = request.peek() ? uncounted_ : counters_.For(candidates.back());
-  if (reader) return Download(*std::move(reader), &counters);
+  if (reader) return Download(*std::move(reader), &counters, !request.reports_saving());
   if (request.peek()) return std::nullopt;
   counters.Add(Counter::kMisses);
   history_.AddMiss(caller.name, {std::move(candidates), request, store_->now()});
@@ -83,6 +83,32 @@ absl::StatusOr<std::vector<v1::Key>> Cache::Candidates(const Caller& caller,
   for (const std::string& space : request.read_namespaces()) KC_RETURN_IF_ERROR(add(space));
   KC_RETURN_IF_ERROR(add(request.key().namespace_()));
   return candidates;
+}
+
+absl::Status Cache::Report(const Caller& caller, const v1::ReportRequest& request) {
+  KC_RETURN_IF_ERROR(CheckRequest(request));
+  const std::shared_ptr<const Policy> rules = policy();
+  v1::Key row;
+  row.set_namespace_(request.namespace_());
+  FillDefaults(*rules, caller, row);
+  KC_RETURN_IF_ERROR(rules->Check(caller, Right::kRead, row.namespace_()));
+  std::vector<v1::Key> keys;
+  for (const v1::ReportRequest::Outcome& outcome : request.outcomes()) {
+    KC_ASSIGN_OR_RETURN(keys.emplace_back(), Resolve(caller, Right::kRead, outcome.key()));
+  }
+
+  for (int i = 0; i < request.outcomes_size(); ++i) {
+    const v1::ReportRequest::Outcome& outcome = request.outcomes(i);
+    row.set_kind(keys[i].kind());
+    Counters::Row& counters = counters_.For(row);
+    counters.Add(Counter::kSavedMilliseconds,
+                 absl::ToInt64Milliseconds(FromProto(outcome.saved())));
+    if (!outcome.has_rejection()) continue;
+    counters.Add(Counter::kRejected);
+    history_.AddMiss(caller.name,
+                     {.tried = {keys[i]}, .time = store_->now(), .rejection = outcome.rejection()});
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Put> Cache::BeginPut(const Caller& caller, v1::PutHeader header) {

@@ -37,6 +37,9 @@ class Cache {
                                               absl::Time start = absl::Now());
   absl::StatusOr<Put> BeginPut(const Caller& caller, v1::PutHeader header);
 
+  // Counts what came of earlier gets. After an error, nothing was counted.
+  absl::Status Report(const Caller& caller, const v1::ReportRequest& request);
+
   // For values that are plain bytes and fit in memory. PutBytes fills in the header's files.
   absl::StatusOr<std::optional<std::string>> GetBytes(const Caller& caller, const v1::Key& key);
   absl::StatusOr<v1::Entry> PutBytes(const Caller& caller, v1::PutHeader header,

@@ -21,7 +21,7 @@ namespace kerncache::cache {
   X(kFailedPuts, "failed_puts", "Values that were refused or could not be kept.")           \
   X(kReadBytes, "read_bytes", "The size of the hits.")                                      \
   X(kWrittenBytes, "written_bytes", "The size of the puts.")                                \
-  X(kSavedMilliseconds, "saved_milliseconds", "What the hits had cost to make.")            \
+  X(kSavedMilliseconds, "saved_milliseconds", "The time that the hits saved.")              \
   X(kLeaseGrants, "lease_grants", "Leases that were granted.")                              \
   X(kLeaseWaits, "lease_waits", "Callers that waited for another's lease.")                 \
   X(kCompilesAvoided, "compiles_avoided", "Waits that ended with the value.")               \
@@ -32,7 +32,8 @@ namespace kerncache::cache {
   X(kRemoteMisses, "remote_misses", "Lookups that the bucket did not answer with a value.") \
   X(kRemoteRejected, "remote_rejected", "Objects with a bad signature or damaged bytes.")   \
   X(kRemoteUploads, "remote_uploads", "Values that were written to the bucket.")            \
-  X(kRemoteDropped, "remote_dropped", "Values that never reached the bucket.")
+  X(kRemoteDropped, "remote_dropped", "Values that never reached the bucket.")              \
+  X(kRejected, "rejected", "Hits whose reader reported that it could not use the value.")
 
 enum class Counter {
 #define KC_CONSTANT(constant, name, description) constant,

@@ -30,7 +30,10 @@ class Explainer {
 
     Explanation best;
     best.set_cause(Response::NEVER_STORED);
-    if (miss.removal) {
+    if (miss.rejection) {
+      best.set_cause(Response::REJECTED);
+      best.set_reason(*miss.rejection);
+    } else if (miss.removal) {
       best.set_cause(kRemovalCauses[static_cast<int>(miss.removal->why)]);
       *best.mutable_removal_time() = ToProto(miss.removal->time);
     } else {

@@ -27,6 +27,8 @@ class History {
     v1::GetRequest request;
     absl::Time time;
     std::optional<Removal> removal;
+    // Set if the one key tried was delivered: why the caller could not use the value.
+    std::optional<std::string> rejection;
   };
 
   void AddRemoval(const v1::Key& key, Removal removal);

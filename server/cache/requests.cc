@@ -20,6 +20,8 @@ constexpr size_t kMaxProcessSize = 256;
 constexpr size_t kMaxFieldBytes = 64 * kKiB;
 constexpr size_t kMaxReadNamespaces = 16;
 constexpr size_t kMaxVariants = 64;
+constexpr size_t kMaxOutcomes = 1000;
+constexpr size_t kMaxRejectionSize = 1024;
 
 absl::Status CheckAmount(std::string_view what, size_t amount, size_t limit) {
   if (amount <= limit) return absl::OkStatus();
@@ -95,6 +97,18 @@ absl::Status CheckRequest(const v1::LeaseRequest& request) {
   if (request.process().empty()) return absl::InvalidArgumentError("the lease names no process");
   KC_RETURN_IF_ERROR(CheckText("process", request.process(), kMaxProcessSize));
   return CheckDuration("wait", request.max_wait());
+}
+
+absl::Status CheckRequest(const v1::ReportRequest& request) {
+  KC_RETURN_IF_ERROR(CheckText("namespace", request.namespace_(), kMaxNamespaceSize));
+  KC_RETURN_IF_ERROR(CheckAmount("the number of outcomes", request.outcomes_size(), kMaxOutcomes));
+  for (const v1::ReportRequest::Outcome& outcome : request.outcomes()) {
+    KC_RETURN_IF_ERROR(CheckRequest(outcome.key()));
+    KC_RETURN_IF_ERROR(CheckDuration("time saved", outcome.saved()));
+    KC_RETURN_IF_ERROR(
+        CheckAmount("the length of the rejection", outcome.rejection().size(), kMaxRejectionSize));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckRequest(const v1::Filter& filter) {

@@ -5,8 +5,8 @@
 
 namespace kerncache::cache {
 
-Download::Download(store::Reader reader, Counters::Row* counters)
-    : reader_(std::move(reader)), counters_(counters) {
+Download::Download(store::Reader reader, Counters::Row* counters, bool saves_cost)
+    : reader_(std::move(reader)), counters_(counters), saves_cost_(saves_cost) {
   Count(absl::OkStatus());
 }
 
@@ -34,6 +34,7 @@ void Download::Count(const absl::Status& status) {
   } else if (done()) {
     counters_->Add(Counter::kHits);
     counters_->Add(Counter::kReadBytes, entry().size());
+    if (!saves_cost_) return;
     counters_->Add(Counter::kSavedMilliseconds,
                    absl::ToInt64Milliseconds(FromProto(entry().cost())));
   }

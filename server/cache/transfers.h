@@ -19,7 +19,8 @@ class Cache;
 // A store::Reader that counts a hit with the last piece, or a miss if the value proves damaged.
 class Download {
  public:
-  Download(store::Reader reader, Counters::Row* counters);
+  // With `saves_cost`, a hit counts the entry's cost as time saved.
+  Download(store::Reader reader, Counters::Row* counters, bool saves_cost);
 
   const v1::Entry& entry() const { return reader_.entry(); }
   v1::Entry Describe() const { return reader_.Describe(); }
@@ -34,6 +35,7 @@ class Download {
 
   store::Reader reader_;
   Counters::Row* counters_;
+  bool saves_cost_;
 };
 
 // A store::Upload that is counted, and whose commit answers those who wait for the value.

@@ -7,7 +7,7 @@
 namespace kerncache::rpc {
 namespace {
 
-using cache::Caller;
+using Caller = cache::Caller;
 
 class AdminService final : public v1::Admin::Service {
  public:

@@ -10,7 +10,7 @@
 namespace kerncache::rpc {
 namespace {
 
-using cache::Caller;
+using Caller = cache::Caller;
 
 constexpr int kMaxBatchSize = 1000;
 constexpr size_t kMaxBatchBytes = 3 * kMiB;
@@ -170,6 +170,12 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
   grpc::ServerWriteReactor<v1::LeaseEvent>* Lease(grpc::CallbackServerContext* context,
                                                   const v1::LeaseRequest* request) override {
     return new LeaseStream(cache_, gate_.Identify(*context), *request);
+  }
+
+  grpc::Status Report(grpc::ServerContext* context, const v1::ReportRequest* request,
+                      v1::ReportResponse*) override {
+    return gate_.Serve(context,
+                       [&](const Caller& caller) { return cache_.Report(caller, *request); });
   }
 
   grpc::Status Describe(grpc::ServerContext* context, const v1::DescribeRequest* request,

@@ -7,7 +7,7 @@
 namespace kerncache::rpc {
 namespace {
 
-using cache::Caller;
+using Caller = cache::Caller;
 
 class TunerService final : public v1::Tuner::Service {
  public:

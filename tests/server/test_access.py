@@ -55,12 +55,15 @@ def test_a_user_can_do_nothing_to_anothers_entries(daemon):
     assert alice.redis.get(GRAPH) is None
 
     hers, all_hers = pb.Key(namespace=ALICE, name="a"), pb.Filter(namespace=ALICE)
+    his_saving = {"key": {"name": "a"}, "saved": {"seconds": 1}}
     for attempt in (
         lambda: get(bob.cache, hers),
         lambda: get(bob.cache, "a", read_namespaces=[ALICE]),
         lambda: put(bob.cache, hers, b"bob's"),
         lambda: names(bob.cache, namespace=ALICE),
         lambda: Lease(bob.cache, hers, "p"),
+        lambda: bob.cache.Report(pb.ReportRequest(outcomes=[{"key": hers, "rejection": "x"}])),
+        lambda: bob.cache.Report(pb.ReportRequest(outcomes=[his_saving], namespace=ALICE)),
         lambda: bob.cache.Describe(pb.DescribeRequest(key=hers)),
         lambda: bob.cache.Delete(pb.DeleteRequest(key=hers)),
         lambda: bob.admin.Pin(admin_pb2.PinRequest(key=hers, pinned=True)),

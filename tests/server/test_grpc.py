@@ -190,6 +190,52 @@ def test_a_peek_is_not_a_use(daemon, cache):
     assert daemon.counters().keys() == {"puts", "written_bytes"}
 
 
+def report(cache, *outcomes, **request):
+    cache.Report(pb.ReportRequest(outcomes=outcomes, **request))
+
+
+def test_a_reader_that_reports_decides_what_was_saved(daemon, cache):
+    key = put(cache, "a", b"x", cost={"seconds": 60}).key
+    get(cache, "a", reports_saving=True)
+    cache.BatchGet(pb.BatchGetRequest(requests=[pb.GetRequest(key=key, reports_saving=True)]))
+    assert (daemon.counters()["hits"], daemon.counters()["saved_milliseconds"]) == (2, 0)
+    report(cache, {"key": key, "saved": {"seconds": 2}}, {"key": key, "rejection": "stale"})
+    get(cache, "a")
+    assert (daemon.counters()["rejected"], daemon.counters()["saved_milliseconds"]) == (1, 62_000)
+
+    [miss] = daemon.stub("Admin").ExplainMisses(admin_pb2.ExplainMissesRequest()).misses
+    assert (miss.key, miss.reason) == (key, "stale")
+    assert miss.cause == admin_pb2.ExplainMissesResponse.REJECTED
+
+
+@pytest.mark.parametrize("namespace", ["", "mine"])
+def test_an_outcome_is_counted_beside_its_hit(daemon, cache, namespace):
+    key = put(cache, pb.Key(namespace="team", kind="triton", name="a", rank=2), b"x").key
+    asked = pb.Key(namespace=namespace, kind="triton", name="a", rank=2)
+    get(cache, asked, read_namespaces=["team"], reports_saving=True)
+    report(cache, {"key": key, "rejection": ""}, namespace=namespace)
+
+    admin = daemon.stub("Admin")
+    rows = [row.counters for row in admin.GetStats(admin_pb2.GetStatsRequest()).activity]
+    assert sorted((row["hits"], row["rejected"]) for row in rows) == [(0, 0), (1, 1)]
+    assert admin.ExplainMisses(admin_pb2.ExplainMissesRequest()).misses[0].key == key
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "cause"),
+    [
+        ([{"key": {"name": "a"}, "rejection": "x"}] * 1000, "the limit is 1000"),
+        ([{"key": {"name": "a"}, "rejection": "x" * 1025}], "the limit is 1024"),
+        ([{"key": {"name": "a"}, "saved": {"seconds": -1}}], "time saved"),
+        ([{"rejection": "x"}], "no name"),
+    ],
+)
+def test_a_bad_report_counts_for_nothing(daemon, cache, outcomes, cause):
+    with refused("INVALID_ARGUMENT", cause):
+        report(cache, {"key": {"name": "a"}, "saved": {"seconds": 1}}, *outcomes)
+    assert not daemon.counters()
+
+
 def test_uploads_past_the_limit_are_refused_at_once(start_daemon):
     daemon = start_daemon(config="limits.uploads = 1")
     cache, finish = daemon.stub("Cache"), threading.Event()

@@ -11,6 +11,7 @@ import sys
 import pytest
 from kerncache import Key
 from kerncache.v1 import cache_pb2
+from support.calls import get
 from support.daemon import BIN_DIR
 
 
@@ -73,6 +74,23 @@ def test_stats_adds_up_hits_and_time_saved(daemon, client, filled):
     table = rows(daemon.cli("stats"))
     assert ["triton", "3", "1", "75.0%", "1", "0", "4.5 min"] in table
     assert ["(total)", "3", "1", "75.0%", "4", "0", "4.5 min"] in table
+
+
+def test_a_rejected_value_is_shown_as_a_miss_with_its_reason(daemon, filled, ask):
+    cache = daemon.stub("Cache")
+    key = cache_pb2.Key(name="kernel", kind="triton", config_hash="h2")
+    for outcome in [{"saved": {"seconds": 2}}] * 3 + [{"rejection": "f() \x1b[31mchanged\n"}]:
+        get(cache, key, reports_saving=True)
+        cache.Report(cache_pb2.ReportRequest(outcomes=[{"key": key, **outcome}]))
+
+    table = rows(daemon.cli("stats"))
+    assert ["triton", "3", "1", "75.0%", "1", "0", "6.0 s"] in table
+    assert ["(total)", "3", "1", "75.0%", "4", "0", "6.0 s"] in table
+    assert ["Rejected", "1 value, counted as missed: see kerncache why"] in table
+    assert re.search(r"^triton .* 75\.0%$", daemon.cli("top", "--interval", "10ms").stdout, re.M)
+    assert r"  stored, but rejected: f() \x1b[31mchanged\n" in daemon.cli("why").stdout.splitlines()
+    [counters] = [row["counters"] for row in ask("stats")["activity"] if row["kind"] == "triton"]
+    assert (counters["hits"], counters["rejected"]) == ("4", "1")
 
 
 def test_why_gives_each_cause(daemon, client, filled):

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 
 import pytest
 from support.daemon import BIN_DIR, REPOSITORY
@@ -74,6 +75,35 @@ def test_run_switches_the_cache_on_and_passes_on_the_exit_status(alone, tmp_path
     assert alone("run", "--", "sh", "-c", "kill $$").returncode == -signal.SIGTERM
 
 
+def test_a_refresh_is_dated_once(alone):
+    def seen(*options, **variables):
+        script = 'echo "$KERNCACHE_REFRESH,$KERNCACHE_REFRESH_SINCE"'
+        variables = {f"KERNCACHE_{name.upper()}": value for name, value in variables.items()}
+        result = alone("run", *options, "--", "sh", "-c", script, env=os.environ | variables)
+        return result.stdout.strip().split(",")
+
+    assert seen() == ["", ""]
+    assert seen(refresh="0") == ["0", ""]
+    assert seen(refresh="1", refresh_since="5.5") == ["1", "5.5"]
+    before = time.time()
+    for refresh, since in (seen("--refresh", refresh_since="5.5"), seen(refresh="1")):
+        assert refresh == "1"
+        assert before <= float(since) <= time.time()
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("KERNCACHE_TIMEOUT", "soon"), ("KERNCACHE_TIMEOUT", "0"), ("KERNCACHE_ENDPOINT", "/a/path")],
+)
+def test_run_warns_of_a_bad_variable_and_keeps_it_from_the_command(alone, variable, value):
+    environment = os.environ | {variable: value}
+    result = alone("run", "--endpoint", "unix:/a/grpc.sock", "--", "env", env=environment)
+    assert result.returncode == 0
+    assert f"{variable}={value}" not in result.stdout.splitlines()
+    [warning] = result.stderr.splitlines()
+    assert variable in warning
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
@@ -82,6 +112,7 @@ def test_run_switches_the_cache_on_and_passes_on_the_exit_status(alone, tmp_path
         ("snapshot ''", {"save", "restore"}),
         ("snapshot restore --re", {"--replace"}),
         ("get status --o", {"--output", "--or-shared"}),
+        ("run --r", {"--refresh"}),
         ("put name ''", set()),
         ("run -- python --e", set()),
     ],

@@ -1,0 +1,50 @@
+#include "client/cli/settings.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "absl/time/clock.h"
+#include "client/cpp/endpoint.h"
+#include "client/cpp/settings.h"
+#include "common/status.h"
+#include "fmt/core.h"
+
+namespace kerncache::cli {
+namespace {
+
+constexpr char kRefresh[] = "KERNCACHE_REFRESH";
+constexpr char kRefreshSince[] = "KERNCACHE_REFRESH_SINCE";
+
+void DropUnless(const char* variable, absl::Status (*check)(const std::string&)) {
+  const std::string text = Variable(variable);
+  if (text.empty()) return;
+  if (const absl::Status status = check(text); !status.ok()) {
+    // Unlike fmt::print, this does not throw if standard error is closed.
+    std::fputs(fmt::format("kerncache: ignoring {}: {}\n", variable, Message(status)).c_str(),
+               stderr);
+    unsetenv(variable);
+  }
+}
+
+}  // namespace
+
+void DropBadSettings() {
+  DropUnless("KERNCACHE_TIMEOUT",
+             [](const std::string& text) { return ParseTimeout(text).status(); });
+  DropUnless("KERNCACHE_ENDPOINT",
+             [](const std::string& text) { return FindEndpoint({.endpoint = text}).status(); });
+}
+
+bool IsRefreshing() { return Variable(kRefresh) == "1"; }
+
+void StartRefresh() {
+  const double now = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
+  setenv(kRefresh, "1", /*replace=*/1);
+  setenv(kRefreshSince, fmt::format("{:.6f}", now).c_str(), /*replace=*/1);
+}
+
+void DateInheritedRefresh() {
+  if (IsRefreshing() && Variable(kRefreshSince).empty()) StartRefresh();
+}
+
+}  // namespace kerncache::cli

@@ -1,0 +1,23 @@
+// The environment of a command that must go on whatever it holds.
+
+#ifndef KERNCACHE_CLIENT_CLI_SETTINGS_H_
+#define KERNCACHE_CLIENT_CLI_SETTINGS_H_
+
+namespace kerncache::cli {
+
+// Warns of each variable that cannot be parsed, and unsets it. This process and its children then
+// use the default, and the children do not warn again.
+void DropBadSettings();
+
+// Whether KERNCACHE_REFRESH asks for everything to be made again.
+bool IsRefreshing();
+
+// Asks that of this process's children. What is stored from now on is fresh enough for them.
+void StartRefresh();
+
+// Does as StartRefresh if KERNCACHE_REFRESH came without a start time.
+void DateInheritedRefresh();
+
+}  // namespace kerncache::cli
+
+#endif  // KERNCACHE_CLIENT_CLI_SETTINGS_H_
