@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.bucket import SeaweedFs
 from support.daemon import Daemon
-from support.workers import Workers, through_kerncache
+from support.workers import Workers, copy_entries, through_kerncache
 
 
 def pytest_runtest_setup(item):
@@ -69,9 +69,7 @@ def first_start(tmp_path_factory, worker_environment):
 @pytest.fixture
 def node(daemon, first_start):
     """A daemon that holds nothing but Inductor's probes of the CPU, which are slow to repeat."""
-    source, target = first_start.daemon.client(), daemon.client()
-    for key in source.list_keys(kind="cpp", prefix="probe/"):
-        target.put(key, source.get(key))
+    copy_entries(first_start.daemon.client(), daemon.client(), kind="cpp", prefix="probe/")
     return daemon
 
 

@@ -1,5 +1,7 @@
 """What only a GPU makes a worker do."""
 
+import shutil
+
 import pytest
 from support.workers import through_kerncache
 
@@ -21,6 +23,30 @@ def test_no_kind_of_tuning_is_done_twice(daemon, workers):
         assert not outcome.report["timed"]
         assert outcome.report["block"] == cold.report["block"]
         assert outcome.events["winners"] == cold.events["winners"]
+
+
+def test_a_hit_gives_what_a_compile_gives(daemon, workers):
+    env = through_kerncache(daemon) | {"TORCHINDUCTOR_VEC_ISA_OK": 1}
+    answers = {"zeroed": 1000, "restored": 1100, "compiled": 1000, "cpp_wrapper": 297, "gram": 8192}
+    cold = workers.start("gpu_effects.py", env=env)
+    assert cold.finish().report == answers | {"gradient": 48, "cpu_graph_hit": False}
+    shutil.rmtree(cold.directory)
+
+    other = ("--width", 256, "--threads", 3, "--retain-graph")
+    same, different = (workers.start("gpu_effects.py", *args, env=env) for args in ((), other))
+    assert same.finish().report == answers | {"gradient": 48, "cpu_graph_hit": True}
+    assert different.finish().report == answers | {"gradient": 96, "cpu_graph_hit": False}
+
+
+def test_a_refresh_goes_past_every_local_cache(daemon, workers, tmp_path):
+    def run(**more):
+        env = through_kerncache(daemon) | more
+        return workers.run("gpu_tuning.py", env=env, directory=tmp_path / "kept")
+
+    cold, refreshed = run(), run(KERNCACHE_REFRESH=1)
+    assert refreshed.report["timed"]
+    assert refreshed.work.keys() == cold.work.keys()
+    assert run().work == {}
 
 
 def test_compile_subprocesses_may_be_forked(daemon, workers):

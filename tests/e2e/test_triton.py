@@ -1,6 +1,7 @@
 """Triton's kernels and the tuning of them. None of this needs a GPU."""
 
 import pytest
+from kerncache._session import record
 from support.daemon import wait_until
 from support.workers import through_kerncache
 
@@ -55,11 +56,46 @@ def test_an_entry_that_cannot_be_loaded_is_replaced(daemon, workers, env):
     assert "gave up loading" in outcome.messages[0]
     assert "double.cubin" in client.get_files(key)
 
+    # Each keeps its names and its record, so that only loading shows the damage.
+    for key in list(client.list_keys()):
+        files = client.get_files(key)
+        name = "double.json" if "double.json" in files else next(iter(files))
+        client.put(key, files | {name: b"{}" + files[name][record.split(files[name])[0] :]})
+    assert workers.run("plain_triton.py", env=env).report == cold.report
+    assert workers.run("plain_triton.py", env=env).work == {}
+
+
+def test_what_a_kernel_or_launcher_reads_from_outside_counts(workers, env, tmp_path):
+    def run(factor, version, folder):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "toolkit.h").write_text(f"#define VERSION {version}")
+        paths = {"CPATH": tmp_path / folder}
+        return workers.run("plain_triton.py", "--factor", factor, "--toolkit", env=env | paths)
+
+    first, other, moved = run(2, 12, "first"), run(3, 13, "other"), run(2, 12, "moved")
+    assert (first.report["toolkit"], other.report["toolkit"]) == (12, 13)
+    assert first.report["cubin"] != other.report["cubin"]
+    assert (moved.report, moved.work) == (first.report, {})
+
+
+def test_a_refresh_goes_past_tritons_directory_and_its_switch_goes_past_ours(
+    workers, env, tmp_path
+):
+    def work(**more):
+        return workers.run("plain_triton.py", env=env | more, directory=tmp_path / "kept").work
+
+    cold = work()
+    assert work(KERNCACHE_REFRESH=1) == cold
+    assert work(TRITON_ALWAYS_COMPILE=1)["triton_compile"] == 1
+    assert work(KERNCACHE_TIMEOUT="soon", KERNCACHE_MAX_WAIT="-1") == {}
+
 
 def test_inductors_compile_subprocesses_use_the_cache_unless_it_is_disabled(daemon, workers):
     env = {"KERNCACHE_ENDPOINT": daemon.endpoint}
     assert workers.run("compile_pool.py", env=env).work["triton_compile"] == 3
-    assert workers.run("compile_pool.py", env=env).work["triton_compile"] == 1
+    warm = workers.run("compile_pool.py", env=env)
+    assert warm.work["triton_compile"] == 1
+    assert warm.messages[-1].startswith("2 hits, 0 misses")
     assert daemon.counters("triton")["puts"] == 2
 
 
@@ -75,3 +111,7 @@ def test_ranks_on_like_gpus_share_their_tuning(workers, env):
     assert all(first[name] == second[name] == late[name] for name in ("first", "best", "user"))
     assert other_gpu["configs_timed"] == 4
     assert one_more["configs_timed"] == 1
+
+    wider, switched_off = tune(["--width", 128], ["--switch-off"])
+    assert wider["user"].startswith("XBLOCK: 1,")  # No other fits.
+    assert (switched_off["configs_timed"], switched_off["user_timed"]) == (4, 8)

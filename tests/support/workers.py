@@ -32,6 +32,12 @@ def through_redis(socket):
     }
 
 
+def copy_entries(source, target, **selection):
+    """Gives one client's namespace the entries of another's, which are slow to make again."""
+    for key in source.list_keys(**selection):
+        target.put(key, source.get_files(key))
+
+
 @dataclasses.dataclass
 class Outcome:
     report: dict  # The last line that the worker printed.

@@ -7,8 +7,15 @@ import triton
 import triton.language as tl
 from torch._dynamo.utils import counters
 
+timings = []
 
-@triton.autotune([triton.Config({"BLOCK": size}) for size in (128, 512, 2048)], key=["n"])
+
+def bench(kernel_call, quantiles):
+    timings.append(triton.testing.do_bench(kernel_call, quantiles=quantiles))
+    return timings[-1]
+
+
+@triton.autotune([triton.Config({"BLOCK": n}) for n in (128, 512, 2048)], ["n"], do_bench=bench)
 @triton.jit
 def double(x, out, n, BLOCK: tl.constexpr):
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -30,7 +37,7 @@ def main():
     compiled = torch.compile(unaligned, options={"coordinate_descent_tuning": True})
     torch.testing.assert_close(compiled(a, b), unaligned(a, b), rtol=2e-2, atol=1e-5)
 
-    report = {"block": double.best_config.kwargs["BLOCK"], "timed": hasattr(double, "bench_time")}
+    report = {"block": double.best_config.kwargs["BLOCK"], "timed": bool(timings)}
     print(json.dumps({**report, **counters["inductor"]}))
 
 

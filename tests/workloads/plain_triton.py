@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import time
+import types
 
 import triton
 import triton.language as tl
@@ -15,15 +16,22 @@ from triton.runtime.build import compile_module_from_src
 MODULE = """
 #include <Python.h>
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "launcher", "built by cc"};
-PyMODINIT_FUNC PyInit_launcher(void) { return PyModule_Create(&definition); }
+PyMODINIT_FUNC PyInit_launcher(void) {
+  PyObject* module = PyModule_Create(&definition);
+  PyModule_AddIntConstant(module, "toolkit", VERSION);
+  return module;
+}
 """
+
+settings = types.ModuleType("settings")
+settings.factor = tl.constexpr(2)
 
 
 @triton.jit
 def double(x, BLOCK: tl.constexpr):
     tl.static_assert(BLOCK > 1)
     offsets = tl.arange(0, BLOCK)
-    tl.store(x + offsets, tl.load(x + offsets) * 2)
+    tl.store(x + offsets, tl.load(x + offsets) * settings.factor)
 
 
 def compile_double(block=64, dtype="fp32", arch=90, source_class=triton.compiler.ASTSource):
@@ -40,7 +48,10 @@ def main():
     parser.add_argument("--block", type=int, default=64, help="1 does not compile")
     parser.add_argument("--stall", help="while this file exists, stall in the middle of compiling")
     parser.add_argument("--stock-redis", action="store_true", help="use Triton's Redis backend")
+    parser.add_argument("--factor", type=int, default=2, help="which Triton's key does not see")
+    parser.add_argument("--toolkit", action="store_true", help="build with a toolkit.h")
     args = parser.parse_args()
+    settings.factor = tl.constexpr(args.factor)
 
     def stall():
         print("stalling", file=sys.stderr, flush=True)
@@ -64,9 +75,11 @@ def main():
             stall()
         print(json.dumps({"cubin": None}))
         return
-    assert compile_module_from_src(MODULE, "launcher").__doc__ == "built by cc"
+    version = "#include <toolkit.h>" if args.toolkit else "#define VERSION 0"
+    launcher = compile_module_from_src(version + MODULE, "launcher")
+    assert launcher.__doc__ == "built by cc"
     assert "torch" not in sys.modules
-    print(json.dumps({"cubin": cubin}))
+    print(json.dumps({"cubin": cubin, "toolkit": launcher.toolkit}))
 
 
 if __name__ == "__main__":

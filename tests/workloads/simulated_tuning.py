@@ -26,8 +26,8 @@ def measure():
 
 
 @triton.jit
-def kernel(x, xnumel, XBLOCK: tl.constexpr):
-    tl.store(x + tl.arange(0, XBLOCK), xnumel)
+def kernel(x, xnumel, XBLOCK: tl.constexpr, WIDTH: tl.constexpr = 1):
+    tl.store(x + tl.arange(0, XBLOCK), xnumel * WIDTH)
 
 
 class Launcher:
@@ -39,14 +39,15 @@ class Launcher:
 
 
 class InductorKernel(CachingAutotuner):
-    def bench(self, launcher, *args, **kwargs):
+    def bench(self, launcher, x):
+        x += 1
         return measure()
 
     def _precompile_config(self, config):
         return types.SimpleNamespace(make_launcher=lambda: Launcher(config))
 
 
-def tune_generated_kernel(device, blocks):
+def tune_generated_kernel(device, blocks, local_cache):
     configs = [triton.Config({"XBLOCK": block}, num_warps=4, num_stages=1) for block in blocks]
     properties = DeviceProperties("cuda", device, 132, 90, 9, 65536, 2048, 1024, 32)
     tuner = InductorKernel(
@@ -58,12 +59,14 @@ def tune_generated_kernel(device, blocks):
         optimize_mem=False,
         heuristic_type=HeuristicType.POINTWISE,
         size_hints={"x": 1 << 20},
-        inductor_meta={"coordinate_descent_tuning": True},
+        inductor_meta={"coordinate_descent_tuning": True, "autotune_local_cache": local_cache},
+        reset_to_zero_arg_names=["x"],
     )
     tuner.launchers = [Launcher(config) for config in configs]
-    tuner.autotune_to_one_config()
+    tuner.autotune_to_one_config(x := torch.ones(1))
     timed = len(timings)
-    best = tuner.coordinate_descent_tuning(tuner.launchers[0])
+    assert x.item() == 0
+    best = tuner.coordinate_descent_tuning(tuner.launchers[0], x)
     assert best.config.found_by_coordesc
     return {
         "configs_timed": timed,
@@ -72,17 +75,40 @@ def tune_generated_kernel(device, blocks):
     }
 
 
-def tune_user_kernel():
+def launch(x, xnumel, *, XBLOCK, WIDTH, warmup, **options):
+    """Adds into its output, and does not fit the GPU if its tile is too large."""
+    if XBLOCK * WIDTH > 128:
+        raise triton.OutOfResources(XBLOCK * WIDTH, 128, "shared memory")
+    if not warmup:
+        x += 1000
+
+
+def bench(kernel_call, quantiles):
+    kernel_call()
+    return [measure()] * 3
+
+
+def tune_user_kernel(width=1, **options):
+    """Returns the winner, having checked that tuning has left no trace in the result."""
+    configs = [triton.Config({"XBLOCK": 1 << n}) for n in range(8)]
+    options = {"reset_to_zero": ["x"]} | options
+    tuner = triton.autotune(configs, ["xnumel"], do_bench=bench, **options)(kernel)
     # Triton's own cache of these results could not write this key.
-    tuner = triton.autotune([triton.Config({"XBLOCK": 1 << n}) for n in range(8)], ["xnumel"])(
-        kernel
-    )
-    tuner._bench = lambda *args, **kwargs: [measure()] * 3
-    driver = types.SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32))
-    triton.runtime.driver.set_active(driver)
-    with mock.patch.object(kernel, "run"):
-        tuner.run(torch.zeros(1), tl.float16, grid=(1,), warmup=False)
+    tuner.run(x := torch.full((1,), 100.0), tl.float16, WIDTH=width, grid=(1,), warmup=False)
+    assert x.item() == 1000
+    assert tuner.bench_time >= 0
+    assert len(tuner.configs_timings) == len(configs)
     return str(tuner.best_config)
+
+
+def tune_with_hooks():
+    """The pre_hook of a job that resets its output only around a timed launch."""
+
+    def clear(arguments, exception=None, reset_only=False):
+        if not reset_only:
+            arguments["x"].zero_()
+
+    return tune_user_kernel(width=2, reset_to_zero=None, pre_hook=clear, post_hook=clear)
 
 
 def main():
@@ -90,10 +116,22 @@ def main():
     parser.add_argument("--device", type=int, default=0)
     parser.add_argument("--gpu", default="H100")
     parser.add_argument("--blocks", type=int, nargs="+", default=[128, 256, 512, 1024])
+    parser.add_argument("--width", type=int, default=1, help="a constexpr outside the key")
+    parser.add_argument("--switch-off", action="store_true", help="the tuners' own caches")
     args = parser.parse_args()
 
-    with mock.patch("kerncache._environment.gpu", lambda: {"gpu": args.gpu}):
-        report = tune_generated_kernel(args.device, args.blocks) | {"user": tune_user_kernel()}
+    driver = types.SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32))
+    triton.runtime.driver.set_active(driver)
+    options = {"cache_results": False} if args.switch_off else {}
+    with (
+        mock.patch("kerncache._environment.gpu", lambda: {"gpu": args.gpu}),
+        mock.patch.object(kernel, "run", launch),
+    ):
+        report = tune_generated_kernel(args.device, args.blocks, not args.switch_off)
+        before = len(timings)
+        report["user"] = tune_user_kernel(args.width, **options)
+        report["user_timed"] = len(timings) - before
+        tune_with_hooks()
     print(json.dumps({**report, "timed": len(timings)}))
 
 

@@ -3,6 +3,7 @@
 import argparse
 import importlib.metadata
 import importlib.util
+import itertools
 import sys
 
 import kerncache
@@ -13,13 +14,12 @@ def main() -> int:
     argparse.ArgumentParser(prog="python -m kerncache", description=__doc__).parse_args()
     print(f"kerncache {kerncache.__version__} in {sys.executable}")
     misfits = []
-    for trigger in MODULES_BY_TRIGGER:
-        package = trigger.partition(".")[0]
+    for package, triggers in itertools.groupby(MODULES_BY_TRIGGER, lambda t: t.partition(".")[0]):
         if importlib.util.find_spec(package) is None:
             print(f"{package}: absent")
             continue
         print(f"{package} {_version(package)}")
-        for hook in load_hooks(trigger):
+        for hook in itertools.chain.from_iterable(map(load_hooks, triggers)):
             problem = hook.find_problem()
             print(f"  {hook.name:<28}{f'OFF: {problem}' if problem else 'ok'}")
             if problem:

@@ -21,7 +21,7 @@ from kerncache._transport import (
 from kerncache.v1 import cache_pb2 as pb
 
 
-def upload(transport: Transport, key: Key, root: Path, cost: float, fields: Fields) -> None:
+def upload(transport: Transport, key: pb.Key, root: Path, cost: float, fields: Fields) -> None:
     """Raises ValueError for a link, a special file, or a file that changes meanwhile."""
     files = list(_list(root, root))
 
@@ -29,16 +29,15 @@ def upload(transport: Transport, key: Key, root: Path, cost: float, fields: Fiel
         for file in files:
             yield from _read(root, file)
 
-    header = pb.PutHeader(key=transport.key(key), files=files, cost=duration(cost), fields=fields)
+    header = pb.PutHeader(key=key, files=files, cost=duration(cost), fields=fields)
     transport.upload(header, pieces)
 
 
 def download(transport: Transport, key: Key, root: Path, fields: Fields) -> pb.Entry | None:
     """Creates `root`, which must be absent or empty. Returns None for a miss."""
-    with (
-        ignoring_miss(),
-        contextlib.closing(transport.download(transport.request(key, fields))) as get,
-    ):
+    request = transport.request(key, fields)
+    request.reports_saving = True
+    with ignoring_miss(), contextlib.closing(transport.download(request)) as get:
         entry, chunks = split_files(get)
         root.parent.mkdir(parents=True, exist_ok=True)
         staging = root.with_name(f".kerncache-{secrets.token_hex(8)}")

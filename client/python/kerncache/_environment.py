@@ -61,9 +61,8 @@ def triton_build() -> dict[str, str]:
     return {"triton": triton.__version__}
 
 
-def compiler(variable: str, default: str) -> dict[str, str]:
-    command = shlex.split(os.environ.get(variable) or default)
-    return {"compiler": _output(*command, "--version").partition("\n")[0]}
+def compiler(command: str) -> dict[str, str]:
+    return {"compiler": _output(*shlex.split(command), "--version").partition("\n")[0]}
 
 
 def vector_extensions() -> dict[str, str]:

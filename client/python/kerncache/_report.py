@@ -38,6 +38,17 @@ class Tally:
     seconds_waited: float = 0.0
     seconds_saved: float = 0.0
 
+    def hand_over(self) -> "Tally":
+        """For a helper process, whose parent speaks for it. Its waits overlap the parent's work."""
+        counts = Tally(self.hits, self.misses, seconds_saved=self.seconds_saved)
+        self.hits, self.misses, self.seconds_saved = 0, 0, 0.0
+        return counts
+
+    def take_over(self, counts: "Tally") -> None:
+        self.hits += counts.hits
+        self.misses += counts.misses
+        self.seconds_saved += counts.seconds_saved
+
     def __str__(self) -> str:
         return (
             f"{_count(self.hits, 'hit', 'hits')}, {_count(self.misses, 'miss', 'misses')}, "

@@ -8,9 +8,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kerncache import _directories, _environment
+from kerncache._plugins import switches
 from kerncache._report import forgiving, tally
-from kerncache._session import session
-from kerncache._transport import Key
+from kerncache._session import refresh, session
+from kerncache._transport import Key, Transport
+from kerncache.v1 import cache_pb2 as pb
 
 
 @contextlib.contextmanager
@@ -29,7 +31,10 @@ def snapshot(
     `config_hash` is the tool's own. `rank` and `device` default to those of this process.
     """
     state = Snapshot(name, Path(directory), config_hash, rank, device)
-    yield state.restore()
+    try:
+        yield state.restore()
+    finally:
+        state.count_saving()
     state.save()
 
 
@@ -67,38 +72,53 @@ class Snapshot:
             rank=_environment.rank() if rank is None else rank,
         )
         self._started = time.monotonic()
+        self._saved_before = tally.seconds_saved
+        self._restored: pb.Entry | None = None
+        self._cost = 0.0
         self._stored: bytes | None = None
 
     def restore(self) -> bool:
         with forgiving(f"restoring {self._root}"):
-            if not _directories.is_empty(self._root):
+            if not (switches.anything() and _directories.is_empty(self._root)):
                 return False
-            entry = session.attempt(
-                lambda client: _directories.download(client, self._key, self._root, self._fields)
-            )
-            if entry is None:
-                tally.misses += 1
+            if not refresh.since():
+                self._restored = session.link.attempt(
+                    lambda transport: _directories.download(
+                        transport, self._key, self._root, self._fields
+                    )
+                )
+            if self._restored is None:
+                session.accounts.count_miss()
                 return False
-            cost = entry.cost.ToMilliseconds() / 1000
-            tally.hits += 1
-            tally.seconds_saved += cost
-            self._started -= cost
+            self._cost = self._restored.cost.ToMilliseconds() / 1000
             self._stored = _directories.fingerprint(self._root)
             return True
         return False
 
+    def count_saving(self) -> None:
+        """Call when the work that the directory spares would have been done."""
+        if entry := self._restored:
+            self._restored = None
+            # The work's cost includes what a restored start does too, and what other hits spared.
+            spent = time.monotonic() - self._started + tally.seconds_saved - self._saved_before
+            session.accounts.count_hit(entry.key, self._cost - spent)
+
     def save(self) -> None:
         with forgiving(f"saving {self._root}"):
-            if _directories.is_empty(self._root):
+            if not switches.anything() or _directories.is_empty(self._root):
                 return
             if (current := _directories.fingerprint(self._root)) == self._stored:
                 return
-            cost = time.monotonic() - self._started
-            session.attempt(
-                lambda client: _directories.upload(
-                    client, self._key, self._root, cost, self._fields
-                )
-            )
+            cost = max(self._cost, time.monotonic() - self._started)
+
+            def store(transport: Transport, key: pb.Key) -> None:
+                _directories.upload(transport, key, self._root, cost, self._fields)
+
+            if request := session.link.attempt(lambda transport: transport.request(self._key)):
+                if refresh.since():
+                    session.link.replace(request, store)
+                else:
+                    session.link.attempt(lambda transport: store(transport, request.key))
             self._stored = current
 
 

@@ -7,6 +7,7 @@ import torch
 from kerncache._plugins.graph_keys import (
     graph_environment,
     key_details,
+    names_local_directory,
     tuning_environment,
     without_device_index,
 )
@@ -71,6 +72,19 @@ def test_generated_source_is_the_same_on_every_device():
         """)
 
     assert source(0) == source(1) == source(12) != source(0, multiprocessors=114)
+
+
+def test_tritons_settings_count_for_the_graphs_that_hold_its_kernels(environments_on, monkeypatch):
+    graphs, _ = environments_on(["H100"])
+    monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")
+    assert environments_on(["H100"])[0] != graphs
+
+
+def test_code_that_needs_the_makers_directory_is_noticed(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    assert not names_local_directory(f"# kernel path: {tmp_path}/k.py\n  // {tmp_path}\ncall()")
+    assert names_local_directory(f'kernel = loadKernel("{tmp_path}/k.cubin");')
+    assert names_local_directory(f'#include "{tmp_path}/k.h"')
 
 
 def test_explanations_hold_no_text_from_the_job():

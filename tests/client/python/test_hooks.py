@@ -3,10 +3,12 @@
 import importlib
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 from kerncache import _report
 from kerncache._plugins.hook import Hook
+from kerncache._plugins.imports import when_imported
 from support.daemon import clean_environment
 
 LIBRARY = """
@@ -48,6 +50,15 @@ def test_wraps_before_and_after_the_import(library, imported_first):
     assert (package.function(2, b=3), package.Class.method(7)) == (-5, -7)
 
 
+def test_wraps_a_module_that_is_running_when_the_hook_is_installed(library, tmp_path):
+    (tmp_path / library / "inner.py").write_text(f"from . import trigger\n{LIBRARY}")
+    (tmp_path / library / "trigger.py").touch()
+    hook = Hook("things")
+    hook.wraps(f"{library}.inner", "function")(lambda f, a, b=1: -f(a, b))
+    when_imported(f"{library}.trigger", hook.install)
+    assert importlib.import_module(library).function(2) == -3
+
+
 @pytest.mark.parametrize(
     ("name", "wrapper", "problem"),
     [
@@ -68,6 +79,29 @@ def test_a_misfit_turns_the_whole_hook_off(library, monkeypatch, name, wrapper, 
     assert len(warnings) == 1
     assert problem in warnings[0]
     assert problem in hook.find_problem()
+
+
+@pytest.mark.parametrize("calls_original", [False, True])
+def test_a_wrappers_own_error_costs_a_warning_and_no_second_call(
+    library, monkeypatch, calls_original
+):
+    def wrapper(original, a, b=1):
+        if calls_original:
+            original(a, b)
+        raise KeyError("a fault of the cache's")
+
+    warnings, hook = [], Hook(library)
+    monkeypatch.setattr(_report.log, "warning", warnings.append)
+    hook.wraps(f"{library}.inner", "function")(wrapper)
+    hook.install()
+    function = importlib.import_module(library).function
+    addend = mock.MagicMock()
+    assert function(addend) is addend.__add__.return_value
+    assert addend.__add__.call_count == 1
+    with pytest.raises(TypeError):  # The job's own error is not hidden.
+        function("a", 1)
+    assert len(warnings) == 1
+    assert "a fault of the cache's" in warnings[0]
 
 
 def test_every_hook_fits_the_installed_packages():

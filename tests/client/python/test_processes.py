@@ -6,8 +6,7 @@ import textwrap
 
 import pytest
 from kerncache import Key
-from kerncache._report import Tally
-from kerncache._session import Item, Session
+from kerncache._session import Item, Kind
 from support.daemon import wait_until
 
 
@@ -53,13 +52,13 @@ def test_a_wait_is_bounded(client, spawn):
 
 def test_the_waits_of_one_compile_share_one_bound(client, spawn):
     code = """
-        from kerncache._session import Compile, Item, session
-        session.compile = Compile()
+        from kerncache._session import Budget, Item, Kind, session
+        session.link.budget, kind = Budget(), Kind("blob", lambda: True)
         for name in "abc":
-            session.make_once(lambda: Item("blob", name, {}), dict, lambda _: None, dict)
-            print(session.compile.seconds_left_to_wait > 0)
+            session.make_once(kind, lambda: Item(name, {}), dict, lambda _: None, dict)
+            print(session.link.budget.seconds_left > 0)
     """
-    a, b, c = (client.lease(Item("blob", name, {}).key) for name in "abc")
+    a, b, c = (client.lease(Item(name, {}).key(Kind("blob", lambda: True))) for name in "abc")
     with a, b, c:
         assert spawn(code, KERNCACHE_MAX_WAIT="1s").communicate(timeout=60)[0] == "False\n" * 3
 
@@ -68,10 +67,11 @@ def test_threads_that_compile_kernels_wait_for_each_other(daemon, spawn):
     """Each process holds some kernels and waits for others, which is no deadlock."""
     code = """
         import concurrent.futures, random, time
-        from kerncache._session import Item, session
+        from kerncache._plugins.triton_kernels import KERNEL
+        from kerncache._session import Artifact, Item, session
         def compile(name):
-            item = Item("triton", name, {})
-            session.make_once(lambda: item, lambda: time.sleep(0.3), lambda _: {"": b""}, dict)
+            item, made = Item(name, {}), Artifact({"": b""})
+            session.make_once(KERNEL, lambda: item, lambda: time.sleep(0.3), lambda _: made, dict)
         names = list("abcdefgh" * 2)
         random.Random(input()).shuffle(names)
         list(concurrent.futures.ThreadPoolExecutor(6).map(compile, names))
@@ -129,9 +129,10 @@ def test_plug_ins_warn_once_and_reconnect_later(daemon, client, spawn, outage):
     worker = spawn(
         """
         import time
-        from kerncache._session import Item, session
+        from kerncache._session import Artifact, Item, Kind, session
+        kind, item = Kind("blob", lambda: True), Item("k", {})
         def make():
-            return session.make_once(lambda: Item("blob", "k", {}), bytes, lambda v: {"": v}, str)
+            return session.make_once(kind, lambda: item, bytes, lambda v: Artifact({"": v}), str)
         print(make(), make())
         input()
         while make() == b"":
@@ -144,19 +145,3 @@ def test_plug_ins_warn_once_and_reconnect_later(daemon, client, spawn, outage):
     warning, summary = worker.communicate("\n", timeout=120)[1].splitlines()
     assert warning.endswith("compiling locally")
     assert summary.startswith("kerncache: 1 hit, ")
-
-
-@pytest.mark.parametrize("asked_by", ["worker", "daemon"])
-def test_a_value_that_does_not_suit_hides_no_other_namespace(start_daemon, monkeypatch, asked_by):
-    read_first = "true" if asked_by == "daemon" else "false"
-    daemon = start_daemon(
-        config=f'namespaces.team = {{readers = ["*"], writers = ["*"], read_first = {read_first}}}'
-    )
-    item = Item("fx_graph", "graph", {})
-    daemon.client(namespace="team").put(item.key, b"the team's variant")
-    daemon.client().put(item.key, b"my variant")
-    monkeypatch.setattr("kerncache._session.tally", Tally())
-    monkeypatch.setenv("KERNCACHE_ENDPOINT", daemon.endpoint)
-    monkeypatch.setenv("KERNCACHE_READ_NAMESPACES", "team" if asked_by == "worker" else "")
-    found = [value.files[""] for value in Session().candidates(item, None)]
-    assert found == [b"the team's variant", b"my variant"]

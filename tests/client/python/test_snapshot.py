@@ -1,9 +1,10 @@
 import random
+import types
 
 import kerncache
 import pytest
 from kerncache import _directories, _report, _snapshot
-from kerncache._session import Session
+from kerncache._session import Session, accounts
 from kerncache.v1 import cache_pb2
 
 
@@ -13,7 +14,8 @@ def warnings(daemon, monkeypatch):
     messages = []
     monkeypatch.setenv("KERNCACHE_ENDPOINT", daemon.endpoint)
     monkeypatch.setattr(_snapshot, "session", Session())
-    monkeypatch.setattr(_snapshot, "tally", _report.Tally())
+    monkeypatch.setattr(_snapshot, "tally", tally := _report.Tally())
+    monkeypatch.setattr(accounts, "tally", tally)
     monkeypatch.setattr(_report, "_warned", set())
     monkeypatch.setattr(_report.log, "warning", messages.append)
     return messages
@@ -98,6 +100,32 @@ def test_a_directory_in_use_is_left_alone(root):
     assert take_away(root).keys() == {"mine"}
 
 
+def test_the_saving_is_the_difference_between_two_starts(root, monkeypatch):
+    clock = types.SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(_snapshot, "time", clock)
+    with kerncache.snapshot("model", root):
+        fill(root)
+        clock.now += 100
+    take_away(root)
+    with kerncache.snapshot("model", root):
+        clock.now += 70  # Loading weights, say.
+    assert _snapshot.tally.seconds_saved == 30
+
+
+def test_a_refresh_restores_nothing_and_replaces_the_snapshot(root, monkeypatch):
+    with kerncache.snapshot("model", root):
+        fill(root)
+    take_away(root)
+    with monkeypatch.context() as refreshing:
+        refreshing.setenv("KERNCACHE_REFRESH", "1")
+        with kerncache.snapshot("model", root) as restored:
+            assert not restored
+            fill(root, seed=1)
+    saved = take_away(root)
+    with kerncache.snapshot("model", root):
+        assert take_away(root) == saved
+
+
 def test_links_are_not_stored(client, root, warnings):
     with kerncache.snapshot("model", root):
         fill(root)
@@ -123,8 +151,9 @@ def test_a_bad_reply_leaves_nothing_behind(client, tmp_path, root, monkeypatch, 
     """The real daemon neither stores such names nor ends a reply early without an error."""
     files = [{"path": "first", "size": 1}, {"path": path.format(tmp=tmp_path), "size": 1}]
     chunks = [{"data": data} for data in (b"x", sent) if data]
-    reply = cache_pb2.GetResponse(entry={"files": files}, chunks=chunks)
-    monkeypatch.setattr(client, "_download", lambda request: (each for each in [reply]))
+    reply = cache_pb2.GetResponse(entry={"files": files, "size": 2}, chunks=chunks)
+    transport = client._transport
+    monkeypatch.setattr(transport, "download", lambda request: (each for each in [reply]))
     with pytest.raises((ValueError, kerncache.Error), match=r"no path inside|fewer bytes"):
-        _directories.download(client, kerncache.Key("model"), root, {})
+        _directories.download(transport, kerncache.Key("model"), root, {})
     assert not list(tmp_path.iterdir())

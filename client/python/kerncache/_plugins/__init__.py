@@ -7,6 +7,7 @@ has hooks for is imported. Each module named below defines HOOKS.
 import functools
 import importlib
 import os
+import time
 from typing import TYPE_CHECKING
 
 from kerncache._plugins.imports import when_imported
@@ -15,8 +16,18 @@ if TYPE_CHECKING:
     from kerncache._plugins.hook import Hook
 
 MODULES_BY_TRIGGER = {
-    "torch._inductor": ("compiles", "graphs", "gemm_timings", "kernel_tuning", "cpp_objects"),
-    "triton": ("triton_kernels", "triton_autotune"),
+    "torch.library": ("operators",),
+    "torch._inductor": (
+        "compiles",
+        "local_caches",
+        "remote_caches",
+        "graphs",
+        "donation",
+        "gemm_timings",
+        "kernel_tuning",
+        "cpp_objects",
+    ),
+    "triton": ("triton_kernels", "triton_launchers", "triton_autotune"),
     "cache_dit": ("cache_dit",),
     "magi_compiler": ("magi_compiler",),
 }
@@ -25,6 +36,9 @@ MODULES_BY_TRIGGER = {
 def enable() -> None:
     """Switches every cache on, in this process and those that it starts."""
     os.environ["KERNCACHE_ENABLE"] = "1"
+    if os.environ.get("KERNCACHE_REFRESH") == "1":
+        # Workers that inherit this take each other's new values.
+        os.environ.setdefault("KERNCACHE_REFRESH_SINCE", repr(time.time()))
     _watch_imports()
 
 

@@ -4,12 +4,13 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
 from typing import Any
 
-from kerncache._plugins import enable
+from kerncache._plugins import enable, switches
 from kerncache._plugins.hook import Function, Hook
-from kerncache._report import forgiving
-from kerncache._session import Compile, session
+from kerncache._report import Tally, forgiving, tally
+from kerncache._session import Budget, Stopwatch, session
 
 hook = Hook("in compile subprocesses")
 HOOKS = (hook,)
@@ -19,15 +20,15 @@ HOOKS = (hook,)
 def _compiling() -> Iterator[None]:
     from torch._inductor import config
 
-    if session.compile:
+    if session.link.budget:
         yield
         return
     _use_one_ptxas()
-    session.compile = Compile(private=config.force_disable_caches)
+    session.link.budget, switches.state.private = Budget(), config.force_disable_caches
     try:
         yield
     finally:
-        session.compile = None
+        session.link.budget, switches.state.private = None, False
 
 
 def _use_one_ptxas() -> None:
@@ -52,14 +53,42 @@ def _compile_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 @hook.wraps("torch._inductor.compile_worker.subproc_pool", "SubprocPool.submit")
 def _submit(original: Function, self: Any, job_fn: Function, *args: Any, **kwargs: Any) -> Any:
-    compile = dataclasses.replace(session.compile or Compile(), private=not session.usable)
-    return original(self, _run_job, compile, functools.partial(job_fn, *args, **kwargs))
+    from torch._inductor import config
+
+    errand = _Errand(
+        functools.partial(job_fn, *args, **kwargs),
+        dataclasses.replace(session.link.budget or Budget()),
+        dataclasses.replace(switches.state, private=not switches.anything()),
+        side_by_side=min(len(self.pending_futures) + 1, config.compile_threads or 1),
+    )
+    outer: Future[Any] = Future()
+    outer.set_running_or_notify_cancel()
+    original(self, errand).add_done_callback(functools.partial(_pass_on, outer))
+    return outer
 
 
-def _run_job(compile: Compile, job: Callable[[], Any]) -> Any:
-    enable()  # The pool may be older than the parent's call.
-    if session.compile and session.compile.id == compile.id:
-        left = session.compile.seconds_left_to_wait
-        compile.seconds_left_to_wait = min(compile.seconds_left_to_wait, left)
-    session.compile = compile
-    return job()
+@dataclasses.dataclass
+class _Errand:
+    """A job for a subprocess, with the state of its parent."""
+
+    job: Callable[[], Any]
+    budget: Budget
+    state: switches.State
+    side_by_side: int
+
+    def __call__(self) -> tuple[Any, Tally]:
+        enable()  # The pool may be older than the parent's call.
+        if (earlier := session.link.budget) and earlier.id == self.budget.id:
+            self.budget.seconds_left = min(self.budget.seconds_left, earlier.seconds_left)
+        session.link.budget, switches.state = self.budget, self.state
+        Stopwatch.share = 1 / self.side_by_side
+        return self.job(), tally.hand_over()
+
+
+def _pass_on(outer: Future[Any], inner: Future[tuple[Any, Tally]]) -> None:
+    if error := CancelledError() if inner.cancelled() else inner.exception():
+        outer.set_exception(error)
+    else:
+        result, counts = inner.result()
+        tally.take_over(counts)
+        outer.set_result(result)

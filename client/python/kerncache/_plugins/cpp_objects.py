@@ -2,19 +2,28 @@
 
 import contextvars
 import functools
+import shlex
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from kerncache import _environment
+from kerncache._dependencies.native import Build
 from kerncache._hashing import config_hash
+from kerncache._plugins import switches
+from kerncache._plugins.graph_keys import names_local_directory
 from kerncache._plugins.hook import Function, Hook
-from kerncache._session import Files, Item, session
+from kerncache._plugins.shared_objects import PYTHON_HEADERS, build_once
+from kerncache._report import forgiving
+from kerncache._session import Artifact, Item, Kind, Leasing, refresh, session
 
 objects = Hook("C++ objects")
 probes = Hook("instruction-set probes")
 HOOKS = (objects, probes)
+
+OBJECT = Kind("cpp", switches.anything, leasing=Leasing.THREAD, max_variants=4, fetched_again=True)
+PROBE = Kind("cpp", switches.anything, leasing=Leasing.THREAD, fetched_again=True)
 
 _CODECACHE = "torch._inductor.codecache"
 
@@ -46,31 +55,47 @@ def _defer_header(original: Function, header: str, hashable_cmd_line: str, **opt
 
 @objects.wraps(_CODECACHE, "_worker_compile_cpp")
 def _compile(original: Function, lock_path: str, cpp_builders: Sequence[Any]) -> None:
-    from torch._inductor.codecache import LOCK_TIMEOUT, write_atomic
+    from torch._inductor.codecache import LOCK_TIMEOUT
     from torch.utils._filelock import FileLock
 
-    def build() -> None:
+    def make() -> None:
         for builder in cpp_builders:
             _fill_in_headers(builder)
         original(lock_path, cpp_builders)
 
-    def load(files: Files) -> None:
-        with FileLock(lock_path, timeout=LOCK_TIMEOUT):
-            write_atomic(str(target), files[""], make_dirs=True)
-
-    target = Path(cpp_builders[-1].get_target_file_path())
-    if target.suffix != ".so":
-        return build()
+    targets = [Path(builder.get_target_file_path()) for builder in cpp_builders]
+    if targets[-1].suffix != ".so":
+        return make()
     with FileLock(lock_path, timeout=LOCK_TIMEOUT):
-        if target.exists():
+        for target in targets:
+            refresh.discard_if_outdated(target)
+        if targets[-1].exists():
             return None
-    # The file's name is a hash of the source and the command line.
-    return session.make_once(
-        lambda: Item("cpp", f"object/{target.name}", _cpp_environment()),
-        build,
-        dump=lambda _: {"": target.read_bytes()},
-        load=load,
-    )
+    build = None
+    with forgiving("reading a compiler's command"):
+        build = _describe_build(cpp_builders)
+    if build is None:
+        return make()
+    return build_once(OBJECT, "object", _cpp_environment, build, targets[-1], make)
+
+
+def _describe_build(builders: Sequence[Any]) -> Build | None:
+    import torch
+
+    options, sources = [], []
+    for builder in builders:
+        compiler, *arguments = shlex.split(builder.get_command_line())
+        words = iter(arguments)
+        for word in words:
+            if word in ("-o", "-include"):  # The source has the precompiled header's #include too.
+                next(words)
+            elif word.endswith(".cpp"):
+                sources.append(Path(word))
+            elif word != "-c" and not word.endswith(".o"):
+                options.append(word)
+    if any(names_local_directory(source.read_text()) for source in sources):
+        return None
+    return Build(compiler, options, sources, versioned=[*torch.__path__, PYTHON_HEADERS])
 
 
 def _fill_in_headers(builder: Any) -> None:
@@ -83,22 +108,22 @@ def _fill_in_headers(builder: Any) -> None:
 
 @probes.wraps("torch._inductor.cpu_vec_isa", "VecISA.check_build")
 def _probe(original: Function, self: Any, code: str) -> Any:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
     def describe() -> Item:
         digest = config_hash([code, self.build_arch_flags(), self.build_macro()])
-        return Item("cpp", f"probe/{digest[:32]}", _cpp_environment())
+        compiler = _environment.compiler(get_cpp_compiler())
+        return Item(f"probe/{digest[:32]}", {**_cpp_environment(), **compiler})
 
     # A failure may be this worker's alone, such as a full disk, and must not slow down the others.
     return session.make_once(
+        PROBE,
         describe,
         make=lambda: original(self, code),
-        dump=lambda works: {"": b""} if works else None,
+        dump=lambda works: Artifact({"": b""}) if works else None,
         load=lambda files: True,
     )
 
 
 def _cpp_environment() -> dict[str, str]:
-    return {
-        **_environment.torch_build(),
-        **_environment.instruction_set(),
-        **_environment.compiler("CXX", "g++"),
-    }
+    return {**_environment.torch_build(), **_environment.instruction_set()}

@@ -1,23 +1,26 @@
 """Shares what Inductor measures while it compiles: GEMM choices, fusions and padding."""
 
+import contextlib
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any
 
 from kerncache._hashing import config_hash
+from kerncache._plugins import switches
 from kerncache._plugins.graph_keys import tuning_environment, without_device_index
 from kerncache._plugins.hook import Function, Hook
-from kerncache._plugins.timings import shared_timings
-from kerncache._report import forgiving
-from kerncache._session import Item, LeaseScope, session
+from kerncache._plugins.timings import shared_timings, timing_kind
+from kerncache._session import Artifact, Files, Item, Lookup, Outcome, Scope, refresh, session
 
 gemms = Hook("GEMM timings")
 fusions = Hook("fusion timings")
 padding = Hook("padding decisions")
 HOOKS = (gemms, fusions, padding)
 
+TIMINGS = timing_kind(switches.inductor_timings)
+
 _PAD_MM = "torch._inductor.fx_passes.pad_mm"
-_deciding_on_padding = LeaseScope()
 
 
 @gemms.wraps("torch._inductor.codecache", "PersistentCache.lookup")
@@ -30,31 +33,33 @@ def _lookup(
     benchmark: Function | None,
     hint_override: int | None = None,
 ) -> Any:
-    names: dict[Any, str] = {}
+    if not (choices and TIMINGS.enabled()):
+        return original(self, choices, op, inputs, benchmark, hint_override)
+    names = {choice: _choice_name(choice) for choice in choices}
 
     def describe() -> Item:
-        names.update((choice, _choice_name(choice)) for choice in choices)
         details = {"op": op, "inputs": inputs, "hint": str(hint_override), **_matmul_settings()}
-        name = f"gemm/{op}/{config_hash(details)[:32]}"
-        return Item("autotune", name, tuning_environment(), details=details)
+        return Item(f"gemm/{op}/{config_hash(details)[:32]}", tuning_environment(), details)
 
     def measure(missing: set[str]) -> dict[str, float]:
         subset = [choice for choice in choices if names[choice] in missing]
         timings = original(self, subset, op, inputs, benchmark, hint_override)
         return {names[choice]: timings[choice] for choice in subset}
 
-    if choices and (item := session.describe(describe)):
-        table = shared_timings(item, names.values(), measure if benchmark else None)
-        if table is not None:
-            return {choice: table[name] for choice, name in names.items()}
-    return original(self, choices, op, inputs, benchmark, hint_override)
+    table = shared_timings(TIMINGS, describe, names.values(), measure if benchmark else None)
+    if table is None:
+        return original(self, choices, op, inputs, None, hint_override)
+    timings = {choice: table[name] for choice, name in names.items()}
+    if benchmark:  # Leaves them in the local directory, as measuring would have.
+        original(self, choices, op, inputs, lambda choices: timings, hint_override)
+    return timings
 
 
 @gemms.wraps("torch._inductor.select_algorithm", "AlgorithmSelectorCache.do_autotuning")
 def _autotune(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     # Timing a collective takes every rank, so none may find the timings, or the graph, stored.
-    if kwargs.get("is_collective") and session.compile:
-        session.compile.private = True
+    if kwargs.get("is_collective") and session.link.budget:
+        switches.state.private = True
     return original(self, *args, **kwargs)
 
 
@@ -79,30 +84,52 @@ def _matmul_settings() -> dict[str, str]:
 
 @fusions.wraps("torch._inductor.codegen.triton", "TritonScheduling.benchmark_codegened_module")
 def _time_fused(original: Function, self: Any, mod: Any, *args: Any, **kwargs: Any) -> Any:
-    def describe() -> Item:
-        source = without_device_index(Path(mod.__file__).read_text())
-        return Item("autotune", f"fusion/{config_hash(source)[:32]}", tuning_environment())
+    path = Path(mod.__file__)
 
-    return session.make_once(
-        describe,
-        make=lambda: original(self, mod, *args, **kwargs),
-        dump=lambda result: {"": json.dumps(result[0]).encode()},
-        load=lambda files: (float(files[""]), mod.__file__),
-    )
+    def describe() -> Item:
+        digest = config_hash(without_device_index(path.read_text()))
+        return Item(f"fusion/{digest[:32]}", tuning_environment())
+
+    def measure(missing: set[str]) -> dict[str, float]:
+        refresh.discard_if_outdated(path.with_suffix(".kernel_perf"))
+        return {"fused": original(self, mod, *args, **kwargs)[0]}
+
+    table = shared_timings(TIMINGS, describe, ["fused"], measure)
+    return table and (table["fused"], mod.__file__)
+
+
+@dataclasses.dataclass
+class _Decision:
+    """A call that decides whether to pad one product."""
+
+    stack: contextlib.ExitStack
+    lookups: dict[str, Lookup] = dataclasses.field(default_factory=dict)
+
+
+_deciding: Scope[_Decision] = Scope()
 
 
 @padding.wraps(_PAD_MM, "_should_pad", "_should_pad_bench")
 def _decide_on_padding(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    with _deciding_on_padding.open():
+    with contextlib.ExitStack() as stack, _deciding.open(_Decision(stack)):
         return original(*args, **kwargs)
 
 
 @padding.wraps(_PAD_MM, "get_cached_should_pad")
 def _get_padding(original: Function, key: str) -> Any:
-    if item := session.describe(lambda: _padding_item(key)):
-        for value in session.candidates(item, _deciding_on_padding.leases):
-            with forgiving("loading a padding decision"):
-                return bool(json.loads(value.files[""]))
+    def describe() -> Item:
+        return Item(f"padding/{config_hash(key)[:32]}", tuning_environment(), {"operands": key})
+
+    def load(files: Files) -> bool:
+        return {b"true": True, b"false": False}[files[""]]
+
+    if not (deciding := _deciding.current):
+        return original(key)
+    lookup = deciding.stack.enter_context(session.lookup(TIMINGS, describe))
+    decision = lookup.first(load)
+    if lookup.outcome is Outcome.HIT:
+        return decision
+    deciding.lookups[key] = lookup
     if (decision := original(key)) is not None:
         _share_padding(key, decision)
     return decision
@@ -115,10 +142,5 @@ def _set_padding(original: Function, key: str, value: bool) -> Any:
 
 
 def _share_padding(key: str, decision: bool) -> None:
-    if item := session.describe(lambda: _padding_item(key)):
-        session.put(item, {"": json.dumps(bool(decision)).encode()}, cost=0.0)
-
-
-def _padding_item(key: str) -> Item:
-    name = f"padding/{config_hash(key)[:32]}"
-    return Item("autotune", name, tuning_environment(), details={"operands": key})
+    if _deciding.current and (lookup := _deciding.current.lookups.pop(key, None)):
+        lookup.publish(Artifact({"": json.dumps(bool(decision)).encode()}))

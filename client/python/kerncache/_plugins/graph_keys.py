@@ -1,15 +1,18 @@
 """What Inductor's own keys leave out, and readable summaries of what they hold."""
 
 import hashlib
+import os
 import re
 from collections.abc import Sequence
 
 from kerncache import _environment
+from kerncache._hashing import config_hash
 
 _DEBUG_LINE = re.compile(r"\[(\w+)\] (\w+)(?:\[(.*?)\])?: (.*)", re.DOTALL)
 _TENSOR = re.compile(
     r"dtype=torch\.(\w+), shape=(?:torch\.Size)?(.*?), stride=(.*?), device=(.*?\))"
 )
+_COMMENT = re.compile(r"\s*(# |//)")
 _PLAIN_VALUE = re.compile(r"True|-?[\d.]{1,20}")
 _UNSET = ("False", "None", "", "[]", "{}", "()")
 _INPUTS_SHOWN = 16
@@ -22,20 +25,35 @@ _DEVICE_INDEX = re.compile(
 
 
 def graph_environment() -> dict[str, str]:
-    import torch
-    from torch._inductor.cpu_vec_isa import pick_vec_isa
+    from torch._inductor import config
 
     fields = {
         **_environment.torch_build(),
         **_environment.gpu(),
         **_environment.instruction_set(),
-        **_environment.compiler("CXX", "g++"),
+        **_environment.compiler(os.environ.get("CXX") or "g++"),
         "world_size": str(_environment.world_size()),
     }
-    if not fields["gpu"] and fields["compiler"]:
-        # Generated C++ has the width of a vector and the number of threads written into it.
-        fields |= {"vector_isa": str(pick_vec_isa()), "threads": str(torch.get_num_threads())}
+    if fields["gpu"]:
+        # A graph holds its compiled kernels, and they hold the switches for their tuning.
+        fields["triton_settings"] = _triton_settings() if fields["triton"] else ""
+        fields["autotune_caches"] = f"{config.autotune_local_cache} {config.autotune_remote_cache}"
     return fields
+
+
+def _triton_settings() -> str:
+    from triton import knobs
+    from triton._C.libtriton import get_cache_invalidating_env_vars
+
+    settings = [
+        get_cache_invalidating_env_vars(),
+        knobs.runtime.debug,
+        knobs.language.fp32_default,
+        knobs.language.default_fp_fusion,
+        knobs.compilation.disable_line_info,
+        knobs.nvidia.ptxas_options,
+    ]
+    return config_hash(settings)[:_DIGEST_LENGTH]
 
 
 def tuning_environment() -> dict[str, str]:
@@ -43,6 +61,8 @@ def tuning_environment() -> dict[str, str]:
     import torch
 
     fields = {**_environment.torch_build(), **_environment.gpu()}
+    if tag := torch.compiler.config.cache_key_tag:
+        fields["cache_key_tag"] = config_hash(tag)[:_DIGEST_LENGTH]
     if not fields["gpu"]:
         fields |= {**_environment.instruction_set(), "threads": str(torch.get_num_threads())}
     return fields
@@ -50,6 +70,14 @@ def tuning_environment() -> dict[str, str]:
 
 def without_device_index(source: str) -> str:
     return _DEVICE_INDEX.sub(r"\1", source)
+
+
+def names_local_directory(source: str) -> bool:
+    """Whether generated code needs a file of this worker's, as a C++ wrapper needs its cubins."""
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    directory = cache_dir()
+    return any(directory in line and not _COMMENT.match(line) for line in source.splitlines())
 
 
 def key_details(debug_lines: Sequence[str]) -> dict[str, str]:

@@ -1,192 +1,269 @@
-"""Backs Inductor's remote caches: FX graphs, AOTAutograd, PGO, and its own autotune caches."""
+"""Backs Inductor's remote caches of FX graphs and of AOTAutograd's results."""
 
 import base64
 import contextlib
-import hashlib
-import json
-import pickle
-from collections.abc import Iterator
+import dataclasses
 from typing import Any
 
 from kerncache import _environment
-from kerncache._plugins.graph_keys import graph_environment, key_details, tuning_environment
+from kerncache._dependencies import watch
+from kerncache._dependencies.python_code import digest_with_all_it_reads
+from kerncache._plugins import operators
+from kerncache._plugins.graph_facts import GraphFacts, users_code_in
+from kerncache._plugins.graph_lookup import AOT, FX, GraphLookup
 from kerncache._plugins.hook import Function, Hook
 from kerncache._report import forgiving, warn_once
-from kerncache._session import Item, LeaseScope, session
+from kerncache._session import Scope
 
 hook = Hook("graphs")
 HOOKS = (hook,)
 
 _CODECACHE = "torch._inductor.codecache"
-_MAX_VARIANTS = 8
-_compiling = LeaseScope()
+_AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
+_AUTOGRAD_RESULT = "torch._functorch._aot_autograd.aot_autograd_result"
 
 
-class _GraphCache:
-    """Graphs that share a key and differ in their guards are the files of one entry."""
+@dataclasses.dataclass
+class _Compile:
+    """A call that looks for one graph, and makes it if it must."""
 
-    def __init__(self, kind: str) -> None:
-        self._kind = kind
-        self._accounted_at_lookup: dict[str, float] = {}
-        self.debug_lines: list[str] = []
-        self.leases: contextlib.ExitStack | None = None
-
-    def variants(self, key: str) -> Iterator[tuple[Any, bytes]]:
-        """Yields each graph with its pickle, until the caller finds one whose guards hold."""
-        self._accounted_at_lookup[key] = session.seconds_accounted
-        if item := self._item(key):
-            for value in session.candidates(item, self.leases):
-                for content in value.files.values():
-                    graph = None
-                    with forgiving(f"loading a {self._kind} entry"):
-                        graph = pickle.loads(content)
-                    if graph is not None:
-                        yield graph, content
-
-    def put(self, key: str, value: dict[str, Any]) -> None:
-        if item := self._item(key):
-            with forgiving(f"saving a {self._kind} entry"):
-                content = base64.b64decode(value["data"])
-                guards = pickle.loads(content).guards_expr or ""
-                variant = hashlib.sha256(guards.encode()).hexdigest()[:16]
-                # Inductor's figure includes parts that are entries with costs of their own.
-                now = session.seconds_accounted
-                parts = now - self._accounted_at_lookup.pop(key, now)
-                cost = max(0.0, value["time_taken_ms"] / 1000 - parts)
-                session.put(item, {variant: content}, cost, _MAX_VARIANTS)
-
-    def _item(self, key: str) -> Item | None:
-        return session.describe(
-            lambda: Item(
-                self._kind,
-                key,
-                graph_environment(),
-                _environment.rank(),
-                key_details(self.debug_lines),
-            )
-        )
+    facts: GraphFacts
+    # What ends with the call: its lease, and the watch on the user's code.
+    stack: contextlib.ExitStack
+    lookup: GraphLookup | None = None
+    load_error: Exception | None = None
 
 
-class _JsonCache:
-    """One of the caches whose values are small and have no variants."""
+_fx_compile: Scope[_Compile] = Scope()
+_aot_compile: Scope[_Compile | None] = Scope()
+# The lookup for which torch is drawing candidates, or whose new graph it is saving.
+_active: Scope[GraphLookup | None] = Scope()
+# AOT lookups that missed, by the id of the very string that torch will save the result under.
+# Equal keys can wait for their backward at the same time, with different facts.
+_unsaved: dict[int, GraphLookup] = {}
 
-    def __init__(self, cache_id: str, is_pgo: bool) -> None:
-        self._cache_id = cache_id
-        self._is_pgo = is_pgo
 
-    def get(self, key: str) -> Any:
-        if item := session.describe(lambda: self._item(key)):
-            for value in session.candidates(item, None):
-                with forgiving(f"loading a {item.kind} entry"):
-                    return json.loads(value.files[""])
+class _Remote:
+    """Stands where torch expects a remote cache. Candidates take another way, for it has many."""
+
+    def get(self, key: str) -> None:
         return None
 
-    def put(self, key: str, value: Any) -> None:
-        if item := session.describe(lambda: self._item(key)):
-            with forgiving(f"saving a {item.kind} entry"):
-                session.put(item, {"": json.dumps(value).encode()}, cost=0.0)
-
-    def _item(self, key: str) -> Item:
-        if self._is_pgo:
-            return Item("pgo", key, graph_environment(), _environment.rank())
-        return Item("autotune", f"inductor/{self._cache_id}/{key}", tuning_environment())
+    def put(self, key: str, value: dict[str, Any]) -> None:
+        with forgiving("saving a graph"):
+            if lookup := _active.current:
+                lookup.publish(base64.b64decode(value["data"]))
 
 
-@hook.wraps("torch._inductor.remote_cache", "create_cache")
-def _create_cache(
-    original: Function,
-    key: str,
-    is_fbcode: bool = False,
-    fb_cache_cls: str | None = None,
-    oss_cache_cls: str | None = None,
-    **kwargs: Any,
-) -> Any:
-    match oss_cache_cls:
-        case "RemoteFxGraphCache":
-            return _GraphCache("fx_graph")
-        case "RemoteAOTAutogradCache":
-            return _GraphCache("aot_autograd")
-        case "RemoteDynamoPGOCache":
-            return _JsonCache(key, is_pgo=True)
-        case "RemoteAutotuneCache" | "RemoteBundledAutotuneCache":
-            return _JsonCache(key, is_pgo=False)
-    return original(key, is_fbcode, fb_cache_cls, oss_cache_cls, **kwargs)
-
-
-# These caches are on unless the job has switched them off. Changing the settings themselves would
-# not do: newer releases of torch keep them per thread.
+# Changing the settings themselves would not do: newer releases of torch keep them per thread.
 
 
 @hook.wraps("torch._inductor.utils", "should_use_remote_fx_graph_cache")
-def _use_for_fx(original: Function) -> bool:
-    from torch._inductor import config
-
-    return _is_on(config.fx_graph_remote_cache)
+def _use_for_fx(original: Function) -> Any:
+    return FX.enabled() or original()
 
 
-@hook.wraps("torch._functorch._aot_autograd.autograd_cache", "should_use_remote_autograd_cache")
-def _use_for_aot(original: Function) -> bool:
-    from torch._functorch import config
-
-    return _is_on(config.enable_remote_autograd_cache)
+@hook.wraps(_AUTOGRAD_CACHE, "should_use_remote_autograd_cache")
+def _use_for_aot(original: Function) -> Any:
+    return AOT.enabled() or original()
 
 
-@hook.wraps("torch._dynamo.pgo", "should_use_remote_dynamo_pgo_cache")
-def _use_for_pgo(original: Function) -> bool:
-    from torch._dynamo import config
-
-    return _is_on(config.automatic_dynamic_remote_pgo)
+@hook.wraps(_CODECACHE, "FxGraphCache.get_remote_cache")
+def _remote_for_fx(original: Function) -> Any:
+    return _Remote() if FX.enabled() else original()
 
 
-def _is_on(setting: bool | None) -> bool:
-    from torch._inductor import config
-
-    return (setting is None or bool(setting)) and not config.force_disable_caches
-
-
-@hook.wraps("torch._inductor.compile_fx", "_compile_fx_inner")
-def _compile_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    with _compiling.open():
-        return original(*args, **kwargs)
-
-
-@hook.wraps(_CODECACHE, "FxGraphCache.load_with_key")
-def _load_graph(
-    original: Function,
-    key: str,
-    debug_lines: list[str],
-    example_inputs: Any,
-    local: bool,
-    remote_cache: Any,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    if isinstance(remote_cache, _GraphCache):
-        remote_cache.debug_lines = debug_lines
-        # AOTAutograd passes its own test of guards, and does not compile the graph if it misses.
-        if kwargs.get("evaluate_guards") is None:
-            remote_cache.leases = _compiling.leases
-    return original(key, debug_lines, example_inputs, local, remote_cache, *args, **kwargs)
+@hook.wraps(_AUTOGRAD_CACHE, "AOTAutogradCache.get_remote_cache")
+def _remote_for_aot(original: Function) -> Any:
+    return _Remote() if AOT.enabled() else original()
 
 
 @hook.wraps(_CODECACHE, "GuardedCache.iterate_over_candidates")
 def _candidates(original: Function, cls: Any, local: bool, remote_cache: Any, key: str) -> Any:
-    if not isinstance(remote_cache, _GraphCache):
-        yield from original(cls, local, remote_cache, key)
-        return
-    yield from original(cls, local, None, key)
+    lookup = _active.current
+    if not lookup or lookup.key != key:
+        return original(cls, local, remote_cache, key)
+    directory = cls._get_tmp_dir_for_key(key) if local else None
+    candidates = lookup.candidates(directory, lambda: original(cls, True, None, key))
     # From torch 2.11 on, a third item says whether the graph was found locally.
-    origin = (False,) if hasattr(cls, "_record_result") else ()
-    for graph, content in remote_cache.variants(key):
-        yield graph, content, *origin
+    width = 3 if hasattr(cls, "_record_result") else 2
+    return ((each.graph, each.content, each.is_local)[:width] for each in candidates)
 
 
-@hook.wraps(_CODECACHE, "FxGraphCache._check_can_cache")
+@hook.wraps(_CODECACHE, "FxGraphCache._write_to_local_cache")
+@hook.wraps(_AUTOGRAD_CACHE, "AOTAutogradCache._write_to_local_cache")
+def _write_locally(original: Function, key: str, content: bytes) -> Any:
+    lookup = _active.current
+    return original(key, lookup.with_record(content) if lookup and lookup.key == key else content)
+
+
+# FX graphs.
+
+
+@hook.wraps("torch._inductor.compile_fx", "_compile_fx_inner")
+def _compile_fx_graph(original: Function, gm: Any, *args: Any, **kwargs: Any) -> Any:
+    from torch._functorch import config
+
+    with contextlib.ExitStack() as stack, _fx_compile.open(_Compile(GraphFacts(gm), stack)):
+        if not config.bundled_autograd_cache:  # Else it has no entry of its own.
+            stack.enter_context(watch.watching(None))
+        return original(gm, *args, **kwargs)
+
+
+@hook.wraps(_CODECACHE, "FxGraphCache.prepare_key")
+def _name_fx_graph(original: Function, gm: Any, *args: Any, **kwargs: Any) -> Any:
+    """Adds to the key what a later lookup cannot check, when it has only an AOT entry's pointer."""
+    from torch._inductor.codecache import sha256_hash
+    from torch._inductor.utils import get_donated_idxs
+
+    if not FX.enabled():
+        return original(gm, *args, **kwargs)
+    more = {}
+    if args[1].get("is_backward") and (donated := get_donated_idxs()):
+        more["donated_buffers"] = sha256_hash(repr(donated).encode())
+    if code := users_code_in(gm):
+        more["graph_code"] = digest_with_all_it_reads(code)
+    named, info = original(gm, *args, **kwargs)
+    if named and more:
+        key, lines = named
+        key = key[0] + sha256_hash(repr([key, more]).encode())
+        named = key, [*lines, *(f"[{digest}] {name}: " for name, digest in more.items())]
+    return named, info
+
+
+@hook.wraps(_CODECACHE, "FxGraphCache.load_with_key")
+def _load_fx_graph(
+    original: Function, key: str, debug_lines: list[str], *args: Any, **kwargs: Any
+) -> Any:
+    # AOTAutograd passes its own test of guards, and does not compile the graph if it misses.
+    compile = _fx_compile.current if kwargs.get("evaluate_guards") is None else None
+    if not (FX.enabled() and (compile or _aot_compile.current)):
+        return original(key, debug_lines, *args, **kwargs)
+    facts = compile.facts if compile else GraphFacts()
+    lookup = GraphLookup(FX, key, debug_lines, facts, lease=compile is not None)
+    with contextlib.ExitStack() as stack, _active.open(lookup):
+        stack.callback(lookup.close)
+        while True:
+            try:
+                graph, info = original(key, debug_lines, *args, **kwargs)
+            except Exception as error:
+                if lookup.fail(error):
+                    continue
+                raise
+            if graph is not None or not lookup.fail(OSError("torch could not load it")):
+                break
+        if graph is not None:
+            lookup.succeed()
+        elif compile:
+            compile.lookup = lookup
+            compile.stack.push(stack.pop_all())
+            if facts.begin_lowering():
+                compile.stack.enter_context(facts.watching())
+    return graph, info
+
+
+@hook.wraps(_CODECACHE, "FxGraphCache._save_graph")
+def _save_fx_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    compile = _fx_compile.current
+    with _active.open(compile.lookup if compile else None), watch.watching(None):
+        return original(*args, **kwargs)
+
+
+# AOTAutograd's results.
+
+
+@hook.wraps("torch._functorch.aot_autograd", "aot_module_simplified")
+def _compile_aot_graph(original: Function, mod: Any, args: Any, *more: Any, **kwargs: Any) -> Any:
+    if not AOT.enabled():
+        with _aot_compile.open(None):
+            return original(mod, args, *more, **kwargs)
+    decompositions = (kwargs.get("decompositions") or {}).values()
+    code = filter(operators.is_users_callable, [*map(type, args), *decompositions])
+    facts = GraphFacts(getattr(mod, "gm", mod), list(dict.fromkeys(code)))
+    with contextlib.ExitStack() as stack, _aot_compile.open(_Compile(facts, stack)):
+        return original(mod, args, *more, **kwargs)
+
+
+@hook.wraps(_AUTOGRAD_CACHE, "autograd_cache_key")
+def _name_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    key, debug_lines = original(*args, **kwargs)
+    # For a graph that has no key, `aot_compile` draws a random one, which a seeded job repeats.
+    if not (debug_lines and (compile := _aot_compile.current)):
+        return key, debug_lines
+    if not compile.lookup:
+        compile.lookup = GraphLookup(AOT, key, debug_lines, compile.facts, lease=False)
+        compile.stack.callback(compile.lookup.close)
+    _active.current = compile.lookup
+    return compile.lookup.key, debug_lines
+
+
+@hook.wraps(_AUTOGRAD_RESULT, "GenericAOTAutogradResult.wrap_post_compile")
+def _load_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return original(*args, **kwargs)
+    except Exception as error:  # Torch would hide it, and leave the entry as it is.
+        if compile := _aot_compile.current:
+            compile.load_error = error
+        raise
+
+
+@hook.wraps(_AUTOGRAD_CACHE, "AOTAutogradCache.try_load")
+def _find_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if not (compile := _aot_compile.current):
+        return original(*args, **kwargs)
+    with _active.open(None):
+        while True:
+            compile.load_error = None
+            try:
+                result = original(*args, **kwargs)
+            except Exception as error:  # As it does under strict_autograd_cache.
+                if _should_try_next(compile, error, raised=True):
+                    continue
+                raise
+            # From torch 2.12 on, the function comes with a new configuration.
+            loaded = (result[0] if isinstance(result, tuple) else result) is not None
+            if loaded or not _should_try_next(compile, compile.load_error, raised=False):
+                break
+    if lookup := compile.lookup:
+        if loaded:
+            lookup.succeed()
+        else:
+            _unsaved[id(lookup.key)] = lookup
+            compile.stack.callback(lookup.settle_facts)
+            if lookup.facts.begin_tracing():
+                compile.stack.enter_context(lookup.facts.watching())
+    return result
+
+
+def _should_try_next(compile: _Compile, error: Exception | None, raised: bool) -> bool:
+    from torch._functorch._aot_autograd.autograd_cache import FXGraphCacheMiss
+
+    lookup = compile.lookup
+    if not (lookup and lookup.taken):
+        return False
+    if not isinstance(error, FXGraphCacheMiss):
+        return lookup.fail(error or ValueError("torch could not use it"))
+    is_local = lookup.taken.is_local
+    if not is_local:
+        lookup.reject("an FX graph that it points to is gone, or does not suit")
+    return raised and not is_local
+
+
+@hook.wraps(_AUTOGRAD_CACHE, "AOTAutogradCache.save")
+def _save_aot_graph(original: Function, key: str, *args: Any, **kwargs: Any) -> Any:
+    with _active.open(_unsaved.pop(id(key), None)), watch.watching(None):
+        return original(key, *args, **kwargs)
+
+
+@hook.wraps(_CODECACHE, "FxGraphCache._check_can_cache", may_raise=True)
 def _check_can_cache(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     """A rank that hit, even locally, would skip a collective that the others wait in."""
     from torch._inductor.codecache import BypassFxGraphCache
 
-    if _environment.world_size() > 1 and (option := _option_with_collectives()):
+    option = None
+    with forgiving("looking for options that run collectives"):
+        option = _environment.world_size() > 1 and _option_with_collectives()
+    if option:
         reason = f"{option} runs collectives while compiling"
         warn_once("collectives", f"not caching graphs, because {reason}")
         raise BypassFxGraphCache(reason)

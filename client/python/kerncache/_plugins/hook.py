@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from kerncache._plugins.imports import when_imported
-from kerncache._report import warn_once
+from kerncache._report import log, warn_once
 
 Function = Callable[..., Any]
 _Wrapper = TypeVar("_Wrapper", bound=Function)
@@ -21,6 +21,7 @@ class _Patch:
     module: str
     names: tuple[str, ...]
     wrapper: Function
+    may_raise: bool
 
     def locate(self) -> tuple[Any, str]:
         """Returns the module or class that holds the function, and its name there."""
@@ -50,15 +51,18 @@ class Hook:
         self._patches: list[_Patch] = []
         self._on = True
 
-    def wraps(self, module: str, *names: str) -> Callable[[_Wrapper], _Wrapper]:
+    def wraps(
+        self, module: str, *names: str, may_raise: bool = False
+    ) -> Callable[[_Wrapper], _Wrapper]:
         """Declares a wrapper for the first of `names` that the module has.
 
         The wrapper gets the original function and then its arguments. The parameters that it names
         must be the original's first ones, and all of them unless it takes *args or **kwargs.
+        Unless it `may_raise`, an exception of its own costs a warning, and the original serves.
         """
 
         def declare(wrapper: _Wrapper) -> _Wrapper:
-            self._patches.append(_Patch(module, names, wrapper))
+            self._patches.append(_Patch(module, names, wrapper, may_raise))
             return wrapper
 
         return declare
@@ -89,24 +93,56 @@ class Hook:
 
         @functools.wraps(original)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
-            if self._on:
+            if not self._on:
+                return original(*args, **kwargs)
+            if patch.may_raise:
                 return patch.wrapper(original, *args, **kwargs)
-            return original(*args, **kwargs)
+            return self._call_safely(patch.wrapper, original, args, kwargs)
 
         if isinstance(owner, ModuleType):
-            _rebind(patch.module.partition(".")[0], attribute, original, wrapped)
+            _rebind(owner, original, wrapped)
         else:
             setattr(owner, attribute, wrapped if member is original else type(member)(wrapped))
+
+    def _call_safely(self, wrapper: Function, original: Function, args: Any, kwargs: Any) -> Any:
+        # How the wrapper's last call of the original ended.
+        results: list[Any] = []
+        errors: list[Exception] = []
+
+        def observed(*args: Any, **kwargs: Any) -> Any:
+            errors.clear()
+            try:
+                results[:] = [original(*args, **kwargs)]
+            except Exception as error:
+                errors.append(error)
+                raise
+            return results[0]
+
+        try:
+            return wrapper(observed, *args, **kwargs)
+        except Exception as error:
+            if errors and error is errors[0]:
+                raise
+            log.debug("in the hook for %s", self.name, exc_info=True)
+            warn_once(self.name, f"gave up caching {self.name}: {type(error).__name__}: {error}")
+            if errors:
+                raise errors[0] from None
+        finally:
+            errors.clear()  # Its traceback holds this frame.
+        return results[0] if results else original(*args, **kwargs)
 
 
 def _unbound(member: Any) -> Any:
     return member.__func__ if isinstance(member, staticmethod | classmethod) else member
 
 
-def _rebind(package: str, attribute: str, original: Function, wrapped: Function) -> None:
-    """Also reaches the modules that have already done `from module import attribute`."""
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in (package, "__main__") and module is not None:
-            namespace = vars(module)
-            if namespace.get(attribute) is original:
-                namespace[attribute] = wrapped
+def _rebind(owner: ModuleType, original: Function, wrapped: Function) -> None:
+    """Also reaches its aliases, and the modules that have already imported it by name."""
+    names = [name for name, value in vars(owner).items() if value is original]
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            # vars() would make a module that is loaded lazily run.
+            namespace = object.__getattribute__(module, "__dict__")
+            for name in names:
+                if namespace.get(name) is original:
+                    namespace[name] = wrapped

@@ -7,15 +7,19 @@ from types import ModuleType
 from typing import Any
 
 _callbacks: dict[str, list[Callable[[], None]]] = {}
+# A callback can ask for a module that has begun to run, so all modules of its package are followed.
+_packages: set[str] = set()
+_running: set[str] = set()
 
 
 def when_imported(name: str, callback: Callable[[], None]) -> None:
     """Calls `callback` once the module has run, which may be now."""
-    if sys.modules.get(name) is not None and name not in _callbacks:
+    if sys.modules.get(name) is not None and name not in _callbacks and name not in _running:
         callback()
         return
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+    _packages.add(name.partition(".")[0])
     _callbacks.setdefault(name, []).append(callback)
 
 
@@ -24,11 +28,11 @@ class _Finder:
     def find_spec(
         name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _callbacks:
+        if name.partition(".")[0] not in _packages:
             return None
         for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
             if spec := finder.find_spec(name, path, target):
-                if spec.loader:
+                if hasattr(spec.loader, "exec_module"):
                     spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
                 return spec
         return None
@@ -46,6 +50,10 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
+        _running.add(name)
+        try:
+            self._loader.exec_module(module)
+        finally:
+            _running.discard(name)
         for callback in _callbacks.pop(name, []):
             callback()

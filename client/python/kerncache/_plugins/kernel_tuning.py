@@ -11,25 +11,31 @@ import os
 from typing import Any
 
 from kerncache._hashing import config_hash
+from kerncache._plugins import switches
 from kerncache._plugins.graph_keys import tuning_environment
 from kerncache._plugins.hook import Function, Hook
-from kerncache._plugins.timings import shared_timings
-from kerncache._report import forgiving
-from kerncache._session import Files, Item, session
+from kerncache._plugins.timings import shared_timings, succeeded, timing_kind
+from kerncache._session import Artifact, Files, Item, session
 
 timings = Hook("kernel timings")
 descent = Hook("coordinate descent")
 HOOKS = (timings, descent)
+
+TIMINGS = timing_kind(switches.anything)
 
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
 
 
 @timings.wraps(_HEURISTICS, "CachingAutotuner.benchmark_all_configs")
 def _time_configs(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
-    item = None if _is_private(self) else session.describe(lambda: _item("kernel", self))
-    if item is None:
+    if not switches.timings_of(self):
         return original(self, *args, **kwargs)
     names = {launcher: str(launcher.config) for launcher in self.launchers}
+
+    def describe() -> Item:
+        # A user's kernel has no size hints.
+        shapes = None if self.size_hints else [str(getattr(arg, "shape", "")) for arg in args]
+        return _item("kernel", self, shapes)
 
     def measure(missing: set[str]) -> dict[str, float]:
         self.launchers = [launcher for launcher, name in names.items() if name in missing]
@@ -38,7 +44,9 @@ def _time_configs(original: Function, self: Any, *args: Any, **kwargs: Any) -> A
         finally:
             self.launchers = list(names)
 
-    table = shared_timings(item, names.values(), measure) or {}
+    table = shared_timings(TIMINGS, describe, names.values(), measure) or {}
+    # What timing leaves behind, besides its result.
+    self.reset_to_zero_args(*args, **kwargs)
     for launcher, name in names.items():
         self.coordesc_tuner.cache_benchmark_result(launcher.config, table[name])
     return {launcher: table[name] for launcher, name in names.items()}
@@ -49,46 +57,45 @@ def _adopt_kernel(original: Function, self: Any, *args: Any, **kwargs: Any) -> A
     """A kernel from another worker's graph would read and write that worker's directory."""
     from torch._inductor.codecache import get_path
 
-    with forgiving("relocating a kernel"):
-        if self.filename:
-            _, _, here = get_path(os.path.basename(self.filename).removesuffix(".py"), "py")
-            if here != self.filename:
-                self.filename, self.save_cache_hook = here, None
+    if self.filename:
+        _, _, here = get_path(os.path.basename(self.filename).removesuffix(".py"), "py")
+        if here != self.filename:
+            self.filename, self.save_cache_hook = here, None
     return original(self, *args, **kwargs)
 
 
 @descent.wraps(_HEURISTICS, "CachingAutotuner._coordinate_descent_tuning")
 def _descend(original: Function, self: Any, launcher: Any, *args: Any, **kwargs: Any) -> Any:
-    if _is_private(self):
+    if not switches.timings_of(self):
         return original(self, launcher, *args, **kwargs)
-    tuner, search = self.coordesc_tuner, self.coordesc_tuner.autotune
+    tuner = self.coordesc_tuner
 
     def describe() -> Item:
         settings = {k: v for k, v in self.inductor_meta.items() if k.startswith("coordinate_")}
         return _item("descent", self, str(launcher.config), settings)
 
-    def dump(best: Any) -> Files:
-        return {"": json.dumps([best.kwargs, best.num_warps, best.num_stages]).encode()}
+    def dump(winner: Any) -> Artifact | None:
+        best = winner.config
+        if not succeeded(tuner.lookup_in_cache(best)):
+            return None
+        return Artifact({"": json.dumps([best.kwargs, best.num_warps, best.num_stages]).encode()})
 
     def load(files: Files) -> Any:
+        """Inductor does all that follows a search, which includes compiling the winner."""
         best = copy.deepcopy(launcher.config)
         best.kwargs, best.num_warps, best.num_stages = json.loads(files[""])
-        return best
+        tuner.autotune = lambda *args, **kwargs: best
+        try:
+            return original(self, launcher, *args, **kwargs)
+        finally:
+            del tuner.autotune
 
-    tuner.autotune = lambda *a, **k: session.make_once(
-        describe, lambda: search(*a, **k), dump, load
+    winner = session.make_once(
+        TIMINGS, describe, lambda: original(self, launcher, *args, **kwargs), dump, load
     )
-    try:
-        winner = original(self, launcher, *args, **kwargs)
-    finally:
-        del tuner.autotune
     # If the search stayed where it began, Inductor has marked only the copy as finished.
     winner.config.found_by_coordesc = True
     return winner
-
-
-def _is_private(kernel: Any) -> bool:
-    return bool(kernel.inductor_meta.get("force_disable_caches"))
 
 
 def _item(stage: str, kernel: Any, *more: object) -> Item:
@@ -96,4 +103,4 @@ def _item(stage: str, kernel: Any, *more: object) -> Item:
     arguments = [repr(kernel.triton_meta.get(k)) for k in ("signature", "constants", "configs")]
     digest = config_hash([source, arguments, repr(kernel.size_hints), more])
     details = {"kernel": kernel.fn.__name__[:200]}
-    return Item("autotune", f"{stage}/{digest[:32]}", tuning_environment(), details=details)
+    return Item(f"{stage}/{digest[:32]}", tuning_environment(), details)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from kerncache._plugins.graph_keys import graph_environment
+from kerncache._plugins.graph_keys import graph_environment, tuning_environment
 from kerncache._plugins.hook import Function, Hook
 from kerncache._report import forgiving
 from kerncache._snapshot import Snapshot
@@ -44,6 +44,7 @@ def _restore(owner: Any, directory: Path) -> None:
     config = owner.compile_config
     if not config.disable_cache:
         name = f"magi_compiler/{directory.relative_to(config.cache_root_dir)}"
-        fields = graph_environment()
+        fields = {**graph_environment(), **tuning_environment()}
         owner._kerncache_snapshot = Snapshot(name, directory, config.hash, more_fields=fields)
         owner._kerncache_snapshot.restore()
+        owner._kerncache_snapshot.count_saving()  # It does nothing more if it was restored.

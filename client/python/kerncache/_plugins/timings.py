@@ -1,38 +1,86 @@
-"""Tables of timings that all workers share, so that all of them pick the same winner."""
+"""Tables of timings that all workers share, so that all of them pick the same winner.
 
-import contextlib
+A candidate that failed has null for a timing. The failure may have been its maker's alone, such as
+a lack of memory, so each worker tries it again, without waiting for the others.
+"""
+
 import json
-import time
+import math
 from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
+from kerncache import _environment
 from kerncache._report import forgiving
-from kerncache._session import Item, session
+from kerncache._session import Artifact, Files, Item, Kind, Outcome, session
 
-Table = dict[str, float]
+# Milliseconds by candidate: a number, or a list of quantiles.
+Table = dict[str, Any]
+
+
+def timing_kind(enabled: Callable[[], bool]) -> Kind:
+    return Kind("autotune", enabled, before_leasing=_wait_for_gpu)
+
+
+def _wait_for_gpu() -> None:
+    """Timing waits for the GPU, which may wait for a collective, which may wait for a rank that is
+    waiting for this lease. So wait for the GPU first.
+    """
+    cuda = _environment.active_cuda()
+    if cuda and not cuda.is_current_stream_capturing():
+        cuda.synchronize()
+
+
+def succeeded(timing: Any) -> bool:
+    if isinstance(timing, list | tuple):
+        return bool(timing) and all(map(succeeded, timing))
+    return isinstance(timing, int | float) and math.isfinite(timing)
 
 
 def shared_timings(
-    item: Item,
+    kind: Kind,
+    describe: Callable[[], Item],
     wanted: Collection[str],
-    measure: Callable[[set[str]], Mapping[str, float]] | None,
+    measure: Callable[[set[str]], Mapping[str, Any]] | None,
+    try_out: Callable[[Table], None] = lambda table: None,
 ) -> Table | None:
     """Returns a table with all `wanted` candidates, having `measure` time those that nobody has.
 
-    A stored timing stands. Without `measure`, this never waits, and returns None if one is missing.
+    A stored timing stands, unless `try_out` raises for a complete table. Without `measure`, this
+    never waits, and returns None if a candidate has never been tried.
     """
     table: Table = {}
-    cost = 0.0
-    with contextlib.ExitStack() as leases:
-        for value in session.candidates(item, leases if measure else None):
-            with forgiving("loading timings"):
-                table |= {name: float(ms) for name, ms in json.loads(value.files[""]).items()}
-                cost = value.entry.cost.ToMilliseconds() / 1000
-            if all(name in table for name in wanted):
-                return table
+    with session.lookup(kind, describe) as lookup:
+        for files in lookup.candidates(lease=measure is not None):
+            try:
+                table |= _decode(files)
+                if all(name in table for name in wanted):
+                    try_out(table)
+                    lookup.accept()
+                    break
+                lookup.reject("it lacks the timings of some candidates")
+            except Exception as error:
+                table = {}
+                lookup.fail(error)
         if measure is None:
-            return None
-        started = time.monotonic()
-        table = {**measure(set(wanted) - table.keys()), **table}
-        with forgiving("saving timings"):
-            session.put(item, {"": json.dumps(table).encode()}, cost + time.monotonic() - started)
-        return table
+            complete = lookup.outcome is Outcome.HIT
+            return (
+                {n: math.inf if table[n] is None else table[n] for n in wanted}
+                if complete
+                else None
+            )
+
+        untimed = {name for name in wanted if table.get(name) is None}
+        measured = measure(untimed) if untimed else {}
+        updated = table | {name: ms if succeeded(ms) else None for name, ms in measured.items()}
+        if updated != table and any(updated[name] is not None for name in wanted):
+            with forgiving("saving timings"):
+                content = json.dumps(updated, allow_nan=False).encode()
+                lookup.publish(Artifact({"": content}), lookup.stored_cost if table else 0.0)
+        return table | dict(measured)
+
+
+def _decode(files: Files) -> Table:
+    table: Table = json.loads(files[""])
+    if not all(timing is None or succeeded(timing) for timing in table.values()):
+        raise ValueError("it holds something other than timings")
+    return table

@@ -1,0 +1,207 @@
+"""The facts that a compiled graph depends on, and that Inductor's keys leave out.
+
+op NAMESPACE::NAME          the schemas, fakes and lowerings of an operator outside torch
+autograd NAMESPACE::NAME    its backward, and all else of it that is traced
+setting NAME                global state that tracing or code generation reads
+graph code                  the user's functions, classes and kernels that the graph holds
+"""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from kerncache._dependencies.bytecode import is_users
+from kerncache._dependencies.fingerprint import PARTS_BY_CLASS
+from kerncache._dependencies.python_code import Recorder
+from kerncache._plugins import operators, triton_facts  # noqa: F401
+
+# Tracing cannot read a larger tensor's values unless the graph takes it as a constant, in which
+# case Inductor's key has them.
+_MAX_TENSOR_ELEMENTS = 1 << 16
+_CONFIGURED_CODE = (
+    "post_grad_custom_pre_pass",
+    "post_grad_custom_post_pass",
+    "joint_custom_pre_pass",
+    "joint_custom_post_pass",
+    "pre_grad_custom_pass",
+    "_pre_fusion_custom_pass",
+    "_post_fusion_custom_pass",
+    "custom_partitioner_fn",
+    "inductor_choices_class",
+)
+
+CPP_SETTING = "setting threads and vector width"
+
+
+def _tensor_parts(tensor: Any) -> list[object]:
+    import torch
+
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        layout = [tensor.dtype, tensor.device.type, str(tensor.shape)]
+        is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+        if is_plain and not tensor.is_meta and tensor.numel() <= _MAX_TENSOR_ELEMENTS:
+            return [layout, None if tensor.requires_grad else repr(tensor.tolist())]
+        return [layout]
+
+
+def _operator_parts(op: Any) -> object:
+    name = operators.foreign_name(op)
+    return [str(op), name and [operators.interface_of(name), operators.formulas_of(name)]]
+
+
+PARTS_BY_CLASS.update(
+    {
+        "torch.Tensor": _tensor_parts,
+        "torch.nn.modules.module.Module": vars,
+        "torch._ops.OpOverload": _operator_parts,
+        "torch._ops.OpOverloadPacket": _operator_parts,
+        "torch._library.custom_ops.CustomOpDef": lambda definition: definition._opoverload,
+    }
+)
+
+
+def _autocast() -> object:
+    import torch
+
+    return [torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d) for d in ("cpu", "cuda")]
+
+
+def _backends() -> object:
+    import torch
+
+    backends: Any = torch.backends
+    kernels = ("flash", "mem_efficient", "math", "cudnn")
+    return [
+        [getattr(backends.cuda, f"{kernel}_sdp_enabled")() for kernel in kernels],
+        backends.cuda.fp16_bf16_reduction_math_sdp_allowed(),
+        str(torch._C._get_sdp_priority_order()),
+        backends.cudnn.enabled,
+        backends.mkldnn.enabled,
+    ]
+
+
+def _precision() -> object:
+    import torch
+
+    backends: Any = torch.backends
+    groups = (backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv)
+    return [torch.get_default_dtype(), [group.fp32_precision for group in groups]]
+
+
+def _cpp_code() -> object:
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+    from torch._inductor.utils import parallel_num_threads
+
+    return [parallel_num_threads(), str(pick_vec_isa())]
+
+
+def _extensions() -> object:
+    """The user's code that runs for graphs of torch's own operators too."""
+    from torch._inductor import config
+    from torch._inductor.fx_passes import joint_graph, post_grad
+
+    configured = [getattr(config, name, None) for name in _CONFIGURED_CODE]
+    passes = [*post_grad.pass_patterns, *joint_graph.pass_patterns]
+    entries = (entry for each in passes for found in each.patterns.values() for entry in found)
+    return [
+        operators.overrides(),
+        [_without_state(each) for each in configured],
+        [code for entry in entries for part in vars(entry).values() for code in _users_code(part)],
+    ]
+
+
+def _without_state(extension: Any) -> object:
+    """A pass names its settings by `uuid()`, which is in the key. The rest of it is bookkeeping."""
+    return type(extension) if hasattr(extension, "uuid") and callable(extension) else extension
+
+
+def _users_code(value: object) -> Iterable[object]:
+    """Also looks into a closure of torch's, such as a pattern's check, which holds its halves."""
+    return _users_code_in(value) if hasattr(value, "__code__") else ()
+
+
+@functools.lru_cache(maxsize=8192)
+def _users_code_in(function: Any) -> list[object]:
+    held = [function]
+    for cell in getattr(function, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):
+            held.append(cell.cell_contents)
+    return [
+        each for each in held if hasattr(each, "__code__") and operators.is_users_callable(each)
+    ]
+
+
+_SETTINGS: dict[str, Callable[[], object]] = {
+    "autocast": _autocast,
+    "attention and convolution backends": _backends,
+    "default dtype and precision": _precision,
+    "custom passes, lowerings and decompositions": _extensions,
+    CPP_SETTING.partition(" ")[2]: _cpp_code,
+}
+
+
+class GraphFacts(Recorder):
+    """`graph` is None where only a key is at hand, as for an FX graph behind an AOT entry."""
+
+    def __init__(self, graph: Any = None, code: Iterable[object] = ()) -> None:
+        self._graph = graph
+        super().__init__(
+            {
+                "op": operators.interface_of,
+                "autograd": operators.formulas_of,
+                "setting": lambda name: _SETTINGS[name](),
+                "graph": lambda _: [users_code_in(graph), list(code)],
+            }
+        )
+
+    def begin_tracing(self) -> bool:
+        """For AOTAutograd. Returns whether the user's code can run, and should be watched."""
+        self.add("setting autocast")
+        self.add("setting attention and convolution backends")
+        self.add("graph code")
+        extended = self.begin_lowering()
+        for name in self._operators:
+            self.add(f"autograd {name}")
+        return extended or bool(self._operators)
+
+    def begin_lowering(self) -> bool:
+        """The same for Inductor, which runs no more of an operator than its facts lead to."""
+        self.add("setting default dtype and precision")
+        self.add("setting custom passes, lowerings and decompositions")
+        extended = self.has_met_users_code
+        for name in self._operators:
+            self.add(f"op {name}")
+        return extended
+
+    @functools.cached_property
+    def _operators(self) -> list[str]:
+        # An operator that mutates its inputs is an argument of the node that wraps it.
+        found = (each for node in _calls(self._graph) for each in (node.target, *node.args[:2]))
+        return list(dict.fromkeys(filter(None, map(operators.foreign_name, found))))
+
+
+def users_code_in(graph: Any) -> list[object]:
+    """Inductor's keys have only the names of these, or a part of their source."""
+    table = getattr(
+        sys.modules.get("torch._higher_order_ops.triton_kernel_wrap"), "kernel_side_table", None
+    )
+    found: list[object] = []
+    for module in graph.modules():
+        found.append(getattr(module, "meta", {}).get("_checkpoint_context_fn"))
+        if is_users(type(module).__module__):
+            found.append(type(module))
+    for node in _calls(graph):
+        if operators.is_users_callable(node.target):
+            found.append(node.target)
+        if table and "kernel_idx" in node.kwargs:
+            found.append(table.get_kernel(node.kwargs["kernel_idx"]))
+    return list({id(each): each for each in found if each is not None}.values())
+
+
+def _calls(graph: Any) -> Iterator[Any]:
+    for module in graph.modules():
+        for node in getattr(getattr(module, "graph", None), "nodes", ()):
+            if node.op == "call_function":
+                yield node

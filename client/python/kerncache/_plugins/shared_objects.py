@@ -1,0 +1,48 @@
+"""Shares what a C or C++ compiler makes, for whichever tool runs it."""
+
+import ctypes
+import secrets
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+
+from kerncache import _environment
+from kerncache._dependencies.native import Build
+from kerncache._hashing import config_hash
+from kerncache._session import Artifact, Files, Item, Kind, session
+
+PYTHON_HEADERS = sysconfig.get_path("include")
+
+
+def build_once(
+    kind: Kind,
+    prefix: str,
+    environment: Callable[[], dict[str, str]],
+    build: Build,
+    target: Path,
+    make: Callable[[], object],
+) -> None:
+    """Leaves a shared object at `target`. Only one that has loaded is published or taken."""
+
+    def describe() -> Item:
+        details = build.details
+        fields = {**environment(), **_environment.compiler(build.compiler)}
+        return Item(f"{prefix}/{config_hash(details)[:32]}", fields, details, build.observe)
+
+    def dump(_: object) -> Artifact:
+        ctypes.CDLL(str(target))
+        return Artifact({"": target.read_bytes()}, build.facts())
+
+    def load(files: Files) -> None:
+        # Other workers may use this directory. The loader knows a file by its inode, so it will not
+        # load this one again under its final name.
+        trial = target.with_name(f".{secrets.token_hex(8)}.so")
+        try:
+            trial.write_bytes(files[""])
+            trial.chmod(0o755)
+            ctypes.CDLL(str(trial))
+            trial.rename(target)
+        finally:
+            trial.unlink(missing_ok=True)
+
+    session.make_once(kind, describe, make, dump, load)

@@ -1,0 +1,39 @@
+"""What a user's Triton kernel depends on.
+
+Triton's key has the kernel's source and the globals that it names directly and that are constexpr.
+It leaves out attributes of modules and classes, other globals, and the defaults of its callees.
+"""
+
+from typing import Any
+
+from kerncache._dependencies.bytecode import is_users
+from kerncache._dependencies.fingerprint import PARTS_BY_CLASS, NeverRun
+
+
+def is_generated(kernel: Any) -> bool:
+    """Inductor writes all that a kernel reads into its source."""
+    return not is_users(kernel.__module__)
+
+
+def _kernel_parts(kernel: Any) -> object:
+    if is_generated(kernel):  # Or it is one of Triton's own functions.
+        return [kernel.__module__, kernel.__name__]
+    options = ("noinline", "debug", "do_not_specialize", "do_not_specialize_on_alignment")
+    return [kernel.src, NeverRun(kernel.fn), [getattr(kernel, name, None) for name in options]]
+
+
+def _tuner_parts(tuner: Any) -> object:
+    hooks = [getattr(tuner, name, None) for name in ("early_config_prune", "perf_model")]
+    buffers = [tuner.reset_to_zero, tuner.restore_value]
+    return [tuner.fn, tuner.configs, tuner.keys, tuner.configs_top_k, buffers, NeverRun(hooks)]
+
+
+PARTS_BY_CLASS.update(
+    {
+        "triton.runtime.jit.JITCallable": _kernel_parts,
+        "triton.runtime.autotuner.Autotuner": _tuner_parts,
+        "triton.runtime.autotuner.Heuristics": lambda self: [self.fn, NeverRun(self.values)],
+        "triton.runtime.autotuner.Config": vars,
+        "triton.language.core.constexpr": lambda constant: constant.value,
+    }
+)

@@ -1,0 +1,76 @@
+"""Shares the C modules that Triton builds: its launchers and its driver's helpers."""
+
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from kerncache import _environment
+from kerncache._dependencies.native import Build
+from kerncache._plugins import switches
+from kerncache._plugins.hook import Function, Hook
+from kerncache._plugins.shared_objects import PYTHON_HEADERS, build_once
+from kerncache._session import Kind, Leasing, refresh
+
+hook = Hook("Triton launchers")
+HOOKS = (hook,)
+
+LAUNCHER = Kind(
+    "triton", switches.anything, leasing=Leasing.THREAD, max_variants=4, fetched_again=True
+)
+
+
+@hook.wraps("triton.runtime.build", "_build")
+def _build(
+    original: Function,
+    name: str,
+    src: str,
+    srcdir: str,
+    library_dirs: list[str],
+    include_dirs: list[str],
+    libraries: list[str],
+    ccflags: list[str],
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    from triton import knobs
+    from triton.runtime.build import _library_flag
+
+    def make() -> Any:
+        directories = srcdir, library_dirs, include_dirs
+        return original(name, src, *directories, libraries, ccflags, *args, **kwargs)
+
+    if knobs.build.impl:  # Nothing is known of what that reads.
+        return make()
+    headers = filter(None, [*include_dirs, PYTHON_HEADERS, *knobs.build.backend_dirs])
+    options = [
+        *("-O3", "-shared", "-fPIC"),
+        *map(_library_flag, libraries),
+        *(f"-L{directory}" for directory in library_dirs),
+        *(f"-I{directory}" for directory in headers),
+        *ccflags,
+    ]
+    build = Build(_compiler(Path(src)), options, [Path(src)], versioned=[PYTHON_HEADERS])
+    target = Path(srcdir, name + sysconfig.get_config_var("EXT_SUFFIX"))
+    build_once(LAUNCHER, name, _launcher_environment, build, target, make)
+    return str(target)
+
+
+def _compiler(source: Path) -> str:
+    variable, *usual = (
+        ("CC", "gcc", "clang") if source.suffix == ".c" else ("CXX", "g++", "clang++")
+    )
+    return os.environ.get(variable) or next(filter(shutil.which, usual), usual[0])
+
+
+def _launcher_environment() -> dict[str, str]:
+    return {**_environment.triton_build(), **_environment.python()}
+
+
+# Triton's own cache of autotuning results is read here too.
+@hook.wraps("triton.runtime.cache", "FileCacheManager.get_file")
+def _get_file(original: Function, self: Any, filename: str) -> Any:
+    path = original(self, filename)
+    is_cache = self.lock_path is not None  # And not the user's directory of overrides.
+    return None if path and is_cache and refresh.is_outdated(path) else path

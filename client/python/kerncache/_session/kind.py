@@ -1,0 +1,79 @@
+"""How a tool describes what it caches."""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Mapping
+
+from kerncache._hashing import config_hash
+from kerncache._transport import Key
+
+Files = Mapping[str, bytes]
+# What was read while a value was made: a digest of each fact, by the fact's name.
+Facts = Mapping[str, str]
+
+# Part of every config hash. Raise it when older entries can no longer be proved right.
+_RULES = "2"
+
+
+class Leasing(enum.Enum):
+    """Who holds the lease on a missing value."""
+
+    NOBODY = enum.auto()
+    PROCESS = enum.auto()
+    # For values that are made side by side, and whose making takes no further lease.
+    THREAD = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Kind:
+    """A class of values, and the rules for sharing them."""
+
+    # As the daemon lists it. Several kinds may have the same.
+    name: str
+    # Asked at each lookup, since the job can switch its caches off at any time.
+    enabled: Callable[[], bool]
+    # Returns None for values that all ranks share.
+    rank: Callable[[], int | None] = lambda: None
+    leasing: Leasing = Leasing.PROCESS
+    before_leasing: Callable[[], None] = lambda: None
+    # Whether a wait is likely to be long, and so is announced as it begins.
+    slow: bool = False
+    # If not 0, a value is one file, and an entry keeps this many that suit different jobs.
+    max_variants: int = 0
+    # Whether it is fetched even when the value that it was made for hits.
+    fetched_again: bool = False
+
+
+def _unknown(fact: str) -> str:
+    return ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Item:
+    """One value that a tool looks for."""
+
+    name: str
+    # What the config hash is made of.
+    environment: Mapping[str, str]
+    # What the name is made of, to explain a miss.
+    details: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # Returns the digest that a fact has in this process.
+    observe: Callable[[str], str] = _unknown
+
+    def key(self, kind: Kind) -> Key:
+        digest = config_hash([_RULES, self.environment])[:32]
+        return Key(self.name, kind=kind.name, config_hash=digest, rank=kind.rank())
+
+    @property
+    def fields(self) -> dict[str, str]:
+        return {**self.details, **self.environment, "kerncache_rules": _RULES}
+
+
+@dataclasses.dataclass(frozen=True)
+class Artifact:
+    """A value that a tool has made."""
+
+    files: Files
+    facts: Facts = dataclasses.field(default_factory=dict)
+    # With the facts, tells it from the other variants of its entry.
+    variant: str = ""

@@ -1,0 +1,130 @@
+"""The transport, made harmless: no failure escapes, and no wait outlasts its budget."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+import uuid
+from collections.abc import Callable
+from typing import TypeVar
+
+from kerncache._errors import Error
+from kerncache._report import Wait, forgiving, warn_once
+from kerncache._session.kind import Kind, Leasing
+from kerncache._settings import seconds_from_environment
+from kerncache._transport import Transport, ignoring_miss
+from kerncache.v1 import cache_pb2 as pb
+
+_T = TypeVar("_T")
+Store = Callable[[Transport, pb.Key], object]
+
+
+@dataclasses.dataclass
+class Budget:
+    """The time that a piece of work may spend waiting for other workers, in all its threads."""
+
+    seconds_left: float = dataclasses.field(
+        default_factory=lambda: seconds_from_environment("KERNCACHE_MAX_WAIT", 300.0)
+    )
+    id: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
+
+
+class Link:
+    def __init__(self) -> None:
+        # Without one, each lookup has a budget of its own.
+        self.budget: Budget | None = None
+        self._paused_until = 0.0
+
+    @functools.cached_property
+    def _transport(self) -> Transport:
+        return Transport()
+
+    def attempt(self, call: Callable[[Transport], _T], quiet: bool = False) -> _T | None:
+        """Returns None for any failure, and leaves a daemon that is down alone for a while."""
+        started = time.monotonic()
+        if started < self._paused_until:
+            return None
+        with forgiving("using the cache"):
+            try:
+                return call(self._transport)
+            except Error as error:
+                if not quiet:
+                    warn_once("daemon", f"{error}; compiling locally")
+                if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
+                    # However long the outage, it takes no more than a tenth of the job's time.
+                    lost = min(time.monotonic() - started, self._transport.connection.timeout)
+                    self._paused_until = time.monotonic() + max(1.0, 10 * lost)
+        return None
+
+    def wait_or_lease(
+        self, kind: Kind, request: pb.GetRequest, unusable: int, leases: contextlib.ExitStack
+    ) -> bool:
+        """Returns whether another worker has stored a value. If not, `leases` may hold a lease."""
+        budget = self.budget or Budget()
+        wait = Wait(f"{kind.name} {request.key.name}", announce_at_once=kind.slow)
+        per_thread = kind.leasing is Leasing.THREAD
+
+        def ask(transport: Transport) -> int:
+            kind.before_leasing()
+            allowed = max(budget.seconds_left, 0.001)
+            return leases.enter_context(
+                transport.lease(request, allowed, wait.note, unusable, per_thread)
+            )
+
+        state = self.attempt(ask)
+        budget.seconds_left -= wait.end()
+        return state == pb.LeaseEvent.READY
+
+    def look_past(self, namespace: str, request: pb.GetRequest) -> bool:
+        """Narrows a request if a value from `namespace` may have hidden another."""
+        if namespace in request.read_namespaces:
+            request.read_namespaces.remove(namespace)
+            return True
+        if request.key.namespace:
+            return False
+        # The daemon may have namespaces that it reads first for a request that names none.
+        request.key.namespace = self.attempt(Transport.home_namespace) or namespace
+        return request.key.namespace != namespace
+
+    def replace(self, lookup: pb.GetRequest, store: Store) -> bool:
+        """Stores a value wherever `lookup` finds one, and in the caller's own namespace.
+
+        Returns whether the last of these worked.
+        """
+
+        def replace_all(transport: Transport) -> bool:
+            request = pb.GetRequest(peek=True)
+            request.MergeFrom(lookup)
+            own = request.key.namespace or transport.home_namespace()
+            stored: dict[str, bool] = {}
+            while key := _first_key(transport, request):
+                if key.namespace not in stored:
+                    stored[key.namespace] = _overwrite(transport, key, store)
+                if not self.look_past(key.namespace, request):
+                    break
+            if own not in stored:
+                store(transport, lookup.key)
+            return stored.get(own, True)
+
+        return bool(self.attempt(replace_all))
+
+
+def _first_key(transport: Transport, request: pb.GetRequest) -> pb.Key | None:
+    with ignoring_miss(), contextlib.closing(transport.download(request)) as replies:
+        return next(replies).entry.key
+    return None
+
+
+def _overwrite(transport: Transport, key: pb.Key, store: Store) -> bool:
+    try:
+        store(transport, key)
+    except Error as error:
+        if error.code != "PERMISSION_DENIED":
+            raise
+        warn_once(
+            f"stale in {key.namespace}",
+            f"cannot refresh the entries in namespace {key.namespace!r}, which you may not write:"
+            " later jobs will find the old ones there until one of its writers refreshes them",
+        )
+        return False
+    return True

@@ -1,0 +1,239 @@
+"""One search for one value: look up, check, wait or lease, and publish."""
+
+import contextlib
+import enum
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from kerncache._hashing import config_hash
+from kerncache._report import forgiving, log, warn_once
+from kerncache._session import record, refresh
+from kerncache._session.accounts import Accounts
+from kerncache._session.kind import Artifact, Facts, Files, Item, Kind, Leasing
+from kerncache._session.link import Link
+from kerncache._session.record import Record
+from kerncache._session.stopwatch import Stopwatch
+from kerncache._transport import Transport, Value
+from kerncache.v1 import cache_pb2 as pb
+
+_T = TypeVar("_T")
+
+# Workers that each need another variant would otherwise compile one after the other.
+_MAX_WAITS = 2
+
+
+class Outcome(enum.Enum):
+    HIT = enum.auto()
+    MISS = enum.auto()
+    # Something was stored, but it did not suit. `kerncache why` gives the reason.
+    REJECTED = enum.auto()
+
+
+class Lookup:
+    """Closing it releases its lease and counts its outcome. It may still publish after that.
+
+    Without an item it finds and stores nothing, so that a tool needs no second path.
+    """
+
+    def __init__(self, link: Link, accounts: Accounts, kind: Kind, item: Item | None) -> None:
+        self.item = item
+        # None until the daemon has been asked.
+        self.outcome: Outcome | None = None
+        self._link = link
+        self._accounts = accounts
+        self._kind = kind
+        self._key = item.key(kind) if item else None
+        self._since = refresh.since(kind)
+        self._leases = contextlib.ExitStack()
+        self._stopwatch = Stopwatch(kind)
+        self._counted = False
+        self._reason = ""
+        self._entry = pb.Entry()  # The latest that was fetched.
+        self._variant = ""
+        self._outdated: set[int] = set()  # Checksums of entries whose variants should all go.
+
+    def __enter__(self) -> "Lookup":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with forgiving("ending a lookup"), self._leases:
+            self._count(seconds_taken=self._stopwatch.stop())
+
+    @property
+    def stored_cost(self) -> float:
+        """What the latest value that was fetched had cost to make."""
+        return self._entry.cost.ToMilliseconds() / 1000
+
+    def candidates(self, lease: bool = True) -> Iterator[Files]:
+        """Yields the stored values whose facts hold. Call `accept` for the one that suits.
+
+        If they run out, the caller should make the value. With `lease`, this first waits for
+        whoever is making it, and takes the lease if nobody is.
+        """
+        if not self._key:
+            return
+        self.outcome = Outcome.MISS
+        if not (request := self._link.attempt(self._request)):
+            return
+        waits = _MAX_WAITS if lease and self._kind.leasing is not Leasing.NOBODY else 0
+        while True:
+            if value := self._link.attempt(lambda transport: transport.fetch(request)):
+                yield from self._checked(value)
+                if self._link.look_past(value.entry.key.namespace, request):
+                    continue
+            seen = self._entry.checksum
+            if not (waits and self._link.wait_or_lease(self._kind, request, seen, self._leases)):
+                break
+            waits -= 1
+        self._count(seconds_taken=0.0)
+
+    def first(self, load: Callable[[Files], _T], lease: bool = True) -> _T | None:
+        """Returns what `load` made of the first value that it could load. See `outcome` too."""
+        for files in self.candidates(lease):
+            try:
+                result = load(files)
+            except Exception as error:
+                self.fail(error)
+            else:
+                self.accept()
+                return result
+        return None
+
+    def find_change(self, facts: Facts) -> str | None:
+        """Says which fact no longer holds. Later facts may rely on earlier ones."""
+        assert self.item
+        for fact, digest in facts.items():
+            try:
+                if self.item.observe(fact) != digest:
+                    return f"{fact} differs"
+            except Exception as error:
+                return f"{fact} cannot be checked: {type(error).__name__}: {error}"
+        return None
+
+    def accept(self) -> None:
+        self.outcome = Outcome.HIT
+
+    def reject(self, reason: str) -> None:
+        self.outcome, self._reason = Outcome.REJECTED, reason
+
+    def fail(self, error: Exception) -> None:
+        """Rejects a value that should have worked. Publishing will replace it."""
+        cause = f"{type(error).__name__}: {error}"
+        activity = f"loading a {self._kind.name} entry"
+        warn_once(activity, f"gave up {activity}: {cause}")
+        self._outdated.add(self._entry.checksum)
+        self.reject(f"it could not be loaded: {cause}")
+
+    def seal(self, artifact: Artifact, more_cost: float = 0.0) -> tuple[Files, Record]:
+        """Returns a new value's files as they are stored, and the record that one of them holds."""
+        variant = config_hash([artifact.variant, artifact.facts])[:16]
+        made = Record(
+            facts=artifact.facts,
+            refreshed=time.time() if self._since else 0.0,
+            key=repr(self._key),
+            variant=variant if self._kind.max_variants else "",
+            cost=self._stopwatch.stop() + more_cost,
+        )
+        self._accounts.is_first_use((self._key, made.variant))
+        files = dict(artifact.files)
+        if self._kind.max_variants:
+            (content,) = files.values()
+            files = {made.variant: made.append_to(content)}
+        elif made.facts or made.refreshed:
+            files[max(files)] = made.append_to(files[max(files)])
+        return files, made
+
+    def publish(self, artifact: Artifact, more_cost: float = 0.0) -> bool:
+        """Returns whether the daemon has the value now."""
+        return bool(self._key) and self.publish_sealed(*self.seal(artifact, more_cost))
+
+    def publish_sealed(self, files: Files, made: Record) -> bool:
+        item, variants = self.item, self._kind.max_variants
+        if not item:
+            return False
+
+        def store(transport: Transport, key: pb.Key) -> bool:
+            # Variants that other workers have added since then stay.
+            current = transport.describe(key) if variants and self._outdated else None
+            replacing = current is not None and current.checksum in self._outdated
+            transport.store(key, files, made.cost, item.fields, 0 if replacing else variants)
+            return True
+
+        if not (request := self._link.attempt(self._request)):
+            return False
+        if self._since:
+            return self._link.replace(request, store)
+        return bool(self._link.attempt(lambda transport: store(transport, request.key)))
+
+    def publish_local(self, content: bytes, made: Record) -> bool:
+        """Publishes a sealed variant from a local directory, unless the daemon has it already."""
+        if made.key != repr(self._key):  # Another rank or environment made it.
+            return False
+
+        def is_stored(transport: Transport) -> bool:
+            entry = transport.describe(self._request(transport).key)
+            return entry is not None and any(file.path == made.variant for file in entry.files)
+
+        return self._link.attempt(is_stored) or self.publish_sealed({made.variant: content}, made)
+
+    def _request(self, transport: Transport) -> pb.GetRequest:
+        assert self._key and self.item
+        request = transport.request(self._key, self.item.fields)
+        request.reports_saving = True
+        return request
+
+    def _checked(self, value: Value) -> Iterator[Files]:
+        self._entry = value.entry
+        if self._since:
+            self._outdated.add(value.entry.checksum)
+        variants = [{name: content} for name, content in value.files.items()]
+        reasons = []
+        for files in variants if self._kind.max_variants else [value.files]:
+            if self._holds(files):
+                self.reject("none of its values suits this job")  # Unless the tool accepts it.
+                yield files
+            reasons.append(self._reason)
+        # The newest variant comes first, and tells the most.
+        self.reject(reasons[0] if reasons else "it has no files")
+
+    def _holds(self, files: dict[str, bytes]) -> bool:
+        """Takes the record off a value, and checks it."""
+        try:
+            made = self._unseal(files)
+        except Exception as error:
+            self.fail(error)
+            return False
+        if made.refreshed < self._since:
+            self.reject("this run makes everything again")
+            return False
+        self._outdated.discard(self._entry.checksum)
+        self._variant = made.variant
+        if change := self.find_change(made.facts):
+            self.reject(change)
+        return not change
+
+    def _unseal(self, files: dict[str, bytes]) -> Record:
+        name = max(files)
+        content = files.pop(name)
+        length, made = record.split(content)
+        if self._kind.max_variants and not made:
+            raise ValueError("it has no record of what it depends on")
+        files["" if self._kind.max_variants else name] = content[:length]
+        return made or Record()
+
+    def _count(self, seconds_taken: float) -> None:
+        if self._counted or self.outcome is None:
+            return
+        self._counted = True
+        if self.outcome is Outcome.HIT:
+            is_first = self._accounts.is_first_use((self._key, self._variant))
+            self._accounts.count_hit(self._entry.key, is_first * (self.stored_cost - seconds_taken))
+        elif self.outcome is Outcome.REJECTED:
+            log.debug("rejected %s: %s", self._key, self._reason)
+            self._accounts.count_rejection(self._entry.key, self._reason)
+        else:
+            self._accounts.count_miss()

@@ -1,0 +1,69 @@
+"""This process's use of the daemon."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar, cast
+
+from kerncache._report import forgiving
+from kerncache._session.accounts import Accounts
+from kerncache._session.kind import Artifact, Files, Item, Kind
+from kerncache._session.link import Link
+from kerncache._session.lookup import Lookup, Outcome
+
+_T = TypeVar("_T")
+
+
+class Session:
+    def __init__(self) -> None:
+        self.link = Link()
+        self.accounts = Accounts(self.link)
+
+    def lookup(self, kind: Kind, describe: Callable[[], Item]) -> Lookup:
+        """The lookup has no item if the kind is switched off, or `describe` fails."""
+        with forgiving("naming an entry"):
+            if kind.enabled():
+                return Lookup(self.link, self.accounts, kind, describe())
+        return Lookup(self.link, self.accounts, kind, None)
+
+    def make_once(
+        self,
+        kind: Kind,
+        describe: Callable[[], Item],
+        make: Callable[[], _T],
+        dump: Callable[[_T], Artifact | None],
+        load: Callable[[Files], _T],
+    ) -> _T:
+        """Loads a value if any worker has made it or is making it, else makes and stores it.
+
+        Only failures of `make` reach the caller. `dump` returns None for a value not to be shared.
+        """
+        with self.lookup(kind, describe) as lookup:
+            found = lookup.first(load)
+            if lookup.outcome is Outcome.HIT:
+                return cast(_T, found)
+            made = make()
+            with forgiving(f"saving a {kind.name} entry"):
+                if lookup.item and (artifact := dump(made)):
+                    lookup.publish(artifact)
+            return made
+
+
+class Scope(threading.local, Generic[_T]):
+    """For a tool that looks a value up in one call and stores it in another.
+
+    The call that contains both opens the scope, with a state for the inner ones to find.
+    """
+
+    current: _T | None = None
+
+    @contextlib.contextmanager
+    def open(self, state: _T) -> Iterator[_T]:
+        outer, self.current = self.current, state
+        try:
+            yield state
+        finally:
+            self.current = outer
+
+
+session = Session()
