@@ -7,7 +7,7 @@ find_package(fmt REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(Protobuf REQUIRED)
-pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
+include(${CMAKE_CURRENT_LIST_DIR}/grpc.cmake)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 

@@ -1,25 +1,60 @@
-# How this project declares its targets. Each function takes NAME SOURCES ... [DEPS ...].
+# How this project declares its targets. Each function takes NAME SOURCES ... [DEPS ...], and
+# [GENERATED ...] for sources that are not to be checked.
+
+option(KERNCACHE_JOIN_SOURCES "Compile and check each target's sources as one file" ON)
 
 find_program(CLANG_TIDY clang-tidy)
 add_custom_target(tidy)
 
+# Most of the time for a source goes into the libraries' headers, so a target reads them once. Its
+# sources must therefore not give two private things one name. Sets `result` to what to compile.
+function(_kerncache_join name result)
+  set(alone)
+  set(joined)
+  foreach(source IN LISTS ARGN)
+    # clang-tidy would take a using-declaration for used if a later source used that name.
+    file(STRINGS ${source} declarations REGEX "^using [A-Za-z0-9_:]*::[^=]*$")
+    if(declarations OR NOT KERNCACHE_JOIN_SOURCES)
+      list(APPEND alone ${source})
+    else()
+      list(APPEND joined ${source})
+    endif()
+  endforeach()
+
+  list(LENGTH joined count)
+  if(count GREATER 1)
+    list(TRANSFORM joined PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+    set(script ${PROJECT_SOURCE_DIR}/cmake/join.cmake)
+    add_custom_command(
+      OUTPUT ${name}.joined.cc
+      COMMAND ${CMAKE_COMMAND} "-DSOURCES=${joined}" -DOUTPUT=${name}.joined.cc -P ${script}
+      DEPENDS ${joined} ${script}
+      VERBATIM)
+    set(joined ${name}.joined.cc)
+  endif()
+  set(${result} ${joined} ${alone} PARENT_SCOPE)
+endfunction()
+
 # Gives a target the project's warnings, and makes `tidy` check each source whose object changed.
 function(_kerncache_target name)
-  cmake_parse_arguments(arg "" "" "SOURCES;DEPS" ${ARGN})
-  target_sources(${name} PRIVATE ${arg_SOURCES})
+  cmake_parse_arguments(arg "" "" "SOURCES;GENERATED;DEPS" ${ARGN})
+  _kerncache_join(${name} sources ${arg_SOURCES})
+  target_sources(${name} PRIVATE ${sources} ${arg_GENERATED})
   target_link_libraries(${name} PUBLIC ${arg_DEPS})
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_compile_options(${name} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+  if(KERNCACHE_JOIN_SOURCES)  # After a #line, GCC takes a source for a header.
+    target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  endif()
 
   set(stamps)
-  foreach(source IN LISTS arg_SOURCES)
-    if(IS_ABSOLUTE ${source})  # Generated.
-      continue()
-    endif()
+  foreach(source IN LISTS sources)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${name}.dir/${source}.o)
+    get_source_file_property(path ${source} LOCATION)
     add_custom_command(
       OUTPUT ${object}.tidy
-      COMMAND ${CLANG_TIDY} --quiet -p ${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+      COMMAND ${PROJECT_SOURCE_DIR}/cmake/tidy.sh ${path} ${CLANG_TIDY} --quiet
+              -p ${PROJECT_BINARY_DIR} --config-file=${PROJECT_SOURCE_DIR}/.clang-tidy
       COMMAND ${CMAKE_COMMAND} -E touch ${object}.tidy
       DEPENDS ${object} ${PROJECT_SOURCE_DIR}/.clang-tidy
       COMMENT "Checking ${source}")
@@ -39,16 +74,22 @@ function(kerncache_program name)
   _kerncache_target(${name} ${ARGN})
 endfunction()
 
+# For code that takes longer to optimize than it ever runs.
+function(kerncache_unoptimized name)
+  target_compile_options(${name} PRIVATE -O0)
+endfunction()
+
 function(kerncache_test name)
   kerncache_program(${name} ${ARGN})
+  kerncache_unoptimized(${name})
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 endfunction()
 
-# Compiles one .proto file, named relative to ROOT, into the library NAME. With GRPC, its services
-# go into a second library, NAME_grpc, so that messages can be used without gRPC.
+# Compiles one .proto file, named relative to ROOT, into the library NAME. Its services go into
+# the library GRPC, so that messages can be used without gRPC.
 function(kerncache_proto name file)
-  cmake_parse_arguments(arg "GRPC" "ROOT" "DEPS" ${ARGN})
+  cmake_parse_arguments(arg "" "GRPC;ROOT" "DEPS" ${ARGN})
   set(out ${PROJECT_BINARY_DIR}/generated)
   string(REGEX REPLACE "\\.proto$" "" stem ${out}/${file})
   set(outputs ${stem}.pb.cc ${stem}.pb.h)
@@ -67,8 +108,8 @@ function(kerncache_proto name file)
   target_include_directories(${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
   target_link_libraries(${name} PUBLIC protobuf::libprotobuf ${arg_DEPS})
   if(arg_GRPC)
-    add_library(${name}_grpc STATIC ${stem}.grpc.pb.cc)
-    target_link_libraries(${name}_grpc PUBLIC ${name} PkgConfig::grpc)
+    target_sources(${arg_GRPC} PRIVATE ${stem}.grpc.pb.cc)
+    target_link_libraries(${arg_GRPC} PUBLIC ${name})
   endif()
 endfunction()
 

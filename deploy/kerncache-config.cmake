@@ -7,7 +7,7 @@ find_dependency(OpenSSL)
 find_dependency(PkgConfig)
 find_dependency(Protobuf)
 find_dependency(Threads)
-pkg_check_modules(grpc REQUIRED QUIET IMPORTED_TARGET grpc++)
+include(${CMAKE_CURRENT_LIST_DIR}/grpc.cmake)
 pkg_check_modules(zstd REQUIRED QUIET IMPORTED_TARGET libzstd)
 
 include(${CMAKE_CURRENT_LIST_DIR}/kerncache-targets.cmake)

@@ -18,4 +18,5 @@ install(DIRECTORY ../proto/kerncache ${PROJECT_BINARY_DIR}/generated/kerncache
 
 write_basic_package_version_file(kerncache-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES kerncache-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/kerncache-config-version.cmake
+              ../cmake/grpc.cmake
         DESTINATION ${package_dir} COMPONENT development)

@@ -9,7 +9,7 @@ add_custom_command(
 
 kerncache_library(kernels
   SOURCES cost_model.cc gemm.cc kernel.cc names.cc plan.cc presets.cc space.cc tiling.cc
-          ${embedded}
+  GENERATED ${embedded}
   DEPS common tuner_proto)
 
 find_library(CSV_LIBRARY csv REQUIRED)

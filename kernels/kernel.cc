@@ -46,7 +46,7 @@ std::string_view PtxType(const Gemm& gemm) {
   return gemm.problem.dtype() == v1::Problem::BF16 ? "bf16" : "f16";
 }
 
-void AddMma(const Gemm& gemm, const Tiling& t, Definitions& definitions) {
+void DefineMma(const Gemm& gemm, const Tiling& t, Definitions& definitions) {
   definitions.Add("STAGES", t.config.num_stages());
   definitions.Add("RESIDENT_BLOCKS", t.resident_blocks);
   definitions.Add("WARPS_M", t.warps_m);
@@ -60,7 +60,7 @@ void AddMma(const Gemm& gemm, const Tiling& t, Definitions& definitions) {
   }
 }
 
-void AddWgmma(const Gemm& gemm, const Tiling& t, Definitions& definitions) {
+void DefineWgmma(const Gemm& gemm, const Tiling& t, Definitions& definitions) {
   const v1::Config& c = t.config;
   definitions.Add("THREADS", t.threads);
   definitions.Add("RESIDENT_BLOCKS", t.register_blocks);
@@ -98,7 +98,7 @@ Kernel MultiplyKernel(const Gemm& gemm, const Device& device, const Tiling& tili
   definitions.Add("WARPS", config.num_warps());
   definitions.Add("A_K_MAJOR", tiling.a.k_major);
   definitions.Add("B_K_MAJOR", tiling.b.k_major);
-  (tiling.wgmma() ? AddWgmma : AddMma)(gemm, tiling, definitions);
+  (tiling.wgmma() ? DefineWgmma : DefineMma)(gemm, tiling, definitions);
   return definitions.For(device, tiling.wgmma() ? "wgmma.cu" : "mma.cu");
 }
 

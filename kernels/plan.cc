@@ -9,7 +9,7 @@
 namespace kerncache {
 namespace {
 
-using v1::Plan;
+using Plan = v1::Plan;
 
 // Values of the driver's CUtensorMap enums, which are part of its binary interface.
 constexpr int kTensorMapUint16 = 1;

@@ -14,7 +14,7 @@
 namespace kerncache {
 namespace {
 
-using v1::Config;
+using Config = v1::Config;
 
 // Collects the configs that are possible, each once.
 class Collection {

@@ -52,7 +52,7 @@ absl::StatusOr<v1::Problem> OnLine(const CsvRow& row, absl::StatusOr<v1::Problem
   return row.Error(Message(problem.status()));
 }
 
-absl::StatusOr<v1::Problem> ReadMatmul(const CsvRow& row, ProblemSpec spec) {
+absl::StatusOr<v1::Problem> MatmulInRow(const CsvRow& row, ProblemSpec spec) {
   KC_ASSIGN_OR_RETURN(spec.m, row.Number("m"));
   KC_ASSIGN_OR_RETURN(spec.n, row.Number("n"));
   KC_ASSIGN_OR_RETURN(spec.k, row.Number("k"));
@@ -83,7 +83,7 @@ absl::StatusOr<bool> IsChannelsLast(const CsvRow& row, const ProblemSpec& defaul
   return row.Error(Message(Unknown("layout", *layout, "nchw or nhwc")));
 }
 
-absl::StatusOr<v1::Problem> ReadConv(const CsvRow& row, const ProblemSpec& defaults) {
+absl::StatusOr<v1::Problem> ConvInRow(const CsvRow& row, const ProblemSpec& defaults) {
   KC_ASSIGN_OR_RETURN(const std::string dtype, row.Text("dtype", defaults.dtype));
   KC_ASSIGN_OR_RETURN(const bool channels_last, IsChannelsLast(row, defaults));
   KC_ASSIGN_OR_RETURN(v1::Problem problem, OnLine(row, WithDtype(dtype)));
@@ -174,7 +174,7 @@ absl::StatusOr<std::vector<v1::Problem>> ParseProblems(std::string_view csv,
   std::vector<v1::Problem> problems;
   for (const CsvRow& row : *rows) {
     KC_ASSIGN_OR_RETURN(problems.emplace_back(),
-                        convolutions ? ReadConv(row, defaults) : ReadMatmul(row, defaults));
+                        convolutions ? ConvInRow(row, defaults) : MatmulInRow(row, defaults));
   }
   return problems;
 }

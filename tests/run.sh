@@ -1,24 +1,57 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, lints, and runs every test that this machine can.
 #
-#   tests/run.sh [STEP...]     default: style build tidy ctest sanitize pytest
+#   tests/run.sh [STEP...]     default: build style tidy ctest pytest sanitize
 #
-# All of the steps run even if one fails, unless that one is the build.
+# All of the steps run even if one fails, unless that one is the build. So that no core idles,
+# Python's packages are installed, and the sanitizers' programs built, behind the earlier steps.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly cache=${XDG_CACHE_HOME:-$HOME/.cache}/kerncache
 readonly sources=(client common deploy kernels server tests)
 export PATH=$cache/venv/bin:$PATH:$cache/seaweedfs/bin
+# uv compiles no bytecode. Python does, for the few modules that are used, if it may keep it.
+unset PYTHONDONTWRITEBYTECODE
 
-install() {
-  deploy/install-deps.sh build cuda tests
+install_tools() {
+  local packages=(--quiet --requirement tests/requirements.txt --editable client/python)
   [[ -x $cache/venv/bin/pip ]] || python3 -m venv "$cache/venv"
-  "$cache/venv/bin/pip" install --quiet --requirement tests/requirements.txt --editable client/python
+  [[ -x $cache/venv/bin/uv ]] || pip install --quiet uv
+  # uv is much the faster, but does not read pip's configuration.
+  uv pip install --python "$cache/venv" --cache-dir "$cache/uv" --native-tls "${packages[@]}" ||
+    pip install "${packages[@]}"
+  if [[ ! -e $cache/venv/warm ]]; then
+    python -c 'import grpc, pytest, torch._inductor.compile_fx, torch._inductor.codegen.cpp'
+    touch "$cache/venv/warm"
+  fi
   # The S3 tier's tests run against SeaweedFS, and are skipped without it.
   if command -v micromamba >/dev/null && ! command -v weed >/dev/null; then
     micromamba create --quiet -y -p "$cache/seaweedfs" -c conda-forge seaweedfs
   fi
+}
+
+# Starts a function in a process group of its own. Its output is kept until `finish`.
+start() {
+  set -m
+  "$1" >"$logs/$1" 2>&1 </dev/null &
+  started[$1]=$!
+  set +m
+}
+
+# Waits for what `start` started, unless that has been done, and returns its status.
+finish() {
+  [[ -v started[$1] ]] || return 0
+  local status=0
+  wait "${started[$1]}" || status=$?
+  unset "started[$1]"
+  cat "$logs/$1"
+  return "$status"
+}
+
+clean_up() {
+  for group in "${started[@]}"; do kill -- "-$group" 2>/dev/null || true; done
+  rm -rf "$logs"
 }
 
 check() {
@@ -34,19 +67,20 @@ format_cpp() {
 }
 
 check_shell() {
-  find .ci "${sources[@]}" -regex '.*\(\.sh\|\.ci/run\|/debian/p[a-z]*\)' -exec shellcheck {} +
+  find .ci cmake "${sources[@]}" -regex '.*\(\.sh\|\.ci/run\|/debian/p[a-z]*\)' -exec shellcheck {} +
 }
 
 check_types() (cd client/python && mypy)
 
 build() { cmake --preset release >/dev/null && cmake --build --preset release "$@"; }
 
-sanitize() {
-  cmake --preset sanitize >/dev/null && cmake --build --preset sanitize &&
-    ctest --preset sanitize --parallel "$(nproc)"
+build_sanitized() {
+  nice -n 19 cmake --preset sanitize >/dev/null && nice -n 19 cmake --build --preset sanitize
 }
 
-(($# > 0)) || set -- style build tidy ctest sanitize pytest
+sanitize() { finish build_sanitized && ctest --preset sanitize --parallel "$(nproc)"; }
+
+(($# > 0)) || set -- build style tidy ctest pytest sanitize
 for step; do
   if [[ ! $step =~ ^(style|build|tidy|ctest|sanitize|pytest)$ ]]; then
     echo "usage: $0 [style] [build] [tidy] [ctest] [sanitize] [pytest]" >&2
@@ -54,9 +88,16 @@ for step; do
   fi
 done
 
-install
+deploy/install-deps.sh build cuda tests
+declare -A started=()
+logs=$(mktemp -d)
+trap clean_up EXIT
+start install_tools
+if [[ " $* " == *" sanitize "* ]]; then start build_sanitized; fi
+
 failed=()
 for step; do
+  if [[ $step == style || $step == pytest ]]; then finish install_tools; fi
   case $step in
     style)
       check format_cpp
@@ -69,10 +110,11 @@ for step; do
     tidy) check build --target tidy -- -k 0 ;;
     ctest) check ctest --preset release --parallel "$(nproc)" ;;
     sanitize) check sanitize ;;
-    # Tests in one file share fixtures and the build directory, and the slow files come early.
-    pytest) check pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder ;;
+    # Tests often wait, so there are more workers than cores. support/schedule.py gives the order.
+    pytest) check pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder ;;
   esac
 done
+finish install_tools
 
 if ((${#failed[@]} > 0)); then
   printf '\nFailed:\n' >&2

@@ -10,9 +10,7 @@
 namespace kerncache::remote {
 namespace {
 
-using cache::Counter;
-using store::DecodeKey;
-using store::EncodeKey;
+using Counter = cache::Counter;
 
 constexpr int kFetchThreads = 16;
 constexpr int kUploadThreads = 4;
@@ -28,7 +26,7 @@ class S3Tier final : public cache::Tier {
         &bucket_,
         Claims::Hooks{
             .fetch = [this](auto& key) { return Fetch(key, absl::Now() + absl::Seconds(1)); },
-            .is_uploading = [this](auto& key) { return uploads_.Has(EncodeKey(key)); }});
+            .is_uploading = [this](auto& key) { return uploads_.Has(store::EncodeKey(key)); }});
   }
 
   ~S3Tier() override {
@@ -39,7 +37,7 @@ class S3Tier final : public cache::Tier {
   }
 
   void Resume(const std::vector<v1::Key>& unsent) {
-    for (const v1::Key& key : unsent) uploads_.Wake(EncodeKey(key));
+    for (const v1::Key& key : unsent) uploads_.Wake(store::EncodeKey(key));
   }
 
   bool Covers(const std::string& space) const override {
@@ -60,14 +58,14 @@ class S3Tier final : public cache::Tier {
 
   bool Fetch(const v1::Key& key, absl::Time deadline) override {
     if (fetches_.size() >= kMaxQueuedFetches) return true;
-    return fetches_.Finish(EncodeKey(key), deadline);
+    return fetches_.Finish(store::EncodeKey(key), deadline);
   }
 
   void Push(const v1::Key& key) override {
     if (uploads_.size() >= kMaxQueuedUploads) return Count(key, Counter::kRemoteDropped);
     const absl::MutexLock lock(&outbox_mu_);
     cache_.store().SetUnsent(key, true).IgnoreError();  // Then it only fails to outlive a restart.
-    uploads_.Wake(EncodeKey(key));
+    uploads_.Wake(store::EncodeKey(key));
   }
 
   void Acquire(const v1::Key& key, std::function<void(const Claim&)> report) override {
@@ -76,12 +74,12 @@ class S3Tier final : public cache::Tier {
 
   void Release(const v1::Key& key) override {
     // Other nodes may be waiting for this one, so it goes first.
-    uploads_.Hurry(EncodeKey(key));
+    uploads_.Hurry(store::EncodeKey(key));
     claims_->Release(key);
   }
 
   absl::StatusOr<bool> Delete(const v1::Key& key) override {
-    const std::string id = EncodeKey(key);
+    const std::string id = store::EncodeKey(key);
     KC_RETURN_IF_ERROR(bucket_.failure());
     if (uploads_.Has(id) && !uploads_.Finish(id, absl::Now() + bucket_.options().timeout)) {
       return absl::UnavailableError("the entry is still being written to the bucket: try again");
@@ -133,7 +131,7 @@ class S3Tier final : public cache::Tier {
 
  private:
   Workers::Next FetchStep(const std::string& id) {
-    const v1::Key key = DecodeKey(id);
+    const v1::Key key = store::DecodeKey(id);
     const auto local = cache_.store().Peek(key);
     // While the bucket is behind this node, what it has is stale.
     if (!local.ok() || uploads_.Has(id)) return std::nullopt;
@@ -145,7 +143,7 @@ class S3Tier final : public cache::Tier {
   }
 
   Workers::Next UploadStep(const std::string& id) {
-    const v1::Key key = DecodeKey(id);
+    const v1::Key key = store::DecodeKey(id);
     const std::optional<uint64_t> sent = cache_.store().ChecksumOf(key);
     const absl::Status status = Covers(key.namespace_()) ? Upload(key) : absl::OkStatus();
     if (absl::IsUnavailable(status)) {

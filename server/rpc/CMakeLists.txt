@@ -3,4 +3,4 @@ find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 kerncache_library(rpc
   SOURCES admin_service.cc cache_service.cc gate.cc server.cc tuner_service.cc
   DEPS cache net tuner)
-target_link_libraries(rpc PRIVATE admin_proto_grpc cache_proto_grpc tuner_proto_grpc ${GRPC_REFLECTION})
+target_link_libraries(rpc PRIVATE services ${GRPC_REFLECTION})

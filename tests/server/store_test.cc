@@ -11,8 +11,6 @@
 namespace kerncache::store {
 namespace {
 
-using ::testing::ElementsAre;
-
 class StoreTest : public ::testing::Test, public StoreFixture {
  protected:
   void Open(uint64_t max_size) {
@@ -142,7 +140,7 @@ TEST_F(StoreTest, EvictsByRecencyAndCostEvenAfterARestart) {
   Open(kMiB);
   Get(MakeKey("2"));
   for (int i = 8; i < 11; ++i) PutTenth(std::to_string(i));
-  EXPECT_THAT(removed_, ElementsAre("alice/1", "alice/3", "alice/4"));
+  EXPECT_THAT(removed_, testing::ElementsAre("alice/1", "alice/3", "alice/4"));
 
   Advance(absl::Minutes(11));  // More than what ten seconds of work earn.
   for (int i = 11; i < 20; ++i) PutTenth(std::to_string(i));
@@ -194,14 +192,14 @@ TEST_F(StoreTest, WhatOthersHoldOntoCostsASmallNamespaceNothing) {
   EXPECT_EQ(Put(MakeKey("new"), RandomBytes(102, 3 * kMiB)), absl::OkStatus());
   store_->SetBudget({.max_size = 12 * kMiB});
   EXPECT_EQ(store_->Maintain(), absl::OkStatus());
-  EXPECT_THAT(removed_, ElementsAre());
+  EXPECT_THAT(removed_, testing::ElementsAre());
 }
 
 TEST_F(StoreTest, AValueThatOnlyJustCannotFitEvictsNothing) {
   Open(2 * kMiB);
   PutTenth("kept");
   EXPECT_TRUE(absl::IsResourceExhausted(Put(MakeKey("a"), RandomBytes(0, 2 * kMiB))));
-  EXPECT_THAT(removed_, ElementsAre());
+  EXPECT_THAT(removed_, testing::ElementsAre());
 }
 
 TEST_F(StoreTest, NamespacesShareNoChunks) {

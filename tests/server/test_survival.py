@@ -15,7 +15,7 @@ from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
 from support.calls import LONG, MiB, get, names, put, redis_client, refused, size_on_disk
 from support.daemon import wait_until
-from support.workers import through_kerncache
+from support.workers import copy_entries, through_kerncache
 
 # The database may take this much beyond one and a half times the budget.
 HEADROOM = 192 * MiB
@@ -283,11 +283,14 @@ def fill(disk):
 @pytest.mark.root
 @pytest.mark.parametrize("meanwhile", ["nothing", "restart", "worker"])
 def test_a_full_disk_stops_only_writes_and_they_resume(
-    small_disk, start_daemon, workers, meanwhile
+    request, small_disk, start_daemon, workers, meanwhile
 ):
     daemon = start_daemon("--data-dir", small_disk / "data")
     cache, value = daemon.stub("Cache"), value_of("a", sizes=[3 * MiB])
     put(cache, "a", value)
+    if meanwhile == "worker":  # Probing the CPU is slow, and not what this is about.
+        source = request.getfixturevalue("first_start").daemon.client()
+        copy_entries(source, daemon.client(), kind="cpp", prefix="probe/")
     with redis_client(daemon.redis_socket) as client:
         for number in range(100):
             client.set(f"{number:0200}", "old")

@@ -12,7 +12,7 @@
 namespace kerncache {
 namespace {
 
-using v1::Plan;
+using Plan = v1::Plan;
 
 constexpr size_t kMaxArgumentSize = 4096;
 constexpr int kMaxRank = 5;

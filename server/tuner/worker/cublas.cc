@@ -32,8 +32,8 @@ void Set(Function function, Object& object, Attribute attribute, Value value) {
   function(&object, attribute, &value, sizeof(value));
 }
 
-void Describe(const Gemm& gemm, const Operand& operand, Storage storage, int64_t length,
-              cublasLtMatrixLayoutOpaque_t& layout) {
+void DescribeLayout(const Gemm& gemm, const Operand& operand, Storage storage, int64_t length,
+                    cublasLtMatrixLayoutOpaque_t& layout) {
   const cudaDataType type = gemm.problem.dtype() == v1::Problem::BF16   ? CUDA_R_16BF
                             : gemm.problem.dtype() == v1::Problem::FP16 ? CUDA_R_16F
                                                                         : CUDA_R_32F;
@@ -76,10 +76,10 @@ std::unique_ptr<CublasGemm> CublasGemm::Create(cublasLtHandle_t handle, const Ge
   auto self = std::make_unique<CublasGemm>();
   self->handle_ = handle;
   self->bias_ = gemm.bias;
-  Describe(gemm, gemm.a, *a, gemm.k, self->a_);
-  Describe(gemm, gemm.b, *b, gemm.k, self->b_);
-  Describe(gemm, {.rows = gemm.m, .batch_stride = gemm.m * gemm.n}, {true, gemm.n}, gemm.n,
-           self->output_);
+  DescribeLayout(gemm, gemm.a, *a, gemm.k, self->a_);
+  DescribeLayout(gemm, gemm.b, *b, gemm.k, self->b_);
+  DescribeLayout(gemm, {.rows = gemm.m, .batch_stride = gemm.m * gemm.n}, {true, gemm.n}, gemm.n,
+                 self->output_);
 
   cublasLtMatmulDescInit(
       &self->operation_,

@@ -4,7 +4,6 @@ import concurrent.futures
 import json
 import random
 import signal
-import time
 
 import pytest
 from kerncache.v1 import admin_pb2
@@ -12,7 +11,7 @@ from kerncache.v1 import cache_pb2 as pb
 from support.bucket import node_options
 from support.calls import Lease, MiB, get, names, put, refused
 from support.daemon import wait_until
-from support.workers import through_kerncache
+from support.workers import copy_entries, through_kerncache
 
 ENTRIES, LEASES = "caches/a/v1/team/entries/", "caches/a/v1/team/leases/"
 
@@ -83,11 +82,14 @@ def test_nodes_that_miss_together_make_a_value_once(start_node, store, bucket):
     wait_until(lambda: not store.objects(bucket, LEASES), "the leases to be deleted")
 
 
-def test_a_lease_is_renewed_and_a_killed_nodes_is_taken_over(start_node):
+def test_a_lease_is_renewed_and_a_killed_nodes_is_taken_over(start_node, store, bucket):
     first, second, third = (start_node(lease_time="4s") for _ in range(3))
     holder = Lease(first.cache, team("a"), "p")
     waiters = [Lease(node.cache, team("a"), "p") for node in (second, third)]
-    time.sleep(7)
+    [name] = store.objects(bucket, LEASES)
+    versions = set()
+    # Renewals are at least a quarter of the lease time apart, so these outlast it by 2 s.
+    wait_until(lambda: versions.add(store.read(bucket, name)) or len(versions) > 6, "six renewals")
     assert [lease.state for lease in (holder, *waiters)] == ["GRANTED", "WAITING", "WAITING"]
     assert not second.counters()["lease_grants"] and not third.counters()["lease_grants"]
 
@@ -177,9 +179,7 @@ def test_a_frozen_store_trips_the_breaker(start_node, store):
 def test_real_workers_compile_once_across_nodes(start_node, store, first_start, workers):
     def start_worker(node, *args):
         # Probing the CPU is slow, and not what this is about.
-        source, target = first_start.daemon.client(), node.client()
-        for key in source.list_keys(kind="cpp", prefix="probe/"):
-            target.put(key, source.get(key))
+        copy_entries(first_start.daemon.client(), node.client(), kind="cpp", prefix="probe/")
         namespaces = {"KERNCACHE_NAMESPACE": "team", "KERNCACHE_READ_NAMESPACES": node.home}
         return workers.start("worker.py", *args, env=through_kerncache(node) | namespaces)
 
