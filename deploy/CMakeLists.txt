@@ -12,7 +12,7 @@ function(existing_targets result)
 endfunction()
 
 existing_targets(programs kerncache kerncached kerncache-gpu kerncache-nvrtc)
-existing_targets(test_programs gemm_sweep launch_check)
+existing_targets(test_programs conformance_driver gemm_sweep launch_check)
 
 add_custom_target(programs DEPENDS ${programs})
 

@@ -29,11 +29,12 @@ grpc::ChannelArguments ChannelArguments() {
   return arguments;
 }
 
+// An empty file counts as none.
 absl::StatusOr<std::string> ReadPem(const std::string& path, std::string_view variable) {
   if (path.empty()) return "";
   absl::StatusOr<std::string> text = ReadSmallFile(path);
   KC_RETURN_IF_ERROR(WithContext(text.status(), variable));
-  if (text->find("-----BEGIN ") == std::string::npos) {
+  if (!text->empty() && text->find("-----BEGIN ") == std::string::npos) {
     return absl::InvalidArgumentError(fmt::format("{}: {} is not PEM", variable, Quote(path)));
   }
   return text;
@@ -49,6 +50,9 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> TcpCredentials(
   KC_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadPem(options.tls_ca, "KERNCACHE_TLS_CA"));
   KC_ASSIGN_OR_RETURN(tls.pem_cert_chain, ReadPem(options.tls_cert, "KERNCACHE_TLS_CERT"));
   KC_ASSIGN_OR_RETURN(tls.pem_private_key, ReadPem(options.tls_key, "KERNCACHE_TLS_KEY"));
+  if (tls.pem_cert_chain.empty() != tls.pem_private_key.empty()) {
+    return absl::InvalidArgumentError("KERNCACHE_TLS_CERT or KERNCACHE_TLS_KEY is an empty file");
+  }
   return grpc::SslCredentials(tls);
 }
 
@@ -138,9 +142,9 @@ class Connection::GrpcCall final : public Rpc {
  private:
   // Waits for the one step in flight, and returns whether it succeeded.
   bool Await() {
-    const int64_t milliseconds = absl::ToInt64Milliseconds(patience_);
+    const int64_t microseconds = absl::ToInt64Microseconds(patience_);
     const gpr_timespec deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                                               gpr_time_from_millis(milliseconds, GPR_TIMESPAN));
+                                               gpr_time_from_micros(microseconds, GPR_TIMESPAN));
     void* tag = nullptr;
     bool ok = false;
     if (queue_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT) return ok;
@@ -182,7 +186,7 @@ absl::StatusOr<std::shared_ptr<const Connection::Session>> Connection::OpenSessi
   }
   // gRPC aborts the process on such metadata.
   if (!std::ranges::all_of(session->token, absl::ascii_isprint)) {
-    return absl::InvalidArgumentError("the token may hold only printable ASCII characters");
+    return absl::InvalidArgumentError("KERNCACHE_TOKEN may hold only printable ASCII characters");
   }
 
   const absl::MutexLock lock(&mutex_);

@@ -9,8 +9,12 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <optional>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "common/paths.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -75,19 +79,26 @@ std::string UserName(uid_t uid) {
   return found == nullptr ? std::to_string(uid) : found->pw_name;
 }
 
+// `word` is an id, or any of the user's names.
+bool NamesUser(const std::string& word, uid_t uid) {
+  if (uid_t number = 0; absl::SimpleAtoi(word, &number)) return number == uid;
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 16384> buffer;
+  getpwnam_r(word.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  return found != nullptr && found->pw_uid == uid;
+}
+
 absl::Status CheckTrusted(uid_t uid, const fs::path& socket, const ClientOptions& options) {
   if (uid == 0 || uid == geteuid()) return absl::OkStatus();
-  const std::string name = UserName(uid);
-  const auto names_user = [&](const std::string& word) {
-    return word == name || word == std::to_string(uid);
-  };
-  if (name == kServiceUser || std::ranges::any_of(options.trusted_users, names_user)) {
+  const auto names_user = [uid](const std::string& word) { return NamesUser(word, uid); };
+  if (names_user(kServiceUser) || std::ranges::any_of(options.trusted_users, names_user)) {
     return absl::OkStatus();
   }
   return absl::PermissionDeniedError(
       fmt::format("the daemon at {0} is run by the untrusted user {1}, who could make this process "
                   "run any code; to allow that, set KERNCACHE_TRUSTED_USERS={1}",
-                  Printable(socket.native()), Printable(name)));
+                  Printable(socket.native()), Printable(UserName(uid))));
 }
 
 absl::StatusOr<std::string> ReadToken(const Descriptor& fd, const fs::path& path,
@@ -119,11 +130,26 @@ Endpoint DefaultEndpoint() {
   return LocalEndpoint(fs::exists(kServiceRuntimeDir, ignored) ? service : own);
 }
 
-bool IsHostAndPort(std::string_view text) {
+// gRPC's own way to name a resolver, "dns:///" or "dns://SERVER/", may come before the host.
+bool IsHost(absl::string_view host) {
+  if (!std::ranges::all_of(host, absl::ascii_isgraph)) return false;
+  if (absl::ConsumePrefix(&host, "dns://")) {
+    if (!absl::StrContains(host, '/')) return false;
+    host.remove_prefix(host.find('/') + 1);
+  } else {
+    absl::ConsumePrefix(&host, "dns:/");
+  }
+  return !host.empty() && !absl::StrContains(host, '/');
+}
+
+std::optional<Endpoint> TcpEndpoint(const std::string& text) {
   const size_t colon = text.rfind(':');
+  if (colon == std::string::npos) return std::nullopt;
+  const std::string host = text.substr(0, colon);
   int port = 0;
-  return colon != std::string_view::npos && colon > 0 && text.find('/') == std::string_view::npos &&
-         absl::SimpleAtoi(AbslView(text.substr(colon + 1)), &port) && port > 0 && port < 65536;
+  if (!IsHost(host) || !absl::SimpleAtoi(text.substr(colon + 1), &port)) return std::nullopt;
+  if (port <= 0 || port > UINT16_MAX) return std::nullopt;
+  return Endpoint{.name = fmt::format("{}:{}", host, port)};
 }
 
 }  // namespace
@@ -136,8 +162,8 @@ absl::StatusOr<Endpoint> FindEndpoint(const ClientOptions& options) {
     std::error_code error;
     const fs::path socket = fs::absolute(text.substr(kScheme.size()), error);
     if (!error) return LocalEndpoint(socket);
-  } else if (IsHostAndPort(text)) {
-    return Endpoint{.name = text};
+  } else if (std::optional<Endpoint> endpoint = TcpEndpoint(text)) {
+    return *std::move(endpoint);
   }
   return absl::InvalidArgumentError(
       fmt::format("{} is not an endpoint: write unix:DIR/grpc.sock or HOST:PORT", Quote(text)));

@@ -17,15 +17,17 @@
 namespace kerncache {
 namespace {
 
-// How often the daemon repeats a lease's state.
-constexpr absl::Duration kHeartbeat = absl::Seconds(1);
+// The daemon repeats a lease's state every second.
+constexpr absl::Duration kLeasePause = absl::Seconds(2);
+constexpr absl::Duration kLongestWait = absl::Hours(365 * 24);
 
 // Containers can share both pid and host name, hence the random part.
-std::string ProcessName() {
+std::string PartyName(bool per_thread) {
   static const uint32_t nonce = std::random_device()();
   std::array<char, HOST_NAME_MAX + 1> host{};
   gethostname(host.data(), host.size() - 1);
-  return fmt::format("pid {} on {} ({:08x})", getpid(), host.data(), nonce);
+  const std::string thread = per_thread ? fmt::format(" thread {}", gettid()) : "";
+  return fmt::format("pid {}{} on {} ({:08x})", getpid(), thread, host.data(), nonce);
 }
 
 absl::StatusOr<Lease::State> AwaitVerdict(Rpc& rpc, const LeaseOptions& options,
@@ -79,14 +81,14 @@ absl::StatusOr<Lease> Client::AcquireLease(const v1::Key& key, const LeaseOption
   const ClientOptions& client = connection_->options();
   v1::LeaseRequest request;
   KC_ASSIGN_OR_RETURN(*request.mutable_lookup(), MakeGetRequest(key, {}, client));
-  request.set_process(ProcessName());
-  *request.mutable_max_wait() = ToProto(std::min(options.max_wait, absl::Hours(24)));
+  request.set_process(PartyName(options.per_thread));
+  *request.mutable_max_wait() = ToProto(std::min(options.max_wait, kLongestWait));
   const absl::Time give_up = absl::Now() + options.max_wait + client.timeout;
 
   Lease lease(Lease::State::kDeclined, nullptr);
   const auto talk = [&](const std::shared_ptr<Rpc>& rpc) -> absl::Status {
     rpc->WriteLast(request);
-    rpc->SetPatience(client.timeout + kHeartbeat);
+    rpc->SetPatience(client.timeout + kLeasePause);
     KC_ASSIGN_OR_RETURN(lease.state_, AwaitVerdict(*rpc, options, give_up));
     if (lease.state_ == Lease::State::kGranted)
       lease.holder_ = std::make_unique<Lease::Holder>(rpc);

@@ -13,8 +13,11 @@ class Client:
 
     Puts go to `namespace`; gets try `read_namespaces` first. A call gives up when the daemon has
     been silent for `timeout` seconds. Each argument defaults to the environment variable of its
-    name, such as KERNCACHE_ENDPOINT.
+    name, such as KERNCACHE_ENDPOINT. A variable that cannot be parsed raises ValueError, or, if
+    only connecting shows it, `kerncache.Error`.
     """
+
+    _strict = True
 
     def __init__(
         self,
@@ -25,7 +28,11 @@ class Client:
         timeout: float | None = None,
     ) -> None:
         self._transport = Transport(
-            endpoint, namespace=namespace, read_namespaces=read_namespaces, timeout=timeout
+            endpoint,
+            namespace=namespace,
+            read_namespaces=read_namespaces,
+            timeout=timeout,
+            strict=self._strict,
         )
 
     def get(self, key: Key, *, or_shared: bool = False, fields: Fields = None) -> bytes | None:
@@ -69,13 +76,18 @@ class Client:
             yield Key(key.name, kind=key.kind, config_hash=key.config_hash, rank=rank)
 
     @contextlib.contextmanager
-    def lease(self, key: Key, *, max_wait: float = 300.0) -> Iterator[bool]:
+    def lease(
+        self, key: Key, *, max_wait: float = 300.0, per_thread: bool = False
+    ) -> Iterator[bool]:
         """Lets one process at a time make a missing value, and has the others wait for it.
 
-        Yields True if the caller should make and put the value, and False if it is stored.
+        Yields True if the caller should make and put the value, and False if it is stored. A
+        thread does not wait for another of its process, unless both ask `per_thread`. They must
+        then not wait for anything else while they hold the lease.
         """
         lookup = self._transport.request(key)
-        with self._transport.lease(lookup, max_wait, lambda holder: None) as state:
+        lease = self._transport.lease(lookup, max_wait, lambda holder: None, per_thread=per_thread)
+        with lease as state:
             yield state != pb.LeaseEvent.READY
 
     def close(self) -> None:
@@ -87,6 +99,12 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class ForgivingClient(Client):
+    """For code that runs inside a job unasked: a bad variable is a warning, not an error."""
+
+    _strict = False
 
 
 def _plain(key: Key, files: dict[str, bytes] | None) -> bytes | None:

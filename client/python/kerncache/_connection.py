@@ -1,6 +1,8 @@
 """Calls to the daemon: logged in, bounded in time, and safe across restarts and forks."""
 
+import contextlib
 import ctypes
+import itertools
 import os
 import threading
 import weakref
@@ -12,7 +14,7 @@ from google.protobuf.message import Message
 
 from kerncache._endpoint import default_endpoint, dial
 from kerncache._errors import Error
-from kerncache._settings import seconds_from_environment
+from kerncache._settings import parse_timeout, setting
 
 _T = TypeVar("_T")
 _Reply = TypeVar("_Reply", bound=Message)
@@ -20,12 +22,15 @@ _Metadata = tuple[tuple[str, str], ...]
 
 # What the first call after a restart of the daemon ends with.
 _STALE_SESSION = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.UNAVAILABLE)
+_LONGEST_TIMEOUT = 2e6  # Seconds. A socket takes little more.
 
 
 class Connection:
     """One daemon's services. Thread-safe; connects at the first call. Failures raise `Error`.
 
-    A method is named like "Cache/Get". `timeout` is the longest silence to put up with.
+    A method is named like "Cache/Get". `timeout` is the longest silence to put up with: the time
+    in which no message moves, however long the whole call takes. With `strict`, a bad variable is
+    an error and not a warning.
     """
 
     _all: ClassVar["weakref.WeakSet[Connection]"] = weakref.WeakSet()
@@ -33,20 +38,23 @@ class Connection:
     # grpcio's threads do not survive a fork, and a child that calls it all the same can hang.
     forked: ClassVar[bool] = False
 
-    def __init__(self, endpoint: str | None = None, timeout: float | None = None) -> None:
+    def __init__(
+        self, endpoint: str | None = None, timeout: float | None = None, strict: bool = False
+    ) -> None:
         if timeout is None:
-            timeout = seconds_from_environment("KERNCACHE_TIMEOUT", 10.0)
+            timeout = setting("KERNCACHE_TIMEOUT", parse_timeout, 10.0, strict)
         if not timeout > 0:
             raise ValueError(f"timeout must be positive, not {timeout}")
         self._endpoint = endpoint
-        self.timeout = timeout
+        self._strict = strict
+        self.timeout = min(timeout, _LONGEST_TIMEOUT)
         self._lock = threading.Lock()
         self._session: tuple[grpc.Channel, _Metadata] | None = None
         self._all.add(self)
 
     @property
     def endpoint(self) -> str:
-        return self._endpoint or default_endpoint()
+        return self._endpoint or default_endpoint(self._strict)
 
     def call(self, method: str, request: Message, reply: type[_Reply]) -> _Reply:
         """Sends one message and returns one."""
@@ -58,26 +66,33 @@ class Connection:
         return self._logged_in(attempt)
 
     def upload(
-        self,
-        method: str,
-        requests: Callable[[], Iterator[Message]],
-        reply: type[_Reply],
-        timeout: float,
+        self, method: str, requests: Callable[[], Iterator[Message]], reply: type[_Reply]
     ) -> _Reply:
-        """Sends all of `requests()`, which may be called twice, within `timeout` seconds."""
+        """Sends all of `requests()`, which may be called twice."""
         failures: list[Exception] = []
 
-        def noting_failure() -> Iterator[Message]:
+        def drawn(silence: _Silence) -> Iterator[Message]:
             # grpcio draws the messages in another thread, and reports a failure there as UNKNOWN.
             try:
-                yield from requests()
+                for request in requests():
+                    with silence:
+                        yield request
+                silence.begin()
             except Exception as failure:
                 failures.append(failure)
                 raise
 
         def attempt(channel: grpc.Channel, metadata: _Metadata) -> _Reply:
             stub = channel.stream_unary(_path(method), _serialize, reply.FromString)
-            return stub(noting_failure(), timeout=timeout, metadata=metadata)
+            silence = _Silence(self.timeout)
+            call = stub.future(drawn(silence), metadata=metadata)
+            try:
+                while not silence.tick():
+                    with contextlib.suppress(grpc.FutureTimeoutError):
+                        return call.result(silence.interval)
+                raise silence.error()
+            finally:
+                call.cancel()
 
         try:
             return self._logged_in(attempt)
@@ -143,11 +158,17 @@ class Connection:
         with self._lock:
             if self._session is replacing:
                 self._session = None
-            if self._session is None:
-                channel, token = dial(self.endpoint, self.timeout)
-                Connection._grpc_started = True
-                self._session = channel, (("authorization", f"Bearer {token}"),) if token else ()
-            return self._session
+            if session := self._session:
+                return session
+        # Outside the lock, so that threads do not queue up behind a frozen daemon.
+        channel, token = dial(self.endpoint, self.timeout)
+        Connection._grpc_started = True
+        with self._lock:
+            metadata = (("authorization", f"Bearer {token}"),) if token else ()
+            session = self._session = self._session or (channel, metadata)
+        if session[0] is not channel:
+            channel.close()
+        return session
 
     def _error(self, failure: grpc.RpcError) -> Error:
         code, message = failure.code().name, failure.details() or ""
@@ -168,16 +189,46 @@ class Connection:
             connection._lock = threading.Lock()
 
 
+class _Silence:
+    """How long the daemon has owed a step. As a context manager, it spans one step.
+
+    Counting ticks, not reading a clock, keeps a pause of this process from being held against the
+    daemon.
+    """
+
+    _TICKS = 20
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self.interval = timeout / self._TICKS
+        # Replaced whole, so that a tick in another thread cannot undo the change.
+        self._ticks: Iterator[int] = itertools.repeat(0)
+
+    def begin(self) -> None:
+        self._ticks = itertools.count()
+
+    def __enter__(self) -> None:
+        self.begin()
+
+    def __exit__(self, *exception: object) -> None:
+        self._ticks = itertools.repeat(0)
+
+    def tick(self) -> bool:
+        """Call every `interval` seconds. Returns whether the time is up."""
+        return next(self._ticks) >= self._TICKS
+
+    def error(self) -> Error:
+        return Error("DEADLINE_EXCEEDED", f"the daemon did not answer in {self._timeout:g} s")
+
+
 class _Watched:
     """A reply stream whose reads give up after a silence, for which grpcio has no setting."""
 
-    _TICKS = 20
     _open: ClassVar["weakref.WeakSet[_Watched]"] = weakref.WeakSet()
 
     def __init__(self, call: Any, timeout: float) -> None:
         self._call = call
-        self._timeout = timeout
-        self._silent_ticks: int | None = None  # None while nobody is reading.
+        self._silence = _Silence(timeout)
         self._timed_out = False
         self._ended = threading.Event()
         self._pid = os.getpid()
@@ -186,18 +237,14 @@ class _Watched:
 
     def read(self) -> Any:
         """Returns the next message, or None at the end."""
-        self._silent_ticks = 0
         try:
-            return next(self._call, None)
+            with self._silence:
+                return next(self._call, None)
         except BaseException:
             self.cancel()
             if self._timed_out:
-                raise Error(
-                    "DEADLINE_EXCEEDED", f"the daemon did not answer in {self._timeout:g} s"
-                ) from None
+                raise self._silence.error() from None
             raise
-        finally:
-            self._silent_ticks = None
 
     def cancel(self) -> None:
         if os.getpid() == self._pid:
@@ -205,13 +252,8 @@ class _Watched:
             self._call.cancel()
 
     def _watch(self) -> None:
-        # Counting ticks, not reading a clock, keeps a pause of this process from being held
-        # against the daemon.
-        while not self._ended.wait(self._timeout / self._TICKS):
-            if (ticks := self._silent_ticks) is None:
-                continue
-            self._silent_ticks = ticks + 1
-            if ticks >= self._TICKS:
+        while not self._ended.wait(self._silence.interval):
+            if self._silence.tick():
                 self._timed_out = True
                 self.cancel()
 

@@ -3,15 +3,22 @@
 import contextlib
 import os
 import pwd
+import re
 import socket
 import struct
+import urllib.parse
 from pathlib import Path
 
 import grpc
 
 from kerncache._errors import Error
+from kerncache._settings import parse_list, setting
 
 _UNIX = "unix:"
+_SERVICE_DIR = "/run/kerncache"
+_MAX_SOCKET_PATH = 107
+# The host is printable ASCII without a slash. gRPC's own way to name a resolver may come first.
+_HOST_AND_PORT = re.compile(r"((?:dns:(?://[!-.0-~]*)?/)?[!-.0-~]+):\s*\+?([0-9]{1,9})\s*")
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", 64 << 20),
     # A new channel must dial at once, not inherit the back-off of one that failed.
@@ -20,15 +27,19 @@ _CHANNEL_OPTIONS = (
 )
 
 
-def default_endpoint() -> str:
-    """Returns KERNCACHE_ENDPOINT, else the system's daemon if there is one, else the user's."""
-    if endpoint := os.environ.get("KERNCACHE_ENDPOINT"):
+def default_endpoint(strict: bool = False) -> str:
+    """Returns KERNCACHE_ENDPOINT, else the system's daemon if it listens, else the user's.
+
+    With `strict`, a malformed variable is passed on, for `dial` to refuse.
+    """
+    if endpoint := setting("KERNCACHE_ENDPOINT", str if strict else _parse_endpoint, ""):
         return endpoint
-    if os.path.exists("/run/kerncache/grpc.sock"):
-        return "unix:/run/kerncache/grpc.sock"
-    if runtime_dir := os.environ.get("XDG_RUNTIME_DIR"):
-        return f"unix:{runtime_dir}/kerncache/grpc.sock"
-    return f"unix:/tmp/kerncache-{os.geteuid()}/grpc.sock"
+    runtime_dir = os.environ.get("XDG_RUNTIME_DIR")
+    own_dir = f"{runtime_dir}/kerncache" if runtime_dir else f"/tmp/kerncache-{os.geteuid()}"
+    service, own = f"{_SERVICE_DIR}/grpc.sock", f"{own_dir}/grpc.sock"
+    # A service that is restarting keeps its directory.
+    is_service = os.path.exists(_SERVICE_DIR) and (_listens(service) or not _listens(own))
+    return _UNIX + (service if is_service else own)
 
 
 def dial(endpoint: str, timeout: float) -> tuple[grpc.Channel, str]:
@@ -37,22 +48,57 @@ def dial(endpoint: str, timeout: float) -> tuple[grpc.Channel, str]:
     # sometimes hangs or crashes there.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
-        if endpoint.startswith(_UNIX):
-            path = Path(endpoint.removeprefix(_UNIX)).absolute()
-            token = _log_in(path, timeout)
-            options = (*_CHANNEL_OPTIONS, ("grpc.default_authority", "localhost"))
-            return grpc.insecure_channel(f"{_UNIX}{path}", options), token
-        return _tcp_channel(endpoint), os.environ.get("KERNCACHE_TOKEN", "")
+        endpoint = _parse_endpoint(endpoint)
+    except ValueError as error:
+        raise Error("INVALID_ARGUMENT", str(error)) from None
+    if not endpoint.startswith(_UNIX):
+        token = _tcp_token()
+        return _tcp_channel(endpoint), token
+    try:
+        path = Path(endpoint.removeprefix(_UNIX)).absolute()
+        token = _log_in(path, timeout)
     except TimeoutError:
         raise Error("DEADLINE_EXCEEDED", f"{endpoint} did not answer in {timeout:g} s") from None
     except OSError as error:
-        raise Error("UNAVAILABLE", f"cannot reach a daemon at {endpoint}: {error}") from None
+        code = "PERMISSION_DENIED" if isinstance(error, PermissionError) else "UNAVAILABLE"
+        raise Error(code, f"cannot reach a daemon at {endpoint}: {error}") from None
+    # gRPC reads its target as a URI.
+    target = _UNIX + urllib.parse.quote(bytes(path))
+    options = (*_CHANNEL_OPTIONS, ("grpc.default_authority", "localhost"))
+    return grpc.insecure_channel(target, options), token
+
+
+def _parse_endpoint(text: str) -> str:
+    if text.startswith(_UNIX):
+        if text != _UNIX:
+            return text
+    elif (match := _HOST_AND_PORT.fullmatch(text)) and 0 < int(match[2]) < 65536:
+        return f"{match[1]}:{int(match[2])}"
+    raise ValueError(f"{text!r} is neither unix:DIR/grpc.sock nor HOST:PORT")
+
+
+def _listens(path: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(path)
+        except OSError as error:
+            return isinstance(error, BlockingIOError | PermissionError)
+    return True
 
 
 def _log_in(grpc_socket: Path, timeout: float) -> str:
+    login_socket = grpc_socket.parent / "login.sock"
+    for path in (grpc_socket, login_socket):
+        if len(bytes(path)) > _MAX_SOCKET_PATH:
+            raise Error(
+                "INVALID_ARGUMENT",
+                f"the socket path {path} is longer than the system's limit of"
+                f" {_MAX_SOCKET_PATH} bytes",
+            )
     with socket.socket(socket.AF_UNIX) as login:
         login.settimeout(timeout)
-        login.connect(str(grpc_socket.with_name("login.sock")))
+        login.connect(str(login_socket))
         peer = login.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
         _, daemon_uid, _ = struct.unpack("iII", peer)
         if daemon_uid not in _trusted_uids():
@@ -75,38 +121,51 @@ def _log_in(grpc_socket: Path, timeout: float) -> str:
 
 def _trusted_uids() -> set[int]:
     uids = {0, os.geteuid()}
-    for user in ["kerncache", *os.environ.get("KERNCACHE_TRUSTED_USERS", "").split(",")]:
+    for user in ["kerncache", *parse_list(os.environ.get("KERNCACHE_TRUSTED_USERS", ""))]:
         with contextlib.suppress(KeyError):
-            uids.add(int(user) if user.strip().isdecimal() else pwd.getpwnam(user.strip()).pw_uid)
+            uids.add(int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid)
     return uids
 
 
+def _tcp_token() -> str:
+    token = os.environ.get("KERNCACHE_TOKEN", "")
+    if not (token.isascii() and token.isprintable()):
+        raise Error("INVALID_ARGUMENT", "KERNCACHE_TOKEN may hold only printable ASCII characters")
+    return token
+
+
 def _tcp_channel(endpoint: str) -> grpc.Channel:
-    host, _, port = endpoint.rpartition(":")
-    if not host or not port.isdecimal():
-        raise Error(
-            "INVALID_ARGUMENT", f"endpoint {endpoint!r} is neither unix:DIR/grpc.sock nor HOST:PORT"
-        )
     if os.environ.get("KERNCACHE_PLAINTEXT") == "1":
         return grpc.insecure_channel(endpoint, _CHANNEL_OPTIONS)
-    key, certificate = _read_named("KERNCACHE_TLS_KEY"), _read_named("KERNCACHE_TLS_CERT")
-    if (key is None) != (certificate is None):
-        raise Error(
-            "INVALID_ARGUMENT", "set both KERNCACHE_TLS_CERT and KERNCACHE_TLS_KEY, or none"
-        )
-    roots = _read_named("KERNCACHE_TLS_CA") or _system_roots()
+    if bool(os.environ.get("KERNCACHE_TLS_CERT")) != bool(os.environ.get("KERNCACHE_TLS_KEY")):
+        raise Error("INVALID_ARGUMENT", "KERNCACHE_TLS_CERT and KERNCACHE_TLS_KEY go together")
+    roots = _read_pem("KERNCACHE_TLS_CA") or _system_roots()
+    certificate, key = _read_pem("KERNCACHE_TLS_CERT"), _read_pem("KERNCACHE_TLS_KEY")
+    if (certificate is None) != (key is None):
+        raise Error("INVALID_ARGUMENT", "KERNCACHE_TLS_CERT or KERNCACHE_TLS_KEY is an empty file")
     credentials = grpc.ssl_channel_credentials(roots, key, certificate)
     return grpc.secure_channel(endpoint, credentials, _CHANNEL_OPTIONS)
 
 
-def _read_named(variable: str) -> bytes | None:
-    path = os.environ.get(variable)
-    return Path(path).read_bytes() if path else None
+def _read_pem(variable: str) -> bytes | None:
+    """An empty file counts as none."""
+    if not (path := os.environ.get(variable)):
+        return None
+    try:
+        text = Path(path).read_bytes()
+    except OSError as error:
+        message = f"{variable}: cannot read {path!r}: {error.strerror}"
+        raise Error("INVALID_ARGUMENT", message) from None
+    if text and b"-----BEGIN " not in text:
+        raise Error("INVALID_ARGUMENT", f"{variable}: {path!r} is not PEM")
+    return text or None
 
 
 def _system_roots() -> bytes | None:
     """Left alone, grpcio would use a list of its own, without the site's authorities."""
     import ssl
 
-    path = ssl.get_default_verify_paths().cafile
-    return Path(path).read_bytes() if path else None
+    if path := ssl.get_default_verify_paths().cafile:
+        with contextlib.suppress(OSError):
+            return Path(path).read_bytes()
+    return None

@@ -10,20 +10,27 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
+from typing import TypeVar
 
 from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
 
 from kerncache._connection import Connection
 from kerncache._errors import Error
+from kerncache._settings import parse_list, parse_text, setting
 from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
 
 Fields = Mapping[str, str] | None
+_Message = TypeVar("_Message", bound=Message)
 
 PIECE_SIZE = 1 << 20
 _MAX_BATCH = 1000
-_SLOWEST_UPLOAD = 16 << 20  # Bytes per second.
-_LEASE_HEARTBEAT = 2.0  # Seconds.
+# With the largest request on top, a batch stays under gRPC's 4 MiB.
+_MAX_BATCH_BYTES = 3 << 20
+# In seconds. The daemon repeats a lease's state every second.
+_LEASE_PAUSE = 2.0
+_LONGEST_WAIT = 365 * 86400.0
 _MISSES = ("NOT_FOUND", "DATA_LOSS")
 # Tells apart processes that have the same number and host name, as in containers.
 _INTERPRETER = secrets.token_hex(4)
@@ -53,7 +60,10 @@ class Value:
 
 
 class Transport:
-    """Thread-safe. A miss is None; a failure raises `Error`. Takes the arguments of `Client`."""
+    """Thread-safe. A miss is None; a failure raises `Error`. Takes the arguments of `Client`.
+
+    A bad variable costs a warning and gives way to the default, unless `strict` is set.
+    """
 
     def __init__(
         self,
@@ -62,16 +72,19 @@ class Transport:
         namespace: str | None = None,
         read_namespaces: Sequence[str] | None = None,
         timeout: float | None = None,
+        strict: bool = False,
     ) -> None:
         if isinstance(read_namespaces, str):
             raise TypeError("read_namespaces must be a list of names, not a string")
         if namespace is None:
-            namespace = os.environ.get("KERNCACHE_NAMESPACE", "")
+            namespace = setting("KERNCACHE_NAMESPACE", parse_text, "", strict)
         if read_namespaces is None:
-            read_namespaces = os.environ.get("KERNCACHE_READ_NAMESPACES", "").split(",")
+            read_namespaces = parse_list(
+                setting("KERNCACHE_READ_NAMESPACES", parse_text, "", strict)
+            )
         self._namespace = namespace
         self._read_namespaces = [name.strip() for name in read_namespaces if name.strip()]
-        self.connection = Connection(endpoint, timeout)
+        self.connection = Connection(endpoint, timeout, strict)
 
     def home_namespace(self) -> str:
         request = admin_pb2.GetStatusRequest()
@@ -110,9 +123,11 @@ class Transport:
 
     def fetch_many(self, requests: Sequence[pb.GetRequest]) -> list[Value | None]:
         values: list[Value | None] = []
-        for start in range(0, len(requests), _MAX_BATCH):
-            batch = pb.BatchGetRequest(requests=requests[start : start + _MAX_BATCH])
+        for some in _batches(requests):
+            batch = pb.BatchGetRequest(requests=some)
             reply = self.connection.call("Cache/BatchGet", batch, pb.BatchGetResponse)
+            if len(reply.results) != len(batch.requests):
+                raise Error("INTERNAL", "the daemon's reply leaves out keys")
             for request, result in zip(batch.requests, reply.results, strict=True):
                 if result.HasField("value"):
                     values.append(_assemble(iter([result.value])))
@@ -154,9 +169,7 @@ class Transport:
             for piece in pieces():
                 yield pb.PutRequest(data=piece)
 
-        size = sum(file.size for file in header.files)
-        timeout = self.connection.timeout + size / _SLOWEST_UPLOAD
-        self.connection.upload("Cache/Put", requests, pb.Entry, timeout)
+        self.connection.upload("Cache/Put", requests, pb.Entry)
 
     def describe(self, key: pb.Key) -> pb.Entry | None:
         with ignoring_miss():
@@ -183,10 +196,8 @@ class Transport:
 
     def report(self, outcomes: Sequence[pb.ReportRequest.Outcome]) -> None:
         try:
-            for start in range(0, len(outcomes), _MAX_BATCH):
-                batch = pb.ReportRequest(
-                    outcomes=outcomes[start : start + _MAX_BATCH], namespace=self._namespace
-                )
+            for some in _batches(outcomes):
+                batch = pb.ReportRequest(outcomes=some, namespace=self._namespace)
                 self.connection.call("Cache/Report", batch, pb.ReportResponse)
         except Error as error:
             if error.code != "UNIMPLEMENTED":  # An older daemon keeps its own count.
@@ -210,20 +221,35 @@ class Transport:
         request = pb.LeaseRequest(
             lookup=lookup,
             process=f"pid {os.getpid()}{thread} on {socket.gethostname()} [{_INTERPRETER}]",
-            max_wait=duration(max_wait),
+            max_wait=duration(min(max_wait, _LONGEST_WAIT)),
             unusable_checksum=unusable_checksum,
         )
         deadline = time.monotonic() + max_wait + self.connection.timeout
-        stream = self.connection.stream("Cache/Lease", request, pb.LeaseEvent, _LEASE_HEARTBEAT)
+        stream = self.connection.stream("Cache/Lease", request, pb.LeaseEvent, _LEASE_PAUSE)
         with contextlib.closing(stream) as events:
             for event in events:
-                if time.monotonic() > deadline:
-                    raise Error("DEADLINE_EXCEEDED", "the daemon did not end a wait in time")
-                if event.state != pb.LeaseEvent.WAITING:
+                if event.state in (pb.LeaseEvent.GRANTED, pb.LeaseEvent.READY):
                     yield event.state
                     return
+                if event.state != pb.LeaseEvent.WAITING or time.monotonic() > deadline:
+                    break
                 on_wait(event.detail)
-            raise Error("INTERNAL", "the daemon ended a lease's stream without a decision")
+            else:
+                raise Error("INTERNAL", "the daemon ended a lease's stream without a decision")
+        yield pb.LeaseEvent.DECLINED
+
+
+def _batches(messages: Iterable[_Message]) -> Iterator[list[_Message]]:
+    batch: list[_Message] = []
+    size = 0
+    for message in messages:
+        batch.append(message)
+        size += message.ByteSize()
+        if len(batch) == _MAX_BATCH or size > _MAX_BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def duration(seconds: float) -> Duration:
@@ -239,6 +265,8 @@ def split_files(replies: Iterator[pb.GetResponse]) -> tuple[pb.Entry, Iterator[t
     first = next(replies, None)
     if first is None:
         raise Error("INTERNAL", "the daemon sent an empty reply")
+    if not first.HasField("entry") or first.entry.size != sum(f.size for f in first.entry.files):
+        raise Error("INTERNAL", "the daemon's reply does not describe its value")
     entry = pb.Entry()
     entry.CopyFrom(first.entry)
 

@@ -3,10 +3,13 @@
 import concurrent.futures
 import random
 import threading
+import time
 
 import kerncache
 import pytest
-from kerncache import Key
+from kerncache import Key, _endpoint, _report
+from kerncache._transport import Transport
+from kerncache.v1 import cache_pb2 as pb
 from support.daemon import wait_until
 
 MIB = 1 << 20
@@ -142,3 +145,51 @@ def test_a_lease_ends_with_its_block(daemon, client):
     client.put(Key("value"), b"")
     with client.lease(Key("value")) as must_make:
         assert not must_make
+
+
+@pytest.fixture
+def warnings(monkeypatch):
+    said = []
+    monkeypatch.setattr(_report, "_warned", set())
+    monkeypatch.setattr(_report.log, "warning", said.append)
+    return said
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("KERNCACHE_TIMEOUT", "soon"),
+        ("KERNCACHE_TIMEOUT", "0"),
+        ("KERNCACHE_NAMESPACE", "\udcff"),
+        ("KERNCACHE_READ_NAMESPACES", "a,\udcff"),
+        ("KERNCACHE_ENDPOINT", "/a/path"),
+    ],
+)
+def test_within_a_job_a_bad_setting_costs_one_warning(
+    daemon, client, monkeypatch, warnings, variable, value
+):
+    client.put(Key("value"), b"x")
+    (daemon.root / "kerncache").symlink_to(daemon.runtime_dir)
+    monkeypatch.setattr(_endpoint, "_SERVICE_DIR", str(daemon.root / "absent"))
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(daemon.root))
+    monkeypatch.delenv("KERNCACHE_ENDPOINT")
+    monkeypatch.setenv(variable, value)
+    for _ in range(2):
+        transport = Transport()
+        assert transport.fetch(transport.request(Key("value"))).files == {"": b"x"}
+        assert transport.connection.timeout == 10
+        transport.connection.close()
+    [warning] = warnings
+    assert variable in warning
+
+
+def test_a_slow_source_is_not_held_against_the_daemon(daemon):
+    def pieces():
+        yield b"a"
+        time.sleep(1.5)
+        yield b"b"
+
+    transport = Transport(daemon.endpoint, timeout=1)
+    transport.upload(pb.PutHeader(key={"name": "value"}, files=[{"size": 2}]), pieces)
+    transport.connection.close()
+    assert daemon.client().get(Key("value")) == b"ab"

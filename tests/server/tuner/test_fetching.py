@@ -52,3 +52,10 @@ def test_a_refused_problem_is_not_asked_for_again_at_once(connect):
     assert fetch() is None
     assert fetch() is None
     assert len(daemon.requests("prepare")) == 1
+
+
+def test_a_bad_setting_does_not_keep_kernels_away(connect, monkeypatch):
+    connect()
+    monkeypatch.setenv("KERNCACHE_TIMEOUT", "soon")
+    kt.configure()
+    assert fetch().shape == (8, 8)

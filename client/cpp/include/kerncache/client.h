@@ -62,6 +62,9 @@ struct LeaseOptions {
   absl::Duration max_wait = absl::Minutes(5);
   // Is called with a description of each holder that the caller waits for.
   std::function<void(std::string_view holder)> on_wait;
+  // A thread does not wait for another of its process, unless both set this. They must then not
+  // wait for anything else while they hold the lease.
+  bool per_thread = false;
 };
 
 // Owns a connection, which it opens on first use and again after the daemon restarts.

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from kerncache._client import Client
+from kerncache._client import Client, ForgivingClient
 from kerncache._errors import Error
 from kerncache._report import warn_once
 from kerncache.gemm import Config, Launcher, Problem, tune
@@ -63,7 +63,7 @@ class _Kernels:
 
     @functools.cached_property
     def _client(self) -> Client:
-        return Client()
+        return ForgivingClient()
 
     def fetch(
         self,

@@ -1,0 +1,2 @@
+kerncache_program(conformance_driver SOURCES driver.cc DEPS client)
+kerncache_unoptimized(conformance_driver)

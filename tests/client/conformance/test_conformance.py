@@ -1,0 +1,232 @@
+"""One table of scenarios, which the C++ and the Python client must both pass.
+
+A scenario has a stage (a fixture of conftest.py), KERNCACHE_ variables, and steps. A step is
+"COMMAND -> ANSWER", where the answer is a regular expression. An error answers "CODE: message".
+
+    timeout                           the timeout, in seconds
+    put NAME SIZE, delete NAME        ok, or miss
+    get NAME                          the size, if the bytes are those of a put; or miss
+    threads NAME COUNT                as many gets at once
+    batch NAME COUNT                  one batch that asks for the key so many times: "N hits"
+    lease NAME MAX_WAIT [per-thread]  make, or stored. Each lease is kept by a thread of its own.
+    release                           ends those leases
+
+Commands that start with "daemon" act on the stage instead: see `Stagehand`.
+"""
+
+import dataclasses
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from kerncache.v1 import cache_pb2 as pb
+from support.calls import Lease, MiB, put
+from support.daemon import BIN_DIR, clean_environment, wait_until
+
+DRIVERS = {
+    "cpp": [BIN_DIR / "conformance_driver"],
+    "python": [sys.executable, Path(__file__).with_name("driver.py")],
+}
+
+
+@dataclasses.dataclass
+class Scenario:
+    name: str
+    stage: str
+    settings: dict[str, str]
+    steps: list[str]
+
+
+def scenario(name, stage, *steps, **settings):
+    return Scenario(name, stage, settings, list(steps))
+
+
+def timeout(text, answer):
+    return scenario(f"timeout {text!r}", "nowhere", f"timeout -> {answer}", timeout=text)
+
+
+def endpoint(text, stage, answer):
+    step = f"get a -> {answer}"
+    return scenario(f"endpoint {text[:40]!r}", stage, step, endpoint=text, plaintext="1")
+
+
+def credentials(name, answer, **settings):
+    trusting = {"tls_ca": "{files}/daemon.pem"}
+    return scenario(name, "tls", f"get a -> {answer}", **trusting | settings)
+
+
+BAD_TIMEOUT = "INVALID_ARGUMENT: KERNCACHE_TIMEOUT: .*"
+BAD_ENDPOINT = "INVALID_ARGUMENT: .*HOST:PORT"
+SILENT = "DEADLINE_EXCEEDED: .*did not answer.*"
+CERTIFICATE = {"tls_cert": "{files}/worker.pem", "tls_key": "{files}/worker.key"}
+RESTART = ["daemon kill -> ok", "daemon start -> ok"]
+LONG_NAME = "n" * 4096
+
+# fmt: off
+SCENARIOS = [
+    timeout("", "10"),
+    timeout("2.5", "2.5"),
+    timeout(" 5 ", "5"),
+    timeout("500ms", "0.5"),
+    timeout("0.5ms", "0.0005"),
+    timeout("5m", "300"),
+    timeout("1min", "60"),
+    timeout("1 Hour 30mins", "5400"),
+    timeout("1w1d", "691200"),
+    *(timeout(text, BAD_TIMEOUT) for text in ("soon", "0", "-1", "1e3", "inf", "1m 5", "99999w")),
+    scenario("a timeout of years", "local", "put a 1 -> ok", "get a -> 1", timeout="99999h"),
+
+    endpoint("unix://{root}/run/grpc.sock", "local", "miss"),
+    endpoint("unix:{root}/50%41 #?/grpc.sock", "local", "miss"),
+    endpoint("unix:{root}/absent/grpc.sock", "local", "UNAVAILABLE: .*absent.*"),
+    endpoint("unix:/" + "x" * 200, "nowhere", "INVALID_ARGUMENT: .*limit of 107 bytes"),
+    endpoint("127.0.0.1:{port}", "plain_tcp", "miss"),
+    endpoint("127.0.0.1:+{port} ", "plain_tcp", "miss"),
+    endpoint("ipv4:127.0.0.1:{port}", "plain_tcp", "miss"),
+    endpoint("dns:///127.0.0.1:{port}", "plain_tcp", "miss"),
+    *(endpoint(text, "nowhere", BAD_ENDPOINT)
+      for text in ("unix:", "/a/path", "127.0.0.1", "127.0.0.1:port", ":1", "127.0.0.1:0",
+                   "127.0.0.1:65536", "http://127.0.0.1:1")),
+    scenario("the user's daemon stands in for a dead service", "beside_a_dead_service",
+             "get a -> miss", "daemon count misses -> 1", endpoint="", xdg_runtime_dir="{root}"),
+
+    scenario("namespaces are read in order, and the own one is written", "local",
+             "daemon put first a -> ok", "daemon put second b -> ok", "put a 9 -> ok",
+             "put b 9 -> ok", "put c 9 -> ok", "get a -> 0", "get b -> 0", "get c -> 9",
+             "daemon spaces -> first mine second", "delete a -> ok", "delete a -> miss",
+             namespace="mine", read_namespaces=" first,, second ,"),
+    scenario("a namespace that is not UTF-8", "local",
+             "get a -> INVALID_ARGUMENT: .*not UTF-8", namespace="\udcff"),
+    scenario("a stranger's daemon", "foreign",
+             "get a -> PERMISSION_DENIED: .*KERNCACHE_TRUSTED_USERS.*", trusted_users="bin,1"),
+    scenario("a daemon trusted by name", "foreign", "get a -> miss", trusted_users="none, nobody"),
+    scenario("a daemon trusted by id", "foreign", "get a -> miss", trusted_users=",065534 "),
+
+    scenario("TLS unless plaintext is 1", "plain_tcp", "get a -> UNAVAILABLE: .*", plaintext="yes"),
+    credentials("a token", "miss", token="{token}"),
+    credentials("a certificate", "miss", **CERTIFICATE),
+    credentials("a wrong token", "UNAUTHENTICATED: .*", token="wrong"),
+    credentials("a token and a newline", "INVALID_ARGUMENT: KERNCACHE_TOKEN .*", token="{token}\n"),
+    credentials("a token beyond ASCII", "INVALID_ARGUMENT: KERNCACHE_TOKEN .*", token="ü"),
+    credentials("another authority", "UNAVAILABLE: .*", tls_ca="{files}/worker.pem", **CERTIFICATE),
+    credentials("an empty authority", "UNAVAILABLE: .*", tls_ca="{files}/empty", **CERTIFICATE),
+    credentials("an absent authority", "INVALID_ARGUMENT: KERNCACHE_TLS_CA: cannot read .*",
+                tls_ca="{files}/absent"),
+    credentials("an authority that is not PEM", "INVALID_ARGUMENT: KERNCACHE_TLS_CA: .*not PEM",
+                tls_ca="{files}/token"),
+    credentials("a certificate without a key", "INVALID_ARGUMENT: .*go together",
+                tls_cert="{files}/worker.pem"),
+    credentials("an empty key", "INVALID_ARGUMENT: .*empty file",
+                **CERTIFICATE | {"tls_key": "{files}/empty"}),
+
+    scenario("values of every size", "local", "get a -> miss",
+             *(step for size in (0, 1, MiB + 1, 5 * MiB)
+               for step in (f"put a {size} -> ok", f"get a -> {size}", "batch a 2 -> 2 hits"))),
+    scenario("a batch larger than a message", "local",
+             f"put {LONG_NAME} 1 -> ok", f"batch {LONG_NAME} 1001 -> 1001 hits",
+             read_namespaces=",".join(letter * 128 for letter in "abc")),
+    scenario("a restart", "local", "put a 1 -> ok", *RESTART, "get a -> 1", *RESTART,
+             f"put a {2 * MiB} -> ok", *RESTART, "lease b 0 -> make", "daemon kill -> ok",
+             "get a -> UNAVAILABLE: .*",
+             "daemon start -> ok", f"get a -> {2 * MiB}"),
+    scenario("a reply that is not whole", "odd", "get short -> INTERNAL: .*",
+             "get undescribed -> INTERNAL: .*", "batch lost 1 -> INTERNAL: .*",
+             "get damaged -> miss", plaintext="1"),
+
+    scenario("a daemon that is frozen at the login", "local",
+             "daemon freeze -> ok", f"get a -> {SILENT}", f"put a 1 -> {SILENT}", timeout="0.1"),
+    scenario("a daemon that freezes later", "local", "put a 1 -> ok", "daemon freeze -> ok",
+             f"get a -> {SILENT}", f"put a {16 * MiB} -> {SILENT}", f"lease b inf -> {SILENT}",
+             "daemon thaw -> ok", "get a -> 1", timeout="1"),
+    scenario("an upload outlasts the timeout while it moves", "odd",
+             f"put slow {10 * MiB} -> ok", timeout="1.5", plaintext="1"),
+    scenario("a download outlasts the timeout while it moves", "odd",
+             f"get slow -> {10 * MiB}", timeout="1.5", plaintext="1"),
+    scenario("threads do not queue up to log in", "crowded_login",
+             "threads a 4 -> miss miss miss miss"),
+
+    scenario("a lease lasts until the put or the release", "local",
+             "lease a inf -> make", "lease b 1 -> make", "daemon await-leases 2 -> ok",
+             "put a 1 -> ok", "daemon await-leases 1 -> ok", "lease a 1 -> stored",
+             "release -> ok", "daemon await-leases 0 -> ok"),
+    scenario("a wait runs out", "local",
+             "daemon lease a -> ok", "lease a 0.1 -> make", "daemon count lease_waits -> 1",
+             "daemon count lease_grants -> 1"),
+    scenario("a wait that the daemon does not end", "odd",
+             "lease endless 0 -> make", timeout="1", plaintext="1"),
+    scenario("a lease's other endings", "odd", "lease novel 1 -> make",
+             "lease unanswered 1 -> INTERNAL: .*", plaintext="1"),
+    scenario("a negative wait", "local", "lease a -1 -> INVALID_ARGUMENT: .*"),
+    scenario("a process does not wait for itself", "local",
+             "lease a inf -> make", "lease a inf -> make", "daemon count lease_waits -> 0",
+             "daemon count lease_grants -> 1"),
+    scenario("threads wait for each other if they ask to", "local",
+             "lease a inf per-thread -> make", "lease a 0.1 per-thread -> make",
+             "daemon count lease_waits -> 1", "daemon count lease_grants -> 1"),
+]
+# fmt: on
+
+
+class Stagehand:
+    """The commands that act on the stage's daemon."""
+
+    def __init__(self, daemon):
+        self._daemon = daemon
+        self._leases = []
+
+    def run(self, command, *arguments):
+        if command in ("start", "kill", "freeze", "thaw"):
+            getattr(self._daemon, command)()
+            return "ok"
+        return getattr(self, command.replace("-", "_"))(*arguments) or "ok"
+
+    def put(self, namespace, name):
+        put(self._daemon.stub("Cache"), pb.Key(namespace=namespace, name=name), b"")
+
+    def spaces(self):
+        entries = self._daemon.stub("Cache").List(pb.ListRequest()).entries
+        return " ".join(sorted({entry.key.namespace for entry in entries}))
+
+    def count(self, counter):
+        return str(self._daemon.counters()[counter])
+
+    def lease(self, name):
+        self._leases.append(Lease(self._daemon.stub("Cache"), name, "another process"))
+
+    def await_leases(self, count):
+        wait_until(lambda: len(self._daemon.leases()) == int(count), f"{count} leases")
+
+
+def variable(setting):
+    return setting.upper() if setting.startswith("xdg_") else f"KERNCACHE_{setting.upper()}"
+
+
+@pytest.mark.parametrize("language", DRIVERS)
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
+def test_both_clients_agree(request, scenario, language):
+    stage = request.getfixturevalue(scenario.stage)
+    stagehand = Stagehand(stage.get("daemon"))
+    settings = {"endpoint": "{endpoint}"} | scenario.settings
+    variables = {variable(name): value.format(**stage) for name, value in settings.items()}
+    with subprocess.Popen(
+        [*stage.get("wrapper", []), *DRIVERS[language]],
+        env=clean_environment() | variables,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as driver:
+        try:
+            for step in scenario.steps:
+                command, expected = step.split(" -> ")
+                if command.startswith("daemon "):
+                    answer = stagehand.run(*command.split()[1:])
+                else:
+                    print(command, file=driver.stdin, flush=True)
+                    answer = driver.stdout.readline().removesuffix("\n")
+                assert re.fullmatch(expected, answer), f"{step[:100]}, but got: {answer}"
+        except BaseException:
+            driver.kill()
+            raise
+    assert driver.returncode == 0
