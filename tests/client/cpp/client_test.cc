@@ -18,6 +18,7 @@
 #include "client/cpp/staging.h"
 #include "common/units.h"
 #include "gtest/gtest.h"
+#include "kerncache/launcher.h"
 
 namespace kerncache {
 namespace {
@@ -306,6 +307,21 @@ TEST_F(ClientTest, AnUnfinishedDownloadLeavesNothingBehind) {
   }
   EXPECT_TRUE(fs::is_empty(root_ / "parent"));
 }
+
+#if KERNCACHE_CUDA_FOUND
+TEST(Launcher, UnderstandsTheReleasedPlan) {
+  std::ifstream file(RELEASED_RESULT, std::ios::binary);
+  v1::TuneResult result;
+  ASSERT_TRUE(result.ParseFromIstream(&file));
+  ASSERT_EQ(result.plan().steps_size(), 2);
+  // With no driver or no context, a plan that is understood gets as far as its first kernel.
+  const absl::Status status = Launcher::Load(result.plan()).status();
+  EXPECT_TRUE(absl::IsFailedPrecondition(status) || absl::IsInternal(status)) << status;
+
+  result.mutable_plan()->set_version(1000);
+  EXPECT_TRUE(absl::IsUnimplemented(Launcher::Load(result.plan()).status()));
+}
+#endif
 
 }  // namespace
 }  // namespace kerncache
