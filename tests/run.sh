@@ -49,8 +49,15 @@ finish() {
   return "$status"
 }
 
+stop() {
+  [[ -v started[$1] ]] || return 0
+  kill -- "-${started[$1]}" 2>/dev/null || true
+  while pgrep --pgroup "${started[$1]}" --runstates D,R,S >/dev/null; do sleep 0.1; done
+  finish "$1" &>/dev/null || true
+}
+
 clean_up() {
-  for group in "${started[@]}"; do kill -- "-$group" 2>/dev/null || true; done
+  for name in "${!started[@]}"; do stop "$name"; done
   rm -rf "$logs"
 }
 
@@ -74,11 +81,15 @@ check_types() (cd client/python && mypy)
 
 build() { cmake --preset release >/dev/null && cmake --build --preset release "$@"; }
 
-build_sanitized() {
-  nice -n 19 cmake --preset sanitize >/dev/null && nice -n 19 cmake --build --preset sanitize
+build_sanitized_when_idle() {
+  nice -n 19 cmake --preset sanitize && nice -n 19 cmake --build --preset sanitize --parallel 1
 }
 
-sanitize() { finish build_sanitized && ctest --preset sanitize --parallel "$(nproc)"; }
+sanitize() {
+  stop build_sanitized_when_idle # On a busy machine it would never end.
+  cmake --preset sanitize >/dev/null && cmake --build --preset sanitize &&
+    ctest --preset sanitize --parallel "$(nproc)"
+}
 
 (($# > 0)) || set -- build style tidy ctest pytest sanitize
 for step; do
@@ -93,7 +104,7 @@ declare -A started=()
 logs=$(mktemp -d)
 trap clean_up EXIT
 start install_tools
-if [[ " $* " == *" sanitize "* ]]; then start build_sanitized; fi
+if [[ " ${*:2} " == *" sanitize "* ]]; then start build_sanitized_when_idle; fi
 
 failed=()
 for step; do
