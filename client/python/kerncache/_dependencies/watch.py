@@ -16,6 +16,8 @@ Listener = Callable[[FrameType], None]
 # From Python 3.12 on. A function of no interest then costs one event, not one for each call.
 _monitoring: Any = getattr(sys, "monitoring", None)
 _INCIDENTAL_CALLERS = ("importlib", "_frozen_importlib", "logging", "warnings", "weakref")
+# An import may reach a finder by way of ours, so its caller does not tell.
+_INCIDENTAL_METHODS = ("__del__", "find_spec")
 
 _listeners: dict[int, Listener] = {}
 _lock = threading.Lock()
@@ -43,7 +45,7 @@ def watching(listener: Listener | None) -> Iterator[None]:
 def is_incidental(frame: FrameType) -> bool:
     """Whether a call has no part in the compiler's result, though it is made while that runs."""
     while (caller := frame.f_back) and _package(frame) != "kerncache":
-        if frame.f_code.co_name == "__del__" or _package(caller) in _INCIDENTAL_CALLERS:
+        if frame.f_code.co_name in _INCIDENTAL_METHODS or _package(caller) in _INCIDENTAL_CALLERS:
             return True
         if _is_installed(frame) and _is_used_by(caller.f_globals.get("__name__"), _package(frame)):
             return True
