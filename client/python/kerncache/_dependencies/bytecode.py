@@ -14,6 +14,8 @@ _TOOLCHAIN = {
     "filelock", "functorch", "grpc", "google", "jinja2", "kerncache", "mpmath", "networkx", "numpy",
     "optree", "sympy", "torch", "torchgen", "triton", "typing_extensions",
 }  # fmt: skip
+# vLLM's passes, whose globals are their state. Its plug-in puts their source in each graph's key.
+_TOOLCHAIN_PARTS = ("vllm.compilation.", "vllm.envs.", "vllm.ir.")
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
 
 
@@ -30,6 +32,8 @@ class Reads:
 @functools.cache
 def is_users(module: str | None) -> bool:
     """Whether a module is anybody's but Python's or a compiler's."""
+    if f"{module}.".startswith(_TOOLCHAIN_PARTS):
+        return False
     package = (module or "builtins").partition(".")[0]
     if package not in sys.stdlib_module_names:
         # Python makes up a module for the constructor of each named tuple.
