@@ -80,6 +80,10 @@ void PrintTotals(const v1::Stats& stats, const v1::DaemonStatus& daemon, Counter
     table.Add({"Rejected", fmt::format("{}, counted as missed: see kerncache why",
                                        FormatCount(total["rejected"], "value", "values"))});
   }
+  if (total["bypassed"] > 0) {
+    table.Add({"Bypassed", fmt::format("{} that cannot be cached: see kerncache why",
+                                       FormatCount(total["bypassed"], "value", "values"))});
+  }
   if (!daemon.remote().empty()) {
     table.Add({"Bucket", fmt::format("{}: {}", daemon.remote(), DescribeBucketUse(total))});
   }

@@ -34,17 +34,33 @@ std::string DescribeCause(const Explanations::Miss& miss) {
       return "a similar entry is stored as " + Quote(miss.nearest().name());
     case Explanations::REJECTED:
       return "stored, but rejected: " + Printable(miss.reason());
+    case Explanations::BYPASSED:
+      return "cannot be cached: " + Printable(miss.reason());
     default:
       return "cause unknown";
   }
+}
+
+// Of two lists of words, such as a graph's ops, a long start that they share would fill the line.
+// Returns where to begin: at the last word that they have in common.
+size_t SharedStart(std::string_view a, std::string_view b) {
+  constexpr size_t kShortEnough = 40;
+  const size_t same = std::ranges::mismatch(a, b).in1 - a.begin();
+  const size_t last_space = a.substr(0, same).rfind(' ');
+  if (same < kShortEnough || last_space == std::string_view::npos) return 0;
+  return a.substr(0, last_space).rfind(' ') + 1;  // 0 if there is no earlier space.
 }
 
 void PrintMiss(const Explanations::Miss& miss) {
   fmt::print("{}: {}\n  {}{}\n", FormatAge(miss.time()), FormatKey(miss.key()), DescribeCause(miss),
              miss.differences().empty() ? "" : ", which differs in:");
   for (const Explanations::Difference& difference : miss.differences()) {
+    const size_t start = SharedStart(difference.wanted(), difference.stored());
+    const auto shown = [start](const std::string& value) {
+      return Quote((start > 0 ? "... " : "") + value.substr(start));
+    };
     fmt::print("    {}: wanted {}, stored {}\n", Printable(difference.field()),
-               Quote(difference.wanted()), Quote(difference.stored()));
+               shown(difference.wanted()), shown(difference.stored()));
   }
 }
 

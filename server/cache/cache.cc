@@ -103,10 +103,9 @@ absl::Status Cache::Report(const Caller& caller, const v1::ReportRequest& reques
     Counters::Row& counters = counters_.For(row);
     counters.Add(Counter::kSavedMilliseconds,
                  absl::ToInt64Milliseconds(FromProto(outcome.saved())));
-    if (!outcome.has_rejection()) continue;
-    counters.Add(Counter::kRejected);
-    history_.AddMiss(caller.name,
-                     {.tried = {keys[i]}, .time = store_->now(), .rejection = outcome.rejection()});
+    if (!outcome.has_rejection() && !outcome.has_bypass()) continue;
+    counters.Add(outcome.has_bypass() ? Counter::kBypassed : Counter::kRejected);
+    history_.AddMiss(caller.name, {.tried = {keys[i]}, .time = store_->now(), .report = outcome});
   }
   return absl::OkStatus();
 }

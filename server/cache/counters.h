@@ -33,7 +33,8 @@ namespace kerncache::cache {
   X(kRemoteRejected, "remote_rejected", "Objects with a bad signature or damaged bytes.")   \
   X(kRemoteUploads, "remote_uploads", "Values that were written to the bucket.")            \
   X(kRemoteDropped, "remote_dropped", "Values that never reached the bucket.")              \
-  X(kRejected, "rejected", "Hits whose reader reported that it could not use the value.")
+  X(kRejected, "rejected", "Hits whose reader reported that it could not use the value.")   \
+  X(kBypassed, "bypassed", "Values that their makers reported they could not cache.")
 
 enum class Counter {
 #define KC_CONSTANT(constant, name, description) constant,

@@ -30,9 +30,10 @@ class Explainer {
 
     Explanation best;
     best.set_cause(Response::NEVER_STORED);
-    if (miss.rejection) {
-      best.set_cause(Response::REJECTED);
-      best.set_reason(*miss.rejection);
+    if (miss.report) {
+      const bool bypassed = miss.report->has_bypass();
+      best.set_cause(bypassed ? Response::BYPASSED : Response::REJECTED);
+      best.set_reason(bypassed ? miss.report->bypass() : miss.report->rejection());
     } else if (miss.removal) {
       best.set_cause(kRemovalCauses[static_cast<int>(miss.removal->why)]);
       *best.mutable_removal_time() = ToProto(miss.removal->time);

@@ -27,8 +27,8 @@ class History {
     v1::GetRequest request;
     absl::Time time;
     std::optional<Removal> removal;
-    // Set if the one key tried was delivered: why the caller could not use the value.
-    std::optional<std::string> rejection;
+    // Set if the caller reported this miss, with a rejection or a bypass of the one key tried.
+    std::optional<v1::ReportRequest::Outcome> report;
   };
 
   void AddRemoval(const v1::Key& key, Removal removal);

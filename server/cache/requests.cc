@@ -21,7 +21,7 @@ constexpr size_t kMaxFieldBytes = 64 * kKiB;
 constexpr size_t kMaxReadNamespaces = 16;
 constexpr size_t kMaxVariants = 64;
 constexpr size_t kMaxOutcomes = 1000;
-constexpr size_t kMaxRejectionSize = 1024;
+constexpr size_t kMaxReasonSize = 1024;
 
 absl::Status CheckAmount(std::string_view what, size_t amount, size_t limit) {
   if (amount <= limit) return absl::OkStatus();
@@ -105,8 +105,11 @@ absl::Status CheckRequest(const v1::ReportRequest& request) {
   for (const v1::ReportRequest::Outcome& outcome : request.outcomes()) {
     KC_RETURN_IF_ERROR(CheckRequest(outcome.key()));
     KC_RETURN_IF_ERROR(CheckDuration("time saved", outcome.saved()));
+    const std::string& reason = outcome.has_bypass() ? outcome.bypass() : outcome.rejection();
+    KC_RETURN_IF_ERROR(CheckAmount("the length of the reason", reason.size(), kMaxReasonSize));
+    // The daemon keeps it, with any fields that this release does not know.
     KC_RETURN_IF_ERROR(
-        CheckAmount("the length of the rejection", outcome.rejection().size(), kMaxRejectionSize));
+        CheckAmount("the size of an outcome", outcome.ByteSizeLong(), 4 * kMaxNameSize));
   }
   return absl::OkStatus();
 }

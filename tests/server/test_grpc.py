@@ -6,6 +6,7 @@ import queue
 import random
 import threading
 
+import kerncache
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
@@ -208,6 +209,23 @@ def test_a_reader_that_reports_decides_what_was_saved(daemon, cache):
     assert miss.cause == admin_pb2.ExplainMissesResponse.REJECTED
 
 
+def test_a_bypass_is_counted_and_explained(daemon, cache):
+    report(cache, {"key": {"name": "graph 0/0"}, "bypass": "it calls \x1b[2Jprint"})
+    assert daemon.counters() == {"bypassed": 1}
+    assert "cannot be cached: it calls" in (why := daemon.cli("why").stdout)
+    assert "\x1b" not in why
+    assert "1 value that cannot be cached" in daemon.cli("stats").stdout
+
+
+def test_why_shows_long_lists_from_where_they_differ(daemon, client):
+    def fields(op):
+        return {"ops": " ".join([*(f"op{n}" for n in range(99)), op, "last"]), "same": "same"}
+
+    client.put(kerncache.Key("old"), b"", fields=fields("silu"))
+    client.get(kerncache.Key("new"), fields=fields("gelu"))
+    assert "wanted '... op98 gelu last', stored '... op98 silu last'" in daemon.cli("why").stdout
+
+
 @pytest.mark.parametrize("namespace", ["", "mine"])
 def test_an_outcome_is_counted_beside_its_hit(daemon, cache, namespace):
     key = put(cache, pb.Key(namespace="team", kind="triton", name="a", rank=2), b"x").key
@@ -226,6 +244,7 @@ def test_an_outcome_is_counted_beside_its_hit(daemon, cache, namespace):
     [
         ([{"key": {"name": "a"}, "rejection": "x"}] * 1000, "the limit is 1000"),
         ([{"key": {"name": "a"}, "rejection": "x" * 1025}], "the limit is 1024"),
+        ([{"key": {"name": "a"}, "bypass": "x" * 1025}], "the limit is 1024"),
         ([{"key": {"name": "a"}, "saved": {"seconds": -1}}], "time saved"),
         ([{"rejection": "x"}], "no name"),
     ],

@@ -62,6 +62,7 @@ class ExplainMissesResponse(_message.Message):
         removal_time: _timestamp_pb2.Timestamp
         time: _timestamp_pb2.Timestamp
         def __init__(self, key: _Optional[_Union[_cache_pb2.Key, _Mapping]] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., cause: _Optional[_Union[ExplainMissesResponse.Cause, str]] = ..., removal_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., nearest: _Optional[_Union[_cache_pb2.Key, _Mapping]] = ..., differences: _Optional[_Iterable[_Union[ExplainMissesResponse.Difference, _Mapping]]] = ..., reason: _Optional[str] = ...) -> None: ...
+    BYPASSED: ExplainMissesResponse.Cause
     CAUSE_UNSPECIFIED: ExplainMissesResponse.Cause
     DAMAGED: ExplainMissesResponse.Cause
     DELETED: ExplainMissesResponse.Cause

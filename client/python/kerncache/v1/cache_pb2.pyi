@@ -257,14 +257,16 @@ class PutRequest(_message.Message):
 class ReportRequest(_message.Message):
     __slots__ = ["namespace", "outcomes"]
     class Outcome(_message.Message):
-        __slots__ = ["key", "rejection", "saved"]
+        __slots__ = ["bypass", "key", "rejection", "saved"]
+        BYPASS_FIELD_NUMBER: _ClassVar[int]
         KEY_FIELD_NUMBER: _ClassVar[int]
         REJECTION_FIELD_NUMBER: _ClassVar[int]
         SAVED_FIELD_NUMBER: _ClassVar[int]
+        bypass: str
         key: Key
         rejection: str
         saved: _duration_pb2.Duration
-        def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., saved: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., rejection: _Optional[str] = ...) -> None: ...
+        def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., saved: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., rejection: _Optional[str] = ..., bypass: _Optional[str] = ...) -> None: ...
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
     namespace: str
