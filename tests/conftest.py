@@ -1,7 +1,9 @@
 """Fixtures and markers for all Python tests."""
 
 import contextlib
+import fcntl
 import os
+import pickle
 import shutil
 import types
 from pathlib import Path
@@ -46,9 +48,45 @@ def client(daemon):
 
 
 @pytest.fixture(scope="session")
-def worker_environment(tmp_path_factory):
+def run_directory(tmp_path_factory):
+    """The same in all of xdist's processes."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+@pytest.fixture(scope="session")
+def worker_environment(run_directory):
     """Inductor's precompiled header lives in TMPDIR, and takes longer to make than any test."""
-    return {"TMPDIR": tmp_path_factory.mktemp("headers"), "OMP_NUM_THREADS": 1}
+    (headers := run_directory / "headers").mkdir(exist_ok=True)
+    return {"TMPDIR": headers, "OMP_NUM_THREADS": 1}
+
+
+@pytest.fixture(scope="session")
+def once_per_run(run_directory, worker_environment):
+    """Calls `fill(daemon, workers, directory)` in one of xdist's processes.
+
+    Each process gets a `daemon` with what that stored, the `directory`, and `fill`'s `outcome`.
+    """
+
+    def start(fill):
+        directory = run_directory / fill.__name__
+        with open(f"{directory}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (directory / "outcome").exists():
+                directory.mkdir(exist_ok=True)
+                with Daemon() as daemon, Workers(directory, **worker_environment) as workers:
+                    outcome = fill(daemon, workers, directory)
+                    daemon.stop()
+                    shutil.copytree(daemon.data_dir, directory / "data")
+                (directory / "outcome").write_bytes(pickle.dumps(outcome))
+        daemon = Daemon()
+        shutil.copytree(directory / "data", daemon.data_dir)
+        outcome = pickle.loads((directory / "outcome").read_bytes())
+        daemons.enter_context(daemon)
+        return types.SimpleNamespace(daemon=daemon, directory=directory, outcome=outcome)
+
+    with contextlib.ExitStack() as daemons:
+        yield start
 
 
 @pytest.fixture
@@ -58,12 +96,13 @@ def workers(tmp_path, worker_environment):
 
 
 @pytest.fixture(scope="session")
-def first_start(tmp_path_factory, worker_environment):
+def first_start(once_per_run):
     """A `daemon` that worker.py has filled, and the `outcome` of that cold start."""
-    root = tmp_path_factory.mktemp("first-start")
-    with Daemon() as daemon, Workers(root, **worker_environment) as workers:
-        outcome = workers.run("worker.py", env=through_kerncache(daemon))
-        yield types.SimpleNamespace(daemon=daemon, outcome=outcome)
+
+    def cold_start(daemon, workers, directory):
+        return workers.run("worker.py", env=through_kerncache(daemon))
+
+    return once_per_run(cold_start)
 
 
 @pytest.fixture

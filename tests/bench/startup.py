@@ -59,6 +59,7 @@ class Start:
         return {
             "first_call_s": max(outcome.report["first_call_s"] for outcome in self.outcomes),
             "cpu_s": round(self.cpu_seconds),
+            "claims_saved_s": max(outcome.seconds_saved for outcome in self.outcomes),
             "winner_sets": len({outcome.events["winners"][-1] for outcome in self.outcomes}),
             **{name: total(name) for name in WORK},
             "done_twice": sum(map(repeated, IDENTIFIED_WORK)),

@@ -10,11 +10,11 @@ from support.workers import through_kerncache
 def train(node, workers, tmp_path):
     jobs = itertools.count()
 
-    def run(*args, directories=(None, None)):
+    def run(*args, workload="training.py", directories=(None, None)):
         rendezvous = tmp_path / f"rendezvous-{next(jobs)}"
         env = through_kerncache(node) | {"WORLD_SIZE": 2, "GLOO_SOCKET_IFNAME": "lo"}
         ranks = [
-            workers.start("training.py", rendezvous, *args, env=env | {"RANK": n}, directory=path)
+            workers.start(workload, rendezvous, *args, env=env | {"RANK": n}, directory=path)
             for n, path in enumerate(directories)
         ]
         return [rank.finish() for rank in ranks]
@@ -33,16 +33,44 @@ def forget_rank(daemon, rank):
 
 
 def test_starts_cold_warm_and_half_warm(node, train):
-    assert graphs_compiled(train()) == [2, 2]  # Forward and backward.
+    # Forward has a collective, so each rank has its own. Backward has none.
+    assert sorted(graphs_compiled(train())) == [1, 2]
     graphs = list(node.client().list_keys(kind="fx_graph"))
-    assert (len(graphs), len({key.name for key in graphs})) == (4, 2)
+    assert (len(graphs), len({key.name for key in graphs})) == (3, 2)
+    assert {key.rank for key in graphs} == {0, 1, None}
     objects = list(node.client().list_keys(kind="cpp"))
     assert node.counters("cpp")["puts"] == len(objects)
 
     assert [outcome.work for outcome in train()] == [{}, {}]
 
     forget_rank(node, 1)
-    assert [outcome.work for outcome in train()] == [{}, {"graph_compile": 2}]
+    assert [outcome.work for outcome in train()] == [{}, {"graph_compile": 1}]
+
+
+def test_ddp_and_checkpointing_start_cold_warm_and_half_warm(node, train):
+    def start():
+        outcomes = train(workload="ddp.py")
+        assert [outcome.report["product"] for outcome in outcomes] == [3, 5]  # By rank.
+        return outcomes, [outcome.report["gradients"] for outcome in outcomes]
+
+    cold, gradients = start()
+    client = node.client()
+    assert sum(graphs_compiled(cold)) == len(list(client.list_keys(kind="fx_graph")))
+
+    warm, warm_gradients = start()
+    assert warm_gradients == gradients
+    for outcome in warm:
+        assert {name for name in outcome.report if "cache" in name} == {
+            "fxgraph_cache_hit",
+            "autograd_cache_hit",
+        }
+
+    for kind, step in (("aot_autograd", 2), ("fx_graph", 4)):
+        for key in list(client.list_keys(kind=kind))[::step]:
+            client.delete(key)
+    half_warm, half_warm_gradients = start()
+    assert half_warm_gradients == gradients
+    assert all(outcome.report["autograd_cache_miss"] for outcome in half_warm)
 
 
 def test_no_rank_skips_a_collective_that_compiling_runs(node, train, tmp_path):
@@ -51,4 +79,6 @@ def test_no_rank_skips_a_collective_that_compiling_runs(node, train, tmp_path):
         outcomes = train("--sync-decisions", directories=(tmp_path / "kept", None))
         assert graphs_compiled(outcomes) == [2, 2]
         assert "_sync_decision_cross_ranks" in outcomes[0].messages[0]
+        assert "3 bypasses (_sync_decision_cross_ranks runs" in outcomes[0].messages[-1]
         forget_rank(node, 1)
+    assert "_sync_decision_cross_ranks runs collectives" in node.cli("why").stdout

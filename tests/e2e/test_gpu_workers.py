@@ -8,18 +8,20 @@ from support.workers import through_kerncache
 pytestmark = pytest.mark.gpu
 
 
-def test_no_kind_of_tuning_is_done_twice(daemon, workers):
+def test_no_kind_of_tuning_is_done_twice(daemon, workers, tmp_path):
     env = through_kerncache(daemon)
     cold = workers.run("gpu_tuning.py", env=env)
     assert cold.report["timed"]
     stages = {key.name.partition("/")[0] for key in daemon.client().list_keys(kind="autotune")}
     assert stages >= {"triton", "padding", "descent"}
 
-    started = [workers.start("gpu_tuning.py", env=env | {"RANK": rank}) for rank in (0, 1)]
-    warm, other_rank = (worker.finish() for worker in started)
+    # As another rank, in a container without a C or C++ compiler.
+    warm = workers.run("gpu_tuning.py", env=env | {"RANK": 1, "WORLD_SIZE": 2, "PATH": tmp_path})
     assert warm.work == {}
-    assert other_rank.work == {"graph_compile": 1}
-    for outcome in (warm, other_rank):
+    daemon.cli("rm", "--all", "--kind", "fx_graph")
+    without_graph = workers.run("gpu_tuning.py", env=env)
+    assert without_graph.work == {"graph_compile": 1}
+    for outcome in (warm, without_graph):
         assert not outcome.report["timed"]
         assert outcome.report["block"] == cold.report["block"]
         assert outcome.events["winners"] == cold.events["winners"]
@@ -51,5 +53,6 @@ def test_a_refresh_goes_past_every_local_cache(daemon, workers, tmp_path):
 
 def test_compile_subprocesses_may_be_forked(daemon, workers):
     env = through_kerncache(daemon) | {"TORCHINDUCTOR_WORKER_START": "fork"}
-    assert workers.run("small.py", env=env).work["graph_compile"] == 1
-    assert workers.run("small.py", env=env).work == {}
+    assert workers.run("small.py", "--kernel", env=env).work["graph_compile"] == 1
+    assert any(key.name.endswith(".json") for key in daemon.client().list_keys(kind="triton"))
+    assert workers.run("small.py", "--kernel", env=env).work == {}

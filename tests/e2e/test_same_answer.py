@@ -4,12 +4,11 @@ import json
 import os
 import pickle
 import shutil
-import types
 
 import pytest
 from kerncache._session import record
-from support.daemon import BIN_DIR, Daemon
-from support.workers import WORKLOADS, Workers, copy_entries, through_kerncache
+from support.daemon import BIN_DIR
+from support.workers import WORKLOADS, copy_entries, through_kerncache
 
 
 def rejections(daemon):
@@ -29,7 +28,7 @@ def test_edits_to_traced_code_miss_and_other_edits_hit(daemon, workers, tmp_path
 
     def expect(worker, answer, hit):
         report = worker.finish().report
-        assert len(report) == 15
+        assert len(report) == 16
         assert report == {case: {"answer": answer, "hit": hit} for case in report}
 
     expect(start("first"), 30.0, hit=False)
@@ -64,22 +63,23 @@ def test_what_the_job_does_around_a_graph_counts(node, workers):
 
 
 @pytest.fixture(scope="module")
-def steep(tmp_path_factory, worker_environment):
-    """A `daemon` and a local `directory` whose graphs have a slope of 30. Later jobs want 3."""
-    root = tmp_path_factory.mktemp("steep")
-    (slope := root / "slope").write_text("30")
-    with Daemon() as daemon, Workers(root, **worker_environment) as workers:
+def steep(once_per_run):
+    """A `daemon` and a local directory whose graphs have a slope of 30. Later jobs want 3."""
+
+    def steep_start(daemon, workers, directory):
+        (slope := directory / "slope").write_text("30")
         env = through_kerncache(daemon) | {"SLOPE_FILE": slope}
-        outcome = workers.run("hidden_slope.py", "plain", env=env, directory=root / "local")
+        outcome = workers.run("hidden_slope.py", "plain", env=env, directory=directory / "local")
         assert outcome.report == {"plain": 30.0}
         slope.write_text("3")
-        yield types.SimpleNamespace(daemon=daemon, directory=root / "local", slope=slope)
+
+    return once_per_run(steep_start)
 
 
 @pytest.fixture
 def start(steep, workers):
     def start(daemon, *ways, env=(), **options):
-        env = through_kerncache(daemon) | {"SLOPE_FILE": steep.slope} | dict(env)
+        env = through_kerncache(daemon) | {"SLOPE_FILE": steep.directory / "slope"} | dict(env)
         return workers.start("hidden_slope.py", *ways, env=env, **options)
 
     return start
@@ -93,7 +93,7 @@ def stale(daemon, steep):
 
 @pytest.fixture
 def stale_directory(steep, tmp_path):
-    return shutil.copytree(steep.directory, tmp_path / "local")
+    return shutil.copytree(steep.directory / "local", tmp_path / "local")
 
 
 def test_each_way_to_switch_off_or_empty_a_cache_gives_a_fresh_compile(stale, start):

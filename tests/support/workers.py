@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -35,7 +36,8 @@ def through_redis(socket):
 def copy_entries(source, target, **selection):
     """Gives one client's namespace the entries of another's, which are slow to make again."""
     for key in source.list_keys(**selection):
-        target.put(key, source.get_files(key))
+        value = source._transport.fetch(source._transport.request(key))
+        target.put(key, value.files, fields=value.entry.fields)
 
 
 @dataclasses.dataclass
@@ -50,6 +52,12 @@ class Outcome:
         return {
             name: len(found) for name, found in self.events.items() if found and name != "winners"
         }
+
+    @property
+    def seconds_saved(self):
+        """As the worker's last line claims."""
+        claim = re.search(r"([\d.]+) s of compiling saved", self.stderr)
+        return float(claim[1]) if claim else 0.0
 
     @property
     def messages(self):

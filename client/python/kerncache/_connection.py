@@ -2,12 +2,13 @@
 
 import contextlib
 import ctypes
+import functools
 import itertools
 import os
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
@@ -15,6 +16,9 @@ from google.protobuf.message import Message
 from kerncache._endpoint import default_endpoint, dial
 from kerncache._errors import Error
 from kerncache._settings import parse_timeout, setting
+
+if TYPE_CHECKING:
+    from kerncache._relay import Relay
 
 _T = TypeVar("_T")
 _Reply = TypeVar("_Reply", bound=Message)
@@ -58,6 +62,8 @@ class Connection:
 
     def call(self, method: str, request: Message, reply: type[_Reply]) -> _Reply:
         """Sends one message and returns one."""
+        if self.forked:
+            return cast(_Reply, self._relay.call(method, request, reply))
 
         def attempt(channel: grpc.Channel, metadata: _Metadata) -> _Reply:
             stub = channel.unary_unary(_path(method), _serialize, reply.FromString)
@@ -69,6 +75,8 @@ class Connection:
         self, method: str, requests: Callable[[], Iterator[Message]], reply: type[_Reply]
     ) -> _Reply:
         """Sends all of `requests()`, which may be called twice."""
+        if self.forked:
+            return cast(_Reply, self._relay.upload(method, requests, reply))
         failures: list[Exception] = []
 
         def drawn(silence: _Silence) -> Iterator[Message]:
@@ -108,6 +116,9 @@ class Connection:
 
         `pause` is a silence that is normal for this method, and adds to the timeout.
         """
+        if self.forked:
+            yield from self._relay.stream(method, request, reply, pause)
+            return
 
         def attempt(channel: grpc.Channel, metadata: _Metadata) -> tuple[_Watched, Any]:
             stub = channel.unary_stream(_path(method), _serialize, reply.FromString)
@@ -126,6 +137,8 @@ class Connection:
 
     def close(self) -> None:
         """Ends the calls in flight. A later call connects again."""
+        if "_relay" in vars(self):
+            self._relay.close()
         with self._lock:
             session, self._session = self._session, None
         if session:
@@ -135,6 +148,12 @@ class Connection:
     def code_name(number: int) -> str:
         """Returns the `Error.code` for a status that a message carries as a number."""
         return next((code.name for code in grpc.StatusCode if code.value[0] == number), "UNKNOWN")
+
+    @functools.cached_property
+    def _relay(self) -> "Relay":
+        from kerncache._relay import Relay
+
+        return Relay(self.endpoint, self.timeout, self._strict)
 
     def _logged_in(self, attempt: Callable[[grpc.Channel, _Metadata], _T]) -> _T:
         session = self._connect()
@@ -149,12 +168,6 @@ class Connection:
             raise self._error(failure) from None
 
     def _connect(self, replacing: object = None) -> tuple[grpc.Channel, _Metadata]:
-        if self.forked:
-            raise Error(
-                "FAILED_PRECONDITION",
-                "this process was forked from one that had used gRPC, so it cannot call the daemon;"
-                " start it with the 'spawn' or 'forkserver' method",
-            )
         with self._lock:
             if self._session is replacing:
                 self._session = None

@@ -20,12 +20,18 @@ _VECTOR_EXTENSIONS = ("avx", "amx", "asimd", "sve")
 
 def rank() -> int:
     group = _process_group()
-    return int(group.get_rank() if group else os.environ.get("RANK") or 0)
+    return int(group.get_rank()) if group else launcher_setting("RANK", 0)
 
 
 def world_size() -> int:
     group = _process_group()
-    return int(group.get_world_size() if group else os.environ.get("WORLD_SIZE") or 1)
+    return int(group.get_world_size()) if group else launcher_setting("WORLD_SIZE", 1)
+
+
+def launcher_setting(variable: str, default: int) -> int:
+    """Some launchers write -1 for a job that is not distributed."""
+    text = os.environ.get(variable, "").strip()
+    return int(text) if text.isdecimal() and len(text) < 10 else default
 
 
 def active_cuda() -> Any:

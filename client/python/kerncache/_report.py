@@ -1,6 +1,7 @@
 """What a worker says about the cache: warnings, long waits, and one line at exit."""
 
 import atexit
+import collections
 import contextlib
 import dataclasses
 import logging
@@ -26,6 +27,7 @@ if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 
 _SECONDS_BETWEEN_ANNOUNCEMENTS = 5.0
+_MAX_REASON_SHOWN = 160
 
 _warned: set[str] = set()
 
@@ -37,6 +39,7 @@ class Tally:
     waits: int = 0
     seconds_waited: float = 0.0
     seconds_saved: float = 0.0
+    bypasses: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def hand_over(self) -> "Tally":
         """For a helper process, whose parent speaks for it. Its waits overlap the parent's work."""
@@ -50,11 +53,18 @@ class Tally:
         self.seconds_saved += counts.seconds_saved
 
     def __str__(self) -> str:
-        return (
+        text = (
             f"{_count(self.hits, 'hit', 'hits')}, {_count(self.misses, 'miss', 'misses')}, "
             f"{_count(self.waits, 'wait', 'waits')} ({self.seconds_waited:.1f} s), "
             f"{self.seconds_saved:.1f} s of compiling saved"
         )
+        if not self.bypasses:
+            return text
+        (reason, _), *others = self.bypasses.most_common()
+        # A reason can quote the job's own names.
+        shown = "".join(c if c.isprintable() else "?" for c in reason[:_MAX_REASON_SHOWN])
+        more = "; `kerncache why` has the other reasons" if others else ""
+        return f"{text}; {_count(self.bypasses.total(), 'bypass', 'bypasses')} ({shown}{more})"
 
 
 tally = Tally()
@@ -116,7 +126,7 @@ def _count(number: int, one: str, many: str) -> str:
 
 @atexit.register
 def _sum_up() -> None:
-    if tally.hits or tally.misses:
+    if tally.hits or tally.misses or tally.bypasses:
         log.info("%s", tally)
 
 

@@ -124,4 +124,4 @@ class Snapshot:
 
 def _device_index() -> int:
     cuda = _environment.active_cuda()
-    return int(cuda.current_device() if cuda else os.environ.get("LOCAL_RANK") or 0)
+    return int(cuda.current_device()) if cuda else _environment.launcher_setting("LOCAL_RANK", 0)

@@ -45,6 +45,7 @@ def test_the_world_size_counts_for_graphs_only(environments_on, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "8")
     assert environments_on(["H100"])[0] != graphs
     assert environments_on(["H100"])[1] == timings
+    assert "world_size" not in graph_environment(for_all_ranks=True)
 
 
 def test_jobs_on_different_devices_have_different_graphs():

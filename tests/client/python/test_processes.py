@@ -101,11 +101,7 @@ def test_forked_children_neither_hang_nor_disturb_the_parent(daemon, spawn):
         with client.lease(key):
             for _ in range(20):
                 if os.fork() == 0:
-                    try:
-                        client.get(key)
-                    except kerncache.Error as error:
-                        sys.exit("spawn" not in str(error))  # Unwinds the lease, then finalizes.
-                    os._exit(1)
+                    sys.exit(client.get(key) is not None)  # Unwinds the lease, then finalizes.
                 assert os.wait()[1] == 0
             print("forked")
             input()
@@ -115,6 +111,32 @@ def test_forked_children_neither_hang_nor_disturb_the_parent(daemon, spawn):
     assert parent.stdout.readline() == "forked\n", parent.communicate()
     assert len(daemon.leases()) == 1
     assert parent.communicate("\n", timeout=60)[0] == "b'made'\n"
+
+
+def test_a_child_forked_after_a_call_may_use_the_daemon(daemon, client, spawn):
+    parent = spawn("""
+        client.get(key)
+        if os.fork():
+            sys.exit(os.wait()[1] > 0)
+        client.put(kerncache.Key("large"), large := os.urandom(5 << 20))
+        assert client.get(kerncache.Key("large")) == large
+        try:
+            client.put(kerncache.Key("k", kind="Not A Kind"), b"")
+        except kerncache.Error as error:
+            print(error.code)
+        with client.lease(key) as must_make:
+            print(must_make)
+            if os.fork() == 0:  # It outlives its parent, whose lease must end all the same.
+                input()
+                client.put(key, b"from the grandchild")
+            os._exit(0)
+    """)
+    assert [parent.stdout.readline() for _ in "12"] == ["INVALID_ARGUMENT\n", "True\n"]
+    assert parent.wait(60) == 0
+    wait_until(lambda: not daemon.leases(), "the lease to end")
+    assert daemon.counters()["lease_grants"] == 1
+    parent.communicate("\n", timeout=60)
+    assert client.get(Key("k")) == b"from the grandchild"
 
 
 def test_a_child_forked_before_any_call_may_use_the_daemon(client, spawn):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from kerncache import _report, _session
 from kerncache._plugins import timings
-from kerncache._session import Artifact, Item, Kind, Session, accounts, stopwatch
+from kerncache._session import Artifact, Item, Kind, Session, accounts, record, stopwatch
 
 PLAIN = Kind("blob", lambda: True)
 VARIED = Kind("blob", lambda: True, max_variants=4)
@@ -43,7 +43,7 @@ def get_or_make(process):
             lambda: Item(name, {}, observe=world.__getitem__),
             lambda: make() or new,
             lambda value: Artifact({"": value.encode()}, world),
-            lambda files: files[""].decode(),
+            lambda files: files[""][: record.split(files[""])[0]].decode(),
         )
 
     return call
@@ -99,7 +99,7 @@ def test_a_kind_that_is_off_neither_reads_nor_writes(daemon, get_or_make):
 
 
 def test_a_failure_before_leasing_does_not_reach_the_job(get_or_make, process):
-    assert get_or_make("made", Kind("blob", lambda: True, before_leasing=lambda: 1 / 0)) == "made"
+    assert get_or_make("made", Kind("blob", lambda: True, may_lease=lambda: 1 / 0)) == "made"
     assert "ZeroDivisionError" in process.warnings[0]
 
 

@@ -82,6 +82,17 @@ def test_another_rank_device_config_or_root_misses(root, other):
         assert not restored
 
 
+@pytest.mark.parametrize("value", ["-1", "", "first", "9" * 30])
+def test_a_launchers_odd_variables_count_as_unset(root, monkeypatch, value):
+    with kerncache.snapshot("model", root):
+        fill(root)
+    take_away(root)
+    for variable in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
+        monkeypatch.setenv(variable, value)
+    with kerncache.snapshot("model", root) as restored:
+        assert restored
+
+
 def test_a_failed_block_saves_nothing(client, root):
     with pytest.raises(ZeroDivisionError), kerncache.snapshot("model", root):
         fill(root)

@@ -4,12 +4,15 @@ Inductor's counters will not do, because a hit replays those of the run that mis
 the file named by PROBE_LOG is [event, what it concerned].
 """
 
+import atexit
 import functools
 import hashlib
 import json
 import os
 import re
+import signal
 import sys
+import time
 
 from kerncache._plugins.imports import when_imported
 
@@ -101,3 +104,26 @@ def graph_ran(self, inputs):
         if type(kernel).__name__ == "CachingAutotuner"
     ]
     record("winners", digest([kernels, re.findall(r"extern_kernels\.\w+", self.source_code)]))
+
+
+def sample_own_time(interval=0.002):
+    """Adds up the main thread's time in kerncache and in what it alone imports or calls."""
+    own, last = 0.0, time.monotonic()
+
+    def sample(signum, frame):
+        nonlocal own, last
+        package = None
+        while frame and package not in ("kerncache", "torch", "triton", "__main__"):
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            frame = frame.f_back
+        now = time.monotonic()
+        own, last = own + (now - last) * (package == "kerncache"), now
+
+    signal.signal(signal.SIGALRM, sample)
+    signal.setitimer(signal.ITIMER_REAL, interval, interval)
+    atexit.register(lambda: record("own_seconds", round(own, 3)))
+    atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)
+
+
+if os.environ.pop("PROBE_OWN_TIME", None):  # Not in its subprocesses.
+    sample_own_time()

@@ -132,6 +132,35 @@ def allowed_in_graph():
     return gradient_of(lambda x: checkpoint(opaque, x, use_reentrant=False))
 
 
+class Scaled(torch.Tensor):
+    """A subclass that scales what its operators return."""
+
+    def __new__(cls, inner):
+        return torch.Tensor._make_wrapper_subclass(cls, inner.shape)
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __repr__(self):
+        return "Scaled"
+
+    def __tensor_flatten__(self):
+        return ["inner"], None
+
+    @staticmethod
+    def __tensor_unflatten__(tensors, context, size, stride):
+        return Scaled(tensors["inner"])
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args, kwargs=None):
+        inner = args[0].inner
+        return Scaled(times(inner, constants.SCALED) if op is torch.ops.aten.neg.default else inner)
+
+
+def tensor_subclass():
+    return torch.compile(lambda t: -t, fullgraph=True)(Scaled(torch.ones(2))).inner[0].item()
+
+
 def custom_decomposition():
     op = new_op("decomposed")
     decomposition.register_decomposition([op._opoverload])(lambda x: times(x, 30.0))
@@ -171,7 +200,7 @@ def main():
     memoized_slope()
     formulas = [literal, helper_in_another_module, attribute_of_settings, method, memoized]
     cases = dict(map(backward, [*formulas, imported_late, environment_variable]))
-    others = [registered_by_hand, composite_kernel, fake, schema, allowed_in_graph]
+    others = [registered_by_hand, composite_kernel, fake, schema, allowed_in_graph, tensor_subclass]
     cases |= {f.__name__: f for f in [*others, custom_decomposition, custom_lowering, custom_pass]}
 
     counters, report = torch._dynamo.utils.counters, {}

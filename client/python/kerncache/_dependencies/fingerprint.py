@@ -172,7 +172,12 @@ def _contents(cell: types.CellType) -> object:
 
 def _class_parts(cls: type) -> list[object]:
     if not is_users(cls.__module__):
-        return [cls.__module__, cls.__qualname__]
+        # One that torch has made for an operator holds the user's formulas in its static methods.
+        is_named = hasattr(sys.modules.get(cls.__module__), cls.__name__)
+        held = (
+            [] if is_named else [each for each in vars(cls).values() if type(each) is staticmethod]
+        )
+        return [cls.__module__, cls.__qualname__, held]
     members = {name: each for name, each in vars(cls).items() if name not in _CLASS_BOOKKEEPING}
     return [cls.__qualname__, cls.__bases__, members]
 

@@ -1,5 +1,6 @@
 """The facts about what a C or C++ compiler finds on its search paths.
 
+compiler        its version
 header NAME     the files of that name on the path for headers, as in "header bits/types.h"
 library NAME    the file that -lNAME links
 
@@ -12,6 +13,7 @@ import hashlib
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -43,7 +45,8 @@ class Build:
         sources: Sequence[Path],
         versioned: Sequence[str] = (),
     ) -> None:
-        self.compiler = compiler
+        self._compiler = compiler
+        self._has_compiler = shutil.which(compiler) is not None
         self._sources = sources
         self._versioned = tuple(os.path.join(os.path.abspath(each), "") for each in versioned)
         self._options = tuple(_join_arguments(options))
@@ -59,25 +62,31 @@ class Build:
             "flags": config_hash(flags)[:32],
         }
 
-    def observe(self, fact: str) -> str:
+    def observe(self, fact: str) -> str | None:
+        """A worker without a compiler could build nothing better than what it is given."""
+        if not self._has_compiler:
+            return None
         source, _, name = fact.partition(" ")
+        if source == "compiler":
+            return _run((self._compiler, "--version"), self._variables).partition("\n")[0]
         if source == "header":
             return _header_digest(self._header_path, name, self._versioned)
         return _library_digest(self._link_line[0], name, self._versioned)
 
     def facts(self) -> dict[str, str]:
         names = [
+            "compiler",
             *(f"header {name}" for source in self._sources for name in self._header_names(source)),
             *(f"library {name}" for name in self._link_line[1]),
         ]
-        return {name: self.observe(name) for name in names}
+        return {name: str(self.observe(name)) for name in names}
 
     def _header_names(self, source: Path) -> Iterator[str]:
         # Generated sources have few different sets of directives, and preprocessing is slow.
         directives = tuple(_DIRECTIVE.findall(source.read_text()))
-        alike = self.compiler, self._options, self._variables, directives
+        alike = self._compiler, self._options, self._variables, directives
         if alike not in _headers_by_directives:
-            rule = _run((self.compiler, *self._options, "-M", str(source)), self._variables)
+            rule = _run((self._compiler, *self._options, "-M", str(source)), self._variables)
             _, _, *headers = shlex.split(rule.replace("\\\n", " "))  # The target, then the source.
             _headers_by_directives[alike] = [os.path.abspath(header) for header in headers]
         for header in _headers_by_directives[alike]:
@@ -89,7 +98,7 @@ class Build:
     @functools.cached_property
     def _header_path(self) -> tuple[str, ...]:
         places = [option for option in self._options if option.startswith(_HEADER_PATH_OPTIONS)]
-        command = (self.compiler, *places, "-E", "-v", "-x", self._language, os.devnull)
+        command = (self._compiler, *places, "-E", "-v", "-x", self._language, os.devnull)
         listing = _run(command, self._variables).partition("search starts here:")[2]
         lines = listing.partition("End of search list.")[0].splitlines()
         return tuple(os.path.abspath(line.strip()) for line in lines if line.startswith(" "))
@@ -97,7 +106,7 @@ class Build:
     @functools.cached_property
     def _link_line(self) -> tuple[tuple[str, ...], list[str]]:
         """The directories and the libraries that the compiler would pass to the linker."""
-        command = (self.compiler, "-###", "-x", self._language, os.devnull, *self._options)
+        command = (self._compiler, "-###", "-x", self._language, os.devnull, *self._options)
         steps = [line for line in _run(command, self._variables).splitlines() if line[:1] == " "]
         words = shlex.split(steps[-1])
         return (

@@ -63,7 +63,7 @@ class Recorder:
 
     def observe(self, fact: str) -> str:
         """Returns the digest that a fact has now, without recording anything."""
-        return Fingerprinter().digest(self._subject(fact))
+        return self._facts.get(fact) or Fingerprinter().digest(self._subject(fact))
 
     def add(self, fact: str) -> None:
         """The first look counts, for that is the state in which a reader will be."""

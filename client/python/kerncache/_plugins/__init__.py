@@ -21,6 +21,9 @@ MODULES_BY_TRIGGER = {
         "compiles",
         "local_caches",
         "remote_caches",
+        "collectives",
+        "bypasses",
+        "ddp_buckets",  # It changes a key, so it must be wrapped by the hook that looks keys up.
         "graphs",
         "donation",
         "gemm_timings",
@@ -30,6 +33,7 @@ MODULES_BY_TRIGGER = {
     "triton": ("triton_kernels", "triton_launchers", "triton_autotune"),
     "cache_dit": ("cache_dit",),
     "magi_compiler": ("magi_compiler",),
+    "vllm": ("vllm",),
 }
 
 

@@ -108,12 +108,9 @@ def _fill_in_headers(builder: Any) -> None:
 
 @probes.wraps("torch._inductor.cpu_vec_isa", "VecISA.check_build")
 def _probe(original: Function, self: Any, code: str) -> Any:
-    from torch._inductor.cpp_builder import get_cpp_compiler
-
     def describe() -> Item:
         digest = config_hash([code, self.build_arch_flags(), self.build_macro()])
-        compiler = _environment.compiler(get_cpp_compiler())
-        return Item(f"probe/{digest[:32]}", {**_cpp_environment(), **compiler})
+        return Item(f"probe/{digest[:32]}", _cpp_environment())
 
     # A failure may be this worker's alone, such as a full disk, and must not slow down the others.
     return session.make_once(
@@ -126,4 +123,7 @@ def _probe(original: Function, self: Any, code: str) -> Any:
 
 
 def _cpp_environment() -> dict[str, str]:
-    return {**_environment.torch_build(), **_environment.instruction_set()}
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    compiler = _environment.compiler(get_cpp_compiler())
+    return {**_environment.torch_build(), **_environment.instruction_set(), **compiler}

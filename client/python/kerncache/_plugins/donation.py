@@ -8,7 +8,7 @@ shown which it needs, and torch raises if it then keeps the graph.
 import copy
 from typing import Any
 
-from kerncache._plugins.graph_lookup import AOT
+from kerncache._plugins.graph_kinds import AOT
 from kerncache._plugins.hook import Function, Hook
 from kerncache._report import warn_once
 

@@ -8,14 +8,14 @@ graph code                  the user's functions, classes and kernels that the g
 
 import contextlib
 import functools
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from kerncache._dependencies.bytecode import is_users
 from kerncache._dependencies.fingerprint import PARTS_BY_CLASS
 from kerncache._dependencies.python_code import Recorder
 from kerncache._plugins import operators, triton_facts  # noqa: F401
+from kerncache._plugins.graph_contents import GraphContents
+from kerncache._plugins.graph_keys import cpp_environment
 
 # Tracing cannot read a larger tensor's values unless the graph takes it as a constant, in which
 # case Inductor's key has them.
@@ -32,7 +32,7 @@ _CONFIGURED_CODE = (
     "inductor_choices_class",
 )
 
-CPP_SETTING = "setting threads and vector width"
+CPP_SETTING = "setting threads, instruction set or compiler of its C++"
 
 
 def _tensor_parts(tensor: Any) -> list[object]:
@@ -94,7 +94,7 @@ def _cpp_code() -> object:
     from torch._inductor.cpu_vec_isa import pick_vec_isa
     from torch._inductor.utils import parallel_num_threads
 
-    return [parallel_num_threads(), str(pick_vec_isa())]
+    return [parallel_num_threads(), str(pick_vec_isa()), cpp_environment()]
 
 
 def _extensions() -> object:
@@ -143,65 +143,51 @@ _SETTINGS: dict[str, Callable[[], object]] = {
 
 
 class GraphFacts(Recorder):
-    """`graph` is None where only a key is at hand, as for an FX graph behind an AOT entry."""
+    """Without a graph, as for an FX graph behind an AOT entry, it can only observe."""
 
     def __init__(self, graph: Any = None, code: Iterable[object] = ()) -> None:
         self._graph = graph
+        self._code = list(code)
+        # Whether code of the user's will run that its facts do not lead to.
+        self.needs_watching = False
         super().__init__(
             {
                 "op": operators.interface_of,
                 "autograd": operators.formulas_of,
                 "setting": lambda name: _SETTINGS[name](),
-                "graph": lambda _: [users_code_in(graph), list(code)],
+                "graph": lambda _: [self.contents.users_code, self._code],
             }
         )
 
-    def begin_tracing(self) -> bool:
-        """For AOTAutograd. Returns whether the user's code can run, and should be watched."""
+    @functools.cached_property
+    def contents(self) -> GraphContents:
+        return GraphContents(self._graph)
+
+    def outline(self) -> dict[str, str]:
+        return {} if self._graph is None else self.contents.outline()
+
+    def begin_tracing(self) -> None:
+        """Adds all that is known before AOTAutograd runs."""
         self.add("setting autocast")
         self.add("setting attention and convolution backends")
         self.add("graph code")
-        extended = self.begin_lowering()
-        for name in self._operators:
+        self.begin_lowering()
+        for name in self.contents.operators:
             self.add(f"autograd {name}")
-        return extended or bool(self._operators)
+        self.needs_watching |= bool(self.contents.operators)
 
-    def begin_lowering(self) -> bool:
-        """The same for Inductor, which runs no more of an operator than its facts lead to."""
+    def begin_lowering(self) -> None:
+        """The same for Inductor."""
         self.add("setting default dtype and precision")
         self.add("setting custom passes, lowerings and decompositions")
-        extended = self.has_met_users_code
-        for name in self._operators:
+        self.needs_watching = self.has_met_users_code
+        for name in self.contents.operators:
             self.add(f"op {name}")
-        return extended
 
-    @functools.cached_property
-    def _operators(self) -> list[str]:
-        # An operator that mutates its inputs is an argument of the node that wraps it.
-        found = (each for node in _calls(self._graph) for each in (node.target, *node.args[:2]))
-        return list(dict.fromkeys(filter(None, map(operators.foreign_name, found))))
+    @property
+    def may_depend_on_rank(self) -> bool:
+        """The user's code may ask for the rank in ways that no fact shows."""
+        import torch
 
-
-def users_code_in(graph: Any) -> list[object]:
-    """Inductor's keys have only the names of these, or a part of their source."""
-    table = getattr(
-        sys.modules.get("torch._higher_order_ops.triton_kernel_wrap"), "kernel_side_table", None
-    )
-    found: list[object] = []
-    for module in graph.modules():
-        found.append(getattr(module, "meta", {}).get("_checkpoint_context_fn"))
-        if is_users(type(module).__module__):
-            found.append(type(module))
-    for node in _calls(graph):
-        if operators.is_users_callable(node.target):
-            found.append(node.target)
-        if table and "kernel_idx" in node.kwargs:
-            found.append(table.get_kernel(node.kwargs["kernel_idx"]))
-    return list({id(each): each for each in found if each is not None}.values())
-
-
-def _calls(graph: Any) -> Iterator[Any]:
-    for module in graph.modules():
-        for node in getattr(getattr(module, "graph", None), "nodes", ()):
-            if node.op == "call_function":
-                yield node
+        portable = getattr(torch.compiler.config, "compile_on_one_rank", False)
+        return self.has_met_users_code or (self.contents.is_distributed and not portable)

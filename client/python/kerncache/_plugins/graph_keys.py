@@ -24,21 +24,24 @@ _DEVICE_INDEX = re.compile(
 )
 
 
-def graph_environment() -> dict[str, str]:
+def graph_environment(for_all_ranks: bool = False) -> dict[str, str]:
     from torch._inductor import config
 
-    fields = {
-        **_environment.torch_build(),
-        **_environment.gpu(),
-        **_environment.instruction_set(),
-        **_environment.compiler(os.environ.get("CXX") or "g++"),
-        "world_size": str(_environment.world_size()),
-    }
+    fields = {**_environment.torch_build(), **_environment.gpu()}
+    if not for_all_ranks:
+        fields["world_size"] = str(_environment.world_size())
     if fields["gpu"]:
         # A graph holds its compiled kernels, and they hold the switches for their tuning.
         fields["triton_settings"] = _triton_settings() if fields["triton"] else ""
         fields["autotune_caches"] = f"{config.autotune_local_cache} {config.autotune_remote_cache}"
+    else:  # With a GPU, few graphs hold C++, and for those it is a fact.
+        fields |= cpp_environment()
     return fields
+
+
+def cpp_environment() -> dict[str, str]:
+    compiler = _environment.compiler(os.environ.get("CXX") or "g++")
+    return {**_environment.instruction_set(), **compiler}
 
 
 def _triton_settings() -> str:

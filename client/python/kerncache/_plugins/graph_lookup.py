@@ -7,49 +7,35 @@ import contextlib
 import dataclasses
 import os
 import pickle
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from kerncache import _environment
 from kerncache._dependencies.fingerprint import UncheckableError
-from kerncache._plugins import switches
+from kerncache._plugins.bypasses import count_bypass
 from kerncache._plugins.graph_facts import CPP_SETTING, GraphFacts
 from kerncache._plugins.graph_keys import graph_environment, key_details, names_local_directory
+from kerncache._plugins.graph_kinds import FX
 from kerncache._report import forgiving, warn_once
 from kerncache._session import (
     Artifact,
     Files,
     Item,
     Kind,
-    Leasing,
     Record,
     record,
     refresh,
     session,
 )
 
-_MAX_VARIANTS = 8
-
-FX = Kind(
-    "fx_graph",
-    switches.fx_graphs,
-    _environment.rank,
-    slow=True,
-    max_variants=_MAX_VARIANTS,
-    fetched_again=True,
-)
-# In training it is stored only after backward, when user code and collectives have run.
-AOT = Kind(
-    "aot_autograd",
-    switches.aot_graphs,
-    _environment.rank,
-    Leasing.NOBODY,
-    max_variants=_MAX_VARIANTS,
-)
+# Among the lines that describe a key, which an AOT entry keeps with its pointer to an FX graph.
+FOR_ALL_RANKS = "the same for all ranks"
 
 # The keys and guards of the FX graphs that the daemon is known to have.
 _shared_fx_graphs: set[tuple[str, str]] = set()
+_fetched: "weakref.WeakKeyDictionary[Any, dict[tuple[Kind, str], bytes]]"
+_fetched = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,15 +53,18 @@ class GraphLookup:
     def __init__(
         self, kind: Kind, key: str, debug_lines: list[str], facts: GraphFacts, lease: bool
     ) -> None:
+        def describe() -> Item:
+            shared = FOR_ALL_RANKS in debug_lines
+            details = key_details(debug_lines) | facts.outline()
+            return Item(key, graph_environment(shared), details, facts.observe, shared)
+
         self.key = key
         self.facts = facts
         # The candidate that torch has stopped at.
         self.taken: Candidate | None = None
         self._kind = kind
         self._lease = lease
-        self._lookup = session.lookup(
-            kind, lambda: Item(key, graph_environment(), key_details(debug_lines), facts.observe)
-        )
+        self._lookup = session.lookup(kind, describe)
         self._remaining: Iterator[Candidate] | None = None
         self._new_files: list[str] = []
         self._sealed: tuple[Any, Files, Record, str | None] | None = None
@@ -103,7 +92,9 @@ class GraphLookup:
         assert self.taken
         graph, made = self.taken.graph, self.taken.made
         if not self.taken.is_local:
-            self._lookup.accept()
+            if self._lookup.outcome:
+                self._lookup.accept()
+            _fetched_for_buckets()[self._kind, self.key] = self.taken.content
             self._note_shared(graph)
         elif not made:
             warn_once(
@@ -111,7 +102,7 @@ class GraphLookup:
                 "not sharing graphs that the local directory had before kerncache was used, since"
                 " they cannot be checked; `kerncache run --refresh` makes and shares them",
             )
-        elif _can_share(graph) and self._lookup.publish_local(self.taken.content, made):
+        elif self._can_share(graph) and self._lookup.publish_local(self.taken.content, made):
             self._note_shared(graph)
 
     def fail(self, error: Exception) -> bool:
@@ -136,8 +127,8 @@ class GraphLookup:
     def publish(self, content: bytes) -> None:
         graph, files, made, obstacle = self._seal(content)
         if obstacle:
-            warn_once(obstacle, f"not sharing a graph, because {obstacle}")
-        elif _can_share(graph) and self._lookup.publish_sealed(files, made):
+            count_bypass(self._kind, obstacle)
+        elif self._can_share(graph) and self._lookup.publish_sealed(files, made):
             self._note_shared(graph)
 
     def _seal(self, content: bytes) -> tuple[Any, Files, Record, str | None]:
@@ -147,13 +138,15 @@ class GraphLookup:
                 self.facts.add(CPP_SETTING)
             if any(names_local_directory(each.source_code) for each in _compiled_graphs(graph)):
                 obstacle = "its code names files in this worker's cache directory"
+            if not self._kind.enabled():
+                obstacle = "compiling it has run a collective"
             try:
                 facts = self.facts.finish()
             except UncheckableError as error:
                 facts, obstacle = {}, f"what it depends on cannot be checked: {error}"
             files, made = self._lookup.seal(Artifact({"": content}, facts, graph.guards_expr or ""))
-            if obstacle:  # Then it is as good as stock PyTorch's, and no better.
-                files = {"": content}
+            if obstacle:  # Without its key, a later local hit will not publish it either.
+                files = {"": dataclasses.replace(made, key="").append_to(content)}
             self._sealed = graph, files, made, obstacle
         return self._sealed
 
@@ -167,6 +160,8 @@ class GraphLookup:
                 _, made = record.split(content)
                 if not (made and self._lookup.find_change(made.facts)):
                     yield Candidate(graph, content, True, made)
+        if content := _fetched_for_buckets().get((self._kind, self.key)):
+            yield Candidate(pickle.loads(content), content, False)
         for files in self._lookup.candidates(self._lease):
             try:
                 graph = pickle.loads(files[""])
@@ -185,9 +180,30 @@ class GraphLookup:
                 if not os.path.exists(path):
                     self._new_files.append(path)
 
+    def _can_share(self, graph: Any) -> bool:
+        """Whether all that could read an AOT entry could also read what it points to."""
+        for half in _halves(graph):
+            if pointer := getattr(half, "fx_graph_cache_info", None):
+                key, debug_lines = pointer
+                if (key, half.fx_graph_guard_expr or "") not in _shared_fx_graphs:
+                    return False
+                if self._lookup.item and self._lookup.item.shared > (FOR_ALL_RANKS in debug_lines):
+                    return False
+        return True
+
     def _note_shared(self, graph: Any) -> None:
         if self._kind is FX:
             _shared_fx_graphs.add((self.key, graph.guards_expr or ""))
+
+
+def _fetched_for_buckets() -> dict[tuple[Kind, str], bytes]:
+    """The graphs that have hit while DDP's optimizer compiles one model, whose layers repeat."""
+    from torch._guards import TracingContext
+
+    context = TracingContext.try_get()
+    if not (context and context.fakify_first_call):
+        return {}
+    return _fetched.setdefault(context, {})
 
 
 def _halves(graph: Any) -> list[Any]:
@@ -198,14 +214,6 @@ def _halves(graph: Any) -> list[Any]:
 def _compiled_graphs(graph: Any) -> list[Any]:
     held = [graph, *(getattr(half, "result", None) for half in _halves(graph))]
     return [each for each in held if hasattr(each, "source_code")]
-
-
-def _can_share(graph: Any) -> bool:
-    return all(
-        (half.fx_graph_cache_info[0], half.fx_graph_guard_expr or "") in _shared_fx_graphs
-        for half in _halves(graph)
-        if hasattr(half, "fx_graph_cache_info")
-    )
 
 
 def _files_of(graph: Any) -> Iterator[str]:

@@ -5,14 +5,14 @@ import contextlib
 import dataclasses
 from typing import Any
 
-from kerncache import _environment
 from kerncache._dependencies import watch
 from kerncache._dependencies.python_code import digest_with_all_it_reads
 from kerncache._plugins import operators
-from kerncache._plugins.graph_facts import GraphFacts, users_code_in
-from kerncache._plugins.graph_lookup import AOT, FX, GraphLookup
+from kerncache._plugins.graph_facts import GraphFacts
+from kerncache._plugins.graph_kinds import AOT, FX
+from kerncache._plugins.graph_lookup import FOR_ALL_RANKS, GraphLookup
 from kerncache._plugins.hook import Function, Hook
-from kerncache._report import forgiving, warn_once
+from kerncache._report import forgiving
 from kerncache._session import Scope
 
 hook = Hook("graphs")
@@ -30,6 +30,8 @@ class _Compile:
     facts: GraphFacts
     # What ends with the call: its lease, and the watch on the user's code.
     stack: contextlib.ExitStack
+    # Whether the key has all that it needs from here. If not, the graph is left to torch.
+    is_named: bool = False
     lookup: GraphLookup | None = None
     load_error: Exception | None = None
 
@@ -116,19 +118,27 @@ def _name_fx_graph(original: Function, gm: Any, *args: Any, **kwargs: Any) -> An
     from torch._inductor.codecache import sha256_hash
     from torch._inductor.utils import get_donated_idxs
 
-    if not FX.enabled():
+    if not (FX.enabled() and (compile := _fx_compile.current)):
         return original(gm, *args, **kwargs)
-    more = {}
+    facts, more = compile.facts, {}
     if args[1].get("is_backward") and (donated := get_donated_idxs()):
         more["donated_buffers"] = sha256_hash(repr(donated).encode())
-    if code := users_code_in(gm):
+    if code := facts.contents.users_code:
         more["graph_code"] = digest_with_all_it_reads(code)
     named, info = original(gm, *args, **kwargs)
-    if named and more:
-        key, lines = named
+    if not named:
+        return named, info
+    key, lines = named
+    if more:
         key = key[0] + sha256_hash(repr([key, more]).encode())
-        named = key, [*lines, *(f"[{digest}] {name}: " for name, digest in more.items())]
+        lines = [*lines, *(f"[{digest}] {name}: " for name, digest in more.items())]
+    facts.begin_lowering()
+    named, compile.is_named = (key, _with_scope(lines, facts)), True
     return named, info
+
+
+def _with_scope(debug_lines: list[str], facts: GraphFacts) -> list[str]:
+    return debug_lines if facts.may_depend_on_rank else [*debug_lines, FOR_ALL_RANKS]
 
 
 @hook.wraps(_CODECACHE, "FxGraphCache.load_with_key")
@@ -137,7 +147,7 @@ def _load_fx_graph(
 ) -> Any:
     # AOTAutograd passes its own test of guards, and does not compile the graph if it misses.
     compile = _fx_compile.current if kwargs.get("evaluate_guards") is None else None
-    if not (FX.enabled() and (compile or _aot_compile.current)):
+    if not (FX.enabled() and (compile.is_named if compile else _aot_compile.current)):
         return original(key, debug_lines, *args, **kwargs)
     facts = compile.facts if compile else GraphFacts()
     lookup = GraphLookup(FX, key, debug_lines, facts, lease=compile is not None)
@@ -157,7 +167,7 @@ def _load_fx_graph(
         elif compile:
             compile.lookup = lookup
             compile.stack.push(stack.pop_all())
-            if facts.begin_lowering():
+            if facts.needs_watching:
                 compile.stack.enter_context(facts.watching())
     return graph, info
 
@@ -188,13 +198,32 @@ def _compile_aot_graph(original: Function, mod: Any, args: Any, *more: Any, **kw
 def _name_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     key, debug_lines = original(*args, **kwargs)
     # For a graph that has no key, `aot_compile` draws a random one, which a seeded job repeats.
-    if not (debug_lines and (compile := _aot_compile.current)):
+    # Real ones begin with a letter. From torch 2.13 on, neither sort need have any debug lines.
+    if not (key[0].isalpha() and (compile := _aot_compile.current)):
         return key, debug_lines
     if not compile.lookup:
-        compile.lookup = GraphLookup(AOT, key, debug_lines, compile.facts, lease=False)
+        compile.facts.begin_tracing()
+        lines, lease = _with_scope(debug_lines, compile.facts), _saves_a_bundle_at_once(args[1])
+        compile.lookup = GraphLookup(AOT, key, lines, compile.facts, lease)
         compile.stack.callback(compile.lookup.close)
     _active.current = compile.lookup
     return compile.lookup.key, debug_lines
+
+
+def _saves_a_bundle_at_once(inputs: list[Any]) -> bool:
+    """A bundled entry holds its FX graphs, so no lease on those spares the other workers.
+
+    But where backward is compiled later, so is the entry stored, after the job's own code has run.
+    That code may wait in a collective for a worker that waits for the lease.
+    """
+    import torch
+    from torch._functorch import config
+    from torch._functorch._aot_autograd.autograd_cache import should_bundle_autograd_cache
+
+    trains = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
+    return should_bundle_autograd_cache() and (
+        config.force_non_lazy_backward_lowering or not trains
+    )
 
 
 @hook.wraps(_AUTOGRAD_RESULT, "GenericAOTAutogradResult.wrap_post_compile")
@@ -230,7 +259,7 @@ def _find_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         else:
             _unsaved[id(lookup.key)] = lookup
             compile.stack.callback(lookup.settle_facts)
-            if lookup.facts.begin_tracing():
+            if lookup.facts.needs_watching:
                 compile.stack.enter_context(lookup.facts.watching())
     return result
 
@@ -253,32 +282,3 @@ def _should_try_next(compile: _Compile, error: Exception | None, raised: bool) -
 def _save_aot_graph(original: Function, key: str, *args: Any, **kwargs: Any) -> Any:
     with _active.open(_unsaved.pop(id(key), None)), watch.watching(None):
         return original(key, *args, **kwargs)
-
-
-@hook.wraps(_CODECACHE, "FxGraphCache._check_can_cache", may_raise=True)
-def _check_can_cache(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """A rank that hit, even locally, would skip a collective that the others wait in."""
-    from torch._inductor.codecache import BypassFxGraphCache
-
-    option = None
-    with forgiving("looking for options that run collectives"):
-        option = _environment.world_size() > 1 and _option_with_collectives()
-    if option:
-        reason = f"{option} runs collectives while compiling"
-        warn_once("collectives", f"not caching graphs, because {reason}")
-        raise BypassFxGraphCache(reason)
-    return original(*args, **kwargs)
-
-
-def _option_with_collectives() -> str | None:
-    from torch._functorch import config as functorch
-    from torch._inductor import config, config_comms
-
-    options = (
-        (functorch, "_sync_decision_cross_ranks"),
-        (config, "distributed_max_autotune_gemm"),
-        (config.aten_distributed_optimizations, "enable_overlap_scheduling"),
-        (config.aten_distributed_optimizations, "spmd_check"),
-        (config_comms, "runtime_estimations_align_across_all_distributed_ranks"),
-    )
-    return next((name for group, name in options if getattr(group, name, False)), None)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerncache._plugins import switches
-from kerncache._plugins.graph_lookup import AOT, FX
+from kerncache._plugins.graph_kinds import AOT, FX
 from kerncache._plugins.hook import Function, Hook
 from kerncache._session import refresh
 

@@ -55,11 +55,16 @@ def is_users_callable(value: Any) -> bool:
     return callable(value) and is_users(getattr(value, "__module__", None))
 
 
-def foreign_name(target: Any) -> str | None:
-    """Returns "namespace::name" if `target` is an operator, and not one of torch's."""
+def qualified_name(target: Any) -> str | None:
+    """Returns "namespace::name" if `target` is an operator."""
     name = getattr(getattr(target, "overloadpacket", target), "_qualified_op_name", None)
-    foreign = isinstance(name, str) and name.partition("::")[0] not in _OWN_NAMESPACES
-    return name if foreign else None
+    return name if isinstance(name, str) else None
+
+
+def foreign_name(target: Any) -> str | None:
+    """The same, unless the operator is one of torch's."""
+    name = qualified_name(target)
+    return name if name and name.partition("::")[0] not in _OWN_NAMESPACES else None
 
 
 def overrides() -> list[object]:

@@ -6,7 +6,6 @@ import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 
-from kerncache import _environment
 from kerncache._dependencies.native import Build
 from kerncache._hashing import config_hash
 from kerncache._session import Artifact, Files, Item, Kind, session
@@ -26,8 +25,7 @@ def build_once(
 
     def describe() -> Item:
         details = build.details
-        fields = {**environment(), **_environment.compiler(build.compiler)}
-        return Item(f"{prefix}/{config_hash(details)[:32]}", fields, details, build.observe)
+        return Item(f"{prefix}/{config_hash(details)[:32]}", environment(), details, build.observe)
 
     def dump(_: object) -> Artifact:
         ctypes.CDLL(str(target))

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from kerncache import _environment
+from kerncache._plugins.collectives import may_lease
 from kerncache._report import forgiving
 from kerncache._session import Artifact, Files, Item, Kind, Outcome, session
 
@@ -18,16 +18,7 @@ Table = dict[str, Any]
 
 
 def timing_kind(enabled: Callable[[], bool]) -> Kind:
-    return Kind("autotune", enabled, before_leasing=_wait_for_gpu)
-
-
-def _wait_for_gpu() -> None:
-    """Timing waits for the GPU, which may wait for a collective, which may wait for a rank that is
-    waiting for this lease. So wait for the GPU first.
-    """
-    cuda = _environment.active_cuda()
-    if cuda and not cuda.is_current_stream_capturing():
-        cuda.synchronize()
+    return Kind("autotune", enabled, may_lease=may_lease)
 
 
 def succeeded(timing: Any) -> bool:

@@ -47,9 +47,13 @@ class Accounts:
 
     def count_rejection(self, key: pb.Key, reason: str) -> None:
         self.count_miss()
-        text = reason[:_MAX_REASON].encode(errors="replace").decode()
-        self._queue(_Outcome(key=key, rejection=text))
+        self._queue(_Outcome(key=key, rejection=_shortened(reason)))
         self.report()
+
+    def count_bypass(self, kind: str, name: str, reason: str) -> None:
+        """For a value that cannot be cached at all."""
+        tally.bypasses[reason] += 1
+        self._queue(_Outcome(key=pb.Key(kind=kind, name=name), bypass=_shortened(reason)))
 
     def report(self) -> None:
         with self._sending:
@@ -65,3 +69,7 @@ class Accounts:
                 timer = threading.Timer(_SECONDS_BETWEEN_REPORTS, self.report)
                 timer.daemon = True
                 timer.start()
+
+
+def _shortened(reason: str) -> str:
+    return reason[:_MAX_REASON].encode(errors="replace").decode()

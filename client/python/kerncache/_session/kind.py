@@ -35,10 +35,12 @@ class Kind:
     # Returns None for values that all ranks share.
     rank: Callable[[], int | None] = lambda: None
     leasing: Leasing = Leasing.PROCESS
-    before_leasing: Callable[[], None] = lambda: None
+    # Asked before each lease. If not, the value is made without one.
+    may_lease: Callable[[], bool] = lambda: True
     # Whether a wait is likely to be long, and so is announced as it begins.
     slow: bool = False
-    # If not 0, a value is one file, and an entry keeps this many that suit different jobs.
+    # If not 0, a value is one file, and an entry keeps this many that suit different jobs. The
+    # tool must ignore bytes that follow the file's own.
     max_variants: int = 0
     # Whether it is fetched even when the value that it was made for hits.
     fetched_again: bool = False
@@ -57,12 +59,15 @@ class Item:
     environment: Mapping[str, str]
     # What the name is made of, to explain a miss.
     details: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    # Returns the digest that a fact has in this process.
-    observe: Callable[[str], str] = _unknown
+    # Returns the digest that a fact has in this process, or None if any will do.
+    observe: Callable[[str], str | None] = _unknown
+    # For a value that is the same for all ranks, although its kind is stored for each.
+    shared: bool = False
 
     def key(self, kind: Kind) -> Key:
         digest = config_hash([_RULES, self.environment])[:32]
-        return Key(self.name, kind=kind.name, config_hash=digest, rank=kind.rank())
+        rank = None if self.shared else kind.rank()
+        return Key(self.name, kind=kind.name, config_hash=digest, rank=rank)
 
     @property
     def fields(self) -> dict[str, str]:

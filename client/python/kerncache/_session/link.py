@@ -65,7 +65,8 @@ class Link:
         per_thread = kind.leasing is Leasing.THREAD
 
         def ask(transport: Transport) -> int:
-            kind.before_leasing()
+            if not kind.may_lease():
+                return pb.LeaseEvent.DECLINED
             allowed = max(budget.seconds_left, 0.001)
             return leases.enter_context(
                 transport.lease(request, allowed, wait.note, unusable, per_thread)

@@ -108,7 +108,7 @@ class Lookup:
         assert self.item
         for fact, digest in facts.items():
             try:
-                if self.item.observe(fact) != digest:
+                if self.item.observe(fact) not in (digest, None):
                     return f"{fact} differs"
             except Exception as error:
                 return f"{fact} cannot be checked: {type(error).__name__}: {error}"
@@ -153,7 +153,7 @@ class Lookup:
 
     def publish_sealed(self, files: Files, made: Record) -> bool:
         item, variants = self.item, self._kind.max_variants
-        if not item:
+        if not (item and self._kind.enabled()):
             return False
 
         def store(transport: Transport, key: pb.Key) -> bool:
@@ -201,7 +201,7 @@ class Lookup:
         self.reject(reasons[0] if reasons else "it has no files")
 
     def _holds(self, files: dict[str, bytes]) -> bool:
-        """Takes the record off a value, and checks it."""
+        """Reads the record of a value, and checks it."""
         try:
             made = self._unseal(files)
         except Exception as error:
@@ -220,10 +220,13 @@ class Lookup:
         name = max(files)
         content = files.pop(name)
         length, made = record.split(content)
-        if self._kind.max_variants and not made:
+        if not self._kind.max_variants:
+            files[name] = content[:length]
+            return made or Record()
+        if not made:
             raise ValueError("it has no record of what it depends on")
-        files["" if self._kind.max_variants else name] = content[:length]
-        return made or Record()
+        files[""] = content  # With its record, since it may be too large to copy.
+        return made
 
     def _count(self, seconds_taken: float) -> None:
         if self._counted or self.outcome is None:

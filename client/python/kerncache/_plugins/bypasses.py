@@ -1,0 +1,37 @@
+"""Counts the graphs that torch will not cache, and lifts a bypass that has no need to be."""
+
+from typing import Any
+
+from kerncache._plugins.graph_kinds import AOT, FX
+from kerncache._plugins.hook import Function, Hook
+from kerncache._session import Kind, session
+
+counting = Hook("reasons for bypasses")
+checkpointing = Hook("checkpointed graphs")
+HOOKS = (counting, checkpointing)
+
+
+def count_bypass(kind: Kind, reason: str) -> None:
+    from torch._guards import CompileContext
+
+    graph = f"graph {CompileContext.current_compile_id() or 'outside torch.compile'}"
+    session.accounts.count_bypass(kind.name, graph, " ".join(reason.split()))
+
+
+@counting.wraps("torch._utils_internal", "log_cache_bypass")
+def _on_bypass(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    cache, reason = args
+    kind = AOT if "aot" in cache else FX
+    if kind.enabled():
+        count_bypass(kind, reason or "the compiler is being bisected")
+    return original(*args, **kwargs)
+
+
+@checkpointing.wraps("torch._ops", "HigherOrderOperator.cacheable")
+def _is_cacheable(original: Function, self: Any) -> Any:
+    """Recomputation draws its random numbers through this operator on a GPU.
+
+    Its generators are inputs of the graph, which AOTAutograd makes at the first call, on a hit as
+    after a compile. Newer releases of torch mark it themselves.
+    """
+    return original(self) or (self.name() == "graphsafe_run_with_rng_state" and FX.enabled())

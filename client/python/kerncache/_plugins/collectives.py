@@ -1,0 +1,66 @@
+"""Keeps the cache from coming between ranks that must meet in a collective."""
+
+import threading
+from typing import Any
+
+from kerncache import _environment
+from kerncache._plugins.hook import Function, Hook
+from kerncache._report import forgiving, warn_once
+
+hook = Hook("graphs beside collectives")
+HOOKS = (hook,)
+
+_SECONDS_FOR_GPU = 5.0
+
+
+def may_lease() -> bool:
+    """Whether the GPU has finished its work so far.
+
+    Compiling and timing wait for the GPU, which may wait in a collective for a rank that would be
+    waiting for this lease.
+    """
+    cuda = _environment.active_cuda()
+    if not cuda or _environment.world_size() == 1:
+        return True
+    if cuda.is_current_stream_capturing():
+        return False
+    device, finished = cuda.current_device(), threading.Event()
+
+    def synchronize() -> None:
+        with forgiving("waiting for the GPU"):
+            cuda.synchronize(device)
+        finished.set()
+
+    # The job itself might not have waited here, so this wait must have an end.
+    threading.Thread(target=synchronize, name="kerncache-gpu", daemon=True).start()
+    return finished.wait(_SECONDS_FOR_GPU)
+
+
+@hook.wraps("torch._inductor.codecache", "FxGraphCache._check_can_cache", may_raise=True)
+def _check_can_cache(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A rank that hit, even locally, would skip a collective that the others wait in."""
+    from torch._inductor.codecache import BypassFxGraphCache
+
+    option = None
+    with forgiving("looking for options that run collectives"):
+        option = _environment.world_size() > 1 and option_with_collectives()
+    if option:
+        reason = f"{option} runs collectives while compiling"
+        warn_once("collectives", f"not caching graphs, because {reason}")
+        raise BypassFxGraphCache(reason)
+    return original(*args, **kwargs)
+
+
+def option_with_collectives() -> str | None:
+    from torch._functorch import config as functorch
+    from torch._inductor import config, config_comms
+
+    options = (
+        (functorch, "_sync_decision_cross_ranks"),
+        (functorch, "_sync_cache_decision_cross_ranks"),
+        (config, "distributed_max_autotune_gemm"),
+        (config.aten_distributed_optimizations, "enable_overlap_scheduling"),
+        (config.aten_distributed_optimizations, "spmd_check"),
+        (config_comms, "runtime_estimations_align_across_all_distributed_ranks"),
+    )
+    return next((name for group, name in options if getattr(group, name, False)), None)

@@ -1,0 +1,200 @@
+"""Lets AOTAutograd's cache hold the pieces into which DDP's optimizer splits a graph.
+
+The optimizer compiles one bucket, calls the result on fake tensors, and compiles the next bucket
+for the outputs. That first call must return fakes with Inductor's strides, which a stored entry
+knows nothing of, so torch bypasses the cache. Here the entry carries their layouts.
+"""
+
+import copy
+import dataclasses
+from typing import Any
+
+from kerncache._plugins.bypasses import count_bypass
+from kerncache._plugins.graph_kinds import AOT
+from kerncache._plugins.hook import Function, Hook
+
+hook = Hook("DDP's buckets")
+HOOKS = (hook,)
+
+_AUTOGRAD = "torch._functorch._aot_autograd"
+# An entry that was made outside the optimizer has no layouts, so it must have another key.
+_KEY_SUFFIX = "_bucket"
+_NAMES_OF_COMPILE = ("backend_id", "dynamo_compile_id")
+# On the entry's metadata. It holds only builtins and torch's types, so stock PyTorch can load it.
+_OUTPUTS = "_kerncache_first_outputs"
+
+
+def _bucket_context() -> Any:
+    from torch._guards import TracingContext
+
+    context = TracingContext.try_get()
+    return context if context and context.fakify_first_call else None
+
+
+@hook.wraps(f"{_AUTOGRAD}.autograd_cache", "autograd_cache_key")
+def _name(original: Function, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not ((context := _bucket_context()) and AOT.enabled()):
+        return original(graph, *args, **kwargs)
+    # The optimizer copies the names of this compile onto a bucket's subgraphs, where they would
+    # enter the key.
+    metadata = [(each, each.meta) for each in graph.modules() if hasattr(each, "meta")]
+    context.fakify_first_call = False
+    try:
+        for module, meta in metadata:
+            module.meta = {k: v for k, v in meta.items() if k not in _NAMES_OF_COMPILE}
+        key, debug_lines = original(graph, *args, **kwargs)
+    finally:
+        context.fakify_first_call = True
+        for module, meta in metadata:
+            module.meta = meta
+    return key + _KEY_SUFFIX, debug_lines
+
+
+@hook.wraps(f"{_AUTOGRAD}.runtime_wrappers", "FakifiedOutWrapper.post_compile")
+def _note_outputs(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    result = original(self, *args, **kwargs)
+    if self.needs_post_compile and AOT.enabled():
+        # Torch has just given them Inductor's strides.
+        setattr(kwargs["runtime_metadata"], _OUTPUTS, _describe(self.out_metas))
+    return result
+
+
+@hook.wraps(f"{_AUTOGRAD}.autograd_cache", "AOTAutogradCache.save")
+def _save(original: Function, key: str, entry: Any, *args: Any, **kwargs: Any) -> Any:
+    metadata = entry.runtime_metadata
+    # A compile returns its fakes from outside the wrappers for these, and a hit could not.
+    wrapped = entry.maybe_subclass_meta or metadata.tokens or metadata.is_rng_op_functionalized
+    if key.endswith(_KEY_SUFFIX) and (wrapped or getattr(metadata, _OUTPUTS, None) is None):
+        return count_bypass(
+            AOT, "a bucket of DDP has tensor subclasses, side effects or sizes that depend on data"
+        )
+    return original(key, entry, *args, **kwargs)
+
+
+@hook.wraps(
+    f"{_AUTOGRAD}.aot_autograd_result", "GenericAOTAutogradResult.wrap_post_compile", may_raise=True
+)
+def _load(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """If this raises, torch compiles the bucket."""
+    if not (context := _bucket_context()):
+        return original(self, *args, **kwargs)
+    entry = copy.copy(self)
+    entry.compiled_fw = copy.copy(self.compiled_fw)
+    post_compile = entry.compiled_fw.post_compile
+
+    def post_compile_with_fakes(*args: Any, **kwargs: Any) -> Function:
+        outputs = _rebuild(getattr(self.runtime_metadata, _OUTPUTS), context.fake_mode)
+        return _FakeAtFirst(post_compile(*args, **kwargs), outputs, context)
+
+    entry.compiled_fw.post_compile = post_compile_with_fakes
+    compiled = original(entry, *args, **kwargs)
+    context.fw_metadata = self.runtime_metadata
+    return compiled
+
+
+@hook.wraps("torch._inductor.codecache", "PyCodeCache.load_by_key_path")
+def _load_module(
+    original: Function,
+    cls: Any,
+    key: str,
+    path: str,
+    linemap: Any = None,
+    attrs: Any = None,
+    **kw: Any,
+) -> Any:
+    """Lets buckets with equal graphs, as of equal layers, share one module and its kernels.
+
+    Torch does that for a module without constants, but only if they are None and not empty. CUDA
+    graphs are recorded into the module, so then each bucket needs its own.
+    """
+    from torch._inductor import config
+
+    if not attrs and _bucket_context() and AOT.enabled() and not config.triton.cudagraphs:
+        attrs = None
+    return original(cls, key, path, linemap, attrs, **kw)
+
+
+@dataclasses.dataclass(eq=False)
+class _FakeAtFirst:
+    forward: Function
+    outputs: list[Any] | None
+    context: Any
+    _boxed_call = True
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        if self.outputs is None:
+            return self.forward(arguments)
+        # The optimizer has just listed this bucket's metadata for a later compile of its backward.
+        # Each such compile takes the last on the list, and this bucket will have none.
+        if buckets := self.context.ddp_optimizer_ctx:
+            buckets.metadata_per_bucket.pop()
+            buckets.curr_bucket -= 1
+        outputs, self.outputs, self.context = self.outputs, None, None
+        return outputs
+
+
+def _describe(outputs: list[Any]) -> list[Any] | None:
+    """Returns None if an output cannot be made again from the graph's inputs alone."""
+    import torch
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+    described: list[Any] = []
+    first_use: dict[object, int] = {}
+    for index, output in enumerate(outputs):
+        if not isinstance(output, torch.Tensor | torch.SymInt | int | None):
+            return None
+        if output is not None and has_free_unbacked_symbols(output):
+            return None
+        if not isinstance(output, torch.Tensor):
+            described.append(_expression(output))
+        elif output.layout != torch.strided:
+            return None
+        else:
+            storage = output.untyped_storage()
+            described.append(
+                {
+                    "same_as": first_use.setdefault(id(output), index),
+                    "storage": first_use.setdefault((storage._cdata, output.dtype), index),
+                    "storage_size": _expression(storage.nbytes() // output.element_size()),
+                    "offset": _expression(output.storage_offset()),
+                    "size": list(map(_expression, output.size())),
+                    "stride": list(map(_expression, output.stride())),
+                    "dtype": output.dtype,
+                    "device": output.device,
+                }
+            )
+    return described
+
+
+def _expression(size: Any) -> int | str | None:
+    from torch.fx.experimental.symbolic_shapes import SymExprPrinter
+
+    if size is None or isinstance(size, int):
+        return size
+    printer: Any = SymExprPrinter
+    return str(printer().doprint(size.node.expr))
+
+
+def _rebuild(described: list[Any], fake_mode: Any) -> list[Any]:
+    import torch
+
+    def value(expression: int | str | None) -> Any:
+        is_symbolic = isinstance(expression, str)
+        return fake_mode.shape_env.deserialize_symexpr(expression) if is_symbolic else expression
+
+    outputs: list[Any] = []
+    storages: dict[int, Any] = {}
+    with fake_mode, fake_mode.shape_env.suppress_guards(), torch.no_grad():
+        for index, each in enumerate(described):
+            if not isinstance(each, dict):
+                outputs.append(value(each))
+            elif each["same_as"] != index:
+                outputs.append(outputs[each["same_as"]])
+            else:
+                if each["storage"] == index:
+                    size = value(each["storage_size"])
+                    storages[index] = torch.empty(size, dtype=each["dtype"], device=each["device"])
+                layout = list(map(value, each["size"])), list(map(value, each["stride"]))
+                view = storages[each["storage"]].as_strided(*layout, value(each["offset"]))
+                outputs.append(view.detach())
+    return outputs

@@ -1,0 +1,132 @@
+"""Times the starts of public models, from tests/workloads/models.py, each beside its comparisons.
+
+Every model starts cold once, as rank 0 of 2. Then come rounds of warm starts, and the medians are
+printed. Only `local` keeps a local directory: it is stock PyTorch, in the one that the cold start
+left. The starts of a round run at the same time, as far as --jobs allows, so they share the load.
+"""
+
+import argparse
+import concurrent.futures
+import contextlib
+import importlib.util
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from support.calls import free_address, redis_server
+from support.daemon import Daemon
+from support.workers import Workers, through_kerncache, through_redis
+
+MODELS = ["llama", "qwen", "flux", "convnext", "bert", "qwen --ddp", "qwen --checkpoint"]
+STARTS = {
+    "warm": "kerncache, as the same rank",
+    "rank": "kerncache, as rank 5 of 8",
+    "local": "stock PyTorch with a warm local directory",
+    "redis": "stock PyTorch with Redis, after a cold start of its own",
+}
+
+
+class Model:
+    def __init__(self, arguments, root, stack, options):
+        self.name = arguments
+        self.arguments = [*shlex.split(arguments), *shlex.split(options.arguments)]
+        self.root = Path(tempfile.mkdtemp(dir=root))
+        self.workers = stack.enter_context(Workers(self.root))
+        self.daemon = stack.enter_context(Daemon())
+        self.redis = "redis" in options.starts and stack.enter_context(redis_server(self.root))
+        self.timeout = options.timeout
+        self.outcomes = {name: [] for name in ("cold", "cold_redis", "sampled", *STARTS)}
+
+    def start(self, name):
+        ours = through_kerncache(self.daemon) | {"RANK": 0, "WORLD_SIZE": 2}
+        # Stock PyTorch and its subprocesses must agree on ptxas, as the plug-in makes them.
+        ptxas = Path(importlib.util.find_spec("torch").origin).parent / "bin/ptxas"
+        env = {
+            "rank": ours | {"RANK": 5, "WORLD_SIZE": 8},
+            "sampled": ours | {"PROBE_OWN_TIME": 1},
+            "local": {"TRITON_PTXAS_PATH": ptxas} if ptxas.exists() else {},
+            "redis": through_redis(self.redis),
+            "cold_redis": through_redis(self.redis),
+        }.get(name, ours)
+        directory = self.root / "local" if name in ("cold", "local") else None
+        worker = self.workers.start("models.py", *self.arguments, env=env, directory=directory)
+        self.outcomes[name].append(outcome := worker.finish(self.timeout))
+        counts = {cache: outcome.report[cache] for cache in ("first_s", "err", "aot", "fx")}
+        print(f"{self.name}: {name}", counts, *outcome.messages, sep=" | ", flush=True)
+
+    def median(self, name):
+        return statistics.median(outcome.report["first_s"] for outcome in self.outcomes[name])
+
+    def sum_up(self):
+        times = {name: self.median(name) for name in ("cold", *STARTS) if self.outcomes[name]}
+        claimed = statistics.median(outcome.seconds_saved for outcome in self.outcomes["warm"])
+        (sampled,) = self.outcomes["sampled"]
+        (own,) = sampled.events["own_seconds"]
+        print(
+            f"{self.name:24}",
+            *(f"{name}={seconds:.2f}" for name, seconds in times.items()),
+            f"saved={times['cold'] - times['warm']:.1f} claimed={claimed:.1f}",
+            f"own={own:.2f} ({own / sampled.report['first_s']:.1%})",
+        )
+
+    def start_group(self, size):
+        """Cold ranks of one process group, all on the first device."""
+        host, port = free_address().split(":")
+        group = {"MASTER_ADDR": host, "MASTER_PORT": port, "WORLD_SIZE": size}
+        envs = [through_kerncache(self.daemon) | group | {"RANK": rank} for rank in range(size)]
+        ranks = [self.workers.start("models.py", *self.arguments, env=env) for env in envs]
+        outcomes = [rank.finish(self.timeout) for rank in ranks]
+        print(
+            f"{self.name}: {size} cold ranks",
+            f"first_s={max(outcome.report['first_s'] for outcome in outcomes)}",
+            f"err={max(outcome.report['err'] for outcome in outcomes)}",
+            f"graph_compiles={sum(len(outcome.events['graph_compile']) for outcome in outcomes)}",
+            f"graphs={len(list(self.daemon.client().list_keys(kind='fx_graph')))}",
+        )
+
+
+def main():
+    epilog = "starts:\n" + "\n".join(f"  {name:8}{text}" for name, text in STARTS.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=epilog, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("models", nargs="*", default=MODELS, help="each with its options, quoted")
+    parser.add_argument("--arguments", default="", help='for every model, such as "--layers 2"')
+    parser.add_argument("--starts", nargs="+", choices=STARTS, default=["warm", "rank", "local"])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1, help="how many starts run at a time")
+    parser.add_argument("--group", type=int, metavar="RANKS", help="only start a group, cold")
+    parser.add_argument("--timeout", type=float, default=900, help="seconds for one start")
+    options = parser.parse_args()
+    if "warm" not in options.starts:
+        parser.error("the other starts are compared with warm")
+
+    describe = (
+        "print(torch.__version__, torch.cuda.is_available() and torch.cuda.get_device_name())"
+    )
+    subprocess.run([sys.executable, "-c", f"import torch; {describe}"], check=True)
+    with contextlib.ExitStack() as stack:
+        root = stack.enter_context(tempfile.TemporaryDirectory(prefix="kc-", dir="/tmp"))
+        models = [Model(arguments, root, stack, options) for arguments in options.models]
+        if options.group:
+            for model in models:
+                model.start_group(options.group)
+            return
+
+        pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(options.jobs))
+        cold = ["cold", "cold_redis"] if "redis" in options.starts else ["cold"]
+        for rounds in ([cold], [*[options.starts] * options.rounds, ["sampled"]]):
+            starts = [(model, name) for names in rounds for model in models for name in names]
+            list(pool.map(lambda start: Model.start(*start), starts))
+        print("\nSeconds from torch.compile to the first result:")
+        for model in models:
+            model.sum_up()
+
+
+if __name__ == "__main__":
+    main()
