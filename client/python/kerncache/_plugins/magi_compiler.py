@@ -6,6 +6,7 @@ from typing import Any
 from kerncache._plugins.graph_keys import graph_environment, tuning_environment
 from kerncache._plugins.hook import Function, Hook
 from kerncache._report import forgiving
+from kerncache._session import refresh
 from kerncache._snapshot import Snapshot
 
 pieces = Hook("MagiCompiler's pieces")
@@ -25,8 +26,14 @@ def _open_pieces(original: Function, self: Any, cache_dir: Path, *args: Any, **k
 
 @aot_files.wraps(_STATE, "MagiCompileState.load_aot_compile_artifacts")
 def _open_aot_files(original: Function, self: Any) -> Any:
+    directory, restored = Path(self.aot_compilation_path).parent, False
     with forgiving("restoring MagiCompiler's AOT files"):
-        _restore(self, Path(self.aot_compilation_path).parent)
+        restored = _restore(self, directory)
+    if restored:
+        # It raises if the source has changed, where without the cache it would have compiled.
+        with forgiving("loading MagiCompiler's AOT files"):
+            return original(self)
+        refresh.discard(directory)
     return original(self)
 
 
@@ -40,11 +47,12 @@ def _complete(original: Function, self: Any) -> Any:
     return result
 
 
-def _restore(owner: Any, directory: Path) -> None:
-    config = owner.compile_config
+def _restore(owner: Any, directory: Path) -> bool:
+    config, restored = owner.compile_config, False
     if not config.disable_cache:
         name = f"magi_compiler/{directory.relative_to(config.cache_root_dir)}"
         fields = {**graph_environment(), **tuning_environment()}
         owner._kerncache_snapshot = Snapshot(name, directory, config.hash, more_fields=fields)
-        owner._kerncache_snapshot.restore()
+        restored = owner._kerncache_snapshot.restore()
         owner._kerncache_snapshot.count_saving()  # It does nothing more if it was restored.
+    return restored
