@@ -142,12 +142,13 @@ def test_a_refresh_goes_past_the_local_directory(run, tmp_path, bundled):
     assert counts(run(VLLM_USE_MEGA_AOT_ARTIFACT=bundled)) == (0, 1, 0)
 
 
+# As without kerncache, vLLM's switch leaves Inductor's own caches on.
 @pytest.mark.parametrize(
-    "switch", ["VLLM_DISABLE_COMPILE_CACHE", "TORCH_COMPILE_FORCE_DISABLE_CACHES"]
+    ("switch", "graphs"), [("VLLM_DISABLE_COMPILE_CACHE", 0), ("TRITON_ALWAYS_COMPILE", 2)]
 )
-def test_a_disabled_cache_is_left_alone(run, client, switch):
+def test_a_disabled_cache_is_left_alone(run, client, switch, graphs):
     outcome = run(VLLM_USE_AOT_COMPILE=1, **{switch: 1})
-    assert counts(outcome) == (1, 0, 2)
+    assert counts(outcome) == (1, 0, graphs)
     assert len(list(client.list_keys(kind="vllm"))) == 1
 
 

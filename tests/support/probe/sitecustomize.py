@@ -16,6 +16,9 @@ import time
 
 from kerncache._plugins.imports import when_imported
 
+# These observers run inside compiles, and must not be taken for code that a graph depends on.
+__name__ = "kerncache.probe"
+
 COMPILER = re.compile(r"(.*-)?(cc|gcc|[cg]\+\+|clang(\+\+)?|ptxas)(-.*)?")
 
 
