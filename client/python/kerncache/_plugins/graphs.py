@@ -196,6 +196,9 @@ def _compile_aot_graph(original: Function, mod: Any, args: Any, *more: Any, **kw
 
 @hook.wraps(_AUTOGRAD_CACHE, "autograd_cache_key")
 def _name_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if _aot_compile.current and getattr(args[2], "precompile_backend_id", None):
+        # `aot_compile` draws this in each process, and newer releases of torch put it in the key.
+        args = (*args[:2], dataclasses.replace(args[2], precompile_backend_id=None), *args[3:])
     key, debug_lines = original(*args, **kwargs)
     # For a graph that has no key, `aot_compile` draws a random one, which a seeded job repeats.
     # Real ones begin with a letter. From torch 2.13 on, neither sort need have any debug lines.
