@@ -62,7 +62,7 @@ class Counters {
   // Callers choose their kinds, so all others share the last row, and the metrics stay bounded.
   static constexpr std::string_view kKinds[] = {"fx_graph", "aot_autograd", "pgo",  "autotune",
                                                 "triton",   "cpp",          "gemm", "snapshot",
-                                                "blob",     "other"};
+                                                "vllm",     "blob",         "other"};
 
   // The counters of one namespace and kind.
   class Row {

@@ -15,7 +15,7 @@ def needs(package):
 @needs("cache_dit")
 def test_cache_dit_keeps_the_cache_unless_told_otherwise(node, workers):
     def run(*calls):
-        env = through_kerncache(node)
+        env = through_kerncache(node) | {"TORCHINDUCTOR_VEC_ISA_OK": 1}
         started = [workers.start("small.py", "--cache-dit", json.dumps(c), env=env) for c in calls]
         return [worker.finish() for worker in started]
 

@@ -7,6 +7,7 @@ knows nothing of, so torch bypasses the cache. Here the entry carries their layo
 
 import copy
 import dataclasses
+import weakref
 from typing import Any
 
 from kerncache._plugins.bypasses import count_bypass
@@ -22,6 +23,8 @@ _KEY_SUFFIX = "_bucket"
 _NAMES_OF_COMPILE = ("backend_id", "dynamo_compile_id")
 # On the entry's metadata. It holds only builtins and torch's types, so stock PyTorch can load it.
 _OUTPUTS = "_kerncache_first_outputs"
+# The compiles in which a bucket has hit, and whose backend therefore uses AOTAutograd.
+_warm_contexts: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def _bucket_context() -> Any:
@@ -89,7 +92,23 @@ def _load(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     entry.compiled_fw.post_compile = post_compile_with_fakes
     compiled = original(entry, *args, **kwargs)
     context.fw_metadata = self.runtime_metadata
+    _warm_contexts.add(context)
     return compiled
+
+
+@hook.wraps("torch._dynamo.utils", "deepcopy_to_fake_tensor")
+def _copy_bucket(original: Function, obj: Any, fake_mode: Any) -> Any:
+    """The optimizer copies each bucket, slowly, to call if the backend does not use AOTAutograd.
+
+    The bucket itself would serve, unless it has one output, which compiling puts into a tuple.
+    """
+    from torch._guards import TracingContext
+    from torch.fx import GraphModule
+
+    is_bucket = TracingContext.try_get() in _warm_contexts and isinstance(obj, GraphModule)
+    if is_bucket and isinstance(obj.graph.output_node().args[0], tuple):
+        return obj
+    return original(obj, fake_mode)
 
 
 @hook.wraps("torch._inductor.codecache", "PyCodeCache.load_by_key_path")
