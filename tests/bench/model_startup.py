@@ -6,6 +6,7 @@ left. The starts of a round run at the same time, as far as --jobs allows, so th
 """
 
 import argparse
+import collections
 import concurrent.futures
 import contextlib
 import importlib.util
@@ -66,13 +67,15 @@ class Model:
         times = {name: self.median(name) for name in ("cold", *STARTS) if self.outcomes[name]}
         claimed = statistics.median(outcome.seconds_saved for outcome in self.outcomes["warm"])
         (sampled,) = self.outcomes["sampled"]
-        (own,) = sampled.events["own_seconds"]
+        (by_function,) = map(collections.Counter, sampled.events["own_seconds"])
+        own = by_function.total()
         print(
             f"{self.name:24}",
             *(f"{name}={seconds:.2f}" for name, seconds in times.items()),
             f"saved={times['cold'] - times['warm']:.1f} claimed={claimed:.1f}",
             f"own={own:.2f} ({own / sampled.report['first_s']:.1%})",
         )
+        print("   ", *(f"{name}={seconds:.2f}" for name, seconds in by_function.most_common(8)))
 
     def start_group(self, size):
         """Cold ranks of one process group, all on the first device."""

@@ -5,9 +5,12 @@ the file named by PROBE_LOG is [event, what it concerned].
 """
 
 import atexit
+import collections
 import functools
+import gc
 import hashlib
 import json
+import math
 import os
 import re
 import signal
@@ -32,7 +35,10 @@ def digest(value):
 
 
 def after(module, name):
-    """Has the decorated function called with the arguments of each call that returns."""
+    """Has the decorated function called with the arguments of each call that returns.
+
+    An infinite time does not count: it is for a config that spills registers, and is never run.
+    """
 
     def install(observer):
         *classes, attribute = name.split(".")
@@ -42,7 +48,8 @@ def after(module, name):
         @functools.wraps(original)
         def observed(*args, **kwargs):
             result = original(*args, **kwargs)
-            observer(*args, **kwargs)
+            if not (isinstance(result, float) and math.isinf(result)):
+                observer(*args, **kwargs)
             return result
 
         setattr(owner, attribute, observed)
@@ -111,20 +118,26 @@ def graph_ran(self, inputs):
 
 def sample_own_time(interval=0.002):
     """Adds up the main thread's time in kerncache and in what it alone imports or calls."""
-    own, last = 0.0, time.monotonic()
+    own, last = collections.Counter(), time.monotonic()
 
     def sample(signum, frame):
-        nonlocal own, last
-        package = None
-        while frame and package not in ("kerncache", "torch", "triton", "__main__"):
-            package = frame.f_globals.get("__name__", "").partition(".")[0]
+        nonlocal last
+        elapsed, last = time.monotonic() - last, time.monotonic()
+        while frame:
+            module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+            package = module.partition(".")[0]
+            # The job's own imports of torch's modules pass through our finder and loader.
+            if package == "kerncache" and module not in (__name__, when_imported.__module__):
+                own[f"{module}.{function}"] += elapsed
+            if package in ("kerncache", "torch", "triton", "__main__"):
+                return
             frame = frame.f_back
-        now = time.monotonic()
-        own, last = own + (now - last) * (package == "kerncache"), now
 
+    # A collection is the whole process's cost. The signal that it delays then finds this frame.
+    gc.callbacks.append(lambda phase, info: None)
     signal.signal(signal.SIGALRM, sample)
     signal.setitimer(signal.ITIMER_REAL, interval, interval)
-    atexit.register(lambda: record("own_seconds", round(own, 3)))
+    atexit.register(lambda: record("own_seconds", own))
     atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)
 
 

@@ -15,6 +15,8 @@ from kerncache._session import Budget, Stopwatch, session
 hook = Hook("in compile subprocesses")
 HOOKS = (hook,)
 
+_pending: set[Future[Any]] = set()
+
 
 @contextlib.contextmanager
 def _compiling() -> Iterator[None]:
@@ -59,11 +61,13 @@ def _submit(original: Function, self: Any, job_fn: Function, *args: Any, **kwarg
         functools.partial(job_fn, *args, **kwargs),
         dataclasses.replace(session.link.budget or Budget()),
         dataclasses.replace(switches.state, private=not switches.anything()),
-        side_by_side=min(len(self.pending_futures) + 1, config.compile_threads or 1),
+        side_by_side=min(len(_pending) + 1, config.compile_threads or 1),
     )
     outer: Future[Any] = Future()
     outer.set_running_or_notify_cancel()
-    original(self, errand).add_done_callback(functools.partial(_pass_on, outer))
+    inner = original(self, errand)
+    _pending.add(inner)
+    inner.add_done_callback(functools.partial(_pass_on, outer))
     return outer
 
 
@@ -86,6 +90,7 @@ class _Errand:
 
 
 def _pass_on(outer: Future[Any], inner: Future[tuple[Any, Tally]]) -> None:
+    _pending.discard(inner)
     if error := CancelledError() if inner.cancelled() else inner.exception():
         outer.set_exception(error)
     else:
