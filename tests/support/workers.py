@@ -104,6 +104,7 @@ class Worker:
         finally:
             self.kill()
         assert status == 0, f"{self.process.args} ended with {status}:\n{self.stderr[-6000:]}"
+        assert "Exception ignored" not in self.stderr, self.stderr[-6000:]  # As in a destructor.
         events = collections.defaultdict(list)
         for line in (self._output / "events").read_text().splitlines():
             event, subject = json.loads(line)

@@ -1,6 +1,7 @@
 """One rank of a DDP job on gloo. It reports its gradients' bits, to be compared between starts."""
 
 import argparse
+import gc
 import hashlib
 import json
 import os
@@ -9,6 +10,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch._dynamo.backends.distributed import SubmodCompiler
 from torch._dynamo.utils import counters
 from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass
@@ -61,6 +63,18 @@ def rank_dependent_product():
         return torch.compile(lambda x: torch.addmm(x, x, x))(torch.ones(2, 2))[0, 0].item()
 
 
+def collect_garbage_in_each_bucket():
+    """As Python may at any time. That runs the destructors of what earlier buckets have left."""
+    compile_bucket = SubmodCompiler.compile_submod
+
+    def collect_and_compile(*args):
+        gc.collect()
+        return compile_bucket(*args)
+
+    SubmodCompiler.compile_submod = collect_and_compile
+    gc.freeze()  # What the imports made would only slow it down.
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rendezvous", help="a file that the ranks share")
@@ -72,6 +86,7 @@ def main():
     torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
     dist._DEFAULT_FIRST_BUCKET_BYTES = 1 << 15  # Dynamo refuses buckets that are smaller.
 
+    collect_garbage_in_each_bucket()
     gradients = [train(checkpointed=False, dynamic=True), train(checkpointed=True, dynamic=False)]
     caching = {
         name: count

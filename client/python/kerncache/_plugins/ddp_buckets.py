@@ -7,6 +7,7 @@ knows nothing of, so torch bypasses the cache. Here the entry carries their layo
 
 import copy
 import dataclasses
+import gc
 import weakref
 from typing import Any
 
@@ -32,6 +33,19 @@ def _bucket_context() -> Any:
 
     context = TracingContext.try_get()
     return context if context and context.fakify_first_call else None
+
+
+@hook.wraps("torch._dynamo.backends.distributed", "SubmodCompiler.run_node")
+def _run_bucket(original: Function, self: Any, n: Any) -> Any:
+    """The optimizer ends a bucket's context in the destructor of a local variable.
+
+    The exception of a failed load keeps that frame in a cycle. Collected later, it would end the
+    context of another bucket, which would then run its real code on fake tensors.
+    """
+    result = original(self, n)
+    if _bucket_context():
+        gc.collect()
+    return result
 
 
 @hook.wraps(f"{_AUTOGRAD}.autograd_cache", "autograd_cache_key")
@@ -124,12 +138,17 @@ def _load_module(
     """Lets buckets with equal graphs, as of equal layers, share one module and its kernels.
 
     Torch does that for a module without constants, but only if they are None and not empty. CUDA
-    graphs are recorded into the module, so then each bucket needs its own.
+    graphs and wrappers of partitions are kept in the module, so then each bucket needs its own.
     """
     from torch._inductor import config
 
     if not attrs and _bucket_context() and AOT.enabled() and not config.triton.cudagraphs:
-        attrs = None
+        module = original(cls, key, path, linemap, None, **kw)
+        runner = getattr(module, "runner", None)
+        if not getattr(runner, "partitions", None):
+            if runner:  # Each graph takes the module's runner, and empties it when it is deleted.
+                module.runner = type(runner)(partitions=[])
+            return module
     return original(cls, key, path, linemap, attrs, **kw)
 
 
@@ -190,6 +209,10 @@ def _expression(size: Any) -> int | str | None:
 
     if size is None or isinstance(size, int):
         return size
+    # A real tensor that tracing made, such as a generator's state, has symbols that a hit lacks.
+    sources = [size.node.shape_env.var_to_sources.get(each) for each in size.node.expr.free_symbols]
+    if all("__meta_utils_unknown_tensor" in repr(each and each[0]) for each in sources):
+        return int(size.node.hint)
     printer: Any = SymExprPrinter
     return str(printer().doprint(size.node.expr))
 
