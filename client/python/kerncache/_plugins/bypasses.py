@@ -29,9 +29,21 @@ def _on_bypass(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 @checkpointing.wraps("torch._ops", "HigherOrderOperator.cacheable")
 def _is_cacheable(original: Function, self: Any) -> Any:
-    """Recomputation draws its random numbers through this operator on a GPU.
+    """Newer releases of torch mark both of these operators themselves.
 
-    Its generators are inputs of the graph, which AOTAutograd makes at the first call, on a hit as
-    after a compile. Newer releases of torch mark it themselves.
+    Recomputation draws its random numbers through the first on a GPU. Its generators are inputs of
+    the graph, which AOTAutograd makes at the first call, on a hit as after a compile.
     """
-    return original(self) or (self.name() == "graphsafe_run_with_rng_state" and FX.enabled())
+    return (
+        original(self)
+        or (self.name() == "graphsafe_run_with_rng_state" and FX.enabled())
+        or (self.name() == "tag_activation_checkpoint" and _recomputes_without_policy())
+    )
+
+
+def _recomputes_without_policy() -> bool:
+    """The key of torch 2.10 has only the name of a policy for selective checkpointing."""
+    from kerncache._plugins.graphs import current_aot_facts
+
+    facts = current_aot_facts()
+    return facts is not None and not facts.has_checkpoint_policy()

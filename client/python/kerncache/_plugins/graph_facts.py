@@ -163,6 +163,10 @@ class GraphFacts(Recorder):
     def contents(self) -> GraphContents:
         return GraphContents(self._graph)
 
+    def has_checkpoint_policy(self) -> bool:
+        modules = self._graph.modules()
+        return any("_checkpoint_context_fn" in getattr(each, "meta", {}) for each in modules)
+
     def outline(self) -> dict[str, str]:
         return {} if self._graph is None else self.contents.outline()
 

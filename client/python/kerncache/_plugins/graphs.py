@@ -182,6 +182,12 @@ def _save_fx_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 # AOTAutograd's results.
 
 
+def current_aot_facts() -> GraphFacts | None:
+    """Those of the graph that AOTAutograd is compiling, if kerncache may store the result."""
+    compile = _aot_compile.current
+    return compile.facts if compile else None
+
+
 @hook.wraps("torch._functorch.aot_autograd", "aot_module_simplified")
 def _compile_aot_graph(original: Function, mod: Any, args: Any, *more: Any, **kwargs: Any) -> Any:
     if not AOT.enabled():
