@@ -12,5 +12,4 @@ kerncache_library(kernels
   GENERATED ${embedded}
   DEPS common tuner_proto)
 
-find_library(CSV_LIBRARY csv REQUIRED)
-kerncache_library(kernel_tables SOURCES csv.cc tables.cc DEPS kernels ${CSV_LIBRARY})
+kerncache_library(kernel_tables SOURCES csv.cc tables.cc DEPS kernels)

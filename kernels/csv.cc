@@ -1,7 +1,5 @@
 #include "kernels/csv.h"
 
-#include <csv.h>
-
 #include <algorithm>
 #include <climits>
 #include <cmath>
@@ -11,7 +9,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "fmt/format.h"
@@ -37,31 +34,47 @@ struct Record {
   std::vector<std::string> cells;
 };
 
-std::vector<Record> Split(std::string_view text, char separator) {
-  using Records = std::vector<Record>;
-  const auto on_cell = [](void* data, size_t size, void* records) {
-    const absl::string_view cell(static_cast<char*>(data), size);
-    static_cast<Records*>(records)->back().cells.push_back(
-        absl::AsciiStrToLower(absl::StripAsciiWhitespace(cell)));
+// Takes one cell from `text`, but not what ends it. Like a spreadsheet, takes a quote that neither
+// begins nor ends the cell for an ordinary character.
+std::string TakeCell(std::string_view& text, char separator) {
+  const std::string ends = {separator, '\r', '\n'};
+  const auto take_until = [&](size_t end) {
+    const std::string_view taken = text.substr(0, end);
+    text.remove_prefix(taken.size());
+    return std::string(taken);
   };
-  const auto on_row = [](int, void* data) {
-    Records& records = *static_cast<Records*>(data);
-    records.push_back({.line = records.back().line});
-  };
+  take_until(text.find_first_not_of(' '));
+  if (!text.starts_with('"')) return take_until(text.find_first_of(ends));
 
-  Records records(1);
-  csv_parser parser;
-  csv_init(&parser, 0);
-  csv_set_delim(&parser, separator);
-  csv_set_space_func(&parser, [](unsigned char c) -> int { return c == ' '; });
-  for (const absl::string_view line : absl::StrSplit(AbslView(text), '\n')) {
-    ++records.back().line;
-    csv_parse(&parser, line.data(), line.size(), on_cell, on_row, &records);
-    csv_parse(&parser, "\n", 1, on_cell, on_row, &records);
+  take_until(1);
+  std::string cell;
+  while (true) {
+    cell += take_until(text.find('"'));
+    take_until(1);
+    const size_t next = text.find_first_not_of(' ');
+    if (next == text.npos || ends.find(text[next]) != ends.npos) {
+      take_until(next);
+      return cell;
+    }
+    cell += '"';
+    if (text.starts_with('"')) take_until(1);
   }
-  csv_fini(&parser, on_cell, on_row, &records);
-  csv_free(&parser);
-  std::erase_if(records, [](const Record& record) { return record.ignored(); });
+}
+
+std::vector<Record> Split(std::string_view text, char separator) {
+  std::vector<Record> records;
+  Record record = {.line = 1};
+  for (bool more = true; more;) {
+    std::string cell = TakeCell(text, separator);
+    record.line += std::ranges::count(cell, '\n');
+    record.cells.push_back(absl::AsciiStrToLower(absl::StripAsciiWhitespace(cell)));
+    more = !text.empty();
+    const char end = more ? text.front() : '\n';
+    if (more) text.remove_prefix(1);
+    if (end == separator) continue;
+    if (!record.ignored()) records.push_back(record);
+    record = {.line = record.line + (end == '\n' ? 1 : 0)};
+  }
   return records;
 }
 
