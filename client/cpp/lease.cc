@@ -1,5 +1,6 @@
 #include "kerncache/lease.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -26,7 +27,7 @@ std::string PartyName(bool per_thread) {
   static const uint32_t nonce = std::random_device()();
   std::array<char, HOST_NAME_MAX + 1> host{};
   gethostname(host.data(), host.size() - 1);
-  const std::string thread = per_thread ? fmt::format(" thread {}", gettid()) : "";
+  const std::string thread = per_thread ? fmt::format(" thread {}", syscall(SYS_gettid)) : "";
   return fmt::format("pid {}{} on {} ({:08x})", getpid(), thread, host.data(), nonce);
 }
 

@@ -2,7 +2,6 @@
 
 #include <malloc.h>
 #include <sys/resource.h>
-#include <systemd/sd-daemon.h>
 
 #include <csignal>
 #include <cstdio>
@@ -11,6 +10,7 @@
 #include "common/status.h"
 #include "server/daemon/daemon.h"
 #include "server/daemon/flags.h"
+#include "server/daemon/systemd.h"
 
 namespace kerncache::daemon {
 namespace {
@@ -37,7 +37,7 @@ sigset_t PrepareProcess() {
 }
 
 void Reload(Daemon& daemon, const Flags& flags) {
-  sd_notify(0, "RELOADING=1");
+  NotifySystemd("RELOADING=1");
   const absl::StatusOr<Config> config = LoadConfig(flags.config_file, flags.settings);
   if (config.ok()) {
     daemon.Reload(*config);
@@ -45,7 +45,7 @@ void Reload(Daemon& daemon, const Flags& flags) {
   } else {
     Log(LogLevel::kError, "keeping the old configuration: {}", Message(config.status()));
   }
-  sd_notify(0, "READY=1");
+  NotifySystemd("READY=1");
 }
 
 absl::Status Serve(const Config& config, const Flags& flags) {
@@ -53,17 +53,17 @@ absl::Status Serve(const Config& config, const Flags& flags) {
   KC_ASSIGN_OR_RETURN(const std::unique_ptr<Daemon> daemon, Daemon::Start(config));
   Log(LogLevel::kInfo, "kerncached {} serves {} on the sockets in {}", KERNCACHE_VERSION,
       config.data_dir, config.runtime_dir);
-  sd_notify(0, "READY=1");
+  NotifySystemd("READY=1");
 
-  const bool has_watchdog = sd_watchdog_enabled(0, nullptr) > 0;
+  const bool has_watchdog = HasWatchdog();
   constexpr timespec kTick = {.tv_sec = 1};
   for (int signal = 0; signal != SIGINT && signal != SIGTERM;
        signal = sigtimedwait(&signals, nullptr, &kTick)) {
     if (signal == SIGHUP) Reload(*daemon, flags);
     daemon->Tick();
-    if (has_watchdog) sd_notify(0, "WATCHDOG=1");
+    if (has_watchdog) NotifySystemd("WATCHDOG=1");
   }
-  sd_notify(0, "STOPPING=1");
+  NotifySystemd("STOPPING=1");
   Log(LogLevel::kInfo, "stopping");
   return absl::OkStatus();
 }
