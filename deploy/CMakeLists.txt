@@ -19,8 +19,7 @@ add_custom_target(programs DEPENDS ${programs})
 # Unlike RUNPATH, RPATH also applies to the libraries that libraries need.
 foreach(target IN LISTS programs test_programs)
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
-  set_property(TARGET ${target} PROPERTY INSTALL_RPATH
-               "$ORIGIN/../lib" /usr/local/cuda/lib64 /opt/kerncache/cuda/lib)
+  set_property(TARGET ${target} PROPERTY INSTALL_RPATH "$ORIGIN/../lib" ${CUDA_LIBRARY_DIR})
   set_property(TARGET ${target} PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
 endforeach()
 
@@ -32,6 +31,10 @@ install(DIRECTORY ../docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT runtime
 install(FILES grafana-dashboard.json prometheus-alerts.yml
         DESTINATION ${CMAKE_INSTALL_DATADIR}/kerncache COMPONENT runtime)
 
+if(SKBUILD)
+  include(wheel/install.cmake)
+  return()
+endif()
 include(library.cmake)
 include(bundle.cmake)
 include(deb.cmake)

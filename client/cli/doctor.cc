@@ -123,9 +123,9 @@ Finding CheckGpus(Connection& connection) {
   if (!tuner.ok() || tuner->gpus().empty()) {
     const std::string_view reason =
         tuner.ok() ? std::string_view{tuner->unavailable_reason()} : Message(tuner.status());
-    return {
-        "gpus", kWarning, fmt::format("the daemon caches, but cannot tune GEMMs: {}", reason),
-        "check its gpus setting, NVIDIA's driver, and that CUDA 13's NVRTC and cuBLAS are there"};
+    return {"gpus", kWarning, fmt::format("the daemon caches, but cannot tune GEMMs: {}", reason),
+            "check its gpus setting, NVIDIA's driver, and NVRTC and cuBLAS of CUDA 12 or 13; then "
+            "restart it"};
   }
   std::vector<std::string> lines;
   for (const auto& gpu : tuner->gpus())

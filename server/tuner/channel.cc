@@ -9,8 +9,10 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
+#include <filesystem>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/time/clock.h"
 #include "common/status.h"
@@ -37,6 +39,18 @@ absl::Status Transfer(int socket, int16_t direction, std::span<char> bytes, absl
     bytes = bytes.subspan(moved);
   }
   return absl::OkStatus();
+}
+
+// glibc before 2.34 can neither do this at a spawn, nor in one call.
+void CloseInheritedDescriptors() {
+  std::vector<int> descriptors;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    descriptors.push_back(std::stoi(entry.path().filename()));
+  }
+  for (const int descriptor : descriptors) {
+    if (descriptor > STDERR_FILENO) close(descriptor);
+  }
 }
 
 }  // namespace
@@ -66,6 +80,7 @@ void ServeDaemon(
     std::fputs("This program is for kerncached to run.\n", stderr);
     _exit(2);
   }
+  CloseInheritedDescriptors();
   worker::Request request;
   while (ReceiveMessage(STDIN_FILENO, request, absl::InfiniteFuture()).ok()) {
     worker::Response response;

@@ -36,14 +36,13 @@ std::vector<char*> Environment() {
   return kept;
 }
 
-// Returns 0 or an errno. The child inherits no descriptor but these two, and no blocked signal.
+// Returns 0 or an errno. The child inherits no blocked signal, and closes all other descriptors.
 int Spawn(std::string path, int input, int output, pid_t& pid) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
   sigset_t none;
   sigemptyset(&none);
   posix_spawnattr_t attributes;
@@ -86,7 +85,7 @@ absl::Status Child::Start() {
   pid_ = 0;
   return absl::FailedPreconditionError(
       fmt::format("cannot run {}: {}{}", path, std::strerror(error),
-                  error == ENOENT ? " (it is built only where CUDA 13 is installed)" : ""));
+                  error == ENOENT ? " (it is built only where CUDA's headers are installed)" : ""));
 }
 
 std::string Child::Stop() {
@@ -105,6 +104,7 @@ absl::StatusOr<worker::Response> Child::Call(worker::Request request, absl::Dura
   if (!running()) KC_RETURN_IF_ERROR(Start());
   const absl::Time deadline = absl::Now() + timeout;
   request.set_timeout_seconds(absl::ToInt64Seconds(timeout) + 5);
+  request.set_version(version_);
   worker::Response response;
   absl::Status status = SendMessage(socket_.get(), request, deadline);
   if (status.ok()) status = ReceiveMessage(socket_.get(), response, deadline);

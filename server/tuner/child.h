@@ -20,7 +20,9 @@ inline constexpr char kGpuProgram[] = "kerncache-gpu";
 // again by the first call after it was stopped. Not thread-safe.
 class Child {
  public:
-  explicit Child(std::string program) : program_(std::move(program)) {}
+  // With a `version`, the program refuses to work with another version of its library.
+  explicit Child(std::string program, std::string version = "")
+      : program_(std::move(program)), version_(std::move(version)) {}
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child() { Stop(); }
@@ -38,6 +40,7 @@ class Child {
   absl::Status Start();
 
   const std::string program_;
+  const std::string version_;
   pid_t pid_ = 0;
   Descriptor socket_;
   Descriptor output_;  // A file in memory that takes whatever the child prints.

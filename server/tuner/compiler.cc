@@ -30,7 +30,8 @@ absl::StatusOr<std::string> RunNvrtc(Child& nvrtc, const Kernel& kernel) {
 
 }  // namespace
 
-Compiler::Compiler(Storage storage, int processes) : storage_(std::move(storage)) {
+Compiler::Compiler(Storage storage, int processes, std::string nvrtc_version)
+    : storage_(std::move(storage)), nvrtc_version_(std::move(nvrtc_version)) {
   for (int i = 0; i < processes; ++i) threads_.emplace_back(&Compiler::Work, this);
 }
 
@@ -66,7 +67,7 @@ Compiler::Cubin Compiler::Compile(const Kernel& kernel) {
 }
 
 void Compiler::Work() {
-  Child nvrtc(kCompilerProgram);
+  Child nvrtc(kCompilerProgram, nvrtc_version_);
   while (true) {
     std::optional<Task> task;
     {

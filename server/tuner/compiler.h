@@ -28,7 +28,8 @@ class Compiler {
     std::function<void(const std::string& name, const std::string& cubin)> save;
   };
 
-  Compiler(Storage storage, int processes);
+  // With an `nvrtc_version`, compiles fail rather than use another.
+  Compiler(Storage storage, int processes, std::string nvrtc_version = "");
   ~Compiler();  // Fails the compiles that have not begun, and waits for the others.
 
   // Returns the cubin if it is stored or on its way.
@@ -50,6 +51,7 @@ class Compiler {
   }
 
   const Storage storage_;
+  const std::string nvrtc_version_;
   absl::Mutex mutex_;
   std::deque<Task> queue_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Cubin> pending_ ABSL_GUARDED_BY(mutex_);

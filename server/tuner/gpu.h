@@ -28,7 +28,9 @@ Device DeviceOf(const worker::Gpu& gpu);
 // another. Not thread-safe.
 class Gpu {
  public:
-  explicit Gpu(worker::Gpu description) : description_(std::move(description)) {}
+  // With a `cublas_version`, Open() fails rather than use another.
+  explicit Gpu(worker::Gpu description, std::string cublas_version = "")
+      : description_(std::move(description)), child_(kGpuProgram, std::move(cublas_version)) {}
 
   const worker::Gpu& description() const { return description_; }
 
@@ -52,7 +54,7 @@ class Gpu {
 
  private:
   const worker::Gpu description_;
-  Child child_{kGpuProgram};
+  Child child_;
   bool prepared_ = false;
 };
 

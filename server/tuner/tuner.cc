@@ -60,9 +60,11 @@ void Tuner::Start(const std::optional<std::vector<int>>& gpus) {
   if (machine_.ok()) {
     results_.emplace(&cache_, *machine_);
     compiler_.emplace(results_->CubinStorage(),
-                      std::clamp<int>(std::thread::hardware_concurrency(), 1, 32));
+                      std::clamp<int>(std::thread::hardware_concurrency(), 1, 32),
+                      machine_->nvrtc_version);
     for (const worker::Gpu& gpu : machine_->gpus) {
-      Log(LogLevel::kInfo, "tuning on GPU {}, {}", gpu.index(), gpu.model());
+      Log(LogLevel::kInfo, "tuning on GPU {}, {}, with NVRTC {} and cuBLAS {}", gpu.index(),
+          gpu.model(), machine_->nvrtc_version, machine_->cublas_version);
       workers_.emplace_back([this, &gpu] { Work(gpu); });
     }
   } else {
@@ -146,7 +148,7 @@ absl::Status Tuner::CancelJob(const cache::Caller& caller, uint64_t id) {
 }
 
 void Tuner::Work(const worker::Gpu& description) {
-  Gpu gpu(description);
+  Gpu gpu(description, machine_->cublas_version);
   while (!queue_.closed()) {
     if (const std::shared_ptr<JobQueue::Job> job = queue_.Take(description, kIdleTime)) {
       queue_.End(*job, Run(*job, gpu));

@@ -136,7 +136,7 @@ TEST(Plans, ExistForEveryProblemAndStayWithinTheirBuffers) {
 class Compiles : public testing::Test {
  protected:
   void SetUp() override {
-    if (!KERNCACHE_CUDA_FOUND) GTEST_SKIP() << "needs CUDA 13";
+    if (!KERNCACHE_CUDA_FOUND) GTEST_SKIP() << "needs CUDA";
   }
 
   void TearDown() override {

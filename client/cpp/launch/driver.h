@@ -7,6 +7,10 @@
 
 #include "absl/status/status.h"
 
+// The header would ask for a second version of this function, which drivers before 12.8 lack.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end);
+
 // Calls a function of the driver and returns an absl::Status: KC_CUDA(cuInit, 0). Thread-safe.
 #define KC_CUDA(function, ...) KC_CUDA_EXPANDED_(function, __VA_ARGS__)
 

@@ -28,28 +28,35 @@ std::optional<Storage> StorageOf(const Operand& operand, int64_t k) {
 
 // Calls one of cuBLAS's SetAttribute functions.
 template <typename Function, typename Object, typename Attribute, typename Value>
-void Set(Function function, Object& object, Attribute attribute, Value value) {
-  function(&object, attribute, &value, sizeof(value));
+void Set(Function function, const Object& object, Attribute attribute, Value value) {
+  function(object.get(), attribute, &value, sizeof(value));
 }
 
-void DescribeLayout(const Gemm& gemm, const Operand& operand, Storage storage, int64_t length,
-                    cublasLtMatrixLayoutOpaque_t& layout) {
+std::shared_ptr<cublasLtMatrixLayoutOpaque_t> LayoutOf(const Gemm& gemm, const Operand& operand,
+                                                       Storage storage, int64_t length) {
   const cudaDataType type = gemm.problem.dtype() == v1::Problem::BF16   ? CUDA_R_16BF
                             : gemm.problem.dtype() == v1::Problem::FP16 ? CUDA_R_16F
                                                                         : CUDA_R_32F;
-  cublasLtMatrixLayoutInit(&layout, type, storage.k_major ? length : operand.rows,
-                           storage.k_major ? operand.rows : length, storage.leading_dimension);
-  Set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+  cublasLtMatrixLayout_t created = nullptr;
+  KC_CUBLAS(cublasLtMatrixLayoutCreate)
+  (&created, type, storage.k_major ? length : operand.rows, storage.k_major ? operand.rows : length,
+   storage.leading_dimension);
+  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> layout(created,
+                                                       KC_CUBLAS(cublasLtMatrixLayoutDestroy));
+  Set(KC_CUBLAS(cublasLtMatrixLayoutSetAttribute), layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
       static_cast<int32_t>(gemm.batch));
-  Set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
-      operand.batch_stride);
+  Set(KC_CUBLAS(cublasLtMatrixLayoutSetAttribute), layout,
+      CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, operand.batch_stride);
+  return layout;
 }
 
-cublasLtMatmulPreferenceOpaque_t PreferenceFor(const Gemm& gemm) {
-  cublasLtMatmulPreferenceOpaque_t preference = {};
-  cublasLtMatmulPreferenceInit(&preference);
+std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> PreferenceFor(const Gemm& gemm) {
+  cublasLtMatmulPreference_t created = nullptr;
+  KC_CUBLAS(cublasLtMatmulPreferenceCreate)(&created);
+  std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> preference(
+      created, KC_CUBLAS(cublasLtMatmulPreferenceDestroy));
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-    Set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+    Set(KC_CUBLAS(cublasLtMatmulPreferenceSetAttribute), preference, attribute, value);
   };
   const uint32_t element_size = gemm.element_size;
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{CublasGemm::kWorkspaceSize});
@@ -64,9 +71,14 @@ cublasLtMatmulPreferenceOpaque_t PreferenceFor(const Gemm& gemm) {
 
 }  // namespace
 
+const CudaLibrary& Cublas() {
+  static const CudaLibrary library("cublasLt", "cublas");
+  return library;
+}
+
 absl::Status CublasStatus(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
-  return absl::InternalError(fmt::format("cuBLAS: {}", cublasLtGetStatusString(status)));
+  return absl::InternalError(fmt::format("cuBLAS: {}", KC_CUBLAS(cublasLtGetStatusString)(status)));
 }
 
 std::unique_ptr<CublasGemm> CublasGemm::Create(cublasLtHandle_t handle, const Gemm& gemm) {
@@ -76,27 +88,29 @@ std::unique_ptr<CublasGemm> CublasGemm::Create(cublasLtHandle_t handle, const Ge
   auto self = std::make_unique<CublasGemm>();
   self->handle_ = handle;
   self->bias_ = gemm.bias;
-  DescribeLayout(gemm, gemm.a, *a, gemm.k, self->a_);
-  DescribeLayout(gemm, gemm.b, *b, gemm.k, self->b_);
-  DescribeLayout(gemm, {.rows = gemm.m, .batch_stride = gemm.m * gemm.n}, {true, gemm.n}, gemm.n,
-                 self->output_);
+  self->a_ = LayoutOf(gemm, gemm.a, *a, gemm.k);
+  self->b_ = LayoutOf(gemm, gemm.b, *b, gemm.k);
+  self->output_ =
+      LayoutOf(gemm, {.rows = gemm.m, .batch_stride = gemm.m * gemm.n}, {true, gemm.n}, gemm.n);
 
-  cublasLtMatmulDescInit(
-      &self->operation_,
-      gemm.problem.allow_tf32() ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  cublasLtMatmulDesc_t operation = nullptr;
+  KC_CUBLAS(cublasLtMatmulDescCreate)
+  (&operation, gemm.problem.allow_tf32() ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+   CUDA_R_32F);
+  self->operation_.reset(operation, KC_CUBLAS(cublasLtMatmulDescDestroy));
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
-    Set(cublasLtMatmulDescSetAttribute, self->operation_, attribute, value);
+    Set(KC_CUBLAS(cublasLtMatmulDescSetAttribute), self->operation_, attribute, value);
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, b->k_major ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, a->k_major ? CUBLAS_OP_N : CUBLAS_OP_T);
   if (gemm.bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
 
   // A setting that failed above makes this fail.
-  cublasLtMatmulPreferenceOpaque_t preference = PreferenceFor(gemm);
   cublasLtMatmulHeuristicResult_t choice;
   int count = 0;
-  cublasLtMatmulAlgoGetHeuristic(handle, &self->operation_, &self->b_, &self->a_, &self->output_,
-                                 &self->output_, &preference, 1, &choice, &count);
+  KC_CUBLAS(cublasLtMatmulAlgoGetHeuristic)
+  (handle, operation, self->b_.get(), self->a_.get(), self->output_.get(), self->output_.get(),
+   PreferenceFor(gemm).get(), 1, &choice, &count);
   if (count == 0) return nullptr;
   self->algorithm_ = choice.algo;
   return self;
@@ -105,14 +119,14 @@ std::unique_ptr<CublasGemm> CublasGemm::Create(cublasLtHandle_t handle, const Ge
 absl::Status CublasGemm::Launch(const LaunchBuffers& buffers, cudaStream_t stream) {
   constexpr float kOne = 1, kZero = 0;
   if (bias_) {
-    Set(cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+    Set(KC_CUBLAS(cublasLtMatmulDescSetAttribute), operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
         buffers.bias.data);
   }
   void* output = const_cast<void*>(buffers.output.data);
-  return CublasStatus(
-      cublasLtMatmul(handle_, &operation_, &kOne, buffers.b.data, &b_, buffers.a.data, &a_, &kZero,
-                     output, &output_, output, &output_, &algorithm_,
-                     const_cast<void*>(buffers.workspace.data), kWorkspaceSize, stream));
+  return CublasStatus(KC_CUBLAS(cublasLtMatmul)(
+      handle_, operation_.get(), &kOne, buffers.b.data, b_.get(), buffers.a.data, a_.get(), &kZero,
+      output, output_.get(), output, output_.get(), &algorithm_,
+      const_cast<void*>(buffers.workspace.data), kWorkspaceSize, stream));
 }
 
 }  // namespace kerncache::tuner

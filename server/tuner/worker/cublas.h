@@ -10,8 +10,14 @@
 #include "common/units.h"
 #include "kerncache/launcher.h"
 #include "kernels/gemm.h"
+#include "server/tuner/worker/cuda_library.h"
+
+// KC_CUBLAS(cublasLtCreate)(&handle). Needs Cublas().status() to be OK.
+#define KC_CUBLAS(function) KC_FUNCTION(::kerncache::tuner::Cublas(), function)
 
 namespace kerncache::tuner {
+
+const CudaLibrary& Cublas();
 
 absl::Status CublasStatus(cublasStatus_t status);
 
@@ -27,8 +33,9 @@ class CublasGemm {
 
  private:
   cublasLtHandle_t handle_ = nullptr;
-  cublasLtMatmulDescOpaque_t operation_ = {};
-  cublasLtMatrixLayoutOpaque_t a_ = {}, b_ = {}, output_ = {};
+  // cuBLAS allocates these, as their sizes may differ between its versions.
+  std::shared_ptr<cublasLtMatmulDescOpaque_t> operation_;
+  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> a_, b_, output_;
   cublasLtMatmulAlgo_t algorithm_ = {};
   bool bias_ = false;
 };

@@ -39,6 +39,11 @@ absl::Status DescribeGpu(int index, worker::Gpu& gpu) {
   return status;
 }
 
+absl::StatusOr<std::string> CublasVersion() {
+  KC_RETURN_IF_ERROR(Cublas().status());
+  return std::to_string(KC_CUBLAS(cublasLtGetVersion)());
+}
+
 absl::Status Describe(worker::Response& response) {
   int count = 0;
   KC_RETURN_IF_ERROR(KC_CUDA(cuInit, 0));
@@ -46,7 +51,7 @@ absl::Status Describe(worker::Response& response) {
   for (int index = 0; index < count; ++index) {
     KC_RETURN_IF_ERROR(DescribeGpu(index, *response.add_gpus()));
   }
-  response.set_version(std::to_string(cublasLtGetVersion()));
+  KC_ASSIGN_OR_RETURN(*response.mutable_version(), CublasVersion());
   return absl::OkStatus();
 }
 
@@ -54,7 +59,7 @@ class Worker {
  public:
   absl::Status Handle(const worker::Request& request, worker::Response& response) {
     if (request.has_describe()) return Describe(response);
-    if (request.has_open()) return Open(request.open().index());
+    if (request.has_open()) return Open(request.open().index(), request.version());
     if (request.has_prepare()) return Prepare(request.prepare());
     if (request.has_release()) {
       bench_.reset();
@@ -68,7 +73,9 @@ class Worker {
   }
 
  private:
-  absl::Status Open(int index) {
+  absl::Status Open(int index, const std::string& expected_version) {
+    KC_ASSIGN_OR_RETURN(const std::string version, CublasVersion());
+    KC_RETURN_IF_ERROR(CheckVersion("cuBLAS", version, expected_version));
     CUdevice device;
     CUcontext context;
     KC_RETURN_IF_ERROR(KC_CUDA(cuInit, 0));
@@ -76,7 +83,7 @@ class Worker {
     KC_RETURN_IF_ERROR(KC_CUDA(cuDevicePrimaryCtxRetain, &context, device));
     KC_RETURN_IF_ERROR(KC_CUDA(cuCtxSetCurrent, context));
     KC_RETURN_IF_ERROR(KC_CUDA(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING));
-    return CublasStatus(cublasLtCreate(&cublas_));
+    return CublasStatus(KC_CUBLAS(cublasLtCreate)(&cublas_));
   }
 
   absl::Status Prepare(const worker::Prepare& request) {

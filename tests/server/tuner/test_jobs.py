@@ -179,4 +179,4 @@ def test_a_daemon_that_cannot_tune_says_why(scripted, daemon):
     )
     assert "status 127: libcublasLt.so.13: not found" in reason(daemon.restart())
     shutil.move(daemon.root / "kerncache-gpu", daemon.root / "gone")
-    assert "built only where CUDA 13 is installed" in reason(daemon.restart())
+    assert "built only where CUDA's headers are installed" in reason(daemon.restart())
