@@ -16,6 +16,7 @@
 #include "rocksdb/db.h"
 #include "rocksdb/filter_policy.h"
 #include "rocksdb/table.h"
+#include "rocksdb/version.h"
 #include "server/store/encoding.h"
 
 namespace kerncache::store {
@@ -253,11 +254,15 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::
   auto state = std::make_unique<State>();
   rocksdb::DBOptions options = DatabaseOptions();
   options.listeners.push_back(state->health);
+#if ROCKSDB_MAJOR >= 10
+  std::unique_ptr<rocksdb::DB> db;
+#else
   rocksdb::DB* db = nullptr;
+#endif
   std::vector<rocksdb::ColumnFamilyHandle*> handles;
   KC_RETURN_IF_ERROR(
       Translate(rocksdb::DB::Open(options, path, state->Families(path), &handles, &db)));
-  state->db.reset(db);
+  state->db = std::unique_ptr<rocksdb::DB>(std::move(db));
   KC_RETURN_IF_ERROR(state->Assign(std::vector<Family>(handles.begin(), handles.end())));
   return std::unique_ptr<Database>(new Database(std::move(state)));
 }
