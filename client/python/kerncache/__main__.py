@@ -20,6 +20,9 @@ def main() -> int:
             continue
         print(f"{package} {_version(package)}")
         for hook in itertools.chain.from_iterable(map(load_hooks, triggers)):
+            if hook.needs:
+                print(f"  {hook.name:<28}needs {hook.needs}")
+                continue
             problem = hook.find_problem()
             print(f"  {hook.name:<28}{f'OFF: {problem}' if problem else 'ok'}")
             if problem:

@@ -1,10 +1,12 @@
 """Keeps the cache from coming between ranks that must meet in a collective."""
 
+import importlib
 import threading
 from typing import Any
 
 from kerncache import _environment
 from kerncache._plugins.hook import Function, Hook
+from kerncache._plugins.releases import torch_is_before
 from kerncache._report import forgiving, warn_once
 
 hook = Hook("graphs beside collectives")
@@ -53,14 +55,19 @@ def _check_can_cache(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def option_with_collectives() -> str | None:
     from torch._functorch import config as functorch
-    from torch._inductor import config, config_comms
+    from torch._inductor import config
 
+    # Torch 2.8 has neither group, and 2.9 only the second.
+    overlap = getattr(config, "aten_distributed_optimizations", None)
+    comms = (
+        None if torch_is_before(2, 9) else importlib.import_module("torch._inductor.config_comms")
+    )
     options = (
         (functorch, "_sync_decision_cross_ranks"),
         (functorch, "_sync_cache_decision_cross_ranks"),
         (config, "distributed_max_autotune_gemm"),
-        (config.aten_distributed_optimizations, "enable_overlap_scheduling"),
-        (config.aten_distributed_optimizations, "spmd_check"),
-        (config_comms, "runtime_estimations_align_across_all_distributed_ranks"),
+        (overlap, "enable_overlap_scheduling"),
+        (overlap, "spmd_check"),
+        (comms, "runtime_estimations_align_across_all_distributed_ranks"),
     )
     return next((name for group, name in options if getattr(group, name, False)), None)

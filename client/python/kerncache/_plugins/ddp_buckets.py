@@ -14,8 +14,9 @@ from typing import Any
 from kerncache._plugins.bypasses import count_bypass
 from kerncache._plugins.graph_kinds import AOT
 from kerncache._plugins.hook import Function, Hook
+from kerncache._plugins.releases import unless_torch
 
-hook = Hook("DDP's buckets")
+hook = Hook("DDP's buckets", needs=unless_torch(2, 10))
 HOOKS = (hook,)
 
 _AUTOGRAD = "torch._functorch._aot_autograd"

@@ -10,16 +10,14 @@ from typing import Any
 
 from kerncache._plugins.graph_kinds import AOT
 from kerncache._plugins.hook import Function, Hook
+from kerncache._plugins.releases import LOAD_AOT_RESULT
 from kerncache._report import warn_once
 
 hook = Hook("donated buffers")
 HOOKS = (hook,)
 
 
-@hook.wraps(
-    "torch._functorch._aot_autograd.aot_autograd_result",
-    "GenericAOTAutogradResult.wrap_post_compile",
-)
+@hook.wraps(*LOAD_AOT_RESULT)
 def _load(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     donated = self.compiled_bw and self.runtime_metadata.bw_donated_idxs
     if not (donated and AOT.enabled()):

@@ -10,6 +10,7 @@ from kerncache._hashing import config_hash
 from kerncache._plugins import switches
 from kerncache._plugins.graph_keys import tuning_environment, without_device_index
 from kerncache._plugins.hook import Function, Hook
+from kerncache._plugins.releases import fp32_precision, torch_is_before
 from kerncache._plugins.timings import shared_timings, timing_kind
 from kerncache._session import Artifact, Files, Item, Lookup, Outcome, Scope, refresh, session
 
@@ -31,10 +32,12 @@ def _lookup(
     op: str,
     inputs: str,
     benchmark: Function | None,
-    hint_override: int | None = None,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
+    hint_override = args[0] if args else kwargs.get("hint_override")  # From torch 2.9 on.
     if not (choices and TIMINGS.enabled()):
-        return original(self, choices, op, inputs, benchmark, hint_override)
+        return original(self, choices, op, inputs, benchmark, *args, **kwargs)
     names = {choice: _choice_name(choice) for choice in choices}
 
     def describe() -> Item:
@@ -43,24 +46,29 @@ def _lookup(
 
     def measure(missing: set[str]) -> dict[str, float]:
         subset = [choice for choice in choices if names[choice] in missing]
-        timings = original(self, subset, op, inputs, benchmark, hint_override)
+        timings = original(self, subset, op, inputs, benchmark, *args, **kwargs)
         return {names[choice]: timings[choice] for choice in subset}
 
     table = shared_timings(TIMINGS, describe, names.values(), measure if benchmark else None)
     if table is None:
-        return original(self, choices, op, inputs, None, hint_override)
+        return original(self, choices, op, inputs, None, *args, **kwargs)
     timings = {choice: table[name] for choice, name in names.items()}
     if benchmark:  # Leaves them in the local directory, as measuring would have.
-        original(self, choices, op, inputs, lambda choices: timings, hint_override)
+        original(self, choices, op, inputs, lambda choices: timings, *args, **kwargs)
     return timings
 
 
-@gemms.wraps("torch._inductor.select_algorithm", "AlgorithmSelectorCache.do_autotuning")
 def _autotune(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     # Timing a collective takes every rank, so none may find the timings, or the graph, stored.
     if kwargs.get("is_collective") and session.link.budget:
         switches.state.private = True
     return original(self, *args, **kwargs)
+
+
+if not torch_is_before(2, 10):
+    gemms.wraps("torch._inductor.select_algorithm", "AlgorithmSelectorCache.do_autotuning")(
+        _autotune
+    )
 
 
 def _choice_name(choice: Any) -> str:
@@ -74,9 +82,9 @@ def _matmul_settings() -> dict[str, str]:
     import torch
 
     backends: Any = torch.backends
-    cuda, cpu = backends.cuda.matmul, backends.mkldnn.matmul
+    cuda = backends.cuda.matmul
     return {
-        "fp32_precision": f"{cuda.fp32_precision} {cpu.fp32_precision}",
+        "fp32_precision": " ".join(fp32_precision(each, "matmul") for each in ("cuda", "mkldnn")),
         "reduced_fp16": str(cuda.allow_fp16_reduced_precision_reduction),
         "reduced_bf16": str(cuda.allow_bf16_reduced_precision_reduction),
     }

@@ -16,6 +16,7 @@ from kerncache._dependencies.python_code import Recorder
 from kerncache._plugins import operators, triton_facts  # noqa: F401
 from kerncache._plugins.graph_contents import GraphContents
 from kerncache._plugins.graph_keys import cpp_environment
+from kerncache._plugins.releases import fp32_precision
 
 # Tracing cannot read a larger tensor's values unless the graph takes it as a constant, in which
 # case Inductor's key has them.
@@ -85,9 +86,8 @@ def _backends() -> object:
 def _precision() -> object:
     import torch
 
-    backends: Any = torch.backends
-    groups = (backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv)
-    return [torch.get_default_dtype(), [group.fp32_precision for group in groups]]
+    groups = (("cudnn", "conv"), ("mkldnn", "matmul"), ("mkldnn", "conv"))
+    return [torch.get_default_dtype(), [fp32_precision(*group) for group in groups]]
 
 
 def _cpp_code() -> object:

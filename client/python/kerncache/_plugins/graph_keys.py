@@ -54,7 +54,7 @@ def _triton_settings() -> str:
         knobs.language.fp32_default,
         knobs.language.default_fp_fusion,
         knobs.compilation.disable_line_info,
-        knobs.nvidia.ptxas_options,
+        getattr(knobs.nvidia, "ptxas_options", os.environ.get("PTXAS_OPTIONS")),
     ]
     return config_hash(settings)[:_DIGEST_LENGTH]
 

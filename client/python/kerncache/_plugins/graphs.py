@@ -12,6 +12,7 @@ from kerncache._plugins.graph_facts import GraphFacts
 from kerncache._plugins.graph_kinds import AOT, FX
 from kerncache._plugins.graph_lookup import FOR_ALL_RANKS, GraphLookup
 from kerncache._plugins.hook import Function, Hook
+from kerncache._plugins.releases import LOAD_AOT_RESULT, torch_is_before
 from kerncache._report import forgiving
 from kerncache._session import Scope
 
@@ -20,7 +21,6 @@ HOOKS = (hook,)
 
 _CODECACHE = "torch._inductor.codecache"
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
-_AUTOGRAD_RESULT = "torch._functorch._aot_autograd.aot_autograd_result"
 
 
 @dataclasses.dataclass
@@ -227,15 +227,17 @@ def _saves_a_bundle_at_once(inputs: list[Any]) -> bool:
     """
     import torch
     from torch._functorch import config
-    from torch._functorch._aot_autograd.autograd_cache import should_bundle_autograd_cache
+    from torch._functorch._aot_autograd import autograd_cache
 
     trains = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
-    return should_bundle_autograd_cache() and (
-        config.force_non_lazy_backward_lowering or not trains
+    if torch_is_before(2, 9):
+        return config.bundled_autograd_cache and not trains
+    return autograd_cache.should_bundle_autograd_cache() and (
+        getattr(config, "force_non_lazy_backward_lowering", False) or not trains
     )
 
 
-@hook.wraps(_AUTOGRAD_RESULT, "GenericAOTAutogradResult.wrap_post_compile")
+@hook.wraps(*LOAD_AOT_RESULT)
 def _load_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     try:
         return original(*args, **kwargs)
@@ -245,7 +247,6 @@ def _load_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         raise
 
 
-@hook.wraps(_AUTOGRAD_CACHE, "AOTAutogradCache.try_load")
 def _find_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     if not (compile := _aot_compile.current):
         return original(*args, **kwargs)
@@ -271,6 +272,24 @@ def _find_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
             if lookup.facts.needs_watching:
                 compile.stack.enter_context(lookup.facts.watching())
     return result
+
+
+def _find_or_make_aot_graph(
+    original: Function, dispatch_and_compile: Function, mod: Any, *args: Any
+) -> Any:
+    """Torch 2.8 looks for the graph and compiles it in one call."""
+    from torch._functorch._aot_autograd.autograd_cache import sanitize_gm_for_cache
+
+    if found := _find_aot_graph(original, lambda: None, mod, *args):
+        return found
+    with sanitize_gm_for_cache(getattr(mod, "gm", mod)):
+        return dispatch_and_compile()
+
+
+if torch_is_before(2, 9):
+    hook.wraps(_AUTOGRAD_CACHE, "AOTAutogradCache.load", may_raise=True)(_find_or_make_aot_graph)
+else:
+    hook.wraps(_AUTOGRAD_CACHE, "AOTAutogradCache.try_load")(_find_aot_graph)
 
 
 def _should_try_next(compile: _Compile, error: Exception | None, raised: bool) -> bool:

@@ -44,10 +44,14 @@ class _Patch:
 
 
 class Hook:
-    """Wrappers that only make sense together. If one does not fit, all of them stand aside."""
+    """Wrappers that only make sense together. If one does not fit, all of them stand aside.
 
-    def __init__(self, name: str) -> None:
+    A hook that `needs` something, such as a later release of its package, is never installed.
+    """
+
+    def __init__(self, name: str, needs: str | None = None) -> None:
         self.name = name
+        self.needs = needs
         self._patches: list[_Patch] = []
         self._on = True
 
@@ -68,7 +72,7 @@ class Hook:
         return declare
 
     def install(self) -> None:
-        for patch in self._patches:
+        for patch in () if self.needs else self._patches:
             when_imported(patch.module, functools.partial(self._apply, patch))
 
     def find_problem(self) -> str | None:

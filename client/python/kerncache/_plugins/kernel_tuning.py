@@ -14,11 +14,12 @@ from kerncache._hashing import config_hash
 from kerncache._plugins import switches
 from kerncache._plugins.graph_keys import tuning_environment
 from kerncache._plugins.hook import Function, Hook
+from kerncache._plugins.releases import unless_torch
 from kerncache._plugins.timings import shared_timings, succeeded, timing_kind
 from kerncache._session import Artifact, Files, Item, session
 
 timings = Hook("kernel timings")
-descent = Hook("coordinate descent")
+descent = Hook("coordinate descent", needs=unless_torch(2, 9))
 HOOKS = (timings, descent)
 
 TIMINGS = timing_kind(switches.anything)

@@ -59,10 +59,8 @@ def _read_best_config(original: Function, self: Any) -> Any:
     return original(self)
 
 
-@refreshing.wraps("torch._dynamo.pgo", "get_local_code_state")
-def _read_profile(original: Function, cache_key: str) -> Any:
-    from torch._dynamo.pgo import code_state_path
-
-    if path := code_state_path(cache_key):
+@refreshing.wraps("torch._dynamo.pgo", "code_state_path")
+def _locate_profile(original: Function, cache_key: str) -> Any:
+    if path := original(cache_key):
         refresh.discard_if_outdated(path)
-    return original(cache_key)
+    return path

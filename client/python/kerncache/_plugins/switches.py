@@ -25,6 +25,8 @@ state = State()
 def anything() -> bool:
     # This is also asked in programs that do not use torch.
     settings = sys.modules.get("torch.compiler.config")
+    if not hasattr(settings, "force_disable_caches"):  # Torch 2.8 has only Inductor's.
+        settings = sys.modules.get("torch._inductor.config")
     disabled = getattr(settings, "force_disable_caches", False)
     return not (disabled or state.private or state.open_fresh_caches)
 
@@ -92,7 +94,7 @@ def triton_kernels() -> bool:
         or knobs.runtime.interpret
         or getattr(knobs.runtime, "add_stages_inspection_hook", None)
         or knobs.nvidia.dump_nvptx
-        or knobs.nvidia.dump_ptxas_log
+        or getattr(knobs.nvidia, "dump_ptxas_log", False)
         or any(os.environ.get(name, "0") != "0" for name in _TRITON_DUMPS)
     )
 

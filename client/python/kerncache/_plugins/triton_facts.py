@@ -31,6 +31,7 @@ def _tuner_parts(tuner: Any) -> object:
 PARTS_BY_CLASS.update(
     {
         "triton.runtime.jit.JITCallable": _kernel_parts,
+        "triton.runtime.jit.JITFunction": _kernel_parts,  # Triton 3.4 has no JITCallable.
         "triton.runtime.autotuner.Autotuner": _tuner_parts,
         "triton.runtime.autotuner.Heuristics": lambda self: [self.fn, NeverRun(self.values)],
         "triton.runtime.autotuner.Config": vars,

@@ -30,23 +30,24 @@ def _build(
     library_dirs: list[str],
     include_dirs: list[str],
     libraries: list[str],
-    ccflags: list[str],
     *args: Any,
     **kwargs: Any,
 ) -> Any:
     from triton import knobs
-    from triton.runtime.build import _library_flag
+    from triton.runtime import build as builder
+
+    ccflags = args[0] if args else kwargs.get("ccflags", [])  # From Triton 3.5 on.
 
     def make() -> Any:
         directories = srcdir, library_dirs, include_dirs
-        return original(name, src, *directories, libraries, ccflags, *args, **kwargs)
+        return original(name, src, *directories, libraries, *args, **kwargs)
 
     if knobs.build.impl:  # Nothing is known of what that reads.
         return make()
     headers = filter(None, [*include_dirs, PYTHON_HEADERS, *knobs.build.backend_dirs])
     options = [
         *("-O3", "-shared", "-fPIC"),
-        *map(_library_flag, libraries),
+        *map(getattr(builder, "_library_flag", "-l{}".format), libraries),
         *(f"-L{directory}" for directory in library_dirs),
         *(f"-I{directory}" for directory in headers),
         *ccflags,
