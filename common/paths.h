@@ -1,9 +1,12 @@
-// Where a daemon's sockets are.
+// Where a daemon's sockets and data are.
 
 #ifndef KERNCACHE_COMMON_PATHS_H_
 #define KERNCACHE_COMMON_PATHS_H_
 
+#include <filesystem>
 #include <string>
+
+#include "absl/status/status.h"
 
 namespace kerncache {
 
@@ -15,8 +18,30 @@ inline constexpr char kRedisSocket[] = "redis.sock";
 inline constexpr char kServiceRuntimeDir[] = "/run/kerncache";
 
 // The runtime directory of a daemon that this user starts: $XDG_RUNTIME_DIR/kerncache, or
-// /tmp/kerncache-UID where that variable is not set.
+// /tmp/kerncache-UID where that variable is not set or names a place that cannot be written, as a
+// login node's does on a compute node.
 std::string UserRuntimeDir();
+
+// The data directory of a daemon that this user starts. It is this host's alone, and on a local
+// disk, since RocksDB's lock and log cannot be trusted on any other.
+struct UserDataDir {
+  // Changes nothing on disk.
+  static UserDataDir Choose();
+
+  // Call before `path` is used.
+  absl::Status Create() const;
+
+  std::filesystem::path path;
+  // Whether the parent of `path` is in a directory where all users may create it.
+  bool exposed = false;
+  // A data directory in the old place that cannot be used there, or empty.
+  std::filesystem::path inheritance;
+};
+
+// Creates a directory for this user alone, unless the user has it already.
+absl::Status MakeOwnDirectory(const std::filesystem::path& path);
+
+std::string HostName();
 
 }  // namespace kerncache
 

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -15,6 +16,8 @@
 #include "absl/status/status.h"
 
 namespace kerncache::cache {
+
+class Run;
 
 // Holds the GEMMs that the daemon tuned. Everyone reads it, and only the daemon writes it.
 inline constexpr char kTunedNamespace[] = "@tuned";
@@ -29,6 +32,8 @@ struct Caller {
   std::string name;
   std::optional<uid_t> uid;
   std::vector<gid_t> groups;
+  // The job that the call says it belongs to, among this user's. May be null.
+  std::shared_ptr<Run> run;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): it trips on the 0 in the compiler's own definition.
   auto operator<=>(const Caller&) const = default;

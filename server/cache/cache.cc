@@ -25,7 +25,19 @@ absl::StatusOr<std::unique_ptr<Cache>> Cache::Open(store::Store::Options options
   std::unique_ptr<Cache> cache(new Cache(options.clock));
   options.on_removal = std::bind_front(&Cache::OnRemoval, cache.get());
   KC_ASSIGN_OR_RETURN(cache->store_, store::Store::Open(std::move(options)));
+  cache->labels_ = std::make_unique<Labels>(cache->store_.get(), [&self = *cache](auto& list) {
+    if (Tier* tier = self.TierFor(list.namespace_())) tier->Push(list);
+  });
+  cache->journal_ = std::make_unique<Journal>(cache->store_->directory().path() / "activity",
+                                              cache->store_->now(), &cache->counters_,
+                                              &cache->runs_, &cache->history_);
   return cache;
+}
+
+absl::StatusOr<Caller> Cache::JoinRun(Caller caller, const v1::RunIdentity& identity) {
+  KC_RETURN_IF_ERROR(CheckRequest(identity));
+  caller.run = runs_.Join(caller.name, identity, store_->now());
+  return caller;
 }
 
 absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
@@ -34,11 +46,37 @@ absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
   KC_ASSIGN_OR_RETURN(std::vector<v1::Key> candidates, Candidates(caller, request));
   KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, Find(candidates, request.peek(), start));
   Counters::Row& counters = request.peek() ? uncounted_ : counters_.For(candidates.back());
+  Run* const run = request.peek() ? nullptr : caller.run.get();
+  if (reader && run != nullptr) {
+    run->CountHit();
+    if (!request.reports_saving()) run->CountSaving(FromProto(reader->entry().cost()));
+    AddRunLabel(caller, candidates.back().namespace_(), reader->entry().key());
+  }
   if (reader) return Download(*std::move(reader), &counters, !request.reports_saving());
-  if (request.peek()) return std::nullopt;
+  if (request.peek() || request.speculative()) return std::nullopt;
   counters.Add(Counter::kMisses);
-  history_.AddMiss(caller.name, {std::move(candidates), request, store_->now()});
+  if (run != nullptr) run->CountMiss();
+  Miss miss;
+  for (v1::Key& key : candidates) *miss.add_tried() = std::move(key);
+  *miss.mutable_request() = request;
+  AddMiss(caller, std::move(miss));
   return std::nullopt;
+}
+
+void Cache::AddMiss(const Caller& caller, Miss miss) {
+  *miss.mutable_time() = ToProto(store_->now());
+  if (caller.run != nullptr) {
+    miss.set_run_id(caller.run->id());
+    miss.set_label(caller.run->label());
+  }
+  history_.AddMiss(caller.name, std::move(miss));
+}
+
+void Cache::AddRunLabel(const Caller& caller, const std::string& space, const v1::Key& key) {
+  if (caller.run == nullptr) return;
+  const std::shared_ptr<const Policy> rules = policy();
+  const bool may_write = rules->Allows(caller, Right::kWrite, space);
+  labels_->Add(may_write ? space : rules->HomeOf(caller), caller.run->label(), key);
 }
 
 absl::StatusOr<std::optional<store::Reader>> Cache::Find(const std::vector<v1::Key>& candidates,
@@ -93,19 +131,33 @@ absl::Status Cache::Report(const Caller& caller, const v1::ReportRequest& reques
   FillDefaults(*rules, caller, row);
   KC_RETURN_IF_ERROR(rules->Check(caller, Right::kRead, row.namespace_()));
   std::vector<v1::Key> keys;
+  std::vector<v1::Key> used_locally;
   for (const v1::ReportRequest::Outcome& outcome : request.outcomes()) {
     KC_ASSIGN_OR_RETURN(keys.emplace_back(), Resolve(caller, Right::kRead, outcome.key()));
+    if (!outcome.has_local_hit()) continue;
+    KC_ASSIGN_OR_RETURN(const auto candidates, Candidates(caller, outcome.local_hit()));
+    const auto stored = std::ranges::find_if(
+        candidates, [&](const v1::Key& key) { return store_->ChecksumOf(key).has_value(); });
+    if (stored != candidates.end()) used_locally.push_back(*stored);
   }
 
+  for (const v1::Key& key : used_locally) AddRunLabel(caller, row.namespace_(), key);
   for (int i = 0; i < request.outcomes_size(); ++i) {
     const v1::ReportRequest::Outcome& outcome = request.outcomes(i);
     row.set_kind(keys[i].kind());
     Counters::Row& counters = counters_.For(row);
     counters.Add(Counter::kSavedMilliseconds,
                  absl::ToInt64Milliseconds(FromProto(outcome.saved())));
+    if (caller.run != nullptr) caller.run->CountSaving(FromProto(outcome.saved()));
     if (!outcome.has_rejection() && !outcome.has_bypass()) continue;
     counters.Add(outcome.has_bypass() ? Counter::kBypassed : Counter::kRejected);
-    history_.AddMiss(caller.name, {.tried = {keys[i]}, .time = store_->now(), .report = outcome});
+    if (caller.run != nullptr) {
+      outcome.has_bypass() ? caller.run->CountBypass() : caller.run->CountRejection();
+    }
+    Miss miss;
+    *miss.add_tried() = keys[i];
+    *miss.mutable_report() = outcome;
+    AddMiss(caller, std::move(miss));
   }
   return absl::OkStatus();
 }
@@ -118,7 +170,9 @@ absl::StatusOr<Put> Cache::BeginPut(const Caller& caller, v1::PutHeader header) 
   auto begin = [&]() -> absl::StatusOr<Put> {
     KC_ASSIGN_OR_RETURN(Admission::Pass pass, admission_.Admit(caller, Resource::kUpload));
     KC_ASSIGN_OR_RETURN(store::Upload upload, store_->BeginUpload(header, caller.name));
-    return Put(this, std::move(upload), &counters, std::move(pass));
+    std::vector<std::string> labels(header.labels().begin(), header.labels().end());
+    if (caller.run != nullptr) labels.push_back(caller.run->label());
+    return Put(this, std::move(upload), &counters, std::move(pass), std::move(labels));
   };
   absl::StatusOr<Put> put = begin();
   if (!put.ok()) counters.Add(Counter::kFailedPuts);
@@ -216,6 +270,19 @@ void Cache::OnRemoval(const v1::Key& key, store::Removal why) {
     case store::Removal::kDamaged:
       Log(LogLevel::kWarning, "dropped the damaged entry {}", FormatKey(key));
       return counters_.For(key).Add(Counter::kDamaged);
+  }
+}
+
+absl::Status Cache::Maintain() {
+  const absl::Status upkeep = store_->Maintain();
+  labels_->Flush();
+  return upkeep.ok() ? journal_->SaveIfDue() : upkeep;
+}
+
+void Cache::Save() {
+  labels_->Flush();
+  if (const absl::Status status = journal_->Save(); !status.ok()) {
+    Log(LogLevel::kWarning, "the latest statistics are lost: {}", Message(status));
   }
 }
 

@@ -17,7 +17,10 @@
 #include "server/cache/admission.h"
 #include "server/cache/counters.h"
 #include "server/cache/history.h"
+#include "server/cache/journal.h"
+#include "server/cache/labels.h"
 #include "server/cache/leases.h"
+#include "server/cache/runs.h"
 #include "server/cache/tier.h"
 #include "server/cache/transfers.h"
 #include "server/store/store.h"
@@ -30,6 +33,9 @@ class Cache {
  public:
   // The cache supplies `options.on_removal`.
   static absl::StatusOr<std::unique_ptr<Cache>> Open(store::Store::Options options);
+
+  // Returns the caller as part of a run.
+  absl::StatusOr<Caller> JoinRun(Caller caller, const v1::RunIdentity& identity);
 
   // Waits for the tier only until its patience has passed since `start`, which the gets of one
   // batch should have in common.
@@ -57,6 +63,13 @@ class Cache {
   // Returns whether there was such an entry.
   absl::StatusOr<bool> Delete(const Caller& caller, const v1::Key& key, bool in_tier_too = false);
 
+  // Call about once a second, from one thread. Does the store's upkeep, and saves labels and
+  // statistics.
+  absl::Status Maintain();
+
+  // Saves those at once. Call last, while the tier is still there, and not beside Maintain.
+  void Save();
+
   void SetPolicy(Policy policy);
   std::shared_ptr<const Policy> policy() const;
 
@@ -71,7 +84,10 @@ class Cache {
   Admission& admission() { return admission_; }
   Counters& counters() { return counters_; }
   History& history() { return history_; }
+  Labels& labels() { return *labels_; }
   Leases& leases() { return leases_; }
+  Runs& runs() { return runs_; }
+  absl::Time count_start() const { return journal_->count_start(); }
 
  private:
   explicit Cache(const std::function<absl::Time()>& clock) : leases_(&counters_, clock) {}
@@ -86,6 +102,10 @@ class Cache {
 
   absl::StatusOr<std::optional<store::Reader>> Find(const std::vector<v1::Key>& candidates,
                                                     bool peek, absl::Time start);
+  void AddMiss(const Caller& caller, Miss miss);
+  // Gives an entry the label of the caller's run, if any, in the list in `space` or else in the
+  // caller's own namespace.
+  void AddRunLabel(const Caller& caller, const std::string& space, const v1::Key& key);
   void OnRemoval(const v1::Key& key, store::Removal why);
 
   Admission admission_;
@@ -93,7 +113,10 @@ class Cache {
   Counters::Row uncounted_;
   History history_;
   Leases leases_;
+  Runs runs_;
   std::unique_ptr<store::Store> store_;
+  std::unique_ptr<Labels> labels_;
+  std::unique_ptr<Journal> journal_;
   Tier* tier_ = nullptr;
 
   mutable absl::Mutex policy_mu_;

@@ -4,10 +4,9 @@
 
 #include "absl/strings/escaping.h"
 #include "common/status.h"
-#include "common/text.h"
 #include "common/time.h"
 #include "fmt/core.h"
-#include "server/cache/requests.h"
+#include "server/cache/selection.h"
 
 namespace kerncache::cache {
 namespace {
@@ -18,85 +17,7 @@ constexpr size_t kMaxPageBytes = 2 * kMiB;
 constexpr int kMaxSkippedPerPage = 100'000;
 constexpr size_t kMaxGroups = 1000;
 
-using Visitor = absl::FunctionRef<absl::Status(const v1::Entry&)>;
-
-bool Matches(const v1::Filter& filter, const v1::Entry& entry, absl::Time now) {
-  const v1::Key& key = entry.key();
-  return (!filter.has_config_hash() || key.config_hash() == filter.config_hash()) &&
-         (!filter.has_rank() || (key.has_rank() && key.rank() == filter.rank())) &&
-         (!filter.shared() || !key.has_rank()) &&
-         (filter.kind().empty() || key.kind() == filter.kind()) &&
-         key.name().starts_with(filter.name_prefix()) &&
-         (!filter.has_unused_for() ||
-          now - FromProto(entry.use_time()) >= FromProto(filter.unused_for()));
-}
-
-// The namespaces that a filter selects, given those that exist.
-absl::StatusOr<std::vector<std::string>> Select(const Cache& cache, const Caller& caller,
-                                                Right right, const v1::Filter& filter,
-                                                std::vector<std::string> existing) {
-  KC_RETURN_IF_ERROR(CheckRequest(filter));
-  const std::shared_ptr<const Policy> policy = cache.policy();
-  if (!filter.namespace_().empty()) {
-    KC_RETURN_IF_ERROR(policy->Check(caller, right, filter.namespace_()));
-    return std::vector{filter.namespace_()};
-  }
-  if (right != Right::kRead) return std::vector{policy->HomeOf(caller)};
-  std::erase_if(existing, [&](auto& space) { return !policy->Allows(caller, right, space); });
-  return existing;
-}
-
-absl::StatusOr<std::vector<std::string>> SelectLocal(Cache& cache, const Caller& caller,
-                                                     Right right, const v1::Filter& filter) {
-  std::vector<std::string> existing;
-  for (const auto& [space, usage] : cache.store().usage()) existing.push_back(space);
-  return Select(cache, caller, right, filter, std::move(existing));
-}
-
-// Visits the entries after `cursor` that may match, in order, until `visit` fails.
-absl::Status Walk(Cache& cache, const Caller& caller, Right right, const v1::Filter& filter,
-                  const std::string& cursor, size_t step, Visitor visit) {
-  KC_ASSIGN_OR_RETURN(const auto spaces, SelectLocal(cache, caller, right, filter));
-  for (const std::string& space : spaces) {
-    const std::string prefix = store::KeyPrefix(space, filter.kind(), filter.name_prefix());
-    store::Store::Page page{.cursor = cursor};
-    do {
-      KC_ASSIGN_OR_RETURN(page, cache.store().Scan(prefix, page.cursor, step));
-      for (const v1::Entry& entry : page.entries) KC_RETURN_IF_ERROR(visit(entry));
-    } while (!page.cursor.empty());
-  }
-  return absl::OkStatus();
-}
-
-absl::Status ForEachMatch(Cache& cache, const Caller& caller, Right right, const v1::Filter& filter,
-                          Visitor visit) {
-  const absl::Time now = cache.store().now();
-  return Walk(cache, caller, right, filter, "", kMaxPageSize, [&](const v1::Entry& entry) {
-    return Matches(filter, entry, now) ? visit(entry) : absl::OkStatus();
-  });
-}
-
-// Like ForEachMatch, but `pause` is called for the entries that do not match, too.
-absl::Status ForEachRemoteMatch(Cache& cache, const Caller& caller, Right right,
-                                const v1::Filter& filter, Visitor visit,
-                                absl::FunctionRef<absl::Status()> pause) {
-  Tier* tier = cache.tier();
-  if (tier == nullptr) return absl::FailedPreconditionError("the daemon runs without --remote");
-  KC_ASSIGN_OR_RETURN(const auto spaces, Select(cache, caller, right, filter, tier->namespaces()));
-  const absl::Time now = cache.store().now();
-  const auto config = filter.has_config_hash() ? std::optional(filter.config_hash()) : std::nullopt;
-  for (const std::string& space : spaces) {
-    if (!tier->Covers(space)) {
-      return absl::FailedPreconditionError(
-          fmt::format("namespace {} is not kept in the bucket", Quote(space)));
-    }
-    KC_RETURN_IF_ERROR(tier->List(space, config, [&](const v1::Entry& entry) {
-      if (Matches(filter, entry, now)) KC_RETURN_IF_ERROR(visit(entry));
-      return pause();
-    }));
-  }
-  return absl::OkStatus();
-}
+using Purpose = Selection::Purpose;
 
 void Add(const v1::Entry& entry, v1::Total& total) {
   total.set_entries(total.entries() + 1);
@@ -162,7 +83,8 @@ absl::StatusOr<v1::ListResponse> List(Cache& cache, const Caller& caller,
     return absl::InvalidArgumentError("the page token is not one that this daemon gave out");
   }
 
-  const absl::Time now = cache.store().now();
+  KC_ASSIGN_OR_RETURN(const auto selection,
+                      Selection::Local(cache, caller, Purpose::kRead, request.filter()));
   v1::ListResponse response;
   v1::Key last;
   size_t bytes = 0;
@@ -174,7 +96,7 @@ absl::StatusOr<v1::ListResponse> List(Cache& cache, const Caller& caller,
       return absl::CancelledError();
     }
     last = entry.key();
-    if (Matches(request.filter(), entry, now)) {
+    if (selection.Matches(entry)) {
       v1::Entry& listed = *response.add_entries() = entry;
       listed.clear_files();
       listed.clear_fields();
@@ -184,9 +106,10 @@ absl::StatusOr<v1::ListResponse> List(Cache& cache, const Caller& caller,
     }
     return absl::OkStatus();
   };
-  const absl::Status status =
-      Walk(cache, caller, Right::kRead, request.filter(), cursor, page_size + 1, visit);
+  const absl::Status status = selection.Walk(cursor, page_size + 1, visit);
   if (!absl::IsCancelled(status)) KC_RETURN_IF_ERROR(status);
+  KC_RETURN_IF_ERROR(
+      FillLabels(cache, caller, request.filter().label(), *response.mutable_entries()));
   return response;
 }
 
@@ -199,10 +122,12 @@ absl::StatusOr<v1::SummarizeResponse> Summarize(Cache& cache, const Caller& call
     }
   }
 
+  KC_ASSIGN_OR_RETURN(const auto selection,
+                      Selection::Local(cache, caller, Purpose::kRead, request.filter()));
   const absl::Time now = cache.store().now();
   v1::SummarizeResponse response;
   std::map<std::vector<std::string>, v1::Total> totals;
-  KC_RETURN_IF_ERROR(ForEachMatch(cache, caller, Right::kRead, request.filter(), [&](auto& entry) {
+  KC_RETURN_IF_ERROR(selection.ForEachLocal([&](const v1::Entry& entry) {
     std::vector<std::string> labels;
     for (const int dimension : request.group_by()) labels.push_back(Label(dimension, entry, now));
     Add(entry, totals[std::move(labels)]);
@@ -224,13 +149,49 @@ absl::StatusOr<v1::SummarizeResponse> Summarize(Cache& cache, const Caller& call
 
 absl::StatusOr<v1::Total> Purge(Cache& cache, const Caller& caller,
                                 const v1::PurgeRequest& request) {
+  KC_ASSIGN_OR_RETURN(const auto selection,
+                      Selection::Local(cache, caller, Purpose::kRemove, request.filter()));
   v1::Total total;
-  KC_RETURN_IF_ERROR(
-      ForEachMatch(cache, caller, Right::kDelete, request.filter(), [&](auto& entry) {
-        if (entry.pinned() && !request.include_pinned()) return absl::OkStatus();
-        Add(entry, total);
-        return request.dry_run() ? absl::OkStatus() : cache.store().Delete(entry.key()).status();
-      }));
+  bool spared_pins = false;
+  KC_RETURN_IF_ERROR(selection.ForEachLocal([&](const v1::Entry& entry) {
+    if (entry.pinned() && !request.include_pinned()) {
+      spared_pins = true;
+      return absl::OkStatus();
+    }
+    Add(entry, total);
+    return request.dry_run() ? absl::OkStatus() : cache.store().Delete(entry.key()).status();
+  }));
+  if (request.dry_run()) return total;
+
+  // The label goes too, or it would shield the entries that it shares from the other label's turn.
+  if (!spared_pins) {
+    KC_ASSIGN_OR_RETURN(const std::vector<v1::Entry> lists, selection.WholeLabel());
+    for (const v1::Entry& list : lists)
+      KC_RETURN_IF_ERROR(cache.store().Delete(list.key()).status());
+  }
+  for (const std::string& space : selection.namespaces()) {
+    KC_RETURN_IF_ERROR(cache.labels().DropEmpty(space));
+  }
+  return total;
+}
+
+absl::StatusOr<v1::Total> PinMatching(Cache& cache, const Caller& caller,
+                                      const v1::PinMatchingRequest& request) {
+  KC_ASSIGN_OR_RETURN(const auto selection,
+                      Selection::Local(cache, caller, Purpose::kPin, request.filter()));
+  const auto pin = [&](const v1::Entry& entry) {
+    if (entry.pinned() == request.pinned()) return absl::OkStatus();
+    return cache.store().SetPinned(entry.key(), request.pinned()).status();
+  };
+  // A label that was evicted could not be unpinned.
+  KC_ASSIGN_OR_RETURN(const std::vector<v1::Entry> lists, selection.WholeLabel());
+  for (const v1::Entry& list : lists) KC_RETURN_IF_ERROR(pin(list));
+  v1::Total total;
+  KC_RETURN_IF_ERROR(selection.ForEachLocal([&](const v1::Entry& entry) {
+    const absl::Status status = pin(entry);
+    if (status.ok()) Add(entry, total);
+    return WithContext(status, fmt::format("stopped after {} entries", total.entries()));
+  }));
   return total;
 }
 
@@ -253,14 +214,14 @@ absl::Status Verify(Cache& cache, const Caller& caller, const v1::VerifyRequest&
     return absl::OkStatus();
   };
 
-  KC_ASSIGN_OR_RETURN(const auto spaces,
-                      SelectLocal(cache, caller, Right::kRead, request.filter()));
+  KC_ASSIGN_OR_RETURN(const auto selection,
+                      Selection::Local(cache, caller, Purpose::kRead, request.filter()));
   KC_ASSIGN_OR_RETURN(const std::vector<v1::Key> dropped, cache.store().VerifyRecords());
   for (const v1::Key& key : dropped) {
     v1::Entry entry;
     *entry.mutable_key() = key;
-    if (std::ranges::count(spaces, key.namespace_()) > 0 &&
-        Matches(request.filter(), entry, cache.store().now())) {
+    if (std::ranges::count(selection.namespaces(), key.namespace_()) > 0 &&
+        selection.Matches(entry)) {
       KC_RETURN_IF_ERROR(record(entry, absl::DataLossError("its record was lost")));
     }
   }
@@ -269,40 +230,52 @@ absl::Status Verify(Cache& cache, const Caller& caller, const v1::VerifyRequest&
     KC_ASSIGN_OR_RETURN(const std::optional<store::Reader> reader, cache.store().Peek(entry.key()));
     return record(entry, reader ? reader->Verify() : absl::OkStatus());
   };
-  KC_RETURN_IF_ERROR(ForEachMatch(cache, caller, Right::kRead, request.filter(), check));
+  KC_RETURN_IF_ERROR(selection.ForEachLocal(check));
   return reporter.Report();
 }
 
 absl::Status Prefetch(Cache& cache, const Caller& caller, const v1::PrefetchRequest& request,
                       absl::FunctionRef<bool(const v1::PrefetchProgress&)> report) {
   Reporter reporter(report);
+  const auto pause = [&] { return reporter.ReportIfDue(); };
+  KC_ASSIGN_OR_RETURN(const auto selection,
+                      Selection::Remote(cache, caller, Purpose::kRead, request.filter(), pause));
   v1::PrefetchProgress& progress = reporter.progress;
   auto fetch = [&](const v1::Entry& entry) {
+    if (entry.key().kind() == kLabelKind) return AwaitFetch(*cache.tier(), entry.key(), pause);
     auto is_here = [&] { return cache.store().ChecksumOf(entry.key()).has_value(); };
     const bool was_here = is_here();
-    while (!was_here && !cache.tier()->Fetch(entry.key(), absl::Now() + absl::Seconds(1))) {
-      KC_RETURN_IF_ERROR(reporter.ReportIfDue());
-    }
+    if (!was_here) KC_RETURN_IF_ERROR(AwaitFetch(*cache.tier(), entry.key(), pause));
     Add(entry, was_here    ? *progress.mutable_present()
                : is_here() ? *progress.mutable_fetched()
                            : *progress.mutable_failed());
     return absl::OkStatus();
   };
-  KC_RETURN_IF_ERROR(ForEachRemoteMatch(cache, caller, Right::kRead, request.filter(), fetch,
-                                        [&] { return reporter.ReportIfDue(); }));
+  KC_RETURN_IF_ERROR(selection.ForEachRemote(fetch, pause));
   return reporter.Report();
 }
 
 absl::Status PurgeRemote(Cache& cache, const Caller& caller, const v1::PurgeRemoteRequest& request,
                          absl::FunctionRef<bool(const v1::Total&)> report) {
   Reporter reporter(report);
+  const auto pause = [&] { return reporter.ReportIfDue(); };
+  KC_ASSIGN_OR_RETURN(const auto selection,
+                      Selection::Remote(cache, caller, Purpose::kRemove, request.filter(), pause));
+  KC_ASSIGN_OR_RETURN(std::vector<v1::Entry> lists, selection.WholeLabel());
   auto remove = [&](const v1::Entry& entry) {
+    if (entry.key().kind() == kLabelKind) {
+      // A list is written after the entries that it names, so they are at least as old.
+      if (selection.TakesAllAsOldAs(entry)) lists.push_back(entry);
+      return absl::OkStatus();
+    }
     if (entry.pinned() && !request.include_pinned()) return absl::OkStatus();
     Add(entry, reporter.progress);
     return request.dry_run() ? absl::OkStatus() : cache.tier()->Delete(entry.key()).status();
   };
-  KC_RETURN_IF_ERROR(ForEachRemoteMatch(cache, caller, Right::kDelete, request.filter(), remove,
-                                        [&] { return reporter.ReportIfDue(); }));
+  KC_RETURN_IF_ERROR(selection.ForEachRemote(remove, pause));
+  for (const v1::Entry& list : lists) {
+    if (!request.dry_run()) KC_RETURN_IF_ERROR(cache.tier()->Delete(list.key()).status());
+  }
   return reporter.Report();
 }
 

@@ -19,6 +19,9 @@ absl::StatusOr<v1::SummarizeResponse> Summarize(Cache& cache, const Caller& call
 absl::StatusOr<v1::Total> Purge(Cache& cache, const Caller& caller,
                                 const v1::PurgeRequest& request);
 
+absl::StatusOr<v1::Total> PinMatching(Cache& cache, const Caller& caller,
+                                      const v1::PinMatchingRequest& request);
+
 // Each of these reports about once a second and at the end, and stops if `report` returns false.
 absl::Status Verify(Cache& cache, const Caller& caller, const v1::VerifyRequest& request,
                     absl::FunctionRef<bool(const v1::VerifyProgress&)> report);

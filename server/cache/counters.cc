@@ -28,4 +28,25 @@ std::vector<Counters::Reading> Counters::Read() const {
   return readings;
 }
 
+v1::Stats::Activity Counters::Reading::ToActivity() const {
+  v1::Stats::Activity activity;
+  activity.set_namespace_(space);
+  activity.set_kind(kind);
+  for (size_t i = 0; i < kCount; ++i) {
+    if (values[i] > 0) (*activity.mutable_counters())[kCounterInfo[i].name] = values[i];
+  }
+  return activity;
+}
+
+void Counters::Restore(const v1::Stats::Activity& activity) {
+  v1::Key key;
+  key.set_namespace_(activity.namespace_());
+  key.set_kind(activity.kind());
+  Row& row = For(key);
+  for (size_t i = 0; i < kCount; ++i) {
+    const auto found = activity.counters().find(kCounterInfo[i].name);
+    if (found != activity.counters().end()) row.Add(static_cast<Counter>(i), found->second);
+  }
+}
+
 }  // namespace kerncache::cache

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
-#include "kerncache/v1/cache.pb.h"
+#include "kerncache/v1/admin.pb.h"
 
 namespace kerncache::cache {
 
@@ -81,6 +81,9 @@ class Counters {
     std::string space;
     std::string kind;
     std::array<uint64_t, kCount> values;
+
+    bool operator==(const Reading&) const = default;
+    v1::Stats::Activity ToActivity() const;
   };
 
   // The row lives as long as this object.
@@ -88,6 +91,9 @@ class Counters {
 
   // Leaves out the rows that are all zero.
   std::vector<Reading> Read() const;
+
+  // Adds what an earlier process had counted.
+  void Restore(const v1::Stats::Activity& activity);
 
  private:
   mutable absl::Mutex mu_;

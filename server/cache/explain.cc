@@ -16,55 +16,51 @@ constexpr int kDefaultLimit = 20;
 constexpr size_t kMaxCompared = 2000;
 constexpr size_t kMaxResponseBytes = 3 * kMiB;
 
-// In the order of store::Removal.
-constexpr Response::Cause kRemovalCauses[] = {Response::DELETED, Response::EVICTED,
-                                              Response::EXPIRED, Response::DAMAGED};
-
 class Explainer {
  public:
   Explainer(Cache* cache, const Caller* caller) : cache_(cache), caller_(caller) {}
 
-  absl::StatusOr<Explanation> Explain(const History::Miss& miss) {
-    v1::Key wanted = miss.tried.back();
-    if (miss.request.key().has_rank()) wanted.set_rank(miss.request.key().rank());
+  absl::StatusOr<Explanation> Explain(const Miss& miss) {
+    v1::Key wanted = *miss.tried().rbegin();
+    if (miss.request().key().has_rank()) wanted.set_rank(miss.request().key().rank());
 
     Explanation best;
     best.set_cause(Response::NEVER_STORED);
-    if (miss.report) {
-      const bool bypassed = miss.report->has_bypass();
+    if (miss.has_report()) {
+      const bool bypassed = miss.report().has_bypass();
       best.set_cause(bypassed ? Response::BYPASSED : Response::REJECTED);
-      best.set_reason(bypassed ? miss.report->bypass() : miss.report->rejection());
-    } else if (miss.removal) {
-      best.set_cause(kRemovalCauses[static_cast<int>(miss.removal->why)]);
-      *best.mutable_removal_time() = ToProto(miss.removal->time);
+      best.set_reason(bypassed ? miss.report().bypass() : miss.report().rejection());
+    } else if (miss.has_removal_time()) {
+      best.set_cause(miss.removal());
+      *best.mutable_removal_time() = miss.removal_time();
     } else {
       KC_ASSIGN_OR_RETURN(std::optional<Explanation> near, Nearest(miss, wanted.name() + '\0'));
-      if (!near && !miss.request.fields().empty()) {
+      if (!near && !miss.request().fields().empty()) {
         KC_ASSIGN_OR_RETURN(near, Nearest(miss, ""));
         // Another name explains something only if the fields tell the two apart, and mostly agree.
         const size_t differences = near ? near->differences_size() : 0;
-        if (differences == 0 || 2 * differences > miss.request.fields().size()) near.reset();
+        if (differences == 0 || 2 * differences > miss.request().fields().size()) near.reset();
       }
       if (near) best = *std::move(near);
     }
     *best.mutable_key() = std::move(wanted);
-    *best.mutable_time() = ToProto(miss.time);
+    *best.mutable_time() = miss.time();
     return best;
   }
 
  private:
   // Among the entries that were there before the miss and whose names start with `name_prefix`.
-  absl::StatusOr<std::optional<Explanation>> Nearest(const History::Miss& miss,
+  absl::StatusOr<std::optional<Explanation>> Nearest(const Miss& miss,
                                                      const std::string& name_prefix) {
     auto distance = [](const Explanation& e) { return std::pair(e.cause(), e.differences_size()); };
     std::optional<Explanation> nearest;
-    for (const v1::Key& tried : miss.tried) {
+    for (const v1::Key& tried : miss.tried()) {
       if (!cache_->policy()->Allows(*caller_, Right::kRead, tried.namespace_())) continue;
       KC_ASSIGN_OR_RETURN(const std::vector<v1::Entry>* entries,
                           Entries(store::KeyPrefix(tried.namespace_(), tried.kind(), name_prefix)));
       for (const v1::Entry& entry : *entries) {
-        if (FromProto(entry.create_time()) >= miss.time) continue;
-        Explanation candidate = Compare(miss.request, entry);
+        if (FromProto(entry.create_time()) >= FromProto(miss.time())) continue;
+        Explanation candidate = Compare(miss.request(), entry);
         if (!nearest || distance(candidate) < distance(*nearest)) nearest = std::move(candidate);
       }
     }
@@ -117,7 +113,12 @@ absl::StatusOr<Response> ExplainMisses(Cache& cache, const Caller& caller,
   Explainer explainer(&cache, &caller);
   Response response;
   size_t bytes = 0;
-  for (const History::Miss& miss : cache.history().MissesOf(caller.name, limit)) {
+  std::vector<Miss> misses = cache.history().MissesOf(caller.name);
+  std::ranges::reverse(misses);
+  for (const Miss& miss : misses) {
+    if (response.misses_size() == limit) break;
+    if (!request.run_id().empty() && miss.run_id() != request.run_id()) continue;
+    if (!request.label().empty() && miss.label() != request.label()) continue;
     KC_ASSIGN_OR_RETURN(Explanation explanation, explainer.Explain(miss));
     bytes += explanation.ByteSizeLong();
     if (bytes > kMaxResponseBytes) break;

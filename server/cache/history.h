@@ -3,18 +3,19 @@
 
 #include <deque>
 #include <map>
-#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "server/cache/records.pb.h"
 #include "server/store/store.h"
 
 namespace kerncache::cache {
 
-// A bounded memory of recent misses and removals, from which misses are explained. Thread-safe.
+// A bounded memory of misses and removals, from which misses are explained. Thread-safe.
 class History {
  public:
   struct Removal {
@@ -22,28 +23,36 @@ class History {
     absl::Time time;
   };
 
-  struct Miss {
-    std::vector<v1::Key> tried;  // Never empty.
-    v1::GetRequest request;
-    absl::Time time;
-    std::optional<Removal> removal;
-    // Set if the caller reported this miss, with a rejection or a bypass of the one key tried.
-    std::optional<v1::ReportRequest::Outcome> report;
-  };
-
   void AddRemoval(const v1::Key& key, Removal removal);
 
   // Fills in the miss's removal.
   void AddMiss(const std::string& user, Miss miss);
 
-  // Newest first.
-  std::vector<Miss> MissesOf(const std::string& user, size_t limit) const;
+  // The oldest comes first. Adding them to an empty history gives the same history.
+  std::vector<Miss> MissesOf(const std::string& user) const;
+
+  // The users who have had a miss since the last call.
+  std::set<std::string> TakeChanged();
 
  private:
   using Removals = absl::flat_hash_map<size_t, Removal>;  // By a hash of the key.
 
+  // What is kept of a run's misses once newer ones have pushed them out.
+  struct Sample {
+    std::vector<Miss> misses;
+    size_t bytes = 0;
+  };
+
+  struct User {
+    std::deque<Sample> samples;
+    std::deque<Miss> recent;
+  };
+
+  static void KeepSample(Miss miss, std::deque<Sample>& samples);
+
   mutable absl::Mutex mu_;
-  std::map<std::string, std::deque<Miss>> misses_ ABSL_GUARDED_BY(mu_);
+  std::map<std::string, User> users_ ABSL_GUARDED_BY(mu_);
+  std::set<std::string> changed_ ABSL_GUARDED_BY(mu_);
   // When the newer one is full, it replaces the older.
   Removals newer_removals_ ABSL_GUARDED_BY(mu_);
   Removals older_removals_ ABSL_GUARDED_BY(mu_);

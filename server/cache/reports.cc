@@ -1,5 +1,7 @@
 #include "server/cache/reports.h"
 
+#include <algorithm>
+
 #include "common/status.h"
 #include "common/time.h"
 #include "fmt/core.h"
@@ -36,23 +38,23 @@ v1::Stats GetStats(Cache& cache, const Caller& caller) {
   v1::Stats stats;
   stats.set_max_size(budget->max_size);
   stats.set_disk_size(cache.store().directory().DatabaseSize());
+  *stats.mutable_count_start_time() = ToProto(cache.count_start());
 
   for (const Counters::Reading& reading : cache.counters().Read()) {
     if (!policy->Allows(caller, Right::kRead, reading.space)) continue;
-    v1::Stats::Activity& activity = *stats.add_activity();
-    activity.set_namespace_(reading.space);
-    activity.set_kind(reading.kind);
-    auto& counters = *activity.mutable_counters();
-    for (size_t i = 0; i < Counters::kCount; ++i) {
-      if (reading.values[i] > 0) counters[kCounterInfo[i].name] = reading.values[i];
-    }
+    *stats.add_activity() = reading.ToActivity();
   }
   for (const auto& [space, usage] : cache.store().usage()) {
     if (usage.used == 0 || !policy->Allows(caller, Right::kRead, space)) continue;
     v1::Stats::Usage& out = *stats.add_usage();
     out.set_namespace_(space);
-    out.set_entries(usage.entries);
-    out.set_size(usage.size);
+    v1::Total hidden;
+    for (const v1::Entry& list : cache.labels().Lists(space).value_or(std::vector<v1::Entry>())) {
+      hidden.set_entries(hidden.entries() + 1);
+      hidden.set_size(hidden.size() + list.size());
+    }
+    out.set_entries(usage.entries - std::min(usage.entries, hidden.entries()));
+    out.set_size(usage.size - std::min(usage.size, hidden.size()));
     out.set_used(usage.used);
     out.set_quota(budget->QuotaOf(space));
   }
@@ -65,6 +67,20 @@ v1::Stats GetStats(Cache& cache, const Caller& caller) {
     out.set_active(client.active);
   }
   return stats;
+}
+
+v1::ListRunsResponse ListRuns(Cache& cache, const Caller& caller) {
+  constexpr size_t kMaxListed = 1000;
+  std::vector<v1::Run> runs;
+  for (const std::string& user :
+       cache.policy()->IsAdmin(caller) ? cache.runs().users() : std::vector{caller.name}) {
+    std::ranges::move(cache.runs().Of(user), std::back_inserter(runs));
+  }
+  std::ranges::sort(runs, std::greater(), [](auto& run) { return FromProto(run.start_time()); });
+  runs.resize(std::min(runs.size(), kMaxListed));
+  v1::ListRunsResponse response;
+  response.mutable_runs()->Add(runs.begin(), runs.end());
+  return response;
 }
 
 v1::ListLeasesResponse ListLeases(Cache& cache, const Caller& caller) {

@@ -18,6 +18,8 @@ std::vector<std::string> Warnings(Cache& cache);
 
 v1::Stats GetStats(Cache& cache, const Caller& caller);
 
+v1::ListRunsResponse ListRuns(Cache& cache, const Caller& caller);
+
 v1::ListLeasesResponse ListLeases(Cache& cache, const Caller& caller);
 
 absl::StatusOr<v1::ExplainMissesResponse> ExplainMisses(Cache& cache, const Caller& caller,

@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "common/run.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "common/time.h"
 #include "common/units.h"
 #include "fmt/core.h"
+#include "server/cache/labels.h"
 
 namespace kerncache::cache {
 namespace {
@@ -39,6 +41,9 @@ absl::Status CheckText(std::string_view what, std::string_view text, size_t limi
 
 absl::Status CheckKind(std::string_view kind) {
   KC_RETURN_IF_ERROR(CheckText("kind", kind, kMaxKindSize));
+  if (kind == kLabelKind) {
+    return absl::InvalidArgumentError(fmt::format("the kind {} is the daemon's own", Quote(kind)));
+  }
   auto allowed = [](char c) {
     return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '_';
   };
@@ -89,7 +94,17 @@ absl::Status CheckRequest(const v1::PutHeader& header) {
   KC_RETURN_IF_ERROR(CheckAmount("the number of variants", header.max_variants(), kMaxVariants));
   KC_RETURN_IF_ERROR(CheckDuration("cost", header.cost()));
   KC_RETURN_IF_ERROR(CheckDuration("lifetime", header.lifetime()));
+  KC_RETURN_IF_ERROR(CheckAmount("the number of labels", header.labels_size(), kMaxLabelsPerEntry));
+  for (const std::string& label : header.labels()) KC_RETURN_IF_ERROR(CheckLabel(label));
   return CheckFields(header.fields());
+}
+
+absl::Status CheckRequest(const v1::RunIdentity& run) {
+  if (run.id().empty()) return absl::InvalidArgumentError("the run has no id");
+  KC_RETURN_IF_ERROR(CheckText("run's id", run.id(), kMaxRunIdSize));
+  KC_RETURN_IF_ERROR(CheckText("host", run.host(), kMaxPlaceSize));
+  KC_RETURN_IF_ERROR(CheckText("directory", run.directory(), kMaxPlaceSize));
+  return CheckLabel(run.label());
 }
 
 absl::Status CheckRequest(const v1::LeaseRequest& request) {
@@ -118,6 +133,7 @@ absl::Status CheckRequest(const v1::Filter& filter) {
   KC_RETURN_IF_ERROR(CheckText("namespace", filter.namespace_(), kMaxNamespaceSize));
   KC_RETURN_IF_ERROR(CheckText("name prefix", filter.name_prefix(), kMaxNameSize));
   KC_RETURN_IF_ERROR(CheckDuration("time unused", filter.unused_for()));
+  if (!filter.label().empty()) KC_RETURN_IF_ERROR(CheckLabel(filter.label()));
   return CheckKind(filter.kind());
 }
 

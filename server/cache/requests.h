@@ -16,6 +16,7 @@ absl::Status CheckRequest(const v1::GetRequest& request);
 absl::Status CheckRequest(const v1::PutHeader& header);
 absl::Status CheckRequest(const v1::LeaseRequest& request);
 absl::Status CheckRequest(const v1::ReportRequest& request);
+absl::Status CheckRequest(const v1::RunIdentity& run);
 absl::Status CheckRequest(const v1::Filter& filter);
 
 }  // namespace kerncache::cache

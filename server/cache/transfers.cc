@@ -54,6 +54,9 @@ absl::StatusOr<v1::Entry> Put::Commit() && {
   }
   counters_->Add(Counter::kPuts);
   counters_->Add(Counter::kWrittenBytes, entry->size());
+  for (const std::string& label : labels_) {
+    cache_->labels().Add(entry->key().namespace_(), label, entry->key());
+  }
   // In this order, so that the tier keeps its lease until the value has arrived.
   if (Tier* tier = cache_->TierFor(entry->key().namespace_())) tier->Push(entry->key());
   cache_->leases().Fulfil(entry->key());

@@ -4,7 +4,9 @@
 #ifndef KERNCACHE_SERVER_CACHE_TRANSFERS_H_
 #define KERNCACHE_SERVER_CACHE_TRANSFERS_H_
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/cache/admission.h"
@@ -41,8 +43,13 @@ class Download {
 // A store::Upload that is counted, and whose commit answers those who wait for the value.
 class Put {
  public:
-  Put(Cache* cache, store::Upload upload, Counters::Row* counters, Admission::Pass pass)
-      : cache_(cache), upload_(std::move(upload)), counters_(counters), pass_(std::move(pass)) {}
+  Put(Cache* cache, store::Upload upload, Counters::Row* counters, Admission::Pass pass,
+      std::vector<std::string> labels)
+      : cache_(cache),
+        upload_(std::move(upload)),
+        counters_(counters),
+        pass_(std::move(pass)),
+        labels_(std::move(labels)) {}
 
   absl::Status Append(std::string_view bytes);
   void set_lifetime(absl::Duration lifetime) { upload_.set_lifetime(lifetime); }
@@ -53,6 +60,7 @@ class Put {
   store::Upload upload_;
   Counters::Row* counters_;
   Admission::Pass pass_;
+  std::vector<std::string> labels_;
 };
 
 }  // namespace kerncache::cache

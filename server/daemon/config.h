@@ -35,6 +35,7 @@ struct Config {
   std::string data_dir;
   std::string runtime_dir;
   uint64_t memory_size = 0;
+  absl::Duration idle_timeout;           // Zero for none.
   std::optional<std::vector<int>> gpus;  // None for all.
   std::string listen;
   std::string redis_listen;

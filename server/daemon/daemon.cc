@@ -4,7 +4,9 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "common/paths.h"
 #include "common/status.h"
+#include "common/units.h"
 #include "server/remote/s3_tier.h"
 #include "server/store/repair.h"
 
@@ -13,6 +15,18 @@ namespace {
 
 store::Store::Options StoreOptions(const Config& config) {
   return {.directory = config.data_dir, .budget = config.budget, .memory_size = config.memory_size};
+}
+
+absl::Status PrepareDefaultDataDir(const Config& config) {
+  const UserDataDir own = UserDataDir::Choose();
+  if (own.path != config.data_dir) return absl::OkStatus();
+  KC_RETURN_IF_ERROR(own.Create());
+  if (own.inheritance.empty()) return absl::OkStatus();
+  KC_ASSIGN_OR_RETURN(const store::DataDir directory, store::DataDir::Claim(own.path));
+  if (const absl::Status status = directory.CopyIfNew(own.inheritance); !status.ok()) {
+    Log(LogLevel::kWarning, "starting empty: {}", Message(status));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -24,6 +38,7 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(Config config) {
 }
 
 absl::Status Daemon::Serve() {
+  KC_RETURN_IF_ERROR(PrepareDefaultDataDir(config_));
   KC_ASSIGN_OR_RETURN(cache_, cache::Cache::Open(StoreOptions(config_)));
   KC_RETURN_IF_ERROR(ClaimRuntimeDir());
   Reload(config_);
@@ -41,6 +56,7 @@ absl::Status Daemon::Serve() {
   KC_ASSIGN_OR_RETURN(grpc_, rpc::Server::Start({config_.runtime_dir, config_.listen, config_.tcp},
                                                 cache_.get(), tuner_.get()));
   maintenance_ = std::jthread([this] { MaintainUntilStopped(); });
+  last_busy_ = absl::Now();
   return absl::OkStatus();
 }
 
@@ -48,6 +64,11 @@ Daemon::~Daemon() {
   stopping_.Notify();
   if (cache_ != nullptr) cache_->leases().Close();
   if (tuner_ != nullptr) tuner_->Close();
+  maintenance_ = {};
+  grpc_.reset();
+  tuner_.reset();
+  redis_.reset();
+  if (cache_ != nullptr) cache_->Save();
 }
 
 absl::Status Daemon::ClaimRuntimeDir() {
@@ -92,12 +113,32 @@ void Daemon::Tick() {
   cache_->leases().Tick();
   grpc_->Tick();
   cache_->store().usage();
+
+  uint64_t requests = 0;
+  uint64_t active = 0;
+  for (const cache::Admission::Client& client : cache_->admission().clients()) {
+    requests += client.requests;
+    active += client.active;
+  }
+  if (std::exchange(requests_, requests) != requests || active > 0) last_busy_ = absl::Now();
+}
+
+std::string Daemon::ReasonToStop() const {
+  if (config_.idle_timeout == absl::ZeroDuration()) return "";
+  if (absl::Now() - last_busy_ >= config_.idle_timeout) {
+    return "it has had no client for " + kerncache::FormatDuration(config_.idle_timeout);
+  }
+  // A logout removes $XDG_RUNTIME_DIR. Jobs that go on can start a daemon elsewhere only once this
+  // one has let go of the data.
+  struct stat lock {};
+  const bool removed = fstat(runtime_lock_.get(), &lock) == 0 && lock.st_nlink == 0;
+  return removed ? "its runtime directory was removed" : "";
 }
 
 void Daemon::MaintainUntilStopped() {
   bool was_ok = true;
   while (!stopping_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
-    const absl::Status status = cache_->store().Maintain();
+    const absl::Status status = cache_->Maintain();
     if (std::exchange(was_ok, status.ok()) == status.ok()) continue;
     if (status.ok()) {
       Log(LogLevel::kInfo, "the store can be written again");

@@ -29,6 +29,9 @@ class Daemon {
   // Call about once a second. It returns only if the cache's locks can still be had.
   void Tick();
 
+  // Why a daemon with an idle timeout is no longer needed, or "".
+  std::string ReasonToStop() const;
+
  private:
   explicit Daemon(Config config) : config_(std::move(config)) {}
 
@@ -37,6 +40,8 @@ class Daemon {
   void MaintainUntilStopped();
 
   const Config config_;
+  uint64_t requests_ = 0;
+  absl::Time last_busy_ = absl::Now();
 
   // Each needs only those above it.
   Descriptor runtime_lock_;

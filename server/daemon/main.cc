@@ -61,6 +61,10 @@ absl::Status Serve(const Config& config, const Flags& flags) {
        signal = sigtimedwait(&signals, nullptr, &kTick)) {
     if (signal == SIGHUP) Reload(*daemon, flags);
     daemon->Tick();
+    if (const std::string reason = daemon->ReasonToStop(); !reason.empty()) {
+      Log(LogLevel::kInfo, "no longer needed: {}", reason);
+      break;
+    }
     if (has_watchdog) NotifySystemd("WATCHDOG=1");
   }
   NotifySystemd("STOPPING=1");

@@ -118,9 +118,8 @@ absl::Status ApplyRemote(const std::string& text, Config& config) {
 
 std::vector<Setting> MakeSettings() {
   using enum Setting::Traits;
-  const std::string cache_home = Variable("XDG_CACHE_HOME", Variable("HOME", ".") + "/.cache");
   std::vector<Setting> settings = {
-      {"data_dir", kFlag, Variable("STATE_DIRECTORY", cache_home + "/kerncache/data"),
+      {"data_dir", kFlag, Variable("STATE_DIRECTORY", UserDataDir::Choose().path),
        "Where the cache is kept", KC_INTO(data_dir, Directory)},
       {"runtime_dir", kFlag, Variable("RUNTIME_DIRECTORY", UserRuntimeDir()),
        "Where the sockets are", KC_INTO(runtime_dir, Directory)},
@@ -130,6 +129,8 @@ std::vector<Setting> MakeSettings() {
        KC_INTO(memory_size, ParseSize)},
       {"gpus", kFlag, "all", "The GPUs on which to tune: all, none, or a list like 0,1",
        KC_INTO(gpus, Gpus)},
+      {"idle_timeout", kFlag, "0s", "Stop after this long without a client; 0s for never",
+       KC_INTO(idle_timeout, ParseDuration)},
       {"listen", kFlag, "", "Also serve gRPC on HOST:PORT", KC_INTO(listen, Optional<Address>)},
       {"redis_listen", kFlag, "", "Also serve the Redis protocol on HOST:PORT",
        KC_INTO(redis_listen, Optional<Address>)},

@@ -21,6 +21,7 @@ class AdminService final : public v1::Admin::Service {
       status->set_caller(caller.name);
       status->set_home_namespace(cache_.policy()->HomeOf(caller));
       status->set_admin(cache_.policy()->IsAdmin(caller));
+      status->set_keeps_runs(true);
       for (std::string& text : cache::Warnings(cache_)) status->add_warnings(std::move(text));
       if (cache_.tier() != nullptr) status->set_remote(cache_.tier()->name());
       return absl::OkStatus();
@@ -31,6 +32,14 @@ class AdminService final : public v1::Admin::Service {
                         v1::Stats* response) override {
     return gate_.Serve(context, [&](const Caller& caller) {
       *response = cache::GetStats(cache_, caller);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListRuns(grpc::ServerContext* context, const v1::ListRunsRequest*,
+                        v1::ListRunsResponse* response) override {
+    return gate_.Serve(context, [&](const Caller& caller) {
+      *response = cache::ListRuns(cache_, caller);
       return absl::OkStatus();
     });
   }
@@ -63,6 +72,11 @@ class AdminService final : public v1::Admin::Service {
     return gate_.Serve(context, [&](const Caller& caller) {
       return Respond(cache_.Pin(caller, request->key(), request->pinned()), response);
     });
+  }
+
+  grpc::Status PinMatching(grpc::ServerContext* context, const v1::PinMatchingRequest* request,
+                           v1::Total* response) override {
+    return Answer(cache::PinMatching, context, *request, response);
   }
 
   grpc::Status Verify(grpc::ServerContext* context, const v1::VerifyRequest* request,

@@ -36,7 +36,8 @@ absl::Status Fill(cache::Download& download, bool compressed, size_t size,
 class LeaseStream : public grpc::ServerWriteReactor<v1::LeaseEvent>, public cache::LeaseListener {
  public:
   LeaseStream(cache::Cache& cache, const absl::StatusOr<Caller>& caller,
-              const v1::LeaseRequest& request) {
+              const v1::LeaseRequest& request)
+      : uncounted_run_(caller.ok() ? caller->run : nullptr) {
     auto ticket = caller.ok() ? cache.Lease(*caller, request, this) : caller.status();
     if (ticket.ok()) {
       ticket_ = *std::move(ticket);
@@ -48,6 +49,9 @@ class LeaseStream : public grpc::ServerWriteReactor<v1::LeaseEvent>, public cach
   void OnEvent(const v1::LeaseEvent& event) override {
     const absl::MutexLock lock(&mu_);
     if (end_) return;
+    if (uncounted_run_ != nullptr && event.state() == v1::LeaseEvent::WAITING) {
+      std::exchange(uncounted_run_, nullptr)->CountWait();
+    }
     // A caller that does not read is owed each state, but not each repetition.
     if (!unsent_.empty() && unsent_.back().state() == event.state()) return;
     unsent_.push_back(event);
@@ -87,7 +91,8 @@ class LeaseStream : public grpc::ServerWriteReactor<v1::LeaseEvent>, public cach
   }
 
   absl::Mutex mu_;
-  std::deque<v1::LeaseEvent> unsent_ ABSL_GUARDED_BY(mu_);  // The first is being written.
+  std::shared_ptr<cache::Run> uncounted_run_ ABSL_GUARDED_BY(mu_);  // Null once it has waited.
+  std::deque<v1::LeaseEvent> unsent_ ABSL_GUARDED_BY(mu_);          // The first is being written.
   std::optional<grpc::Status> end_ ABSL_GUARDED_BY(mu_);
   std::unique_ptr<cache::Leases::Ticket> ticket_;
 };

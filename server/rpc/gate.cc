@@ -5,8 +5,10 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "common/run.h"
 #include "common/sha256.h"
 #include "common/status.h"
+#include "fmt/core.h"
 
 namespace kerncache::rpc {
 namespace {
@@ -59,6 +61,17 @@ std::string Gate::LogIn(const cache::Caller& caller) {
 }
 
 absl::StatusOr<cache::Caller> Gate::Identify(const grpc::ServerContextBase& context) const {
+  KC_ASSIGN_OR_RETURN(cache::Caller caller, Authenticate(context));
+  const auto found = context.client_metadata().find(kRunMetadata);
+  if (found == context.client_metadata().end()) return caller;
+  v1::RunIdentity run;
+  if (!run.ParseFromArray(found->second.data(), static_cast<int>(found->second.size()))) {
+    return absl::InvalidArgumentError(fmt::format("{} is not a RunIdentity", kRunMetadata));
+  }
+  return cache_->JoinRun(std::move(caller), run);
+}
+
+absl::StatusOr<cache::Caller> Gate::Authenticate(const grpc::ServerContextBase& context) const {
   const std::string token = BearerToken(context);
   const bool local = IsLocal(context);
   if (local) {

@@ -51,6 +51,7 @@ class Gate {
   // Returns the token that stands for a local caller, on the Unix socket, until the daemon stops.
   std::string LogIn(const cache::Caller& caller);
 
+  // Says who is calling, and for which run.
   absl::StatusOr<cache::Caller> Identify(const grpc::ServerContextBase& context) const;
 
   // Runs a blocking handler for whoever is calling, within their limit of calls.
@@ -61,6 +62,8 @@ class Gate {
   void Tick();
 
  private:
+  absl::StatusOr<cache::Caller> Authenticate(const grpc::ServerContextBase& context) const;
+
   cache::Cache* const cache_;
   const net::TcpSecurity security_;
 

@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "absl/time/clock.h"
+#include "common/log.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -86,6 +87,22 @@ absl::Status DataDir::CheckFormat() const {
   return absl::FailedPreconditionError(fmt::format(
       "unknown disk format: {} should say {} but {}; use a newer kerncached or another --data-dir",
       marker.string(), Quote(kFormat), file.is_open() ? "says " + Quote(format) : "is missing"));
+}
+
+absl::Status DataDir::CopyIfNew(const fs::path& other) const {
+  std::error_code error;
+  if (!fs::is_empty(database_path(), error)) return absl::OkStatus();
+  const DataDir source(other, Descriptor());
+  KC_RETURN_IF_ERROR(source.CheckFormat());
+  Log(LogLevel::kInfo, "importing {}, which is on a shared or read-only disk", other.string());
+  const fs::path draft = path_ / "importing";
+  fs::remove_all(draft, error);
+  mkdir(draft.c_str(), 0700);
+  fs::copy(source.database_path(), draft, error);
+  if (!error) return Rename(draft, database_path()).status();
+  const std::string cause = error.message();
+  fs::remove_all(draft, error);
+  return absl::FailedPreconditionError(fmt::format("cannot copy {}: {}", other.string(), cause));
 }
 
 absl::Status DataDir::MakeDatabaseDirectory() const {

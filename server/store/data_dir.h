@@ -15,7 +15,11 @@ class DataDir {
   // Creates the directory if need be. Changes nothing if it is in use or has an unknown format.
   static absl::StatusOr<DataDir> Claim(const std::filesystem::path& path);
 
+  const std::filesystem::path& path() const { return path_; }
   std::filesystem::path database_path() const { return path_ / "db"; }
+
+  // Copies the database of another data directory, unless this one's has ever been opened.
+  absl::Status CopyIfNew(const std::filesystem::path& other) const;
 
   // Renames the database, which must be closed, and makes room for a new one.
   absl::StatusOr<std::filesystem::path> SetDatabaseAside() const;

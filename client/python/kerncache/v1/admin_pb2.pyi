@@ -1,3 +1,4 @@
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from kerncache.v1 import cache_pb2 as _cache_pb2
 from google.protobuf.internal import containers as _containers
@@ -9,10 +10,11 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class DaemonStatus(_message.Message):
-    __slots__ = ["admin", "caller", "home_namespace", "remote", "start_time", "version", "warnings"]
+    __slots__ = ["admin", "caller", "home_namespace", "keeps_runs", "remote", "start_time", "version", "warnings"]
     ADMIN_FIELD_NUMBER: _ClassVar[int]
     CALLER_FIELD_NUMBER: _ClassVar[int]
     HOME_NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_RUNS_FIELD_NUMBER: _ClassVar[int]
     REMOTE_FIELD_NUMBER: _ClassVar[int]
     START_TIME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -20,17 +22,22 @@ class DaemonStatus(_message.Message):
     admin: bool
     caller: str
     home_namespace: str
+    keeps_runs: bool
     remote: str
     start_time: _timestamp_pb2.Timestamp
     version: str
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., caller: _Optional[str] = ..., home_namespace: _Optional[str] = ..., admin: bool = ..., warnings: _Optional[_Iterable[str]] = ..., remote: _Optional[str] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., caller: _Optional[str] = ..., home_namespace: _Optional[str] = ..., admin: bool = ..., warnings: _Optional[_Iterable[str]] = ..., remote: _Optional[str] = ..., keeps_runs: bool = ...) -> None: ...
 
 class ExplainMissesRequest(_message.Message):
-    __slots__ = ["limit"]
+    __slots__ = ["label", "limit", "run_id"]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    label: str
     limit: int
-    def __init__(self, limit: _Optional[int] = ...) -> None: ...
+    run_id: str
+    def __init__(self, limit: _Optional[int] = ..., run_id: _Optional[str] = ..., label: _Optional[str] = ...) -> None: ...
 
 class ExplainMissesResponse(_message.Message):
     __slots__ = ["misses"]
@@ -113,6 +120,24 @@ class ListLeasesResponse(_message.Message):
     leases: _containers.RepeatedCompositeFieldContainer[ListLeasesResponse.Lease]
     def __init__(self, leases: _Optional[_Iterable[_Union[ListLeasesResponse.Lease, _Mapping]]] = ...) -> None: ...
 
+class ListRunsRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class ListRunsResponse(_message.Message):
+    __slots__ = ["runs"]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    runs: _containers.RepeatedCompositeFieldContainer[Run]
+    def __init__(self, runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ...) -> None: ...
+
+class PinMatchingRequest(_message.Message):
+    __slots__ = ["filter", "pinned"]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    PINNED_FIELD_NUMBER: _ClassVar[int]
+    filter: _cache_pb2.Filter
+    pinned: bool
+    def __init__(self, filter: _Optional[_Union[_cache_pb2.Filter, _Mapping]] = ..., pinned: bool = ...) -> None: ...
+
 class PinRequest(_message.Message):
     __slots__ = ["key", "pinned"]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -157,8 +182,36 @@ class PurgeRequest(_message.Message):
     include_pinned: bool
     def __init__(self, filter: _Optional[_Union[_cache_pb2.Filter, _Mapping]] = ..., dry_run: bool = ..., include_pinned: bool = ...) -> None: ...
 
+class Run(_message.Message):
+    __slots__ = ["bypasses", "directory", "hits", "host", "id", "label", "last_time", "misses", "saved", "start_time", "user", "waits"]
+    BYPASSES_FIELD_NUMBER: _ClassVar[int]
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    HITS_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    LAST_TIME_FIELD_NUMBER: _ClassVar[int]
+    MISSES_FIELD_NUMBER: _ClassVar[int]
+    SAVED_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    WAITS_FIELD_NUMBER: _ClassVar[int]
+    bypasses: int
+    directory: str
+    hits: int
+    host: str
+    id: str
+    label: str
+    last_time: _timestamp_pb2.Timestamp
+    misses: int
+    saved: _duration_pb2.Duration
+    start_time: _timestamp_pb2.Timestamp
+    user: str
+    waits: int
+    def __init__(self, id: _Optional[str] = ..., label: _Optional[str] = ..., host: _Optional[str] = ..., directory: _Optional[str] = ..., user: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., last_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ..., waits: _Optional[int] = ..., bypasses: _Optional[int] = ..., saved: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+
 class Stats(_message.Message):
-    __slots__ = ["activity", "clients", "disk_size", "max_size", "usage"]
+    __slots__ = ["activity", "clients", "count_start_time", "disk_size", "max_size", "usage"]
     class Activity(_message.Message):
         __slots__ = ["counters", "kind", "namespace"]
         class CountersEntry(_message.Message):
@@ -199,15 +252,17 @@ class Stats(_message.Message):
         def __init__(self, namespace: _Optional[str] = ..., entries: _Optional[int] = ..., size: _Optional[int] = ..., used: _Optional[int] = ..., quota: _Optional[int] = ...) -> None: ...
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    COUNT_START_TIME_FIELD_NUMBER: _ClassVar[int]
     DISK_SIZE_FIELD_NUMBER: _ClassVar[int]
     MAX_SIZE_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     activity: _containers.RepeatedCompositeFieldContainer[Stats.Activity]
     clients: _containers.RepeatedCompositeFieldContainer[Stats.Client]
+    count_start_time: _timestamp_pb2.Timestamp
     disk_size: int
     max_size: int
     usage: _containers.RepeatedCompositeFieldContainer[Stats.Usage]
-    def __init__(self, activity: _Optional[_Iterable[_Union[Stats.Activity, _Mapping]]] = ..., usage: _Optional[_Iterable[_Union[Stats.Usage, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[Stats.Client, _Mapping]]] = ..., max_size: _Optional[int] = ..., disk_size: _Optional[int] = ...) -> None: ...
+    def __init__(self, activity: _Optional[_Iterable[_Union[Stats.Activity, _Mapping]]] = ..., usage: _Optional[_Iterable[_Union[Stats.Usage, _Mapping]]] = ..., clients: _Optional[_Iterable[_Union[Stats.Client, _Mapping]]] = ..., max_size: _Optional[int] = ..., disk_size: _Optional[int] = ..., count_start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class SummarizeRequest(_message.Message):
     __slots__ = ["filter", "group_by"]

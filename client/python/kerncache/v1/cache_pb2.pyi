@@ -60,7 +60,7 @@ class DescribeRequest(_message.Message):
     def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ["checksum", "cost", "create_time", "expire_time", "fields", "files", "hits", "key", "pinned", "size", "stored_size", "use_time", "writer"]
+    __slots__ = ["checksum", "cost", "create_time", "expire_time", "fields", "files", "hits", "key", "labels", "pinned", "size", "stored_size", "use_time", "writer"]
     class FieldsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +76,7 @@ class Entry(_message.Message):
     FILES_FIELD_NUMBER: _ClassVar[int]
     HITS_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
     PINNED_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     STORED_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -89,12 +90,13 @@ class Entry(_message.Message):
     files: _containers.RepeatedCompositeFieldContainer[File]
     hits: int
     key: Key
+    labels: _containers.RepeatedScalarFieldContainer[str]
     pinned: bool
     size: int
     stored_size: int
     use_time: _timestamp_pb2.Timestamp
     writer: str
-    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., size: _Optional[int] = ..., stored_size: _Optional[int] = ..., checksum: _Optional[int] = ..., writer: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., use_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expire_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., hits: _Optional[int] = ..., cost: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., pinned: bool = ..., fields: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., size: _Optional[int] = ..., stored_size: _Optional[int] = ..., checksum: _Optional[int] = ..., writer: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., use_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expire_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., hits: _Optional[int] = ..., cost: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., pinned: bool = ..., fields: _Optional[_Mapping[str, str]] = ..., labels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class File(_message.Message):
     __slots__ = ["path", "size", "type"]
@@ -112,9 +114,10 @@ class File(_message.Message):
     def __init__(self, path: _Optional[str] = ..., size: _Optional[int] = ..., type: _Optional[_Union[File.Type, str]] = ...) -> None: ...
 
 class Filter(_message.Message):
-    __slots__ = ["config_hash", "kind", "name_prefix", "namespace", "rank", "shared", "unused_for"]
+    __slots__ = ["config_hash", "kind", "label", "name_prefix", "namespace", "rank", "shared", "unused_for"]
     CONFIG_HASH_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_PREFIX_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
@@ -122,15 +125,16 @@ class Filter(_message.Message):
     UNUSED_FOR_FIELD_NUMBER: _ClassVar[int]
     config_hash: str
     kind: str
+    label: str
     name_prefix: str
     namespace: str
     rank: int
     shared: bool
     unused_for: _duration_pb2.Duration
-    def __init__(self, namespace: _Optional[str] = ..., config_hash: _Optional[str] = ..., rank: _Optional[int] = ..., shared: bool = ..., kind: _Optional[str] = ..., name_prefix: _Optional[str] = ..., unused_for: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+    def __init__(self, namespace: _Optional[str] = ..., config_hash: _Optional[str] = ..., rank: _Optional[int] = ..., shared: bool = ..., kind: _Optional[str] = ..., name_prefix: _Optional[str] = ..., unused_for: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., label: _Optional[str] = ...) -> None: ...
 
 class GetRequest(_message.Message):
-    __slots__ = ["accept_zstd", "fields", "key", "or_shared", "peek", "read_namespaces", "reports_saving"]
+    __slots__ = ["accept_zstd", "fields", "key", "or_shared", "peek", "read_namespaces", "reports_saving", "speculative"]
     class FieldsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -145,6 +149,7 @@ class GetRequest(_message.Message):
     PEEK_FIELD_NUMBER: _ClassVar[int]
     READ_NAMESPACES_FIELD_NUMBER: _ClassVar[int]
     REPORTS_SAVING_FIELD_NUMBER: _ClassVar[int]
+    SPECULATIVE_FIELD_NUMBER: _ClassVar[int]
     accept_zstd: bool
     fields: _containers.ScalarMap[str, str]
     key: Key
@@ -152,7 +157,8 @@ class GetRequest(_message.Message):
     peek: bool
     read_namespaces: _containers.RepeatedScalarFieldContainer[str]
     reports_saving: bool
-    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., read_namespaces: _Optional[_Iterable[str]] = ..., or_shared: bool = ..., accept_zstd: bool = ..., fields: _Optional[_Mapping[str, str]] = ..., peek: bool = ..., reports_saving: bool = ...) -> None: ...
+    speculative: bool
+    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., read_namespaces: _Optional[_Iterable[str]] = ..., or_shared: bool = ..., accept_zstd: bool = ..., fields: _Optional[_Mapping[str, str]] = ..., peek: bool = ..., reports_saving: bool = ..., speculative: bool = ...) -> None: ...
 
 class GetResponse(_message.Message):
     __slots__ = ["chunks", "entry"]
@@ -222,7 +228,7 @@ class ListResponse(_message.Message):
     def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class PutHeader(_message.Message):
-    __slots__ = ["cost", "fields", "files", "key", "lifetime", "max_variants", "pinned"]
+    __slots__ = ["cost", "fields", "files", "key", "labels", "lifetime", "max_variants", "pinned"]
     class FieldsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -234,6 +240,7 @@ class PutHeader(_message.Message):
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
     LIFETIME_FIELD_NUMBER: _ClassVar[int]
     MAX_VARIANTS_FIELD_NUMBER: _ClassVar[int]
     PINNED_FIELD_NUMBER: _ClassVar[int]
@@ -241,10 +248,11 @@ class PutHeader(_message.Message):
     fields: _containers.ScalarMap[str, str]
     files: _containers.RepeatedCompositeFieldContainer[File]
     key: Key
+    labels: _containers.RepeatedScalarFieldContainer[str]
     lifetime: _duration_pb2.Duration
     max_variants: int
     pinned: bool
-    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., cost: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., fields: _Optional[_Mapping[str, str]] = ..., max_variants: _Optional[int] = ..., lifetime: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., pinned: bool = ...) -> None: ...
+    def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., files: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., cost: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., fields: _Optional[_Mapping[str, str]] = ..., max_variants: _Optional[int] = ..., lifetime: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., pinned: bool = ..., labels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PutRequest(_message.Message):
     __slots__ = ["data", "header"]
@@ -257,16 +265,18 @@ class PutRequest(_message.Message):
 class ReportRequest(_message.Message):
     __slots__ = ["namespace", "outcomes"]
     class Outcome(_message.Message):
-        __slots__ = ["bypass", "key", "rejection", "saved"]
+        __slots__ = ["bypass", "key", "local_hit", "rejection", "saved"]
         BYPASS_FIELD_NUMBER: _ClassVar[int]
         KEY_FIELD_NUMBER: _ClassVar[int]
+        LOCAL_HIT_FIELD_NUMBER: _ClassVar[int]
         REJECTION_FIELD_NUMBER: _ClassVar[int]
         SAVED_FIELD_NUMBER: _ClassVar[int]
         bypass: str
         key: Key
+        local_hit: GetRequest
         rejection: str
         saved: _duration_pb2.Duration
-        def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., saved: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., rejection: _Optional[str] = ..., bypass: _Optional[str] = ...) -> None: ...
+        def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., saved: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., rejection: _Optional[str] = ..., bypass: _Optional[str] = ..., local_hit: _Optional[_Union[GetRequest, _Mapping]] = ...) -> None: ...
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
     namespace: str
@@ -276,3 +286,15 @@ class ReportRequest(_message.Message):
 class ReportResponse(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
+
+class RunIdentity(_message.Message):
+    __slots__ = ["directory", "host", "id", "label"]
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    directory: str
+    host: str
+    id: str
+    label: str
+    def __init__(self, id: _Optional[str] = ..., label: _Optional[str] = ..., host: _Optional[str] = ..., directory: _Optional[str] = ...) -> None: ...
