@@ -11,7 +11,7 @@
 namespace kerncache::cli {
 namespace {
 
-// A report can follow a hit that the daemon counted before it restarted.
+// A report can follow a hit whose count was lost in a crash.
 uint64_t RejectedHits(Counters& counters) {
   return std::min(counters["rejected"], counters["hits"]);
 }
@@ -84,6 +84,8 @@ void PrintTotals(const v1::Stats& stats, const v1::DaemonStatus& daemon, Counter
     table.Add({"Bypassed", fmt::format("{} that cannot be cached: see kerncache why",
                                        FormatCount(total["bypassed"], "value", "values"))});
   }
+  if (stats.has_count_start_time())
+    table.Add({"Counted", "for " + FormatSince(stats.count_start_time())});
   if (!daemon.remote().empty()) {
     table.Add({"Bucket", fmt::format("{}: {}", daemon.remote(), DescribeBucketUse(total))});
   }
@@ -154,7 +156,7 @@ Table LeaseTable(const v1::ListLeasesResponse& response) {
 Command StatsCommand() {
   return {
       "stats", "Show hit rates, time saved and disk use",
-      "Counts start with the daemon, and cover the namespaces that you may read. A value that "
+      "Counts outlive a restart, and cover the namespaces that you may read. A value that "
       "its reader\nrejected counts as a miss. TIME SAVED adds up what readers reported: the cost "
       "of a value that\nthey used, less the time to load it. For readers that do not report, it "
       "takes the whole cost.",

@@ -86,6 +86,8 @@ struct Command {
   std::vector<Command> subcommands;
   // Whether a bad KERNCACHE_ variable is only a warning.
   bool forgives_settings = false;
+  // Whether the user's own daemon is started again for it, if that has ended since a job used it.
+  bool wakes_daemon = true;
 };
 
 }  // namespace kerncache::cli

@@ -8,12 +8,13 @@ std::vector<CommandGroup> AllCommands() {
        {RunCommand(), PutCommand(), GetCommand(), SnapshotCommand(), PrefetchCommand(),
         TuneCommand()}},
       {"Inspect",
-       {StatusCommand(), StatsCommand(), TopCommand(), LsCommand(), DuCommand(), ShowCommand(),
-        WhyCommand(), LeasesCommand(), JobsCommand()}},
+       {StatusCommand(), StatsCommand(), RunsCommand(), TopCommand(), LsCommand(), DuCommand(),
+        ShowCommand(), WhyCommand(), LeasesCommand(), JobsCommand()}},
       {"Maintain",
        {RmCommand(), GcCommand(), PinCommand(), UnpinCommand(), VerifyCommand(), ExportCommand(),
         ImportCommand()}},
-      {"Set up", {DoctorCommand(), TokenCommand(), CompletionCommand()}},
+      {"Set up",
+       {StartCommand(), StopCommand(), DoctorCommand(), TokenCommand(), CompletionCommand()}},
   };
 }
 

@@ -211,6 +211,7 @@ Command DoctorCommand() {
   Command command{"doctor", "Check the daemon, your access, the GPUs and the Python plug-in",
                   "Run it as the user, and in the environment, of the workers. Exits with 3 if a "
                   "check fails."};
+  command.wakes_daemon = false;
   DoctorArguments& args = command.Runs(Doctor);
   command.Option("--python", "PROGRAM", "The workers' interpreter (default: python3)",
                  Into(args.python));

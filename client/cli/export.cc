@@ -1,11 +1,15 @@
 // kerncache export, kerncache import
 
+#include "client/cli/export.h"
+
 #include "absl/time/clock.h"
 #include "client/cli/archive.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/selection.h"
+#include "common/text.h"
 #include "common/time.h"
+#include "common/units.h"
 #include "fmt/core.h"
 #include "kerncache/v1/admin.pb.h"
 
@@ -24,10 +28,21 @@ class Tally {
     progress_.Show(Sentence());
   }
 
+  // Shows how far a large entry has got.
+  ProgressCallback ForEntry() {
+    return [this](uint64_t done, uint64_t total) {
+      if (done == total) return;
+      progress_.Show(
+          fmt::format("{}, and {} of {}", Sentence(), FormatSize(done), FormatSize(total)));
+    };
+  }
+
   void Print(const Context& context) {
     progress_.Clear();
     fmt::print("{}\n", context.json ? ToJson(total_) : Sentence() + ".");
   }
+
+  bool empty() const { return total_.entries() == 0; }
 
   std::string Sentence() const {
     return verb_ + " " + FormatEntries(total_.entries(), total_.size());
@@ -44,16 +59,25 @@ struct ExportArguments {
   v1::Filter filter;
 };
 
-absl::Status ExportEntry(const v1::Key& key, const Client& client, ArchiveWriter& archive,
+// Moving entries is no part of a run, and must not give them its label.
+Client ClientOutsideRun(ClientOptions options) {
+  options.label.clear();
+  return Client(std::move(options));
+}
+
+absl::Status ExportEntry(const v1::Entry& listed, const Client& client, ArchiveWriter& archive,
                          Tally& tally) {
+  const v1::Key& key = listed.key();
   bool begun = false;
-  const auto begin = [&](const v1::Entry& entry) {
+  const auto begin = [&](v1::Entry entry) {
     begun = true;
+    *entry.mutable_labels() = listed.labels();
     return archive.AddEntry(entry);
   };
   const auto append = [&](std::string_view bytes) { return archive.Append(bytes); };
-  KC_ASSIGN_OR_RETURN(const std::optional<v1::Entry> entry,
-                      client.GetStream(key, begin, append, {.peek = true}));
+  KC_ASSIGN_OR_RETURN(
+      const std::optional<v1::Entry> entry,
+      client.GetStream(key, begin, append, {.peek = true, .on_progress = tally.ForEntry()}));
   if (entry) {
     tally.Add(*entry);
   } else if (begun) {
@@ -63,13 +87,19 @@ absl::Status ExportEntry(const v1::Key& key, const Client& client, ArchiveWriter
 }
 
 absl::Status Export(const ExportArguments& args, Context& context) {
+  KC_RETURN_IF_ERROR(CheckFilter(args.filter, context.connection));
+  const Client client = ClientOutsideRun(context.connection.options());
   KC_ASSIGN_OR_RETURN(const auto archive, ArchiveWriter::Create(args.path));
   Tally tally("Exported");
-  KC_RETURN_IF_ERROR(context.client.List(args.filter, [&](const v1::Entry& entry) {
+  KC_RETURN_IF_ERROR(client.List(args.filter, [&](const v1::Entry& entry) {
     // Nobody could import the daemon's own entries.
     if (entry.key().namespace_().starts_with('@')) return absl::OkStatus();
-    return ExportEntry(entry.key(), context.client, *archive, tally);
+    return ExportEntry(entry, client, *archive, tally);
   }));
+  // An image would otherwise be built, from a misspelled label, with nothing in it.
+  if (tally.empty() && !args.filter.label().empty()) {
+    return absl::NotFoundError("no entry that matches has the label " + Quote(args.filter.label()));
+  }
   KC_RETURN_IF_ERROR(archive->Finish());
   tally.Print(context);
   return absl::OkStatus();
@@ -77,7 +107,8 @@ absl::Status Export(const ExportArguments& args, Context& context) {
 
 struct ImportArguments {
   std::filesystem::path path;
-  std::string target_namespace;
+  // Unset for those that the entries came from, and empty for the caller's.
+  std::optional<std::string> target_namespace;
   bool dry_run = false;
 };
 
@@ -85,12 +116,14 @@ absl::Status ImportEntry(const v1::Entry& entry, ByteSource bytes, const ImportA
                          const Client& client, Tally& tally) {
   PutOptions options{.cost = FromProto(entry.cost()),
                      .pinned = entry.pinned(),
-                     .fields = {entry.fields().begin(), entry.fields().end()}};
+                     .fields = {entry.fields().begin(), entry.fields().end()},
+                     .on_progress = tally.ForEntry(),
+                     .labels = {entry.labels().begin(), entry.labels().end()}};
   if (entry.has_expire_time()) options.lifetime = FromProto(entry.expire_time()) - absl::Now();
   if (options.lifetime <= absl::ZeroDuration()) return absl::OkStatus();
 
   v1::Key key = entry.key();
-  if (!args.target_namespace.empty()) key.set_namespace_(args.target_namespace);
+  if (args.target_namespace) key.set_namespace_(*args.target_namespace);
   if (!args.dry_run) {
     const std::vector<v1::File> files(entry.files().begin(), entry.files().end());
     const absl::Status status = client.PutStream(key, files, bytes, options).status();
@@ -103,22 +136,33 @@ absl::Status ImportEntry(const v1::Entry& entry, ByteSource bytes, const ImportA
   return absl::OkStatus();
 }
 
-absl::Status Import(const ImportArguments& args, Context& context) {
+absl::Status ImportArchive(const ImportArguments& args, const ClientOptions& options,
+                           Tally& imported) {
+  const Client client = ClientOutsideRun(options);
   Tally checked("Checked");
-  Tally imported(args.dry_run ? "Would import" : "Imported");
   const auto check = [&](const v1::Entry& entry, ByteSource) {
     checked.Add(entry);
     return absl::OkStatus();
   };
   const auto use = [&](const v1::Entry& entry, ByteSource bytes) {
-    return ImportEntry(entry, bytes, args, context.client, imported);
+    return ImportEntry(entry, bytes, args, client, imported);
   };
-  KC_RETURN_IF_ERROR(ReadArchive(args.path, check, use));
+  return ReadArchive(args.path, check, use);
+}
+
+absl::Status Import(const ImportArguments& args, Context& context) {
+  Tally imported(args.dry_run ? "Would import" : "Imported");
+  KC_RETURN_IF_ERROR(ImportArchive(args, context.connection.options(), imported));
   imported.Print(context);
   return absl::OkStatus();
 }
 
 }  // namespace
+
+absl::Status ImportAsOwn(const std::filesystem::path& path, const ClientOptions& options) {
+  Tally imported("Imported");
+  return ImportArchive({.path = path, .target_namespace = ""}, options, imported);
+}
 
 Command ExportCommand() {
   Command command{"export", "Write entries to an archive",
@@ -136,7 +180,10 @@ Command ImportCommand() {
   ImportArguments& args = command.Runs(Import);
   command.Argument("FILE", "The archive", Into(args.path));
   command.Option("--namespace", "NS", "Store them here, not in the namespaces that they came from",
-                 Into(args.target_namespace));
+                 [&args](const std::string& word) {
+                   return word.empty() ? absl::OkStatus()
+                                       : Into(args.target_namespace.emplace())(word);
+                 });
   command.Flag("-n,--dry-run", "Only check the archive, which needs no daemon", args.dry_run);
   return command;
 }

@@ -33,6 +33,7 @@ absl::Status ListAsJson(const v1::Filter& filter, const Client& client) {
 }
 
 absl::Status Ls(const LsArguments& args, Context& context) {
+  KC_RETURN_IF_ERROR(CheckFilter(args.filter, context.connection));
   if (context.json) return ListAsJson(args.filter, context.client);
 
   const bool shorten = !args.wide && isatty(STDOUT_FILENO) != 0;
@@ -92,6 +93,7 @@ struct DuArguments {
 
 absl::Status Du(const DuArguments& args, Context& context) {
   KC_ASSIGN_OR_RETURN(const std::vector<Dimension> dimensions, ParseDimensions(args.by));
+  KC_RETURN_IF_ERROR(CheckFilter(args.filter, context.connection));
   v1::SummarizeRequest request;
   *request.mutable_filter() = args.filter;
   std::vector<std::string> headings = {">SIZE", ">COMPRESSED", ">SHARE", ">ENTRIES"};
@@ -99,8 +101,11 @@ absl::Status Du(const DuArguments& args, Context& context) {
     request.add_group_by(dimension.value);
     headings.emplace_back(dimension.heading);
   }
+  Progress progress;
+  progress.Show("Going through this node's entries");
   KC_ASSIGN_OR_RETURN(const auto summary,
                       context.connection.Call<v1::SummarizeResponse>(request, kScanPatience));
+  progress.Clear();
   if (context.json) {
     PrintJson(summary);
     return absl::OkStatus();

@@ -4,10 +4,11 @@
 #include <system_error>
 
 #include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/cli/own_daemon.h"
 #include "client/cli/parser.h"
 #include "client/cli/settings.h"
 #include "common/status.h"
-#include "fmt/core.h"
 
 namespace kerncache::cli {
 namespace {
@@ -20,6 +21,9 @@ absl::Status Main(std::vector<std::string> words) {
   if (invocation.command->forgives_settings) DropBadSettings();
   KC_ASSIGN_OR_RETURN(ClientOptions options, ClientOptions::FromEnvironment());
   if (invocation.endpoint) options.endpoint = *invocation.endpoint;
+  if (invocation.command->wakes_daemon && options.endpoint.empty() && HadOwnDaemon()) {
+    if (const absl::Status status = EnsureDaemon(options); !status.ok()) Warn(Message(status));
+  }
   Context context{Client(options), Connection(options), invocation.json};
   try {
     absl::Status status = invocation.command->run(context);
@@ -50,8 +54,6 @@ int ExitStatus(absl::StatusCode code) {
 
 int main(int argc, char** argv) {
   const absl::Status status = kerncache::cli::Main({argv + 1, argv + argc});
-  if (!status.ok()) {
-    std::fputs(fmt::format("kerncache: {}\n", kerncache::Message(status)).c_str(), stderr);
-  }
+  if (!status.ok()) kerncache::cli::Warn(kerncache::Message(status));
   return kerncache::cli::ExitStatus(status.code());
 }

@@ -89,6 +89,25 @@ ProgressCallback Progress::ForTransfer(std::string verb) {
   };
 }
 
+bool AwaitWithProgress(std::string_view activity, absl::Duration patience,
+                       absl::FunctionRef<bool()> done) {
+  Progress progress;
+  const absl::Time start = absl::Now();
+  while (!done()) {
+    const absl::Duration waited = absl::Now() - start;
+    if (waited >= patience) return false;
+    if (waited > absl::Seconds(1)) {
+      progress.Show(fmt::format("{}: {} s", activity, absl::ToInt64Seconds(waited)));
+    }
+    absl::SleepFor(std::clamp(waited / 20, absl::Milliseconds(2), absl::Milliseconds(50)));
+  }
+  return true;
+}
+
+void Warn(std::string_view text) {
+  std::fputs(fmt::format("kerncache: {}\n", text).c_str(), stderr);
+}
+
 std::string ToJson(const google::protobuf::Message& message) {
   google::protobuf::util::JsonPrintOptions options;
   options.preserve_proto_field_names = true;

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 #include "google/protobuf/message.h"
 #include "google/protobuf/timestamp.pb.h"
@@ -55,6 +56,15 @@ class Progress {
   bool visible_ = false;
   absl::Time next_draw_;
 };
+
+// Polls until `done` returns true, or else returns false once `patience` has passed. A wait of
+// over a second shows as progress.
+bool AwaitWithProgress(std::string_view activity, absl::Duration patience,
+                       absl::FunctionRef<bool()> done);
+
+// Prints "kerncache: TEXT" to standard error. Unlike fmt::print, it does not throw if that is
+// closed.
+void Warn(std::string_view text);
 
 // Returns protobuf's JSON mapping on one line, with the field names of the .proto file.
 std::string ToJson(const google::protobuf::Message& message);

@@ -19,7 +19,9 @@ Exit status: 0 done or hit, 1 miss, 2 bad usage or input, 3 any other failure.
 
 Environment:
   KERNCACHE_ENDPOINT          The default for --endpoint
+  KERNCACHE_LABEL             The default for run --label
   KERNCACHE_NAMESPACE         The namespace to write, instead of your own
+  KERNCACHE_PRELOAD           Archives for your own daemon to import once, separated by colons
   KERNCACHE_READ_NAMESPACES   Namespaces to read first, separated by commas
   KERNCACHE_REFRESH           1 does as run --refresh
   KERNCACHE_TIMEOUT           How long the daemon may be silent (default 10s)
@@ -76,10 +78,15 @@ CLI::App& Declare(CLI::App& parent, const Command& command, Invocation& invocati
   return app;
 }
 
-// Returns the first word that is neither one of the common options nor its value.
-Words::iterator SkipOptions(Words::iterator word, Words::iterator end) {
+// Returns the first word that is neither an option nor its value.
+Words::iterator SkipOptions(Words::iterator word, Words::iterator end,
+                            const std::vector<Parameter>& parameters = {}) {
+  const auto takes_value = [&](const std::string& option) {
+    const auto found = std::ranges::find(parameters, option, &Parameter::names);
+    return option == "--endpoint" || (found != parameters.end() && !found->value_name.empty());
+  };
   while (word != end && word->starts_with('-') && *word != "--") {
-    word += *word == "--endpoint" && word + 1 != end ? 2 : 1;
+    word += takes_value(*word) && word + 1 != end ? 2 : 1;
   }
   return word;
 }
@@ -95,7 +102,7 @@ const Command* FindCommand(const std::vector<CommandGroup>& groups, const std::s
 // Moves another program's command line out of `words`, because CLI11 would interpret it.
 absl::Status TakeRest(const Command& command, Words::iterator name, Words& words) {
   if (command.parameters.empty() || !TakesRest(command.parameters.back())) return absl::OkStatus();
-  const auto rest = SkipOptions(name + 1, words.end());
+  const auto rest = SkipOptions(name + 1, words.end(), command.parameters);
   const bool marked = rest != words.end() && *rest == "--";
   for (auto word = marked ? rest + 1 : rest; word != words.end(); ++word) {
     KC_RETURN_IF_ERROR(command.parameters.back().set(*word));

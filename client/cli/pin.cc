@@ -3,15 +3,44 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/selection.h"
-#include "client/cpp/requests.h"
+#include "fmt/core.h"
 #include "kerncache/v1/admin.pb.h"
 
 namespace kerncache::cli {
 namespace {
 
-absl::Status Pin(const v1::PinRequest& args, Context& context) {
-  v1::PinRequest request = args;
-  KC_ASSIGN_OR_RETURN(*request.mutable_key(), QualifyKey(args.key(), context.connection.options()));
+struct PinArguments {
+  std::optional<std::string> name;
+  v1::Filter filter;
+  bool pinned = false;
+};
+
+absl::Status PinLabel(const PinArguments& args, Context& context) {
+  KC_RETURN_IF_ERROR(RequireRuns(context.connection));
+  v1::PinMatchingRequest request;
+  request.set_pinned(args.pinned);
+  *request.mutable_filter() = args.filter;
+  if (args.filter.namespace_().empty()) {
+    request.mutable_filter()->set_namespace_(context.connection.options().default_namespace);
+  }
+  KC_ASSIGN_OR_RETURN(const auto total, context.connection.Call<v1::Total>(request, kScanPatience));
+  if (context.json) {
+    PrintJson(total);
+  } else {
+    fmt::print("{} {}.\n", args.pinned ? "Pinned" : "Unpinned",
+               FormatEntries(total.entries(), total.size()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Pin(const PinArguments& args, Context& context) {
+  if (args.name.has_value() != args.filter.label().empty()) {
+    return absl::InvalidArgumentError("give either a NAME or --label");
+  }
+  if (!args.name) return PinLabel(args, context);
+  v1::PinRequest request;
+  request.set_pinned(args.pinned);
+  KC_ASSIGN_OR_RETURN(*request.mutable_key(), FindByName(*args.name, args.filter, context.client));
   const absl::StatusOr<v1::Entry> entry = context.connection.Call<v1::Entry>(request);
   if (absl::IsNotFound(entry.status())) return Miss(request.key());
   if (entry.ok() && context.json) PrintJson(*entry);
@@ -19,20 +48,27 @@ absl::Status Pin(const v1::PinRequest& args, Context& context) {
 }
 
 Command WithPinAction(Command command, bool pinned) {
-  v1::PinRequest& request = command.Runs(Pin);
-  request.set_pinned(pinned);
-  AddKeyParameters(command, *request.mutable_key());
+  PinArguments& args = command.Runs(Pin);
+  args.pinned = pinned;
+  const auto set_name = [&args](const std::string& word) {
+    return Into(args.name.emplace())(word);
+  };
+  command.Argument("NAME", "The entry's name", set_name).required = false;
+  AddKeyFilterOptions(command, args.filter);
+  command.Option("--label", "NAME", "Instead, all that runs with this label made or used",
+                 IntoLabel(*args.filter.mutable_label()));
   return command;
 }
 
 }  // namespace
 
 Command PinCommand() {
-  return WithPinAction(
-      {"pin", "Keep an entry from being evicted", "It still counts against its namespace's quota."},
-      true);
+  return WithPinAction({"pin", "Keep entries from being evicted",
+                        "The name alone is enough where only one entry has it. A pinned entry "
+                        "still counts against\nits namespace's quota."},
+                       true);
 }
 
-Command UnpinCommand() { return WithPinAction({"unpin", "Let an entry be evicted again"}, false); }
+Command UnpinCommand() { return WithPinAction({"unpin", "Let entries be evicted again"}, false); }
 
 }  // namespace kerncache::cli

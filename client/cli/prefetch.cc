@@ -16,6 +16,7 @@ std::string DescribePrefetch(const v1::PrefetchProgress& progress) {
 }
 
 absl::Status Prefetch(const v1::PrefetchRequest& args, Context& context) {
+  KC_RETURN_IF_ERROR(CheckFilter(args.filter(), context.connection));
   v1::PrefetchRequest request = args;
   if (args.filter().namespace_().empty()) {
     request.mutable_filter()->set_namespace_(context.connection.options().default_namespace);
@@ -42,7 +43,7 @@ absl::Status Prefetch(const v1::PrefetchRequest& args, Context& context) {
 
 Command PrefetchCommand() {
   Command command{"prefetch", "Copy entries from the bucket to this node",
-                  "Example:\n  kerncache prefetch --config-hash 9f2c"};
+                  "Example:\n  kerncache prefetch --label llama-sft"};
   AddFilterOptions(command, *command.Runs(Prefetch).mutable_filter());
   return command;
 }

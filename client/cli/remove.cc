@@ -84,6 +84,7 @@ absl::Status Report(const v1::Total& total, const RemoveArguments& args, const C
 
 absl::Status RemoveMatching(std::initializer_list<Purger> purgers, const RemoveArguments& args,
                             Context& context) {
+  KC_RETURN_IF_ERROR(CheckFilter(args.filter, context.connection));
   KC_ASSIGN_OR_RETURN(const auto namespaces, ChosenNamespaces(args, context.connection));
   v1::Filter filter = args.filter;
   v1::Total total;
@@ -101,19 +102,34 @@ absl::Status RemoveMatching(std::initializer_list<Purger> purgers, const RemoveA
   return Report(total, args, context);
 }
 
+// Looks in one namespace only: an admin's slip must not cost another user an entry.
+absl::StatusOr<v1::Key> KeyToRemove(const RemoveArguments& args, Context& context) {
+  KC_ASSIGN_OR_RETURN(const v1::Key exact,
+                      QualifyKey(KeyFrom(args.filter, *args.name), context.connection.options()));
+  v1::Filter filter = args.filter;
+  filter.set_namespace_(exact.namespace_());
+  if (filter.namespace_().empty()) {
+    KC_ASSIGN_OR_RETURN(const auto daemon,
+                        context.connection.Call<v1::DaemonStatus>(v1::GetStatusRequest()));
+    filter.set_namespace_(daemon.home_namespace());
+  }
+  const absl::StatusOr<v1::Key> found = FindByName(*args.name, filter, context.client);
+  // The bucket may have what this node lacks.
+  return absl::IsNotFound(found.status()) ? exact : found;
+}
+
 absl::Status RemoveOne(const RemoveArguments& args, Context& context) {
   if (args.all || args.all_namespaces || !args.filter.name_prefix().empty() ||
-      args.filter.has_unused_for()) {
+      args.filter.has_unused_for() || !args.filter.label().empty()) {
     return absl::InvalidArgumentError(
-        "--all, --all-namespaces, --prefix and --unused-for cannot go with a NAME");
+        "--all, --all-namespaces, --label, --prefix and --unused-for cannot go with a NAME");
   }
   if (args.remote && args.dry_run) {
     return absl::InvalidArgumentError("--dry-run cannot look up one NAME in the bucket");
   }
   v1::DeleteRequest request;
   request.set_remote(args.remote);
-  KC_ASSIGN_OR_RETURN(*request.mutable_key(),
-                      QualifyKey(KeyFrom(args.filter, *args.name), context.connection.options()));
+  KC_ASSIGN_OR_RETURN(*request.mutable_key(), KeyToRemove(args, context));
   KC_ASSIGN_OR_RETURN(const auto entry, context.client.Describe(request.key()));
   if (!entry && !args.remote) return Miss(request.key());
   if (!args.dry_run) {
@@ -131,8 +147,9 @@ absl::Status RemoveOne(const RemoveArguments& args, Context& context) {
 absl::Status Rm(const RemoveArguments& args, Context& context) {
   if (args.name) return RemoveOne(args, context);
   // Otherwise a script's empty variable would turn `rm $name --kind blob` into a purge.
-  if (!args.all) {
-    return absl::InvalidArgumentError("give a NAME, or --all for every entry that matches");
+  if (!args.all && args.filter.label().empty()) {
+    return absl::InvalidArgumentError(
+        "give a NAME, --label, or --all for every entry that matches");
   }
   // The bucket comes first, or a worker could fetch back what was just removed here.
   return args.remote ? RemoveMatching({PurgeBucket, PurgeNode}, args, context)
@@ -157,16 +174,19 @@ void AddSharedOptions(Command& command, RemoveArguments& args) {
 Command RmCommand() {
   Command command{"rm", "Remove one entry, or all that match", R"(Examples:
   kerncache rm weights --rank 3
+  kerncache rm --label llama-sft
   kerncache rm --all --config-hash 9f2c --dry-run
 
-With a NAME, the options complete the key as they do for `put`, and a miss exits with 1.)"};
+The name alone is enough where only one entry in the namespace has it. A miss exits with 1.
+--label spares the entries that another label uses.)"};
   RemoveArguments& args = command.Runs(Rm);
   const auto set_name = [&args](const std::string& word) {
     return Into(args.name.emplace())(word);
   };
   command.Argument("NAME", "The entry's name", set_name).required = false;
   command.Flag("--all", "Remove every entry that matches the options", args.all);
-  command.Flag("--include-pinned", "With --all, remove pinned entries too", args.include_pinned);
+  command.Flag("--include-pinned", "With --all or --label, remove pinned entries too",
+               args.include_pinned);
   command.Flag("--remote", "Remove the bucket's copies too", args.remote);
   AddSharedOptions(command, args);
   return command;

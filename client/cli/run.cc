@@ -1,38 +1,71 @@
 // kerncache run
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
 #include "client/cli/commands.h"
+#include "client/cli/job.h"
+#include "client/cli/output.h"
+#include "client/cli/own_daemon.h"
+#include "client/cli/selection.h"
 #include "client/cli/settings.h"
+#include "client/cli/subprocess.h"
 #include "client/cpp/endpoint.h"
-#include "client/cpp/local_files.h"
+#include "client/cpp/settings.h"
+#include "common/paths.h"
 
 namespace kerncache::cli {
 namespace {
 
 struct RunArguments {
   std::vector<std::string> words;
+  std::string label;
   bool refresh = false;
 };
 
-// Does not talk to the daemon: the job must start whatever state that is in.
+// Sees to a daemon, and records the run, which would otherwise begin with the job's first lookup.
+// The job must start whatever state the daemon is in, and will report any trouble with it.
+void Announce(ClientOptions options) {
+  if (const absl::Status status = EnsureDaemon(options); !status.ok()) Warn(Message(status));
+  options.timeout = std::min(options.timeout, absl::Milliseconds(500));
+  Connection(options).Call<v1::ReportResponse>(v1::ReportRequest()).IgnoreError();
+}
+
 absl::Status Run(const RunArguments& args, Context& context) {
   if (args.words.empty()) {
     return absl::InvalidArgumentError("name a command, as in: kerncache run -- python train.py");
   }
-  KC_ASSIGN_OR_RETURN(const Endpoint endpoint, FindEndpoint(context.connection.options()));
+  ClientOptions options = context.connection.options();
+  KC_RETURN_IF_ERROR(FindEndpoint(options).status());
+  if (!args.label.empty()) setenv("KERNCACHE_LABEL", args.label.c_str(), /*replace=*/1);
+  options.run_id = NewRunId();
+  options.label = Variable("KERNCACHE_LABEL");
+  if (options.label.empty()) options.label = ScriptName(args.words);
+
+  // In a child, so that the job inherits nothing of gRPC's, and is not the daemon's parent.
+  const pid_t child = fork();
+  if (child == 0) {
+    Announce(options);
+    _exit(0);
+  }
+  WarnOfMissingPackage(args.words);
+  if (child > 0) TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
+
+  KC_ASSIGN_OR_RETURN(const Endpoint endpoint, FindEndpoint(options));
   setenv("KERNCACHE_ENABLE", "1", /*replace=*/1);
   setenv("KERNCACHE_ENDPOINT", endpoint.name.c_str(), /*replace=*/1);
+  setenv(kRunVariable, (options.run_id + " " + options.label).c_str(), /*replace=*/1);
+  // The service comes back by itself. A daemon of the user's own is for the workers to start again.
+  if (options.endpoint.empty() && endpoint.socket.parent_path() != kServiceRuntimeDir) {
+    setenv(kFoundEndpointVariable, endpoint.name.c_str(), /*replace=*/1);
+    setenv("KERNCACHE_PROGRAM", OwnProgram().c_str(), /*replace=*/1);
+  } else {
+    unsetenv(kFoundEndpointVariable);
+  }
   args.refresh ? StartRefresh() : DateInheritedRefresh();
-
-  std::vector<char*> argv;
-  for (const std::string& word : args.words) argv.push_back(const_cast<char*>(word.c_str()));
-  argv.push_back(nullptr);
-  execvp(argv.front(), argv.data());
-  const int error = errno;
-  return FileError("run", args.words.front(), error);
+  return Become(args.words);
 }
 
 }  // namespace
@@ -40,12 +73,17 @@ absl::Status Run(const RunArguments& args, Context& context) {
 Command RunCommand() {
   Command command{"run", "Run a command, unchanged, with every cache on", R"(Examples:
   kerncache run -- python train.py
-  kerncache run -- torchrun --nproc-per-node 8 train.py
+  kerncache run --label llama-sft -- torchrun --nproc-per-node 8 train.py
 
-The command's Python needs the kerncache package. It runs even if there is no daemon or a setting is
-bad, and its exit status is passed on.)"};
+The command's Python needs the kerncache package. Your own daemon is started if there is none and you
+name no endpoint. The command runs even without a daemon or with a bad setting, and its exit status
+is passed on.)"};
   command.forgives_settings = true;
+  command.wakes_daemon = false;
   RunArguments& args = command.Runs(Run);
+  command.Option("--label", "NAME",
+                 "Name this run and the entries that it uses (default: the script's name)",
+                 IntoLabel(args.label));
   command.Flag("--refresh",
                "Make everything again, past local caches too, and replace what is stored",
                args.refresh);

@@ -1,8 +1,11 @@
 #include "client/cli/selection.h"
 
 #include "client/cli/output.h"
+#include "client/cpp/settings.h"
 #include "common/time.h"
 #include "common/units.h"
+#include "fmt/core.h"
+#include "kerncache/v1/admin.pb.h"
 
 namespace kerncache::cli {
 namespace {
@@ -58,6 +61,46 @@ void AddFilterOptions(Command& command, v1::Filter& filter) {
                    *filter.mutable_unused_for() = ToProto(age);
                    return absl::OkStatus();
                  });
+  command.Option("--label", "NAME", "Only entries that runs with this label made or used",
+                 IntoLabel(*filter.mutable_label()));
+}
+
+Setter IntoLabel(std::string& target) {
+  return [&target](const std::string& word) { return CheckLabelText(target = word); };
+}
+
+absl::Status RequireRuns(Connection& connection) {
+  KC_ASSIGN_OR_RETURN(const auto daemon, connection.Call<v1::DaemonStatus>(v1::GetStatusRequest()));
+  if (daemon.keeps_runs()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "the daemon is of an older release, which knows no runs or labels; if it is your own, end it "
+      "with `kerncache stop`");
+}
+
+absl::Status CheckFilter(const v1::Filter& filter, Connection& connection) {
+  return filter.label().empty() ? absl::OkStatus() : RequireRuns(connection);
+}
+
+absl::StatusOr<v1::Key> FindByName(const std::string& name, const v1::Filter& filter,
+                                   const Client& client) {
+  const v1::Key exact = KeyFrom(filter, name);
+  KC_ASSIGN_OR_RETURN(const std::optional<v1::Entry> entry, client.Describe(exact));
+  if (entry) return entry->key();
+
+  v1::Filter named = filter;
+  named.set_name_prefix(name);
+  std::vector<v1::Key> keys;
+  KC_RETURN_IF_ERROR(client.List(named, [&](const v1::Entry& listed) {
+    if (listed.key().name() == name) keys.push_back(listed.key());
+    return absl::OkStatus();
+  }));
+  if (keys.empty()) return Miss(exact);
+  if (keys.size() == 1) return keys.front();
+
+  constexpr size_t kShown = 16;
+  std::string message = fmt::format("{} entries have that name; choose with options:", keys.size());
+  for (size_t i = 0; i < std::min(keys.size(), kShown); ++i) message += "\n  " + FormatKey(keys[i]);
+  return absl::InvalidArgumentError(message);
 }
 
 v1::Key KeyFrom(const v1::Filter& filter, const std::string& name) {

@@ -1,9 +1,9 @@
 #include "client/cli/settings.h"
 
-#include <cstdio>
 #include <cstdlib>
 
 #include "absl/time/clock.h"
+#include "client/cli/output.h"
 #include "client/cpp/endpoint.h"
 #include "client/cpp/settings.h"
 #include "common/status.h"
@@ -19,9 +19,7 @@ void DropUnless(const char* variable, absl::Status (*check)(const std::string&))
   const std::string text = Variable(variable);
   if (text.empty()) return;
   if (const absl::Status status = check(text); !status.ok()) {
-    // Unlike fmt::print, this does not throw if standard error is closed.
-    std::fputs(fmt::format("kerncache: ignoring {}: {}\n", variable, Message(status)).c_str(),
-               stderr);
+    Warn(fmt::format("ignoring {}: {}", variable, Message(status)));
     unsetenv(variable);
   }
 }
@@ -31,6 +29,7 @@ void DropUnless(const char* variable, absl::Status (*check)(const std::string&))
 void DropBadSettings() {
   DropUnless("KERNCACHE_TIMEOUT",
              [](const std::string& text) { return ParseTimeout(text).status(); });
+  DropUnless("KERNCACHE_LABEL", CheckLabelText);
   DropUnless("KERNCACHE_ENDPOINT",
              [](const std::string& text) { return FindEndpoint({.endpoint = text}).status(); });
 }

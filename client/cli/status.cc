@@ -1,6 +1,5 @@
 // kerncache status, kerncache token
 
-#include "absl/time/clock.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cpp/endpoint.h"
@@ -16,14 +15,12 @@ struct StatusArguments {
 };
 
 absl::StatusOr<v1::DaemonStatus> AwaitDaemon(Connection& connection, absl::Duration wait) {
-  const absl::Time deadline = absl::Now() + wait;
-  while (true) {
-    auto daemon = connection.Call<v1::DaemonStatus>(v1::GetStatusRequest());
-    const bool starting =
-        absl::IsUnavailable(daemon.status()) || absl::IsDeadlineExceeded(daemon.status());
-    if (!starting || absl::Now() >= deadline) return daemon;
-    absl::SleepFor(absl::Milliseconds(50));
-  }
+  absl::StatusOr<v1::DaemonStatus> daemon;
+  AwaitWithProgress("Waiting for the daemon", wait, [&] {
+    daemon = connection.Call<v1::DaemonStatus>(v1::GetStatusRequest());
+    return !absl::IsUnavailable(daemon.status()) && !absl::IsDeadlineExceeded(daemon.status());
+  });
+  return daemon;
 }
 
 absl::Status Status(const StatusArguments& args, Context& context) {
@@ -64,6 +61,7 @@ absl::Status Token(Context& context) {
 Command StatusCommand() {
   Command command{"status", "Say whether the daemon serves, and who it takes you to be",
                   "Exits with 0 if it serves, and with 3 if not."};
+  command.wakes_daemon = false;
   StatusArguments& args = command.Runs(Status);
   command.Option("--wait", "TIME", "Give a daemon that is starting this long, such as 30s",
                  Into(args.wait));

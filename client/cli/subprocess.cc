@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "absl/time/clock.h"
+#include "client/cpp/local_files.h"
 #include "common/descriptor.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -23,12 +24,16 @@ std::string Contents(const Descriptor& file) {
   return text;
 }
 
-absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& words, const Descriptor& output,
-                            const Descriptor& errors) {
+std::vector<char*> Argv(const std::vector<std::string>& words) {
   std::vector<char*> argv;
   for (const std::string& word : words) argv.push_back(const_cast<char*>(word.c_str()));
   argv.push_back(nullptr);
+  return argv;
+}
 
+absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& words, const Descriptor& output,
+                            const Descriptor& errors) {
+  std::vector<char*> argv = Argv(words);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
@@ -61,6 +66,47 @@ absl::StatusOr<Outcome> RunProgram(const std::vector<std::string>& words, absl::
     absl::SleepFor(absl::Milliseconds(5));
   }
   return Outcome{status == 0, Contents(output), Contents(errors)};
+}
+
+absl::StatusOr<pid_t> StartDetached(const std::vector<std::string>& words,
+                                    const std::filesystem::path& log,
+                                    absl::FunctionRef<void()> prepare) {
+  // Not closed on exec: it may have the number of a standard stream that this process lacks.
+  const Descriptor output(open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600));
+  if (!output.valid()) return FileError("write", log);
+  const pid_t pid = fork();
+  if (pid < 0) return ErrnoError("cannot start a process");
+  if (pid > 0) return pid;
+
+  prepare();
+  setsid();
+  dup2(output.get(), STDOUT_FILENO);
+  dup2(output.get(), STDERR_FILENO);
+  close(STDIN_FILENO);
+  open("/dev/null", O_RDONLY);
+  std::error_code ignored;
+  for (const std::filesystem::path& each :
+       std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    if (const int fd = std::stoi(each.filename()); fd > STDERR_FILENO) {
+      fcntl(fd, F_SETFD, FD_CLOEXEC);
+    }
+  }
+  std::signal(SIGCHLD, SIG_DFL);
+  std::filesystem::current_path("/", ignored);
+  std::fputs(fmt::format("{}\n", Message(Become(words))).c_str(), stderr);
+  _exit(1);
+}
+
+absl::Status Become(const std::vector<std::string>& words) {
+  std::vector<char*> argv = Argv(words);
+  execvp(argv.front(), argv.data());
+  const int error = errno;
+  return FileError("run", words.front(), error);
+}
+
+std::filesystem::path OwnProgram() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored);
 }
 
 }  // namespace kerncache::cli

@@ -1,9 +1,13 @@
 #ifndef KERNCACHE_CLIENT_CLI_SUBPROCESS_H_
 #define KERNCACHE_CLIENT_CLI_SUBPROCESS_H_
 
+#include <sys/types.h>
+
+#include <filesystem>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 
@@ -18,6 +22,19 @@ struct Outcome {
 // Runs a program from the PATH, without input. It is an error if it cannot be started (NOT_FOUND if
 // there is none), or if it has to be killed after `timeout`.
 absl::StatusOr<Outcome> RunProgram(const std::vector<std::string>& words, absl::Duration timeout);
+
+// Starts a program that has nothing of this process's: not its session, its directory or any of its
+// descriptors. Its output is added to `log`. `prepare` runs in its process first. Call only while
+// this process has one thread.
+absl::StatusOr<pid_t> StartDetached(const std::vector<std::string>& words,
+                                    const std::filesystem::path& log,
+                                    absl::FunctionRef<void()> prepare);
+
+// Replaces this process with a program from the PATH. Returns only if that fails.
+absl::Status Become(const std::vector<std::string>& words);
+
+// The real path of this program.
+std::filesystem::path OwnProgram();
 
 }  // namespace kerncache::cli
 

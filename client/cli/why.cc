@@ -4,6 +4,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/cli/selection.h"
 #include "common/text.h"
 #include "fmt/core.h"
 #include "kerncache/v1/admin.pb.h"
@@ -66,17 +67,32 @@ void PrintMiss(const Explanations::Miss& miss) {
 
 struct WhyArguments {
   uint32_t limit = 20;
+  std::optional<std::string> run;
+  std::string label;
 };
 
+absl::Status CheckRunExists(const std::string& id, Connection& connection) {
+  KC_ASSIGN_OR_RETURN(const auto all, connection.Call<v1::ListRunsResponse>(v1::ListRunsRequest()));
+  if (std::ranges::any_of(all.runs(), [&](const v1::Run& run) { return run.id() == id; })) {
+    return absl::OkStatus();
+  }
+  return absl::NotFoundError(fmt::format("there is no run {}; see kerncache runs", Quote(id)));
+}
+
 absl::Status Why(const WhyArguments& args, Context& context) {
+  const bool is_limited = args.run || !args.label.empty();
+  if (is_limited) KC_RETURN_IF_ERROR(RequireRuns(context.connection));
+  if (args.run) KC_RETURN_IF_ERROR(CheckRunExists(*args.run, context.connection));
   v1::ExplainMissesRequest request;
+  request.set_run_id(args.run.value_or(""));
+  request.set_label(args.label);
   request.set_limit(static_cast<int32_t>(std::min<uint32_t>(args.limit, INT32_MAX)));
   KC_ASSIGN_OR_RETURN(const auto response,
                       context.connection.Call<Explanations>(request, absl::Minutes(1)));
   if (context.json) {
     PrintJson(response);
   } else if (response.misses().empty()) {
-    fmt::print(stderr, "You have had no misses since the daemon started.\n");
+    fmt::print(stderr, "You have had no misses{}.\n", is_limited ? " there" : "");
   } else {
     std::ranges::for_each(response.misses(), PrintMiss);
     KC_ASSIGN_OR_RETURN(const auto daemon,
@@ -93,9 +109,13 @@ absl::Status Why(const WhyArguments& args, Context& context) {
 
 Command WhyCommand() {
   Command command{"why", "Give the cause of each of your recent misses",
-                  "The newest come first. The daemon remembers each user's last 200."};
+                  "The newest come first. The daemon remembers each user's last 200, and the "
+                  "first\nfew of each earlier run."};
   WhyArguments& args = command.Runs(Why);
   command.Option("--limit", "N", "How many to show (default: 20)", Into(args.limit));
+  command.Option("--run", "RUN", "Only those of one run, as `kerncache runs` names it",
+                 [&args](const std::string& word) { return Into(args.run.emplace())(word); });
+  command.Option("--label", "NAME", "Only those of runs with this label", IntoLabel(args.label));
   return command;
 }
 

@@ -3,6 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "client/cpp/settings.h"
+#include "common/run.h"
 #include "common/status.h"
 
 namespace kerncache {
@@ -27,7 +28,17 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
       .tls_cert = Variable("KERNCACHE_TLS_CERT"),
       .tls_key = Variable("KERNCACHE_TLS_KEY"),
       .plaintext = Variable("KERNCACHE_PLAINTEXT") == "1",
+      .skip_unreadable = true,
   };
+  if (options.endpoint == Variable(kFoundEndpointVariable)) options.endpoint.clear();
+  const std::pair<std::string, std::string> run =
+      absl::StrSplit(Variable(kRunVariable), absl::MaxSplits(' ', 1));
+  options.run_id = FitText(run.first, kMaxRunIdSize);
+  options.label = FitText(run.second, kMaxLabelSize);
+  if (const std::string label = Variable("KERNCACHE_LABEL"); !label.empty()) {
+    KC_RETURN_IF_ERROR(WithContext(CheckLabelText(label), "KERNCACHE_LABEL"));
+    options.label = label;
+  }
   if (const std::string text = Variable("KERNCACHE_TIMEOUT"); !text.empty()) {
     const absl::StatusOr<absl::Duration> timeout = ParseTimeout(text);
     KC_RETURN_IF_ERROR(WithContext(timeout.status(), "KERNCACHE_TIMEOUT"));

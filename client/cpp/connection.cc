@@ -5,6 +5,10 @@
 #include "absl/strings/ascii.h"
 #include "client/cpp/endpoint.h"
 #include "client/cpp/local_files.h"
+#include "client/cpp/requests.h"
+#include "client/cpp/settings.h"
+#include "common/paths.h"
+#include "common/run.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "fmt/core.h"
@@ -69,12 +73,33 @@ absl::StatusOr<std::string> MethodTaking(const pb::Descriptor& request_type) {
   return absl::InternalError(fmt::format("no method takes {}", request_type.full_name()));
 }
 
+// Returns a serialized v1::RunIdentity, or "" outside a run.
+absl::StatusOr<std::string> RunMetadata(const ClientOptions& options) {
+  if (options.label.empty()) return "";
+  KC_RETURN_IF_ERROR(CheckLabelText(options.label));
+  static const std::string* const kOwnId = new std::string(NewRunId());
+  std::error_code ignored;
+  v1::RunIdentity run;
+  run.set_id(options.run_id.empty() ? *kOwnId : FitText(options.run_id, kMaxRunIdSize));
+  run.set_label(options.label);
+  run.set_host(FitText(HostName(), kMaxPlaceSize));
+  run.set_directory(FitText(std::filesystem::current_path(ignored), kMaxPlaceSize));
+  return run.SerializeAsString();
+}
+
+// Looking around does not begin a run.
+bool BelongsToRun(std::string_view method) {
+  return method.starts_with("/kerncache.v1.Cache/") && !method.ends_with("/List") &&
+         !method.ends_with("/Describe");
+}
+
 }  // namespace
 
 struct Connection::Session {
   std::string endpoint;
   std::shared_ptr<grpc::Channel> channel;
   std::string token;
+  std::string run;
 };
 
 // gRPC's blocking calls know only a deadline for the whole call, and none suits both 200 bytes and
@@ -86,6 +111,9 @@ class Connection::GrpcCall final : public Rpc {
       : session_(std::move(session)), patience_(patience) {
     if (!session_->token.empty()) {
       context_.AddMetadata("authorization", "Bearer " + session_->token);
+    }
+    if (!session_->run.empty() && BelongsToRun(method)) {
+      context_.AddMetadata(kRunMetadata, session_->run);
     }
     // The metadata then leaves with the first request, and starting is no step to wait for.
     context_.set_initial_metadata_corked(true);
@@ -174,6 +202,7 @@ std::shared_ptr<const Connection::Session> Connection::CurrentSession() {
 absl::StatusOr<std::shared_ptr<const Connection::Session>> Connection::OpenSession() {
   KC_ASSIGN_OR_RETURN(const Endpoint endpoint, FindEndpoint(options_));
   const auto session = std::make_shared<Session>(Session{.endpoint = Printable(endpoint.name)});
+  KC_ASSIGN_OR_RETURN(session->run, RunMetadata(options_));
   if (endpoint.socket.empty()) {
     KC_ASSIGN_OR_RETURN(const auto credentials, TcpCredentials(options_));
     session->channel = grpc::CreateCustomChannel(endpoint.name, credentials, ChannelArguments());
@@ -199,6 +228,37 @@ absl::StatusOr<std::string> Connection::Token() {
     KC_ASSIGN_OR_RETURN(session, OpenSession());
   }
   return session->token;
+}
+
+absl::StatusOr<std::vector<std::string>> Connection::ReadNamespaces() {
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (read_namespaces_) return *read_namespaces_;
+  }
+  std::vector<std::string> readable;
+  std::string warnings;
+  for (const std::string& name : options_.read_namespaces) {
+    KC_RETURN_IF_ERROR(CheckUtf8("the namespace", name));
+    if (options_.skip_unreadable) {
+      KC_RETURN_IF_ERROR(
+          Token().status());  // A daemon that is not trusted is no namespace's fault.
+      v1::DescribeRequest probe;
+      probe.mutable_key()->set_namespace_(name);
+      probe.mutable_key()->set_name("probe");
+      const absl::Status status = Call<v1::Entry>(probe).status();
+      if (absl::IsPermissionDenied(status) || absl::IsInvalidArgument(status)) {
+        warnings += fmt::format("kerncache: ignoring {} in KERNCACHE_READ_NAMESPACES: {}\n",
+                                Quote(name), Printable(Message(status)));
+        continue;
+      }
+      if (!absl::IsNotFound(status)) KC_RETURN_IF_ERROR(status);
+    }
+    readable.push_back(name);
+  }
+  const absl::MutexLock lock(&mutex_);
+  if (!read_namespaces_) std::fputs(warnings.c_str(), stderr);
+  read_namespaces_ = readable;
+  return readable;
 }
 
 absl::Status Connection::Invoke(const pb::Descriptor& request_type,

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -76,6 +77,9 @@ class Connection {
   // Returns the token that calls carry, logging in if need be.
   absl::StatusOr<std::string> Token();
 
+  // Returns ClientOptions::read_namespaces, less those that are skipped. May ask the daemon, once.
+  absl::StatusOr<std::vector<std::string>> ReadNamespaces() ABSL_LOCKS_EXCLUDED(mutex_);
+
  private:
   struct Session;
   class GrpcCall;
@@ -90,6 +94,7 @@ class Connection {
   const ClientOptions options_;
   absl::Mutex mutex_;
   std::shared_ptr<const Session> session_ ABSL_GUARDED_BY(mutex_);
+  std::optional<std::vector<std::string>> read_namespaces_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace kerncache

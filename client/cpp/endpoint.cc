@@ -15,6 +15,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "client/cpp/settings.h"
 #include "common/paths.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -27,6 +28,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kServiceUser[] = "kerncache";
+constexpr std::string_view kScheme = "unix:";
 constexpr size_t kMaxTokenSize = 1024;
 
 absl::Status SocketError(const fs::path& path, absl::Duration timeout) {
@@ -61,13 +63,13 @@ absl::StatusOr<Descriptor> Connect(const fs::path& path, absl::Duration timeout)
   return fd;
 }
 
-absl::StatusOr<uid_t> PeerUser(const Descriptor& fd) {
+absl::StatusOr<ucred> PeerOf(const Descriptor& fd) {
   ucred peer{};
   socklen_t size = sizeof(peer);
   if (getsockopt(fd.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
     return ErrnoError("cannot tell which user runs the daemon");
   }
-  return peer.uid;
+  return peer;
 }
 
 // Returns the id as text for a user without a name, as is common in containers.
@@ -120,10 +122,13 @@ Endpoint LocalEndpoint(const fs::path& socket) { return {"unix:" + socket.native
 Endpoint DefaultEndpoint() {
   const fs::path service = fs::path(kServiceRuntimeDir) / kGrpcSocket;
   const fs::path own = fs::path(UserRuntimeDir()) / kGrpcSocket;
+  // A job stays with the daemon that `kerncache run` found, whatever it does to its environment.
+  if (const std::string found = Variable(kFoundEndpointVariable);
+      found.starts_with(kScheme) && Listens(found.substr(kScheme.size()))) {
+    return LocalEndpoint(found.substr(kScheme.size()));
+  }
   for (const fs::path& socket : {service, own}) {
-    if (!absl::IsUnavailable(Connect(socket, absl::Milliseconds(100)).status())) {
-      return LocalEndpoint(socket);
-    }
+    if (Listens(socket)) return LocalEndpoint(socket);
   }
   // A service that is restarting keeps its directory.
   std::error_code ignored;
@@ -155,7 +160,6 @@ std::optional<Endpoint> TcpEndpoint(const std::string& text) {
 }  // namespace
 
 absl::StatusOr<Endpoint> FindEndpoint(const ClientOptions& options) {
-  constexpr std::string_view kScheme = "unix:";
   const std::string& text = options.endpoint;
   if (text.empty()) return DefaultEndpoint();
   if (text.starts_with(kScheme)) {
@@ -169,14 +173,33 @@ absl::StatusOr<Endpoint> FindEndpoint(const ClientOptions& options) {
       fmt::format("{} is not an endpoint: write unix:DIR/grpc.sock or HOST:PORT", Quote(text)));
 }
 
+bool Listens(const fs::path& socket) {
+  return !absl::IsUnavailable(Connect(socket, absl::Milliseconds(100)).status());
+}
+
+absl::StatusOr<pid_t> FindOwnProcess(const fs::path& socket, absl::Duration timeout) {
+  KC_ASSIGN_OR_RETURN(const Descriptor connection, Connect(socket, timeout));
+  KC_ASSIGN_OR_RETURN(const ucred peer, PeerOf(connection));
+  if (peer.uid != geteuid()) {
+    return absl::PermissionDeniedError(fmt::format("the daemon at {} is not yours, but {}'s",
+                                                   Printable(socket.native()),
+                                                   Printable(UserName(peer.uid))));
+  }
+  if (peer.pid > 0) return peer.pid;
+  return absl::FailedPreconditionError(
+      fmt::format("the daemon at {} runs outside this container", Printable(socket.native())));
+}
+
 absl::StatusOr<LocalLogin> LogIn(const fs::path& socket, const ClientOptions& options) {
   KC_ASSIGN_OR_RETURN(Descriptor grpc, Connect(socket, options.timeout));
   const fs::path login_socket = socket.parent_path() / kLoginSocket;
   KC_ASSIGN_OR_RETURN(const Descriptor login, Connect(login_socket, options.timeout));
 
-  KC_ASSIGN_OR_RETURN(const uid_t daemon, PeerUser(login));
+  KC_ASSIGN_OR_RETURN(const ucred login_peer, PeerOf(login));
+  const uid_t daemon = login_peer.uid;
   KC_RETURN_IF_ERROR(CheckTrusted(daemon, socket, options));
-  KC_ASSIGN_OR_RETURN(const uid_t listener, PeerUser(grpc));
+  KC_ASSIGN_OR_RETURN(const ucred grpc_peer, PeerOf(grpc));
+  const uid_t listener = grpc_peer.uid;
   struct stat info {};
   if (stat(socket.c_str(), &info) != 0) return SocketError(socket, options.timeout);
   if (listener != daemon || info.st_uid != daemon) {

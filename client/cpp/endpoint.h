@@ -23,6 +23,12 @@ struct Endpoint {
 // That none does is no error: connecting will say so.
 absl::StatusOr<Endpoint> FindEndpoint(const ClientOptions& options);
 
+// Whether a daemon accepts connections there, or would if it were not busy or frozen.
+bool Listens(const std::filesystem::path& socket);
+
+// Returns the process of the daemon there. PERMISSION_DENIED if it is another user's.
+absl::StatusOr<pid_t> FindOwnProcess(const std::filesystem::path& socket, absl::Duration timeout);
+
 struct LocalLogin {
   // Connected to grpc.sock. Using this very socket leaves no moment in which another user's daemon
   // could take the place of the one that was checked.

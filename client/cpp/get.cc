@@ -116,12 +116,11 @@ MaybeBytes DecodeResult(const v1::BatchGetResponse::Result& result) {
 
 // Returns a request for as many of the first `keys` as fit into one.
 absl::StatusOr<v1::BatchGetRequest> MakeBatch(std::span<const v1::Key> keys,
-                                              const GetOptions& options,
-                                              const ClientOptions& client) {
+                                              const GetOptions& options, Connection& connection) {
   v1::BatchGetRequest batch;
   size_t bytes = 0;
   for (const v1::Key& key : keys) {
-    KC_ASSIGN_OR_RETURN(v1::GetRequest request, MakeGetRequest(key, options, client));
+    KC_ASSIGN_OR_RETURN(v1::GetRequest request, MakeGetRequest(key, options, connection));
     bytes += request.ByteSizeLong();
     *batch.add_requests() = std::move(request);
     if (batch.requests_size() == kMaxBatchKeys || bytes > kMaxBatchBytes) break;
@@ -134,7 +133,7 @@ absl::StatusOr<v1::BatchGetRequest> MakeBatch(std::span<const v1::Key> keys,
 absl::StatusOr<std::optional<v1::Entry>> Client::GetStream(
     const v1::Key& key, absl::FunctionRef<absl::Status(const v1::Entry&)> on_entry,
     ByteSink on_bytes, const GetOptions& options) const {
-  KC_ASSIGN_OR_RETURN(const auto request, MakeGetRequest(key, options, connection_->options()));
+  KC_ASSIGN_OR_RETURN(const auto request, MakeGetRequest(key, options, *connection_));
   ValueDecoder decoder(on_entry, on_bytes);
   absl::Status consumed;
   const absl::Status call =
@@ -176,7 +175,7 @@ absl::StatusOr<std::vector<MaybeBytes>> Client::BatchGet(std::span<const v1::Key
   std::vector<MaybeBytes> values;
   while (values.size() < keys.size()) {
     KC_ASSIGN_OR_RETURN(const v1::BatchGetRequest batch,
-                        MakeBatch(keys.subspan(values.size()), options, connection_->options()));
+                        MakeBatch(keys.subspan(values.size()), options, *connection_));
     KC_ASSIGN_OR_RETURN(const auto response, connection_->Call<v1::BatchGetResponse>(batch));
     if (response.results_size() != batch.requests_size()) return BadReply("leaves out keys");
 

@@ -81,7 +81,7 @@ void Lease::Release() { holder_.reset(); }
 absl::StatusOr<Lease> Client::AcquireLease(const v1::Key& key, const LeaseOptions& options) const {
   const ClientOptions& client = connection_->options();
   v1::LeaseRequest request;
-  KC_ASSIGN_OR_RETURN(*request.mutable_lookup(), MakeGetRequest(key, {}, client));
+  KC_ASSIGN_OR_RETURN(*request.mutable_lookup(), MakeGetRequest(key, {}, *connection_));
   request.set_process(PartyName(options.per_thread));
   *request.mutable_max_wait() = ToProto(std::min(options.max_wait, kLongestWait));
   const absl::Time give_up = absl::Now() + options.max_wait + client.timeout;

@@ -37,14 +37,12 @@ absl::StatusOr<v1::Key> QualifyKey(const v1::Key& key, const ClientOptions& clie
 }
 
 absl::StatusOr<v1::GetRequest> MakeGetRequest(const v1::Key& key, const GetOptions& options,
-                                              const ClientOptions& client) {
+                                              Connection& connection) {
   v1::GetRequest request;
-  KC_ASSIGN_OR_RETURN(*request.mutable_key(), QualifyKey(key, client));
+  KC_ASSIGN_OR_RETURN(*request.mutable_key(), QualifyKey(key, connection.options()));
   if (key.namespace_().empty()) {
-    for (const std::string& name : client.read_namespaces) {
-      KC_RETURN_IF_ERROR(CheckUtf8("the namespace", name));
-      request.add_read_namespaces(name);
-    }
+    KC_ASSIGN_OR_RETURN(const std::vector<std::string> names, connection.ReadNamespaces());
+    request.mutable_read_namespaces()->Add(names.begin(), names.end());
   }
   request.set_or_shared(options.or_shared);
   request.set_peek(options.peek);
@@ -67,6 +65,10 @@ absl::StatusOr<v1::PutHeader> MakePutHeader(const v1::Key& key, std::span<const 
     *header.mutable_lifetime() = ToProto(options.lifetime);
   }
   header.set_pinned(options.pinned);
+  for (const std::string& label : options.labels) {
+    KC_RETURN_IF_ERROR(CheckUtf8("the label", label));
+    header.add_labels(label);
+  }
   KC_RETURN_IF_ERROR(CopyFields(options.fields, *header.mutable_fields()));
   return header;
 }

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/connection.h"
 #include "kerncache/client.h"
 
 namespace kerncache {
@@ -19,7 +20,7 @@ absl::Status CheckUtf8(std::string_view what, const std::string& text);
 absl::StatusOr<v1::Key> QualifyKey(const v1::Key& key, const ClientOptions& client);
 
 absl::StatusOr<v1::GetRequest> MakeGetRequest(const v1::Key& key, const GetOptions& options,
-                                              const ClientOptions& client);
+                                              Connection& connection);
 
 absl::StatusOr<v1::PutHeader> MakePutHeader(const v1::Key& key, std::span<const v1::File> files,
                                             const PutOptions& options, const ClientOptions& client);

@@ -10,8 +10,20 @@
 
 namespace kerncache {
 
+// What `kerncache run` passes on to its job: "ID LABEL", and the endpoint if the user gave none.
+inline constexpr char kRunVariable[] = "KERNCACHE_RUN";
+inline constexpr char kFoundEndpointVariable[] = "KERNCACHE_FOUND_ENDPOINT";
+
 // Returns an environment variable, or "" if it is unset.
 std::string Variable(const char* name);
+
+// Refuses a label that is empty, too long or not UTF-8.
+absl::Status CheckLabelText(const std::string& text);
+
+// Makes any bytes valid UTF-8 of at most `limit` bytes.
+std::string FitText(const std::string& text, size_t limit);
+
+std::string NewRunId();
 
 // Reads a positive duration. A bare number means seconds.
 absl::StatusOr<absl::Duration> ParseTimeout(const std::string& text);

@@ -55,6 +55,8 @@ struct PutOptions {
   // What went into the key. Readable by all who may read the entry.
   std::map<std::string, std::string> fields;
   ProgressCallback on_progress;
+  // Added to the entry's labels, besides ClientOptions::label.
+  std::vector<std::string> labels;
 };
 
 struct LeaseOptions {

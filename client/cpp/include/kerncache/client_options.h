@@ -36,6 +36,17 @@ struct ClientOptions {
   std::string tls_cert;    // KERNCACHE_TLS_CERT: a PEM file with the client's certificate.
   std::string tls_key;     // KERNCACHE_TLS_KEY: a PEM file with its key.
   bool plaintext = false;  // KERNCACHE_PLAINTEXT=1: no TLS.
+
+  // Whether one of `read_namespaces` that the caller may not read is left out, with a warning on
+  // standard error, instead of failing every get. FromEnvironment sets this.
+  bool skip_unreadable = false;
+
+  // KERNCACHE_LABEL, else the one that `kerncache run` chose: given to the entries that this
+  // client makes or uses. Empty for none.
+  std::string label;
+  // The run for which its lookups are counted, as `kerncache run` passes it on. With a label but
+  // without this, the process is a run of its own.
+  std::string run_id;
 };
 
 }  // namespace kerncache

@@ -1,0 +1,20 @@
+// The daemon that is started for a user who has none.
+
+#ifndef KERNCACHE_CLIENT_CLI_OWN_DAEMON_H_
+#define KERNCACHE_CLIENT_CLI_OWN_DAEMON_H_
+
+#include "absl/status/status.h"
+#include "kerncache/client_options.h"
+
+namespace kerncache::cli {
+
+// Starts it unless the user has named an endpoint or a daemon listens, and then has it import
+// KERNCACHE_PRELOAD. Any number of processes may do so at once. Call before gRPC has threads.
+absl::Status EnsureDaemon(const ClientOptions& options);
+
+// Whether one has been started on this host before, and so may have something to tell.
+bool HadOwnDaemon();
+
+}  // namespace kerncache::cli
+
+#endif  // KERNCACHE_CLIENT_CLI_OWN_DAEMON_H_
