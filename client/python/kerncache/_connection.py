@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 import grpc
 from google.protobuf.message import Message
 
+from kerncache import _own_daemon, _run
 from kerncache._endpoint import default_endpoint, dial
 from kerncache._errors import Error
 from kerncache._settings import parse_timeout, setting
@@ -22,11 +23,13 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _Reply = TypeVar("_Reply", bound=Message)
-_Metadata = tuple[tuple[str, str], ...]
+_Metadata = tuple[tuple[str, str | bytes], ...]
 
 # What the first call after a restart of the daemon ends with.
 _STALE_SESSION = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.UNAVAILABLE)
 _LONGEST_TIMEOUT = 2e6  # Seconds. A socket takes little more.
+# Looking around does not begin a run.
+_OUTSIDE_RUNS = ("Admin/", "Cache/List", "Cache/Describe")
 
 
 class Connection:
@@ -54,6 +57,7 @@ class Connection:
         self.timeout = min(timeout, _LONGEST_TIMEOUT)
         self._lock = threading.Lock()
         self._session: tuple[grpc.Channel, _Metadata] | None = None
+        self._reached = ""  # The endpoint of the latest session.
         self._all.add(self)
 
     @property
@@ -69,7 +73,7 @@ class Connection:
             stub = channel.unary_unary(_path(method), _serialize, reply.FromString)
             return stub(request, timeout=self.timeout, metadata=metadata)
 
-        return self._logged_in(attempt)
+        return self._logged_in(method, attempt)
 
     def upload(
         self, method: str, requests: Callable[[], Iterator[Message]], reply: type[_Reply]
@@ -103,7 +107,7 @@ class Connection:
                 call.cancel()
 
         try:
-            return self._logged_in(attempt)
+            return self._logged_in(method, attempt)
         except Error:
             if failures:
                 raise failures[0] from None
@@ -125,7 +129,7 @@ class Connection:
             call = _Watched(stub(request, metadata=metadata), self.timeout + pause)
             return call, call.read()
 
-        call, message = self._logged_in(attempt)
+        call, message = self._logged_in(method, attempt)
         try:
             while message is not None:
                 yield message
@@ -153,17 +157,21 @@ class Connection:
     def _relay(self) -> "Relay":
         from kerncache._relay import Relay
 
-        return Relay(self.endpoint, self.timeout, self._strict)
+        # The helper's environment is that of its start, so only the search is left to it.
+        named = self._endpoint or _own_daemon.is_named()
+        return Relay(self.endpoint if named else None, self.timeout, self._strict)
 
-    def _logged_in(self, attempt: Callable[[grpc.Channel, _Metadata], _T]) -> _T:
+    def _logged_in(self, method: str, attempt: Callable[[grpc.Channel, _Metadata], _T]) -> _T:
+        run = () if method.startswith(_OUTSIDE_RUNS) else _run.metadata()
         session = self._connect()
         try:
             try:
-                return attempt(*session)
+                return attempt(session[0], session[1] + run)
             except grpc.RpcError as failure:
                 if failure.code() not in _STALE_SESSION:
                     raise
-                return attempt(*self._connect(replacing=session))
+                session = self._connect(replacing=session)
+                return attempt(session[0], session[1] + run)
         except grpc.RpcError as failure:
             raise self._error(failure) from None
 
@@ -174,7 +182,12 @@ class Connection:
             if session := self._session:
                 return session
         # Outside the lock, so that threads do not queue up behind a frozen daemon.
-        channel, token = dial(self.endpoint, self.timeout)
+        # The system's daemon comes back by itself, and has the entries that this job has used.
+        if not (self._endpoint or self._reached.endswith(f":{_own_daemon.SERVICE_SOCKET}")):
+            _own_daemon.ensure(preload=not self._reached)
+        endpoint = self.endpoint
+        channel, token = dial(endpoint, self.timeout)
+        self._reached = endpoint
         Connection._grpc_started = True
         with self._lock:
             metadata = (("authorization", f"Bearer {token}"),) if token else ()

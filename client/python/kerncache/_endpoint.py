@@ -11,11 +11,11 @@ from pathlib import Path
 
 import grpc
 
+from kerncache import _own_daemon
 from kerncache._errors import Error
 from kerncache._settings import parse_list, setting
 
 _UNIX = "unix:"
-_SERVICE_DIR = "/run/kerncache"
 _MAX_SOCKET_PATH = 107
 # The host is printable ASCII without a slash. gRPC's own way to name a resolver may come first.
 _HOST_AND_PORT = re.compile(r"((?:dns:(?://[!-.0-~]*)?/)?[!-.0-~]+):\s*\+?([0-9]{1,9})\s*")
@@ -32,14 +32,9 @@ def default_endpoint(strict: bool = False) -> str:
 
     With `strict`, a malformed variable is passed on, for `dial` to refuse.
     """
-    if endpoint := setting("KERNCACHE_ENDPOINT", str if strict else _parse_endpoint, ""):
-        return endpoint
-    runtime_dir = os.environ.get("XDG_RUNTIME_DIR")
-    own_dir = f"{runtime_dir}/kerncache" if runtime_dir else f"/tmp/kerncache-{os.geteuid()}"
-    service, own = f"{_SERVICE_DIR}/grpc.sock", f"{own_dir}/grpc.sock"
-    # A service that is restarting keeps its directory.
-    is_service = os.path.exists(_SERVICE_DIR) and (_listens(service) or not _listens(own))
-    return _UNIX + (service if is_service else own)
+    parse = str if strict else _parse_endpoint
+    named = setting("KERNCACHE_ENDPOINT", parse, "") if _own_daemon.is_named() else ""
+    return named or _UNIX + _own_daemon.find_socket()
 
 
 def dial(endpoint: str, timeout: float) -> tuple[grpc.Channel, str]:
@@ -75,16 +70,6 @@ def _parse_endpoint(text: str) -> str:
     elif (match := _HOST_AND_PORT.fullmatch(text)) and 0 < int(match[2]) < 65536:
         return f"{match[1]}:{int(match[2])}"
     raise ValueError(f"{text!r} is neither unix:DIR/grpc.sock nor HOST:PORT")
-
-
-def _listens(path: str) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        try:
-            probe.connect(path)
-        except OSError as error:
-            return isinstance(error, BlockingIOError | PermissionError)
-    return True
 
 
 def _log_in(grpc_socket: Path, timeout: float) -> str:

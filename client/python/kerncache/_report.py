@@ -27,6 +27,8 @@ if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 
 _SECONDS_BETWEEN_ANNOUNCEMENTS = 5.0
+_SECONDS_BEFORE_PROGRESS = 2.0
+_SECONDS_BETWEEN_PROGRESS = 0.25
 _MAX_REASON_SHOWN = 160
 
 _warned: set[str] = set()
@@ -62,12 +64,37 @@ class Tally:
             return text
         (reason, _), *others = self.bypasses.most_common()
         # A reason can quote the job's own names.
-        shown = "".join(c if c.isprintable() else "?" for c in reason[:_MAX_REASON_SHOWN])
+        shown = _printable(reason[:_MAX_REASON_SHOWN])
         more = "; `kerncache why` has the other reasons" if others else ""
         return f"{text}; {_count(self.bypasses.total(), 'bypass', 'bypasses')} ({shown}{more})"
 
 
 tally = Tally()
+
+
+class Progress:
+    """A line on a terminal that says how a long step is going, and is gone afterwards."""
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + _SECONDS_BEFORE_PROGRESS
+        self._shown = False
+
+    def show(self, text: str) -> None:
+        if (now := time.monotonic()) >= self._due and log.isEnabledFor(logging.INFO):
+            self._due = now + _SECONDS_BETWEEN_PROGRESS
+            self._write(f"kerncache: {_printable(text)}")
+
+    def end(self) -> None:
+        if self._shown:
+            self._write("")
+
+    def _write(self, line: str) -> None:
+        with contextlib.suppress(Exception):  # Stderr is no terminal, or no file at all.
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            # The cursor is left in front, so that the job's next line covers this one.
+            sys.stderr.write(f"{line[: width - 1]}\x1b[K\r")
+            sys.stderr.flush()
+            self._shown = True
 
 
 class Wait:
@@ -82,6 +109,7 @@ class Wait:
         self._started = time.monotonic()
         self._waited = False
         self._announced_holder: str | None = None
+        self._progress = Progress()
 
     def note(self, holder: str) -> None:
         self._waited = True
@@ -90,9 +118,11 @@ class Wait:
         if holder != self._announced_holder and (due or self._announce_at_once):
             self._announced_holder, Wait._last_announcement = holder, now
             log.info("waiting for %s, which %s is making", self._subject, holder)
+        self._progress.show(f"waited {now - self._started:.0f} s for {self._subject}")
 
     def end(self) -> float:
         """Returns the seconds waited, less those that another thread has already counted."""
+        self._progress.end()
         if not self._waited:
             return 0.0
         since, Wait._last_end = max(self._started, Wait._last_end), time.monotonic()
@@ -118,6 +148,10 @@ def forgiving(activity: str) -> Iterator[None]:
     except Exception as error:
         log.debug("while %s", activity, exc_info=True)
         warn_once(activity, f"gave up {activity}: {type(error).__name__}: {error}")
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in text)
 
 
 def _count(number: int, one: str, many: str) -> str:

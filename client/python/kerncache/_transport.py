@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 import os
 import secrets
@@ -17,11 +18,13 @@ from google.protobuf.message import Message
 
 from kerncache._connection import Connection
 from kerncache._errors import Error
+from kerncache._report import Progress, warn_once
 from kerncache._settings import parse_list, parse_text, setting
 from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
 
 Fields = Mapping[str, str] | None
+_T = TypeVar("_T")
 _Message = TypeVar("_Message", bound=Message)
 
 PIECE_SIZE = 1 << 20
@@ -78,6 +81,8 @@ class Transport:
             raise TypeError("read_namespaces must be a list of names, not a string")
         if namespace is None:
             namespace = setting("KERNCACHE_NAMESPACE", parse_text, "", strict)
+        # One variable serves many jobs and users, whereas an argument is meant for this one.
+        self._skips_unreadable = read_namespaces is None
         if read_namespaces is None:
             read_namespaces = parse_list(
                 setting("KERNCACHE_READ_NAMESPACES", parse_text, "", strict)
@@ -104,10 +109,25 @@ class Transport:
     def request(self, key: Key, fields: Fields = None, or_shared: bool = False) -> pb.GetRequest:
         return pb.GetRequest(
             key=self.key(key),
-            read_namespaces=self._read_namespaces,
+            read_namespaces=self._readable_namespaces,
             or_shared=or_shared,
             fields=fields,
         )
+
+    @functools.cached_property
+    def _readable_namespaces(self) -> list[str]:
+        return [n for n in self._read_namespaces if not self._skips_unreadable or self._may_read(n)]
+
+    def _may_read(self, namespace: str) -> bool:
+        self.home_namespace()  # A daemon that is not trusted is no namespace's fault.
+        try:
+            self.describe(pb.Key(namespace=namespace, name="probe"))
+        except Error as error:
+            if error.code not in ("PERMISSION_DENIED", "INVALID_ARGUMENT"):
+                raise
+            warn_once(namespace, f"ignoring {namespace!r} in KERNCACHE_READ_NAMESPACES: {error}")
+            return False
+        return True
 
     def download(self, request: pb.GetRequest) -> Generator[pb.GetResponse, None, None]:
         return self.connection.stream("Cache/Get", request, pb.GetResponse)
@@ -166,7 +186,8 @@ class Transport:
     def upload(self, header: pb.PutHeader, pieces: Callable[[], Iterable[bytes]]) -> None:
         def requests() -> Iterator[pb.PutRequest]:
             yield pb.PutRequest(header=header)
-            for piece in pieces():
+            size = sum(file.size for file in header.files)
+            for piece in _with_progress(pieces(), f"storing {header.key.name}", size, len):
                 yield pb.PutRequest(data=piece)
 
         self.connection.upload("Cache/Put", requests, pb.Entry)
@@ -286,7 +307,21 @@ def split_files(replies: Iterator[pb.GetResponse]) -> tuple[pb.Entry, Iterator[t
         if due or next(files, None):
             raise Error("INTERNAL", "the daemon sent fewer bytes than it had announced")
 
-    return entry, chunks(first)
+    activity = f"fetching {entry.key.name}"
+    return entry, _with_progress(chunks(first), activity, entry.size, lambda chunk: len(chunk[1]))
+
+
+def _with_progress(
+    parts: Iterable[_T], activity: str, size: int, size_of: Callable[[_T], int]
+) -> Iterator[_T]:
+    progress, done = Progress(), 0
+    try:
+        for part in parts:
+            done += size_of(part)
+            progress.show(f"{done >> 20} of {size >> 20} MiB, {activity}")
+            yield part
+    finally:
+        progress.end()
 
 
 def _assemble(replies: Iterator[pb.GetResponse]) -> Value:

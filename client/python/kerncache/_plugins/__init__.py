@@ -10,6 +10,7 @@ import os
 import time
 from typing import TYPE_CHECKING
 
+from kerncache import _run
 from kerncache._plugins.imports import when_imported
 
 if TYPE_CHECKING:
@@ -38,8 +39,17 @@ MODULES_BY_TRIGGER = {
 
 
 def enable() -> None:
-    """Switches every cache on, in this process and those that it starts."""
-    os.environ["KERNCACHE_ENABLE"] = "1"
+    """Switches every cache on, in this process and those that it starts.
+
+    Starts the user's own daemon if there is none and no endpoint is set.
+    """
+    _run.begin()
+    # Of the processes that inherit the switch, most never compile. The rest see to it when they do.
+    if os.environ.get("KERNCACHE_ENABLE") != "1":
+        from kerncache import _own_daemon
+
+        os.environ["KERNCACHE_ENABLE"] = "1"
+        _own_daemon.ensure(preload=True)
     if os.environ.get("KERNCACHE_REFRESH") == "1":
         # Workers that inherit this take each other's new values.
         os.environ.setdefault("KERNCACHE_REFRESH_SINCE", repr(time.time()))

@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
+from kerncache import _run
 from kerncache._plugins import enable, switches
 from kerncache._plugins.hook import Function, Hook
 from kerncache._report import Tally, forgiving, tally
@@ -62,6 +64,7 @@ def _submit(original: Function, self: Any, job_fn: Function, *args: Any, **kwarg
         dataclasses.replace(session.link.budget or Budget()),
         dataclasses.replace(switches.state, private=not switches.anything()),
         side_by_side=min(len(_pending) + 1, config.compile_threads or 1),
+        run=os.environ.get(_run.VARIABLE, ""),
     )
     outer: Future[Any] = Future()
     outer.set_running_or_notify_cancel()
@@ -79,9 +82,12 @@ class _Errand:
     budget: Budget
     state: switches.State
     side_by_side: int
+    run: str
 
     def __call__(self) -> tuple[Any, Tally]:
-        enable()  # The pool may be older than the parent's call.
+        # The pool may be older than the parent's call to `enable`.
+        os.environ[_run.VARIABLE] = self.run
+        enable()
         if (earlier := session.link.budget) and earlier.id == self.budget.id:
             self.budget.seconds_left = min(self.budget.seconds_left, earlier.seconds_left)
         session.link.budget, switches.state = self.budget, self.state

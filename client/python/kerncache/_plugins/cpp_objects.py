@@ -70,13 +70,14 @@ def _compile(original: Function, lock_path: str, cpp_builders: Sequence[Any]) ->
         for target in targets:
             refresh.discard_if_outdated(target)
         if targets[-1].exists():
-            return None
+            return session.note_local_file(targets[-1])
     build = None
     with forgiving("reading a compiler's command"):
         build = _describe_build(cpp_builders)
     if build is None:
         return make()
-    return build_once(OBJECT, "object", _cpp_environment, build, targets[-1], make)
+    lookup = build_once(OBJECT, "object", _cpp_environment, build, targets[-1], make)
+    return lookup.note_beside(targets[-1])
 
 
 def _describe_build(builders: Sequence[Any]) -> Build | None:

@@ -103,6 +103,7 @@ class GraphLookup:
                 " they cannot be checked; `kerncache run --refresh` makes and shares them",
             )
         elif self._can_share(graph) and self._lookup.publish_local(self.taken.content, made):
+            self._lookup.note_local_hit()
             self._note_shared(graph)
 
     def fail(self, error: Exception) -> bool:

@@ -6,8 +6,11 @@ after compiling. So the timings are shared where they are taken.
 """
 
 import copy
+import functools
 import json
 import os
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 from kerncache._hashing import config_hash
@@ -26,6 +29,21 @@ TIMINGS = timing_kind(switches.anything)
 
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
 
+_generated_items: "weakref.WeakKeyDictionary[Any, Item]" = weakref.WeakKeyDictionary()
+
+
+@timings.wraps(_HEURISTICS, "CachingAutotuner._make_launchers")
+def _load_kernel(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """A graph's kernels are all loaded before the first runs, so one call fetches their timings."""
+    is_new = not self.launchers
+    result = original(self, *args, **kwargs)
+    if is_new and switches.timings_of(self):
+        if self.size_hints and len(self.launchers) > 1:
+            session.lookup(TIMINGS, lambda: _generated_item(self)).expect()
+        elif self.filename:
+            session.note_local_file(self.filename)
+    return result
+
 
 @timings.wraps(_HEURISTICS, "CachingAutotuner.benchmark_all_configs")
 def _time_configs(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -33,10 +51,11 @@ def _time_configs(original: Function, self: Any, *args: Any, **kwargs: Any) -> A
         return original(self, *args, **kwargs)
     names = {launcher: str(launcher.config) for launcher in self.launchers}
 
+    @functools.cache
     def describe() -> Item:
-        # A user's kernel has no size hints.
-        shapes = None if self.size_hints else [str(getattr(arg, "shape", "")) for arg in args]
-        return _item("kernel", self, shapes)
+        if self.size_hints:  # A user's kernel has none.
+            return _generated_item(self)
+        return _item("kernel", self, [str(getattr(arg, "shape", "")) for arg in args])
 
     def measure(missing: set[str]) -> dict[str, float]:
         self.launchers = [launcher for launcher, name in names.items() if name in missing]
@@ -46,6 +65,7 @@ def _time_configs(original: Function, self: Any, *args: Any, **kwargs: Any) -> A
             self.launchers = list(names)
 
     table = shared_timings(TIMINGS, describe, names.values(), measure) or {}
+    _note_beside(self, describe)
     # What timing leaves behind, besides its result.
     self.reset_to_zero_args(*args, **kwargs)
     for launcher, name in names.items():
@@ -71,6 +91,7 @@ def _descend(original: Function, self: Any, launcher: Any, *args: Any, **kwargs:
         return original(self, launcher, *args, **kwargs)
     tuner = self.coordesc_tuner
 
+    @functools.cache
     def describe() -> Item:
         settings = {k: v for k, v in self.inductor_meta.items() if k.startswith("coordinate_")}
         return _item("descent", self, str(launcher.config), settings)
@@ -94,9 +115,22 @@ def _descend(original: Function, self: Any, launcher: Any, *args: Any, **kwargs:
     winner = session.make_once(
         TIMINGS, describe, lambda: original(self, launcher, *args, **kwargs), dump, load
     )
+    _note_beside(self, describe)
     # If the search stayed where it began, Inductor has marked only the copy as finished.
     winner.config.found_by_coordesc = True
     return winner
+
+
+def _note_beside(kernel: Any, describe: Callable[[], Item]) -> None:
+    """Inductor keeps the winner beside the kernel's source, and will not ask for timings again."""
+    if kernel.filename:
+        session.lookup(TIMINGS, describe).note_beside(kernel.filename)
+
+
+def _generated_item(kernel: Any) -> Item:
+    if kernel not in _generated_items:
+        _generated_items[kernel] = _item("kernel", kernel, None)
+    return _generated_items[kernel]
 
 
 def _item(stage: str, kernel: Any, *more: object) -> Item:

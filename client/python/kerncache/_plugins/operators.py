@@ -33,6 +33,7 @@ _NATIVE_TRACED_KEYS = ("Auto", "CompositeImplicit", "Func", "Meta")
 # The dispatcher does not give back a kernel that Python registered.
 _kernels: "weakref.WeakKeyDictionary[Any, dict[tuple[str, str], Function]]"
 _kernels = weakref.WeakKeyDictionary()
+_scanned_tables: dict[int, tuple[list[Function], list[tuple[str, Function]]]] = {}
 
 
 @hook.wraps("torch.library", "Library.impl")
@@ -70,13 +71,21 @@ def foreign_name(target: Any) -> str | None:
 def overrides() -> list[object]:
     """The user's code that stands in for a part of one of torch's own operators."""
     kernels = [each for each in _live_kernels() if each[0].partition("::")[0] in _OWN_NAMESPACES]
-    entries = [
-        (str(op), function)
-        for table in _tables()
-        for op, function in list(table.items())
-        if is_users_callable(function) and not foreign_name(op)
-    ]
-    return [kernels, entries]
+    return [kernels, [entry for table in _tables() for entry in _users_entries(table)]]
+
+
+def _users_entries(table: dict[Any, Function]) -> list[tuple[str, Function]]:
+    """A table has thousands of entries and seldom changes, and every graph asks."""
+    functions = list(table.values())
+    known, entries = _scanned_tables.get(id(table), (None, []))
+    if functions != known:
+        entries = [
+            (str(op), function)
+            for op, function in list(table.items())
+            if is_users_callable(function) and not foreign_name(op)
+        ]
+        _scanned_tables[id(table)] = functions, entries
+    return entries
 
 
 def interface_of(name: str) -> list[object]:

@@ -1,6 +1,7 @@
 """Shares what a C or C++ compiler makes, for whichever tool runs it."""
 
 import ctypes
+import functools
 import secrets
 import sysconfig
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from kerncache._dependencies.native import Build
 from kerncache._hashing import config_hash
-from kerncache._session import Artifact, Files, Item, Kind, session
+from kerncache._session import Artifact, Files, Item, Kind, Lookup, session
 
 PYTHON_HEADERS = sysconfig.get_path("include")
 
@@ -20,9 +21,10 @@ def build_once(
     build: Build,
     target: Path,
     make: Callable[[], object],
-) -> None:
+) -> Lookup:
     """Leaves a shared object at `target`. Only one that has loaded is published or taken."""
 
+    @functools.cache
     def describe() -> Item:
         details = build.details
         return Item(f"{prefix}/{config_hash(details)[:32]}", environment(), details, build.observe)
@@ -44,3 +46,4 @@ def build_once(
             trial.unlink(missing_ok=True)
 
     session.make_once(kind, describe, make, dump, load)
+    return session.lookup(kind, describe)

@@ -15,7 +15,7 @@ from kerncache._hashing import config_hash
 from kerncache._plugins import switches, triton_facts  # noqa: F401
 from kerncache._plugins.hook import Function, Hook
 from kerncache._plugins.timings import Table, shared_timings, timing_kind
-from kerncache._session import Item
+from kerncache._session import Item, session
 
 hook = Hook("Triton autotuning")
 HOOKS = (hook,)
@@ -77,7 +77,9 @@ def _search(
     diverted, state.diverted, state.kwargs = state.diverted, False, {}
     state.tuned_keys.add(tuning_key)
     if not diverted:
-        return original(self, tuning_key, configs, run)
+        if is_local := original(self, tuning_key, configs, run):
+            session.lookup(TIMINGS, search.describe).note_local_hit()
+        return is_local
     self.cache_results = False
     run()
     return False
@@ -95,7 +97,7 @@ class _Search:
     def run(self) -> None:
         """Leaves the autotuner and the kernel's arguments as `time_all` would."""
         started, names = time.time(), self._names
-        table = shared_timings(TIMINGS, self._describe, names, self._measure, self._try_winner)
+        table = shared_timings(TIMINGS, self.describe, names, self._measure, self._try_winner)
         if table and not self.has_timed_all:
             tuner = self.tuner
             tuner.configs_timings = {config: table[name] for name, config in names.items()}
@@ -137,7 +139,7 @@ class _Search:
             tuner.fn.run(*tuner.nargs.values(), **meta)
             tuner.post_hook(named, exception=None)
 
-    def _describe(self) -> Item:
+    def describe(self) -> Item:
         from triton._C.libtriton import get_cache_invalidating_env_vars
         from triton.runtime import JITFunction, driver
 

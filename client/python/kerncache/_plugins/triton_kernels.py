@@ -70,10 +70,14 @@ def _get_kernel(original: Function, self: Any, filename: str) -> Any:
     if compile and compile.lookup:  # What the first attempt left here does not work.
         return None
     group = original(self, filename)
-    if group and not any(map(refresh.is_outdated, group.values())):
-        return group
+    if group and any(map(refresh.is_outdated, group.values())):
+        group = None
     if not compile:
-        return None
+        return group
+    lookup = session.lookup(KERNEL, lambda: _item(self.key, filename, compile.source))
+    if group:
+        lookup.note_local_hit()
+        return group
 
     def load(files: Files) -> dict[str, str]:
         _check(files, filename)
@@ -81,8 +85,8 @@ def _get_kernel(original: Function, self: Any, filename: str) -> Any:
         self.put_group(filename, group)
         return group
 
-    compile.lookup = session.lookup(KERNEL, lambda: _item(self.key, filename, compile.source))
-    return compile.stack.enter_context(compile.lookup).first(load)
+    compile.lookup = compile.stack.enter_context(lookup)
+    return lookup.first(load)
 
 
 def _item(key: str, filename: str, source: Any) -> Item:

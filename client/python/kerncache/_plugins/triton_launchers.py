@@ -3,6 +3,7 @@
 import os
 import shutil
 import sysconfig
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from kerncache._dependencies.native import Build
 from kerncache._plugins import switches
 from kerncache._plugins.hook import Function, Hook
 from kerncache._plugins.shared_objects import PYTHON_HEADERS, build_once
-from kerncache._session import Kind, Leasing, refresh
+from kerncache._session import Kind, Leasing, Lookup, refresh, session
 
 hook = Hook("Triton launchers")
 HOOKS = (hook,)
@@ -19,6 +20,9 @@ HOOKS = (hook,)
 LAUNCHER = Kind(
     "triton", switches.anything, leasing=Leasing.THREAD, max_variants=4, fetched_again=True
 )
+
+# Triton builds a module in a temporary directory, and then puts it in its cache under that name.
+_just_built: dict[tuple[int, str], Lookup] = {}
 
 
 @hook.wraps("triton.runtime.build", "_build")
@@ -54,7 +58,8 @@ def _build(
     ]
     build = Build(_compiler(Path(src)), options, [Path(src)], versioned=[PYTHON_HEADERS])
     target = Path(srcdir, name + sysconfig.get_config_var("EXT_SUFFIX"))
-    build_once(LAUNCHER, name, _launcher_environment, build, target, make)
+    lookup = build_once(LAUNCHER, name, _launcher_environment, build, target, make)
+    _just_built[threading.get_ident(), target.name] = lookup
     return str(target)
 
 
@@ -69,9 +74,23 @@ def _launcher_environment() -> dict[str, str]:
     return {**_environment.triton_build(), **_environment.python()}
 
 
+@hook.wraps("triton.runtime.cache", "FileCacheManager.put")
+def _put_file(
+    original: Function, self: Any, data: Any, filename: str, *args: Any, **kw: Any
+) -> Any:
+    path = original(self, data, filename, *args, **kw)
+    if lookup := _just_built.pop((threading.get_ident(), filename), None):
+        lookup.note_beside(path)
+    return path
+
+
 # Triton's own cache of autotuning results is read here too.
 @hook.wraps("triton.runtime.cache", "FileCacheManager.get_file")
 def _get_file(original: Function, self: Any, filename: str) -> Any:
     path = original(self, filename)
     is_cache = self.lock_path is not None  # And not the user's directory of overrides.
-    return None if path and is_cache and refresh.is_outdated(path) else path
+    if path and is_cache and refresh.is_outdated(path):
+        return None
+    if path and filename.endswith(".so"):
+        session.note_local_file(path)
+    return path

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 from kerncache._report import tally
 from kerncache._session.link import Link
-from kerncache._transport import duration
+from kerncache._transport import Key, duration
 from kerncache.v1 import cache_pb2 as pb
 
 _Outcome = pb.ReportRequest.Outcome
@@ -54,6 +54,12 @@ class Accounts:
         """For a value that cannot be cached at all."""
         tally.bypasses[reason] += 1
         self._queue(_Outcome(key=pb.Key(kind=kind, name=name), bypass=_shortened(reason)))
+
+    def note_local_hit(self, key: Key) -> None:
+        """The entry gets the run's label, which must cover all that the job needs elsewhere."""
+        request = self._link.attempt(lambda transport: transport.request(key), quiet=True)
+        if request and self.is_first_use((key, None)):
+            self._queue(_Outcome(key=request.key, local_hit=request))
 
     def report(self) -> None:
         with self._sending:

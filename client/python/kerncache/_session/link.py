@@ -12,7 +12,7 @@ from kerncache._errors import Error
 from kerncache._report import Wait, forgiving, warn_once
 from kerncache._session.kind import Kind, Leasing
 from kerncache._settings import seconds_from_environment
-from kerncache._transport import Transport, ignoring_miss
+from kerncache._transport import Transport, Value, ignoring_miss
 from kerncache.v1 import cache_pb2 as pb
 
 _T = TypeVar("_T")
@@ -34,6 +34,8 @@ class Link:
         # Without one, each lookup has a budget of its own.
         self.budget: Budget | None = None
         self._paused_until = 0.0
+        self._expected: dict[Kind, dict[bytes, pb.GetRequest]] = {}
+        self._fetched_early: dict[bytes, Value] = {}
 
     @functools.cached_property
     def _transport(self) -> Transport:
@@ -55,6 +57,21 @@ class Link:
                     lost = min(time.monotonic() - started, self._transport.connection.timeout)
                     self._paused_until = time.monotonic() + max(1.0, 10 * lost)
         return None
+
+    def expect(self, kind: Kind, request: pb.GetRequest) -> None:
+        """For small values, whose calls would take longer than their bytes."""
+        request.speculative = True
+        self._expected.setdefault(kind, {})[request.key.SerializeToString()] = request
+
+    def fetch(self, kind: Kind, request: pb.GetRequest) -> Value | None:
+        key = request.key.SerializeToString()
+        if key in self._expected.get(kind, ()):
+            batch = self._expected.pop(kind, {})
+            values = self.attempt(lambda transport: transport.fetch_many(list(batch.values())))
+            pairs = zip(batch, values or (), strict=False)
+            self._fetched_early |= {each: value for each, value in pairs if value}
+        early = self._fetched_early.pop(key, None)
+        return early or self.attempt(lambda transport: transport.fetch(request))
 
     def wait_or_lease(
         self, kind: Kind, request: pb.GetRequest, unusable: int, leases: contextlib.ExitStack

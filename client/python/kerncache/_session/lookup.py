@@ -2,13 +2,14 @@
 
 import contextlib
 import enum
+import os
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from kerncache._hashing import config_hash
 from kerncache._report import forgiving, log, warn_once
-from kerncache._session import record, refresh
+from kerncache._session import record, refresh, sidecars
 from kerncache._session.accounts import Accounts
 from kerncache._session.kind import Artifact, Facts, Files, Item, Kind, Leasing
 from kerncache._session.link import Link
@@ -81,7 +82,7 @@ class Lookup:
             return
         waits = _MAX_WAITS if lease and self._kind.leasing is not Leasing.NOBODY else 0
         while True:
-            if value := self._link.attempt(lambda transport: transport.fetch(request)):
+            if value := self._link.fetch(self._kind, request):
                 yield from self._checked(value)
                 if self._link.look_past(value.entry.key.namespace, request):
                     continue
@@ -113,6 +114,21 @@ class Lookup:
             except Exception as error:
                 return f"{fact} cannot be checked: {type(error).__name__}: {error}"
         return None
+
+    def note_local_hit(self) -> None:
+        """The tool has a copy of its own, and so looks no further."""
+        if self._key:
+            self._accounts.note_local_hit(self._key)
+
+    def note_beside(self, path: str | os.PathLike[str]) -> None:
+        """The value goes into this file of the tool's. See `Session.note_local_file`."""
+        if self._key:
+            sidecars.add(path, self._key)
+
+    def expect(self) -> None:
+        """Has the value fetched along with the next of its kind, for a later lookup to find."""
+        if self._key and (request := self._link.attempt(self._request)):
+            self._link.expect(self._kind, request)
 
     def accept(self) -> None:
         self.outcome = Outcome.HIT

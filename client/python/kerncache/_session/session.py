@@ -1,11 +1,13 @@
 """This process's use of the daemon."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar, cast
 
 from kerncache._report import forgiving
+from kerncache._session import sidecars
 from kerncache._session.accounts import Accounts
 from kerncache._session.kind import Artifact, Files, Item, Kind
 from kerncache._session.link import Link
@@ -25,6 +27,11 @@ class Session:
             if kind.enabled():
                 return Lookup(self.link, self.accounts, kind, describe())
         return Lookup(self.link, self.accounts, kind, None)
+
+    def note_local_file(self, path: str | os.PathLike[str]) -> None:
+        """The tool has found this file, and so needs none of the entries that went into it."""
+        for key in sidecars.read(path):
+            self.accounts.note_local_hit(key)
 
     def make_once(
         self,
