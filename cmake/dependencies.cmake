@@ -1,12 +1,17 @@
 # Libraries that more than one folder uses. deploy/install-deps.sh installs them all.
 
+include(${CMAKE_CURRENT_LIST_DIR}/required.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(absl REQUIRED)
 find_package(fmt REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(OpenSSL REQUIRED)
-find_package(Protobuf REQUIRED)
+# Only protobuf's own package, which Debian lacks, knows that later releases need abseil.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf REQUIRED)
+endif()
 include(${CMAKE_CURRENT_LIST_DIR}/grpc.cmake)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)

@@ -111,7 +111,11 @@ void Warn(std::string_view text) {
 std::string ToJson(const google::protobuf::Message& message) {
   google::protobuf::util::JsonPrintOptions options;
   options.preserve_proto_field_names = true;
+#if GOOGLE_PROTOBUF_VERSION >= 5026000
+  options.always_print_fields_with_no_presence = true;
+#else
   options.always_print_primitive_fields = true;
+#endif
   std::string json;
   // This fails only for a time or a duration beyond 10,000 years.
   if (!google::protobuf::util::MessageToJsonString(message, &json, options).ok()) return "null";

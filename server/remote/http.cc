@@ -1,6 +1,7 @@
 #include "server/remote/http.h"
 
 #include <curl/curl.h>
+#include <unistd.h>
 
 #include <memory>
 
@@ -58,6 +59,19 @@ int OnProgress(Transfer* transfer, curl_off_t, curl_off_t received, curl_off_t, 
   return stalled || transfer->cancelled ? 1 : 0;
 }
 
+// Returns null unless libcurl was built for another system, as the wheel's is.
+const char* HostsCertificates() {
+  const char* built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
+  if (built_in != nullptr && access(built_in, R_OK) == 0) return nullptr;
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt",                 // Debian, Ubuntu
+                           "/etc/pki/tls/certs/ca-bundle.crt",                   // RHEL 8 and 9
+                           "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // RHEL 10
+                           "/etc/ssl/ca-bundle.pem"}) {                          // SUSE
+    if (access(path, R_OK) == 0) return path;
+  }
+  return nullptr;
+}
+
 // The query comes out sorted and escaped, which is the form that the signature covers.
 std::string UrlOf(CURL* curl, const Options& options, const Request& request) {
   const bool is_host_name =
@@ -104,7 +118,9 @@ absl::StatusOr<Response> SendOnce(const Options& options, const Request& request
   curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", options.region).c_str());
   curl_easy_setopt(curl, CURLOPT_USERNAME, options.access_key_id.c_str());
   curl_easy_setopt(curl, CURLOPT_PASSWORD, options.secret_access_key.c_str());
-  if (!options.ca_bundle.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, options.ca_bundle.c_str());
+  static const char* const hosts_certificates = HostsCertificates();
+  const char* trusted = options.ca_bundle.empty() ? hosts_certificates : options.ca_bundle.c_str();
+  if (trusted != nullptr) curl_easy_setopt(curl, CURLOPT_CAINFO, trusted);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, absl::ToInt64Seconds(options.timeout));
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 256 * 1024L);

@@ -25,7 +25,10 @@ std::string BearerToken(const grpc::ServerContextBase& context) {
 }
 
 // The server hands gRPC its Unix connections as descriptors, and nothing else.
-bool IsLocal(const grpc::ServerContextBase& context) { return context.peer().starts_with("fd:"); }
+bool IsLocal(const grpc::ServerContextBase& context) {
+  const std::string peer = context.peer();
+  return peer.starts_with("fd:") || peer.starts_with("unix:");  // By the release of gRPC.
+}
 
 std::string RandomToken() {
   std::string bytes(32, '\0');

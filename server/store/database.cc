@@ -122,7 +122,9 @@ rocksdb::DBOptions DatabaseOptions() {
   options.create_missing_column_families = true;
   // Files are opened when first read, so a damaged segment costs only its own chunks.
   options.max_open_files = 512;
+#if ROCKSDB_MAJOR < 11
   options.skip_checking_sst_file_sizes_on_db_open = true;
+#endif
   options.skip_stats_update_on_db_open = true;
   // The rest bounds what is on disk beside the tables.
   options.max_total_wal_size = 3 * Database::kSegmentSize;
@@ -137,8 +139,16 @@ rocksdb::DBOptions DatabaseOptions() {
   return options;
 }
 
-rocksdb::ColumnFamilyOptions RowOptions() {
+// That of RocksDB 7.8, so that builds with any later release can take turns on one directory.
+rocksdb::BlockBasedTableOptions FileFormat() {
   rocksdb::BlockBasedTableOptions files;
+  files.format_version = 5;
+  files.checksum = rocksdb::kXXH3;
+  return files;
+}
+
+rocksdb::ColumnFamilyOptions RowOptions() {
+  rocksdb::BlockBasedTableOptions files = FileFormat();
   files.block_cache = rocksdb::NewLRUCache(16 * kMiB);
   files.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
   rocksdb::ColumnFamilyOptions options;
@@ -152,7 +162,7 @@ rocksdb::ColumnFamilyOptions RowOptions() {
 }
 
 rocksdb::ColumnFamilyDescriptor ChunkFamily(const ChunkFilter* filter) {
-  rocksdb::BlockBasedTableOptions files;
+  rocksdb::BlockBasedTableOptions files = FileFormat();
   files.no_block_cache = true;
   rocksdb::ColumnFamilyOptions options;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(files));

@@ -60,7 +60,7 @@ absl::Status Store::Load() {
     write_mu_.AssertHeld();
     alignas(std::max_align_t) char scratch[4096];
     google::protobuf::Arena arena(scratch, sizeof(scratch));
-    Record* record = google::protobuf::Arena::CreateMessage<Record>(&arena);
+    Record* record = Record::default_instance().New(&arena);
     if (!ParseRecord(key, row, *record).ok()) {
       undeleted_.emplace(key);
       return;
