@@ -2,6 +2,7 @@
 # Installs what is missing, builds, lints, and runs every test that this machine can.
 #
 #   tests/run.sh [STEP...]     default: build style tidy ctest pytest sanitize
+#   tests/run.sh wheel         builds the wheel and tests it, which needs micromamba
 #
 # All of the steps run even if one fails, unless that one is the build. So that no core idles,
 # Python's packages are installed, and the sanitizers' programs built, behind the earlier steps.
@@ -91,10 +92,26 @@ sanitize() {
     ctest --preset sanitize --parallel "$(nproc)"
 }
 
+test_wheel() {
+  deploy/wheel.sh && build --target programs || return
+  local wheel=(dist/kerncache-*.whl) target status=0
+  WHEEL=${wheel[0]} UV_CACHE_DIR=$cache/uv pytest -raP tests/wheel || status=$?
+
+  # Some tests copy a program away from its libraries, and run it as another user.
+  target=$(mktemp -d) && chmod 755 "$target" &&
+    pip install --quiet --no-deps --target "$target" "${wheel[0]}" &&
+    "$cache/wheel-toolchain/bin/patchelf" --force-rpath --set-rpath "$target/libexec/kerncache" \
+      "$target"/bin/* &&
+    KERNCACHE_BIN_DIR=$target/bin pytest --numprocesses 3 --dist loadgroup \
+      tests/{server,compatibility,client/cli} || status=$?
+  rm -rf "$target"
+  return "$status"
+}
+
 (($# > 0)) || set -- build style tidy ctest pytest sanitize
 for step; do
-  if [[ ! $step =~ ^(style|build|tidy|ctest|sanitize|pytest)$ ]]; then
-    echo "usage: $0 [style] [build] [tidy] [ctest] [sanitize] [pytest]" >&2
+  if [[ ! $step =~ ^(style|build|tidy|ctest|sanitize|pytest|wheel)$ ]]; then
+    echo "usage: $0 [style] [build] [tidy] [ctest] [sanitize] [pytest] [wheel]" >&2
     exit 2
   fi
 done
@@ -108,7 +125,7 @@ if [[ " ${*:2} " == *" sanitize "* ]]; then start build_sanitized_when_idle; fi
 
 failed=()
 for step; do
-  if [[ $step == style || $step == pytest ]]; then finish install_tools; fi
+  if [[ $step == style || $step == pytest || $step == wheel ]]; then finish install_tools; fi
   case $step in
     style)
       check format_cpp
@@ -123,6 +140,7 @@ for step; do
     sanitize) check sanitize ;;
     # Tests often wait, so there are more workers than cores. support/schedule.py gives the order.
     pytest) check pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder ;;
+    wheel) check test_wheel ;;
   esac
 done
 finish install_tools

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from kerncache import Key
+from kerncache import Key, __version__
 
 HERE = Path(__file__).parent
 
@@ -32,6 +32,16 @@ def test_the_bundle_runs_from_anywhere_on_its_own_libraries(build, daemon, tmp_p
     command = [bundle / "bin/kerncache", "--endpoint", daemon.endpoint]
     subprocess.check_call([*command, "status", "--wait", "30s"])
     assert subprocess.check_output([*command, "get", "name", "-o", "-"]) == b"value"
+
+
+def test_both_python_packages_declare_the_same():
+    tomllib = pytest.importorskip("tomllib")
+    whole, client = (
+        tomllib.loads((HERE.parents[1] / folder / "pyproject.toml").read_text())["project"]
+        for folder in (".", "client/python")
+    )
+    assert whole | {"description": ""} == client | {"description": ""}
+    assert whole["version"] == __version__
 
 
 def test_another_project_finds_and_uses_the_library(build, daemon, tmp_path):
