@@ -1,5 +1,6 @@
 add_subdirectory(bench)
 add_subdirectory(common)
+add_subdirectory(client/cli)
 add_subdirectory(client/conformance)
 add_subdirectory(client/cpp)
 add_subdirectory(gpu)

@@ -115,7 +115,15 @@ absl::StatusOr<v1::Key> KeyToRemove(const RemoveArguments& args, Context& contex
   }
   const absl::StatusOr<v1::Key> found = FindByName(*args.name, filter, context.client);
   // The bucket may have what this node lacks.
-  return absl::IsNotFound(found.status()) ? exact : found;
+  if (absl::IsNotFound(found.status())) return exact;
+  // A script that removes a shared entry twice must not lose a rank's copy the second time.
+  const bool is_ranks_copy = found.ok() && found->has_rank() && !exact.has_rank() &&
+                             found->config_hash() == exact.config_hash() &&
+                             found->kind() == (exact.kind().empty() ? "blob" : exact.kind());
+  if (!is_ranks_copy) return found;
+  if (args.remote) return exact;
+  return absl::NotFoundError(fmt::format("{}; for that of rank {}, add --rank {}",
+                                         Message(Miss(exact)), found->rank(), found->rank()));
 }
 
 absl::Status RemoveOne(const RemoveArguments& args, Context& context) {

@@ -14,7 +14,7 @@ import grpc
 from google.protobuf.message import Message
 
 from kerncache import _own_daemon, _run
-from kerncache._endpoint import default_endpoint, dial
+from kerncache._endpoint import default_endpoint, dial, is_named, is_service
 from kerncache._errors import Error
 from kerncache._settings import parse_timeout, setting
 
@@ -158,7 +158,7 @@ class Connection:
         from kerncache._relay import Relay
 
         # The helper's environment is that of its start, so only the search is left to it.
-        named = self._endpoint or _own_daemon.is_named()
+        named = self._endpoint or is_named()
         return Relay(self.endpoint if named else None, self.timeout, self._strict)
 
     def _logged_in(self, method: str, attempt: Callable[[grpc.Channel, _Metadata], _T]) -> _T:
@@ -183,7 +183,7 @@ class Connection:
                 return session
         # Outside the lock, so that threads do not queue up behind a frozen daemon.
         # The system's daemon comes back by itself, and has the entries that this job has used.
-        if not (self._endpoint or self._reached.endswith(f":{_own_daemon.SERVICE_SOCKET}")):
+        if not (self._endpoint or is_service(self._reached)):
             _own_daemon.ensure(preload=not self._reached)
         endpoint = self.endpoint
         channel, token = dial(endpoint, self.timeout)

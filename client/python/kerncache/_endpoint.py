@@ -8,14 +8,18 @@ import socket
 import struct
 import urllib.parse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import grpc
-
-from kerncache import _own_daemon
 from kerncache._errors import Error
 from kerncache._settings import parse_list, setting
 
+if TYPE_CHECKING:  # `enable()` looks for the daemon long before anything needs gRPC.
+    import grpc
+
 _UNIX = "unix:"
+_SERVICE_DIR = "/run/kerncache"
+# What `kerncache run` has found. It exports the same as KERNCACHE_ENDPOINT, for older clients.
+_FOUND = "KERNCACHE_FOUND_ENDPOINT"
 _MAX_SOCKET_PATH = 107
 # The host is printable ASCII without a slash. gRPC's own way to name a resolver may come first.
 _HOST_AND_PORT = re.compile(r"((?:dns:(?://[!-.0-~]*)?/)?[!-.0-~]+):\s*\+?([0-9]{1,9})\s*")
@@ -33,12 +37,59 @@ def default_endpoint(strict: bool = False) -> str:
     With `strict`, a malformed variable is passed on, for `dial` to refuse.
     """
     parse = str if strict else _parse_endpoint
-    named = setting("KERNCACHE_ENDPOINT", parse, "") if _own_daemon.is_named() else ""
-    return named or _UNIX + _own_daemon.find_socket()
+    named = setting("KERNCACHE_ENDPOINT", parse, "") if is_named() else ""
+    return named or _UNIX + _find_socket()
 
 
-def dial(endpoint: str, timeout: float) -> tuple[grpc.Channel, str]:
+def is_named() -> bool:
+    """Whether the user has set an endpoint."""
+    return os.environ.get("KERNCACHE_ENDPOINT", "") not in ("", os.environ.get(_FOUND))
+
+
+def is_service(endpoint: str) -> bool:
+    return endpoint == f"{_UNIX}{_SERVICE_DIR}/grpc.sock"
+
+
+def is_served() -> bool:
+    """Whether a daemon listens in one of the usual places."""
+    return _listens(_find_socket())
+
+
+def _find_socket() -> str:
+    """Returns that of the system's daemon if it listens, else the user's."""
+    # A job stays with the daemon that `kerncache run` found, whatever it does to its environment.
+    if (found := os.environ.get(_FOUND, "").removeprefix("unix:")) and _listens(found):
+        return found
+    service, own = f"{_SERVICE_DIR}/grpc.sock", f"{_runtime_dir()}/grpc.sock"
+    # A service that is restarting keeps its directory.
+    use_service = os.path.exists(_SERVICE_DIR) and (_listens(service) or not _listens(own))
+    return service if use_service else own
+
+
+def _runtime_dir() -> str:
+    """A batch job often inherits XDG_RUNTIME_DIR from a login that has ended, or another host."""
+    if base := os.environ.get("XDG_RUNTIME_DIR"):
+        wanted = Path(base, "kerncache").absolute()
+        nearest = next(filter(os.path.exists, [wanted, *wanted.parents]), wanted.anchor)
+        if os.access(nearest, os.W_OK | os.X_OK):
+            return f"{base}/kerncache"
+    return f"/tmp/kerncache-{os.geteuid()}"
+
+
+def _listens(path: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(path)
+        except OSError as error:
+            return isinstance(error, BlockingIOError | PermissionError)
+    return True
+
+
+def dial(endpoint: str, timeout: float) -> tuple["grpc.Channel", str]:
     """Returns a channel to `endpoint` and the token for its calls, which may be empty."""
+    import grpc
+
     # With this on, gRPC restarts its threads in every forked child, such as a DataLoader's, and
     # sometimes hangs or crashes there.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -119,7 +170,9 @@ def _tcp_token() -> str:
     return token
 
 
-def _tcp_channel(endpoint: str) -> grpc.Channel:
+def _tcp_channel(endpoint: str) -> "grpc.Channel":
+    import grpc
+
     if os.environ.get("KERNCACHE_PLAINTEXT") == "1":
         return grpc.insecure_channel(endpoint, _CHANNEL_OPTIONS)
     if bool(os.environ.get("KERNCACHE_TLS_CERT")) != bool(os.environ.get("KERNCACHE_TLS_KEY")):

@@ -124,6 +124,17 @@ def test_leases_and_top_show_holders_and_waiters(daemon, client, ask):
     assert [set(json.loads(frame)) for frame in frames] == [{"stats", "leases", "tuner"}] * 2
 
 
+def test_show_summarises_unless_asked_for_all(daemon, client, ask):
+    fields = {f"inductor.setting{n}": "1" for n in range(300)} | {"torch": "2.11"}
+    client.put(Key("graph"), {f"file{n}": b"x" for n in range(50)}, fields=fields)
+    summary = daemon.cli("show", "graph").stdout
+    assert len(summary.splitlines()) < 45
+    assert "2.11" in summary
+    assert "and 291 more: see --all" in summary
+    assert len(daemon.cli("show", "graph", "--all").stdout.splitlines()) > 351
+    assert ask("show", "graph")["fields"] == fields
+
+
 def on_terminal(daemon, *args):
     ours, theirs = pty.openpty()
     command = [BIN_DIR / "kerncache", *args]

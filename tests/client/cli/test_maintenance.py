@@ -17,8 +17,24 @@ def test_rm_removes_exactly_one(daemon, put, names):
     put("name2")
     assert daemon.cli("rm", "name", "--dry-run").stdout == "Would remove 1 entry (5 B).\n"
     assert daemon.cli("rm", "name").stdout == "Removed 1 entry (5 B).\n"
-    assert daemon.cli("rm", "name", check=False).returncode == 1
+    again = daemon.cli("rm", "name", check=False)
+    assert again.returncode == 1
+    assert "add --rank 1" in again.stderr
     assert names() == ["name", "name2"]
+
+
+def test_pin_unpin_and_rm_find_an_entry_by_its_name(daemon, put, ask, names):
+    put("graph", "--kind", "fx_graph", "--config-hash", "9f2c", "--rank", "3")
+    assert ask("pin", "graph")["pinned"]
+    assert not ask("unpin", "graph")["pinned"]
+    put("graph", "--kind", "aot_autograd")
+    for command in ("pin", "unpin", "rm"):
+        result = daemon.cli(command, "graph", check=False)
+        assert result.returncode == 2
+        assert "2 entries have that name" in result.stderr
+    daemon.cli("rm", "graph", "--kind", "aot_autograd")
+    daemon.cli("rm", "graph")
+    assert names() == []
 
 
 def test_rm_by_filter_spares_pins_and_other_namespaces(daemon, put, ask, names):

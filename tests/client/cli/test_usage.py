@@ -4,7 +4,9 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
+import venv
 
 import pytest
 from support.daemon import BIN_DIR, REPOSITORY
@@ -75,6 +77,19 @@ def test_run_switches_the_cache_on_and_passes_on_the_exit_status(alone, tmp_path
     assert alone("run", "--", "sh", "-c", "kill $$").returncode == -signal.SIGTERM
 
 
+def test_run_says_when_the_commands_python_lacks_the_package(alone, tmp_path):
+    venv.create(tmp_path / "bare")
+    python = tmp_path / "bare/bin/python"
+    (script := tmp_path / "launcher").write_text(f"#!{python}\n")
+    script.chmod(0o755)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    for command in ([python, "-c", ""], ["nice", "-n", "1", python, "-c", ""], [script]):
+        result = alone("run", "--", *command, env=environment)
+        assert result.returncode == 0
+        assert f"{python} lacks the kerncache package" in result.stderr
+    assert alone("run", "--", sys.executable, "-c", "").stderr == ""
+
+
 def test_a_refresh_is_dated_once(alone):
     def seen(*options, **variables):
         script = 'echo "$KERNCACHE_REFRESH,$KERNCACHE_REFRESH_SINCE"'
@@ -107,7 +122,7 @@ def test_run_warns_of_a_bad_variable_and_keeps_it_from_the_command(alone, variab
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("sta", {"status", "stats"}),
+        ("sta", {"start", "status", "stats"}),
         ("--json sn", {"snapshot"}),
         ("snapshot ''", {"save", "restore"}),
         ("snapshot restore --re", {"--replace"}),

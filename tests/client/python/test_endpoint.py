@@ -17,6 +17,7 @@ NOBODY = pwd.getpwnam("nobody")
 def test_looks_in_the_variable_then_the_system_then_the_user(monkeypatch):
     monkeypatch.setenv("KERNCACHE_ENDPOINT", "node:1")
     monkeypatch.setenv("XDG_RUNTIME_DIR", "/xdg")
+    monkeypatch.setattr(os, "access", lambda path, mode: True)
     monkeypatch.setattr(os.path, "exists", lambda path: True)
     assert default_endpoint() == "node:1"
     monkeypatch.delenv("KERNCACHE_ENDPOINT")

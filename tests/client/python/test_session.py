@@ -166,6 +166,58 @@ def test_a_refresh_replaces_a_teams_entry_or_says_that_it_may_not(
     assert ["namespace 'team'" in each for each in process.warnings] == [True] * (writer != "bin")
 
 
+@pytest.mark.root
+def test_a_namespace_that_may_not_be_read_costs_one_warning(
+    start_daemon, get_or_make, process, monkeypatch
+):
+    daemon = start_daemon(config='namespaces.team = {readers = ["*"], writers = ["root"]}')
+    daemon.client(namespace="team").put(Item("value", {}).key(PLAIN), b"the team's")
+    monkeypatch.setenv("KERNCACHE_ENDPOINT", daemon.endpoint)
+    monkeypatch.setenv("KERNCACHE_READ_NAMESPACES", "private,team")
+    os.seteuid(pwd.getpwnam("bin").pw_uid)
+    try:
+        process.session.link.attempt(lambda transport: transport.home_namespace())  # Logs in.
+    finally:
+        os.seteuid(0)
+    assert [get_or_make("unmade", PLAIN) for _ in range(2)] == ["the team's"] * 2
+    (warning,) = process.warnings
+    assert "ignoring 'private' in KERNCACHE_READ_NAMESPACES" in warning
+
+
+def test_expected_values_come_in_one_call(daemon, get_or_make, process, monkeypatch):
+    for name in "ab":
+        get_or_make(name, PLAIN, name=name)
+    misses = daemon.counters()["misses"]
+    for name in ("a", "b", "absent"):
+        process.session.lookup(PLAIN, lambda name=name: Item(name, {})).expect()
+    with monkeypatch.context() as patch:
+        patch.delattr("kerncache._transport.Transport.fetch")
+        assert [get_or_make("unmade", PLAIN, name=name) for name in "ab"] == ["a", "b"]
+    assert daemon.counters()["misses"] == misses
+
+
+def test_a_long_wait_shows_progress_only_on_a_terminal(monkeypatch, tmp_path):
+    monkeypatch.setattr(_report, "_SECONDS_BEFORE_PROGRESS", 0)
+
+    def wait(stderr):
+        monkeypatch.setattr("sys.stderr", stderr)
+        waiting = _report.Wait("graph\x1b[2J", announce_at_once=False)
+        waiting.note("another")
+        waiting.end()
+
+    ours, theirs = os.openpty()
+    with (
+        open(theirs, "w") as terminal,
+        open(tmp_path / "log", "w") as file,
+        open(ours, "rb", 0) as screen,
+    ):
+        monkeypatch.setattr(_report.log, "info", lambda *args: None)
+        wait(terminal)
+        wait(file)
+        assert screen.read(1000).startswith(b"kerncache: waited 0 s for graph?[2J\x1b[K\r")
+    assert (tmp_path / "log").read_text() == ""
+
+
 def test_the_time_saved_is_the_difference_between_two_starts(
     daemon, get_or_make, process, monkeypatch
 ):

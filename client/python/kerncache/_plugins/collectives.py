@@ -6,7 +6,6 @@ from typing import Any
 
 from kerncache import _environment
 from kerncache._plugins.hook import Function, Hook
-from kerncache._plugins.releases import torch_is_before
 from kerncache._report import forgiving, warn_once
 
 hook = Hook("graphs beside collectives")
@@ -56,6 +55,8 @@ def _check_can_cache(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 def option_with_collectives() -> str | None:
     from torch._functorch import config as functorch
     from torch._inductor import config
+
+    from kerncache._plugins.releases import torch_is_before  # Triton alone must not load torch.
 
     # Torch 2.8 has neither group, and 2.9 only the second.
     overlap = getattr(config, "aten_distributed_optimizations", None)
