@@ -61,7 +61,6 @@ step "For your own jobs"
 cat <<END
 export PATH=$PWD/build/release/bin:\$PATH
 pip install $PWD/client/python
-kerncached &
 kerncache run -- python train.py
 
 To run it as a service for all users, see docs/install.md.
