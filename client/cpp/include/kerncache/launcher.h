@@ -1,10 +1,11 @@
 // Running the GEMMs that a daemon serves. This library needs neither gRPC nor, until it is used, an
 // NVIDIA driver.
 //
-//   const v1::TuneResult result = *client.Tune(request);
+//   const v1::TuneResult result = client.Tune(request)->result();
 //   const Launcher launcher = *Launcher::Load(result.plan());
-//   launcher.Launch({.a = {a, a_size}, .b = {b, b_size}, .output = {c, c_size},
-//                    .workspace = {scratch, launcher.workspace_size()}}, stream);
+//   const absl::Status status = launcher.Launch(
+//       {.a = {a, a_size}, .b = {b, b_size}, .output = {c, c_size},
+//        .workspace = {scratch, launcher.workspace_size()}}, stream);
 
 #ifndef KERNCACHE_LAUNCHER_H_
 #define KERNCACHE_LAUNCHER_H_
