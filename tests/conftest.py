@@ -77,7 +77,8 @@ def once_per_run(run_directory, worker_environment):
                 with Daemon() as daemon, Workers(directory, **worker_environment) as workers:
                     outcome = fill(daemon, workers, directory)
                     daemon.stop()
-                    shutil.copytree(daemon.data_dir, directory / "data")
+                    without_counts = shutil.ignore_patterns("activity")
+                    shutil.copytree(daemon.data_dir, directory / "data", ignore=without_counts)
                 (directory / "outcome").write_bytes(pickle.dumps(outcome))
         daemon = Daemon()
         shutil.copytree(directory / "data", daemon.data_dir)
