@@ -199,17 +199,22 @@ def test_real_workers_compile_once_across_nodes(start_node, store, first_start, 
 
     # The store dies while a worker compiles, and its node restarts before the store is back.
     node = nodes[0].restart()
+    before = node.counters("fx_graph")
+
+    def counted(name):
+        return node.counters("fx_graph")[name] - before[name]
+
     worker = start_worker(node, "--depth", "1", "--tokens", "32")
-    wait_until(lambda: node.counters("fx_graph")["lease_grants"], "the compile", timeout=300)
+    wait_until(lambda: counted("lease_grants"), "the compile", timeout=300)
     store.kill()
     try:
         assert worker.finish().report["fxgraph_cache_miss"] == 1
-        assert not node.counters("fx_graph")["remote_uploads"]
+        assert not counted("remote_uploads")
         node.kill()
         node.start()
     finally:
         store.start()
-    wait_until(lambda: node.counters("fx_graph")["remote_uploads"], "the queued upload", 120)
+    wait_until(lambda: counted("remote_uploads"), "the queued upload", 120)
     newcomer = new_node()
     newcomer.cli("prefetch", "--kind", "fx_graph")
     assert len(names(newcomer.cache, kind="fx_graph")) == 2
