@@ -5,7 +5,7 @@ namespace kerncache::cli {
 std::vector<CommandGroup> AllCommands() {
   return {
       {"Use the cache",
-       {RunCommand(), PutCommand(), GetCommand(), SnapshotCommand(), PrefetchCommand(),
+       {RunCommand(), CcCommand(), PutCommand(), GetCommand(), SnapshotCommand(), PrefetchCommand(),
         TuneCommand()}},
       {"Inspect",
        {StatusCommand(), StatsCommand(), RunsCommand(), TopCommand(), LsCommand(), DuCommand(),

@@ -33,6 +33,7 @@ Command PrefetchCommand();
 Command PutCommand();
 Command RmCommand();
 Command RunCommand();
+Command CcCommand();
 Command RunsCommand();
 Command ShowCommand();
 Command SnapshotCommand();

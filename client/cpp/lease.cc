@@ -83,6 +83,7 @@ absl::StatusOr<Lease> Client::AcquireLease(const v1::Key& key, const LeaseOption
   v1::LeaseRequest request;
   KC_ASSIGN_OR_RETURN(*request.mutable_lookup(), MakeGetRequest(key, {}, *connection_));
   request.set_process(PartyName(options.per_thread));
+  request.set_unusable_checksum(options.unusable_checksum);
   *request.mutable_max_wait() = ToProto(std::min(options.max_wait, kLongestWait));
   const absl::Time give_up = absl::Now() + options.max_wait + client.timeout;
 

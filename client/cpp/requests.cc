@@ -72,6 +72,7 @@ absl::StatusOr<v1::PutHeader> MakePutHeader(const v1::Key& key, std::span<const 
     *header.mutable_lifetime() = ToProto(options.lifetime);
   }
   header.set_pinned(options.pinned);
+  header.set_max_variants(options.max_variants);
   for (const std::string& label : options.labels) {
     KC_RETURN_IF_ERROR(CheckUtf8("the label", label));
     header.add_labels(label);

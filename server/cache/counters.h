@@ -60,9 +60,9 @@ class Counters {
   static constexpr size_t kCount = std::size(kCounterInfo);
 
   // Callers choose their kinds, so all others share the last row, and the metrics stay bounded.
-  static constexpr std::string_view kKinds[] = {"fx_graph", "aot_autograd", "pgo",  "autotune",
-                                                "triton",   "cpp",          "gemm", "snapshot",
-                                                "vllm",     "blob",         "other"};
+  static constexpr std::string_view kKinds[] = {
+      "fx_graph", "aot_autograd", "pgo", "autotune", "triton", "cpp",  "gemm",
+      "snapshot", "vllm",         "cc",  "jax",      "blob",   "other"};
 
   // The counters of one namespace and kind.
   class Row {

@@ -57,6 +57,9 @@ struct PutOptions {
   ProgressCallback on_progress;
   // Added to the entry's labels, besides ClientOptions::label.
   std::vector<std::string> labels;
+  // If not 0, each file is a variant, and the entry keeps its newest others, up to this many in
+  // all.
+  uint32_t max_variants = 0;
 };
 
 struct LeaseOptions {
@@ -67,6 +70,8 @@ struct LeaseOptions {
   // A thread does not wait for another of its process, unless both set this. They must then not
   // wait for anything else while they hold the lease.
   bool per_thread = false;
+  // The checksum of a stored value that the caller cannot use, and that so counts as missing.
+  uint64_t unusable_checksum = 0;
 };
 
 // Owns a connection, which it opens on first use and again after the daemon restarts.

@@ -1,0 +1,220 @@
+#include "client/cc/entry.h"
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "client/cc/memos.h"
+#include "client/cpp/requests.h"
+#include "client/cpp/settings.h"
+#include "common/files.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "common/time.h"
+#include "common/units.h"
+#include "fmt/core.h"
+#include "kerncache/v1/admin.pb.h"
+
+namespace kerncache::cc {
+namespace {
+
+// A hit fetches all variants of its entry, so there are few.
+constexpr uint32_t kMaxVariants = 4;
+// Compiles that each need another variant would otherwise run one after the other.
+constexpr int kMaxWaits = 2;
+constexpr size_t kMaxReasonSize = 1000;
+// A build has many compiles. Only the first gives a frozen daemon the whole of its timeout.
+constexpr absl::Duration kTimeoutWhenFrozen = absl::Milliseconds(250);
+
+std::string FrozenMemo(const ClientOptions& options) {
+  return "frozen-" + HexDigest(options.endpoint).substr(0, 2);
+}
+
+double SecondsNow() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()); }
+
+double RefreshStart() {
+  if (Variable("KERNCACHE_REFRESH") != "1") return 0;
+  double start = 0;
+  return absl::SimpleAtod(Variable("KERNCACHE_REFRESH_SINCE"), &start) ? start : SecondsNow();
+}
+
+absl::Duration MaxWait() {
+  const std::string text = Variable("KERNCACHE_MAX_WAIT");
+  double seconds = 0;
+  return ParseDuration(absl::SimpleAtod(text, &seconds) ? text + "s" : text)
+      .value_or(LeaseOptions().max_wait);
+}
+
+}  // namespace
+
+Entry::Entry(const ClientOptions& options)
+    : options_(options), client_(options), connection_(options), refresh_start_(RefreshStart()) {
+  if (ReadMemo(FrozenMemo(options)) != options.endpoint) return;
+  ClientOptions impatient = options;
+  impatient.timeout = std::min(options.timeout, kTimeoutWhenFrozen);
+  if (Note(Connection(impatient).Call<v1::DaemonStatus>(v1::GetStatusRequest()).status())) {
+    RemoveMemo(FrozenMemo(options));
+  }
+}
+
+bool Entry::Find(Item item, Use use) {
+  item_ = std::move(item);
+  if (!usable_) return false;
+  const absl::Time deadline = absl::Now() + MaxWait();
+  for (int waits = 0; !Fetch(use); ++waits) {
+    if (!usable_ || waits == kMaxWaits || !WaitOrLease(deadline)) return false;
+  }
+  return true;
+}
+
+bool Entry::Fetch(Use use) {
+  outdated_.clear();
+  bool taken = false;
+  std::optional<v1::Entry> found = FetchOne(item_.key, use, taken);
+  if (taken || !found) return taken;
+
+  // What does not suit may hide what does, in a namespace that comes later.
+  std::string own = options_.default_namespace;
+  if (own.empty()) {
+    const auto daemon = connection_.Call<v1::DaemonStatus>(v1::GetStatusRequest());
+    if (!Note(daemon.status())) return false;
+    own = daemon->home_namespace();
+  }
+  if (found->key().namespace_() != own) {
+    Words later = connection_.ReadNamespaces().value_or(Words());
+    const auto first = std::ranges::find(later, found->key().namespace_());
+    later.erase(later.begin(), first == later.end() ? first : first + 1);
+    std::erase(later, own);
+    later.push_back(own);
+    v1::Key key = item_.key;
+    for (const std::string& name : later) {
+      key.set_namespace_(name);
+      found = FetchOne(key, use, taken);
+      if (taken || !usable_) return taken;
+    }
+  }
+  own_namespace_ = own;
+  unusable_checksum_ = found ? found->checksum() : 0;
+  return false;
+}
+
+// Not through `client_`, so that a hit and its report take one connection.
+absl::Status Entry::Download(const v1::Key& key, v1::Entry& entry, std::string& bytes) {
+  KC_ASSIGN_OR_RETURN(v1::GetRequest request,
+                      MakeGetRequest(key, {.fields = item_.fields}, connection_));
+  request.set_accept_zstd(false);
+  request.set_reports_saving(true);
+  KC_RETURN_IF_ERROR(connection_.Stream<v1::GetResponse>(request, [&](const v1::GetResponse& part) {
+    if (part.has_entry()) entry = part.entry();
+    for (const v1::Chunk& chunk : part.chunks()) bytes += chunk.data();
+    return absl::OkStatus();
+  }));
+  KC_ASSIGN_OR_RETURN(const uint64_t size, CheckFiles(entry.files()));
+  return size == bytes.size() ? absl::OkStatus() : absl::InternalError("the value is cut short");
+}
+
+std::optional<v1::Entry> Entry::FetchOne(const v1::Key& key, Use use, bool& taken) {
+  const absl::Time started = absl::Now();
+  v1::Entry entry;
+  std::string bytes;
+  const absl::Status call = Download(key, entry, bytes);
+  if (absl::IsNotFound(call) || absl::IsDataLoss(call) || !Note(call)) return std::nullopt;
+
+  absl::Status newest;  // The newest variant tells the most.
+  bool has_fresh = false;
+  size_t offset = 0;
+  for (const v1::File& file : entry.files()) {
+    google::protobuf::Arena arena;  // A record has thousands of parts.
+    Variant& variant = *Variant::default_instance().New(&arena);
+    absl::Status status;
+    if (!variant.ParseFromArray(bytes.data() + offset, static_cast<int>(file.size()))) {
+      status = absl::DataLossError("it cannot be parsed");
+    } else if (variant.refreshed() < refresh_start_) {
+      status = absl::FailedPreconditionError("this run makes everything again");
+    } else {
+      has_fresh = true;
+      status = use(variant);
+    }
+    if ((taken = status.ok())) break;
+    newest.Update(status);
+    offset += file.size();
+  }
+  if (!has_fresh) outdated_.push_back(entry);
+
+  v1::ReportRequest::Outcome outcome;
+  *outcome.mutable_key() = entry.key();
+  if (taken) {
+    const absl::Duration saved = FromProto(entry.cost()) - (absl::Now() - started);
+    *outcome.mutable_saved() = ToProto(std::max(saved, absl::ZeroDuration()));
+  } else {
+    outcome.set_rejection(FitText(std::string(Message(newest)), kMaxReasonSize));
+  }
+  Report(std::move(outcome));
+  return entry;
+}
+
+bool Entry::WaitOrLease(absl::Time deadline) {
+  v1::Key key = item_.key;
+  key.set_namespace_(own_namespace_);
+  absl::StatusOr<Lease> lease = client_.AcquireLease(
+      key, {.max_wait = std::max(deadline - absl::Now(), absl::Milliseconds(1)),
+            .unusable_checksum = unusable_checksum_});
+  if (!Note(lease.status())) return false;
+  lease_ = *std::move(lease);
+  return lease_->state() == Lease::State::kReady;
+}
+
+void Entry::Publish(Variant variant, absl::Duration cost) {
+  if (refresh_start_ > 0) variant.set_refreshed(SecondsNow());
+  const std::string bytes = variant.SerializeAsString();
+  v1::File file;
+  file.set_path(HexDigest(variant.record().SerializeAsString()).substr(0, 16));
+  file.set_size(bytes.size());
+  const auto put = [&](const v1::Key& key, uint32_t max_variants) {
+    const auto produce = [&](ByteSink sink) { return sink(bytes); };
+    const PutOptions options{.cost = cost, .fields = item_.fields, .max_variants = max_variants};
+    return client_.PutStream(key, {&file, 1}, produce, options).status();
+  };
+
+  bool is_stored = false;
+  for (const v1::Entry& old : outdated_) {
+    // Variants that others have added since then stay.
+    const auto current = client_.Describe(old.key());
+    if (!Note(current.status())) return;
+    const bool is_same = *current && (*current)->checksum() == old.checksum();
+    const absl::Status status = put(old.key(), is_same ? 1 : kMaxVariants);
+    is_stored |= old.key().namespace_() == own_namespace_;
+    if (absl::IsPermissionDenied(status) && refresh_start_ > 0) {
+      fmt::print(stderr, "kerncache: cannot refresh {} in namespace {}, which you may not write\n",
+                 Quote(old.key().name()), Quote(old.key().namespace_()));
+    }
+  }
+  if (!is_stored) Note(put(item_.key, kMaxVariants));
+  Release();
+}
+
+void Entry::CountBypass(const std::string& name, std::string_view reason) {
+  v1::ReportRequest::Outcome outcome;
+  outcome.mutable_key()->set_namespace_(options_.default_namespace);
+  outcome.mutable_key()->set_kind(kKind);
+  outcome.mutable_key()->set_name(name.empty() ? "compiler" : FitText(name, kMaxReasonSize));
+  outcome.set_bypass(FitText(std::string(reason), kMaxReasonSize));
+  Report(std::move(outcome));
+}
+
+void Entry::Report(v1::ReportRequest::Outcome outcome) {
+  if (!usable_) return;
+  v1::ReportRequest request;
+  request.set_namespace_(options_.default_namespace);
+  *request.add_outcomes() = std::move(outcome);
+  const absl::Status status = connection_.Call<v1::ReportResponse>(request).status();
+  if (!absl::IsUnimplemented(status)) Note(status);  // An older daemon keeps its own count.
+}
+
+bool Entry::Note(const absl::Status& status) {
+  if (absl::IsDeadlineExceeded(status)) WriteMemo(FrozenMemo(options_), options_.endpoint);
+  usable_ &= status.ok();
+  return status.ok();
+}
+
+}  // namespace kerncache::cc

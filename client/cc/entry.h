@@ -1,0 +1,74 @@
+// A compile's dealings with the daemon. Every failure is a miss, after which the daemon is left
+// alone.
+
+#ifndef KERNCACHE_CLIENT_CC_ENTRY_H_
+#define KERNCACHE_CLIENT_CC_ENTRY_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/time/time.h"
+#include "client/cc/key.h"
+#include "client/cc/stored.pb.h"
+#include "client/cpp/connection.h"
+#include "kerncache/client.h"
+
+namespace kerncache::cc {
+
+class Entry {
+ public:
+  // Takes a variant and returns OK, or says why that does not suit.
+  using Use = absl::FunctionRef<absl::Status(const Variant&)>;
+
+  explicit Entry(const ClientOptions& options);
+
+  // Offers the stored variants to `use`, newest first, and returns whether it took one. Before it
+  // gives up, it waits for whoever is compiling the same, and takes the lease if nobody is.
+  bool Find(Item item, Use use);
+
+  // Whether to compile for Publish. If not, the daemon has failed.
+  bool is_usable() const { return usable_; }
+
+  // Adds a variant that took `cost` to make, and ends the lease.
+  void Publish(Variant variant, absl::Duration cost);
+
+  // Has the daemon count a compile that cannot be cached.
+  void CountBypass(const std::string& name, std::string_view reason);
+
+  // Lets the next in line compile.
+  void Release() { lease_.reset(); }
+
+ private:
+  // Whether `use` took a variant from any namespace that is read.
+  bool Fetch(Use use);
+  // Returns the entry that it has found, if any. Sets `taken` if `use` took one of its variants.
+  std::optional<v1::Entry> FetchOne(const v1::Key& key, Use use, bool& taken);
+  absl::Status Download(const v1::Key& key, v1::Entry& entry, std::string& bytes);
+  // Returns whether another process has stored a variant meanwhile.
+  bool WaitOrLease(absl::Time deadline);
+  void Report(v1::ReportRequest::Outcome outcome);
+  // Returns whether the call worked.
+  bool Note(const absl::Status& status);
+
+  const ClientOptions options_;
+  Client client_;
+  Connection connection_;
+  // When this run began to make everything again, in seconds since 1970, or 0.
+  const double refresh_start_;
+  bool usable_ = true;
+
+  Item item_;
+  // Known once a value has not suited, and so is the checksum of that namespace's value, if any.
+  std::string own_namespace_;
+  uint64_t unusable_checksum_ = 0;
+  // Entries that hold only what is from before the refresh, or cannot be parsed.
+  std::vector<v1::Entry> outdated_;
+  std::optional<Lease> lease_;
+};
+
+}  // namespace kerncache::cc
+
+#endif  // KERNCACHE_CLIENT_CC_ENTRY_H_

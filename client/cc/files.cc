@@ -1,0 +1,92 @@
+#include "client/cc/files.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "absl/strings/escaping.h"
+#include "client/cpp/local_files.h"
+#include "client/cpp/settings.h"
+#include "common/descriptor.h"
+#include "fmt/core.h"
+#include "xxhash.h"
+
+namespace kerncache::cc {
+
+std::optional<Stat> StatOf(const std::string& path) {
+  Stat result;
+  if (stat(path.c_str(), &result) != 0) return std::nullopt;
+  return result;
+}
+
+absl::Status ReadFile(const std::string& path, std::string& content) {
+  // Opening a pipe would wait for its writer, and reading it would rob the compiler.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  Stat status;
+  if (!file.valid() || fstat(file.get(), &status) != 0) return FileError("read", path);
+  if (!S_ISREG(status.st_mode)) return FileError("read", path, EINVAL);
+  content.resize(status.st_size);
+  for (size_t done = 0; done < content.size();) {
+    const ssize_t count = read(file.get(), content.data() + done, content.size() - done);
+    if (count <= 0) return FileError("read", path, count == 0 ? EIO : errno);
+    done += count;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReplaceFile(const std::string& path, std::string_view content) {
+  const std::string draft = Join(DirectoryOf(path), ".kerncache-" + NewRunId());
+  Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file.valid()) return FileError("write", path);
+  while (!content.empty()) {
+    const ssize_t count = write(file.get(), content.data(), content.size());
+    if (count <= 0) break;
+    content.remove_prefix(count);
+  }
+  // NFS reports a full disk only at the close.
+  if (content.empty() && close(file.Release()) == 0 && rename(draft.c_str(), path.c_str()) == 0) {
+    return absl::OkStatus();
+  }
+  absl::Status failure = FileError("write", path);
+  unlink(draft.c_str());
+  return failure;
+}
+
+std::string Digest(std::string_view content) {
+  XXH128_canonical_t digest;
+  XXH128_canonicalFromHash(&digest, XXH3_128bits(content.data(), content.size()));
+  return {std::begin(digest.digest), std::end(digest.digest)};
+}
+
+std::string HexDigest(std::string_view content) { return absl::BytesToHexString(Digest(content)); }
+
+std::string DirectoryOf(std::string_view path) {
+  const size_t slash = path.rfind('/');
+  return slash == path.npos ? "." : std::string(path.substr(0, std::max<size_t>(slash, 1)));
+}
+
+std::string Join(std::string_view directory, std::string_view name) {
+  if (directory == "." || name.starts_with('/')) return std::string(name);
+  std::string path;
+  path.reserve(directory.size() + 1 + name.size());
+  return path.append(directory).append(directory.ends_with('/') ? "" : "/").append(name);
+}
+
+std::string_view BaseName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+absl::StatusOr<TemporaryFile> TemporaryFile::Create(std::string_view suffix) {
+  const std::string directory = Variable("TMPDIR");
+  std::string path =
+      fmt::format("{}/kerncache-XXXXXX{}", directory.empty() ? "/tmp" : directory, suffix);
+  const Descriptor file(mkostemps(path.data(), static_cast<int>(suffix.size()), O_CLOEXEC));
+  if (!file.valid()) return FileError("create", path);
+  return TemporaryFile(std::move(path));
+}
+
+TemporaryFile::~TemporaryFile() {
+  if (!path_.empty()) unlink(path_.c_str());
+}
+
+}  // namespace kerncache::cc

@@ -1,0 +1,89 @@
+#include "client/cc/key.h"
+
+#include <deque>
+
+#include "absl/container/flat_hash_set.h"
+#include "client/cc/directives.h"
+#include "client/cpp/settings.h"
+#include "common/status.h"
+#include "fmt/core.h"
+
+namespace kerncache::cc {
+namespace {
+
+// Raise it when older entries can no longer be proved right, or read.
+constexpr char kRules[] = "1";
+// Fields may take 64 KiB in all.
+constexpr size_t kMaxFlagsShown = 32 << 10;
+constexpr size_t kMaxOwnHeaders = 32;
+constexpr size_t kMaxNameShown = 200;
+
+// Lengths keep the parts apart.
+void AddPart(std::string_view part, std::string& to) {
+  to.append(std::to_string(part.size())).append(":").append(part);
+}
+
+// Inductor names a source for a digest of its text and of the paths in its command.
+std::string_view StableName(std::string_view name) {
+  constexpr size_t kDigestLength = 40;
+  const std::string_view stem = LeadingName(name);
+  const bool is_digest = stem.size() >= kDigestLength && stem.find('_') == stem.npos;
+  return is_digest ? name.substr(std::min(stem.size() + 1, name.size())) : name;
+}
+
+// Generated code is often one source beside many different headers of settings. As variants of one
+// entry they would wait for each other, and push each other out. So they count in the name.
+absl::Status AddOwnFiles(Search& search, std::map<std::string, std::string>& fields) {
+  const std::optional<Visit> source = search.Source();
+  if (!source) return absl::NotFoundError("its source does not exist");
+  absl::flat_hash_set<FileId> seen = {IdOf(source->stat)};
+  std::string text;
+  for (std::deque<std::pair<std::string, Visit>> pending = {{"source", *source}}; !pending.empty();
+       pending.pop_front()) {
+    const auto& [field, visit] = pending.front();
+    KC_RETURN_IF_ERROR(ReadFile(visit.path, text));
+    fields[field] += HexDigest(text);
+    for (const Operand& operand : ScanDirectives(text).operands) {
+      if (operand.form != Operand::Form::kQuoted || seen.size() > kMaxOwnHeaders) continue;
+      std::optional<Visit> found = search.Find(visit, Record::Step::QUOTED, operand.name);
+      if (found && found->place == Visit::kOffPath && !operand.name.starts_with('/') &&
+          seen.insert(IdOf(found->stat)).second) {
+        pending.emplace_back("header " + FitText(operand.name, kMaxNameShown), *std::move(found));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Item> DescribeCompile(Search& search) {
+  const Compile& compile = search.compile();
+  Item item;
+  KC_RETURN_IF_ERROR(AddOwnFiles(search, item.fields));
+  const std::string file =
+      FitText(std::string(StableName(BaseName(compile.source))), kMaxNameShown);
+  item.fields["file"] = file;
+  std::string name;
+  for (const auto& [field, value] : item.fields) AddPart(field + "=" + value, name);
+  std::string flags;
+  for (const std::string& flag : compile.settings) {
+    AddPart(flag, name);
+    flags += (flags.empty() ? "" : " ") + flag;
+  }
+  item.fields["flags"] = FitText(flags, kMaxFlagsShown);
+
+  const auto& identity = search.toolchain().identity();
+  std::map<std::string, std::string> environment(identity.begin(), identity.end());
+  environment["kerncache_rules"] = kRules;
+  std::string config;
+  for (const auto& [field, value] : environment) AddPart(field + "=" + value, config);
+  item.fields.merge(environment);
+
+  item.key.set_kind(kKind);
+  item.key.set_name(fmt::format("{}/{}", file, HexDigest(name)));
+  item.key.set_config_hash(HexDigest(config));
+  return item;
+}
+
+}  // namespace kerncache::cc

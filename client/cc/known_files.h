@@ -1,0 +1,36 @@
+// Spares a hit the reading of thousands of headers that this node has read before.
+
+#ifndef KERNCACHE_CLIENT_CC_KNOWN_FILES_H_
+#define KERNCACHE_CLIENT_CC_KNOWN_FILES_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "client/cc/files.h"
+
+namespace kerncache::cc {
+
+// A set of pairs of a file's stat and the digest of its content, shared by the user's processes. It
+// is a mapped table of hashes, in which a new one overwrites an old one, so it needs no lock.
+class KnownFiles {
+ public:
+  KnownFiles();
+  KnownFiles(const KnownFiles&) = delete;
+  KnownFiles& operator=(const KnownFiles&) = delete;
+  ~KnownFiles();
+
+  bool Has(const Stat& stat, std::string_view digest) const;
+
+  // `stat` must be from before the file was read. Does nothing if a change might not show in it.
+  void Add(const std::string& path, const Stat& stat, std::string_view digest);
+
+ private:
+  uint64_t* slots_ = nullptr;
+  absl::flat_hash_map<dev_t, uint32_t> file_systems_;
+};
+
+}  // namespace kerncache::cc
+
+#endif  // KERNCACHE_CLIENT_CC_KNOWN_FILES_H_

@@ -1,0 +1,31 @@
+#include "client/cc/memos.h"
+
+#include <unistd.h>
+
+#include "client/cc/files.h"
+#include "common/paths.h"
+
+namespace kerncache::cc {
+
+std::optional<std::string> MemoPath(std::string_view name) {
+  static const std::string* const kDirectory = new std::string(UserRuntimeDir() + "-cc");
+  static const bool kIsOwn = MakeOwnDirectory(*kDirectory).ok();
+  return kIsOwn ? std::optional(Join(*kDirectory, name)) : std::nullopt;
+}
+
+std::optional<std::string> ReadMemo(std::string_view name) {
+  std::string content;
+  const std::optional<std::string> path = MemoPath(name);
+  if (!path || !ReadFile(*path, content).ok()) return std::nullopt;
+  return content;
+}
+
+void WriteMemo(std::string_view name, std::string_view content) {
+  if (const auto path = MemoPath(name)) ReplaceFile(*path, content).IgnoreError();
+}
+
+void RemoveMemo(std::string_view name) {
+  if (const auto path = MemoPath(name)) unlink(path->c_str());
+}
+
+}  // namespace kerncache::cc

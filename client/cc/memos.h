@@ -1,0 +1,22 @@
+// Small notes that one compile leaves for the next ones of its user on this node. Any of them may
+// be lost at any time.
+
+#ifndef KERNCACHE_CLIENT_CC_MEMOS_H_
+#define KERNCACHE_CLIENT_CC_MEMOS_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace kerncache::cc {
+
+// Returns nothing unless the directory is the user's own: a forged memo could cause a wrong hit.
+std::optional<std::string> MemoPath(std::string_view name);
+
+std::optional<std::string> ReadMemo(std::string_view name);
+void WriteMemo(std::string_view name, std::string_view content);
+void RemoveMemo(std::string_view name);
+
+}  // namespace kerncache::cc
+
+#endif  // KERNCACHE_CLIENT_CC_MEMOS_H_
