@@ -3,6 +3,7 @@
 #
 #   tests/run.sh [STEP...]     default: build style tidy ctest pytest sanitize
 #   tests/run.sh wheel         builds the wheel and tests it, which needs micromamba
+#   tests/run.sh tools         installs JAX, FlashInfer, DeepGEMM and Helion, and tests with them
 #
 # All of the steps run even if one fails, unless that one is the build. So that no core idles,
 # Python's packages are installed, and the sanitizers' programs built, behind the earlier steps.
@@ -108,10 +109,16 @@ test_wheel() {
   return "$status"
 }
 
+test_tools() {
+  build --target programs &&
+    pip install --quiet --no-deps --upgrade --target "$cache/tools" -r tests/requirements-tools.txt &&
+    PYTHONPATH=$cache/tools pytest tests/e2e/test_build_tools.py tests/client/python/test_hooks.py
+}
+
 (($# > 0)) || set -- build style tidy ctest pytest sanitize
 for step; do
-  if [[ ! $step =~ ^(style|build|tidy|ctest|sanitize|pytest|wheel)$ ]]; then
-    echo "usage: $0 [style] [build] [tidy] [ctest] [sanitize] [pytest] [wheel]" >&2
+  if [[ ! $step =~ ^(style|build|tidy|ctest|sanitize|pytest|wheel|tools)$ ]]; then
+    echo "usage: $0 [style] [build] [tidy] [ctest] [sanitize] [pytest] [wheel] [tools]" >&2
     exit 2
   fi
 done
@@ -125,7 +132,7 @@ if [[ " ${*:2} " == *" sanitize "* ]]; then start build_sanitized_when_idle; fi
 
 failed=()
 for step; do
-  if [[ $step == style || $step == pytest || $step == wheel ]]; then finish install_tools; fi
+  if [[ $step =~ ^(style|pytest|wheel|tools)$ ]]; then finish install_tools; fi
   case $step in
     style)
       check format_cpp
@@ -141,6 +148,7 @@ for step; do
     # Tests often wait, so there are more workers than cores. support/schedule.py gives the order.
     pytest) check pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder ;;
     wheel) check test_wheel ;;
+    tools) check test_tools ;;
   esac
 done
 finish install_tools

@@ -19,7 +19,7 @@ def ensure(preload: bool) -> None:
         return
     if is_served() and not (preload and os.environ.get("KERNCACHE_PRELOAD")):
         return
-    if not (program := _find_program()):  # The client's package can be installed alone.
+    if not (program := find_program()):  # The client's package can be installed alone.
         return
     try:
         ended = subprocess.run(
@@ -38,7 +38,7 @@ def ensure(preload: bool) -> None:
             warn_once("start", ended.stderr.strip().removeprefix("kerncache: "))
 
 
-def _find_program() -> str | None:
+def find_program() -> str | None:
     """A job may name its environment's Python without having activated it."""
     directories = [
         sysconfig.get_path("scripts"),

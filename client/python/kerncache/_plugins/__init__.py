@@ -30,11 +30,17 @@ MODULES_BY_TRIGGER = {
         "gemm_timings",
         "kernel_tuning",
         "cpp_objects",
+        "aot_inductor",
     ),
+    "torch.utils.cpp_extension": ("cpp_extension",),
     "triton": ("triton_kernels", "triton_launchers", "triton_autotune"),
     "cache_dit": ("cache_dit",),
     "magi_compiler": ("magi_compiler",),
-    "vllm": ("vllm",),
+    "vllm": ("vllm", "deep_gemm"),
+    "deep_gemm": ("deep_gemm",),
+    "flashinfer": ("flashinfer",),
+    "helion": ("helion",),
+    "jax": ("jax",),
 }
 
 

@@ -22,6 +22,10 @@ class _Patch:
     names: tuple[str, ...]
     wrapper: Function
     may_raise: bool
+    optional: bool
+
+    def is_left_out(self) -> bool:
+        return self.optional and not hasattr(sys.modules[self.module], self.names[0])
 
     def locate(self) -> tuple[Any, str]:
         """Returns the module or class that holds the function, and its name there."""
@@ -56,17 +60,18 @@ class Hook:
         self._on = True
 
     def wraps(
-        self, module: str, *names: str, may_raise: bool = False
+        self, module: str, *names: str, may_raise: bool = False, optional: bool = False
     ) -> Callable[[_Wrapper], _Wrapper]:
         """Declares a wrapper for the first of `names` that the module has.
 
         The wrapper gets the original function and then its arguments. The parameters that it names
         must be the original's first ones, and all of them unless it takes *args or **kwargs.
         Unless it `may_raise`, an exception of its own costs a warning, and the original serves.
+        An `optional` function is one that only some releases have.
         """
 
         def declare(wrapper: _Wrapper) -> _Wrapper:
-            self._patches.append(_Patch(module, names, wrapper, may_raise))
+            self._patches.append(_Patch(module, names, wrapper, may_raise, optional))
             return wrapper
 
         return declare
@@ -80,12 +85,15 @@ class Hook:
         try:
             for patch in self._patches:
                 importlib.import_module(patch.module)
-                patch.locate()
+                if not patch.is_left_out():
+                    patch.locate()
         except Exception as error:
             return str(error)
         return None
 
     def _apply(self, patch: _Patch) -> None:
+        if patch.is_left_out():
+            return
         try:
             owner, attribute = patch.locate()
         except Exception as error:
@@ -134,6 +142,46 @@ class Hook:
         finally:
             errors.clear()  # Its traceback holds this frame.
         return results[0] if results else original(*args, **kwargs)
+
+
+class Setup(Hook):
+    """For a package that is set up from outside: `attach` runs once one of `modules` has."""
+
+    def __init__(
+        self,
+        name: str,
+        modules: tuple[str, ...],
+        find_misfit: Callable[[str], str | None],
+        attach: Callable[[], None],
+    ) -> None:
+        super().__init__(name)
+        self._modules = modules
+        self._find_misfit = find_misfit
+        self._attach = attach
+
+    def install(self) -> None:
+        for module in self._modules:
+            when_imported(module, functools.partial(self._set_up, module))
+
+    def find_problem(self) -> str | None:
+        for module in self._modules:
+            try:
+                importlib.import_module(module)
+                if problem := self._find_misfit(module):
+                    return problem
+            except Exception as error:
+                absent = error.name if isinstance(error, ModuleNotFoundError) else None
+                if not f"{module}.".startswith(f"{absent}."):
+                    return str(error)
+        return None
+
+    def _set_up(self, module: str) -> None:
+        try:
+            if not (problem := self._find_misfit(module)):
+                return self._attach()
+        except Exception as error:
+            problem = str(error)
+        warn_once(self.name, f"not caching {self.name}: {problem}; see `python -m kerncache`")
 
 
 def _unbound(member: Any) -> Any:
