@@ -144,7 +144,7 @@ class Daemon:
         return make_stub(self.channel(), service, self.token() if token is None else token)
 
     def counters(self, kind=None):
-        """Returns the daemon's counters, which outlive a restart, for one kind of entry or for all."""
+        """Returns the daemon's counters, which outlive a restart, for one kind or for all."""
         total = Counter()
         for activity in self.stub("Admin").GetStats(admin_pb2.GetStatsRequest()).activity:
             if kind in (None, activity.kind):
