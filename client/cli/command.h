@@ -55,6 +55,8 @@ struct Parameter {
   bool required = false;
   // Whether `set` is called for each of several words.
   bool repeated = false;
+  // For a flag: whether it may be written as --flag=WORD. Without a word, `set` gets "true".
+  bool takes_word = false;
 
   bool positional() const { return !names.starts_with('-'); }
 };

@@ -24,6 +24,7 @@ Environment:
   KERNCACHE_PRELOAD           Archives for your own daemon to import once, separated by colons
   KERNCACHE_READ_NAMESPACES   Namespaces to read first, separated by commas
   KERNCACHE_REFRESH           1 does as run --refresh
+  KERNCACHE_SKIP_TRACING      1 or check does as run --skip-tracing
   KERNCACHE_TIMEOUT           How long the daemon may be silent (default 10s)
   KERNCACHE_TRUSTED_USERS     Other users whose daemon may serve you
   KERNCACHE_TOKEN, KERNCACHE_TLS_CA, KERNCACHE_TLS_CERT, KERNCACHE_TLS_KEY, KERNCACHE_PLAINTEXT
@@ -41,6 +42,11 @@ void Declare(CLI::App& app, const Parameter& parameter) {
     }
     return true;
   };
+  if (parameter.takes_word) {
+    CLI::Option& flag = *app.add_option(parameter.names, set, parameter.help);
+    flag.expected(0)->type_name("")->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    return;
+  }
   if (!parameter.positional() && parameter.value_name.empty()) {
     app.add_flag_callback(
            parameter.names, [set] { set({""}); }, parameter.help)

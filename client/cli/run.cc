@@ -15,6 +15,7 @@
 #include "client/cpp/endpoint.h"
 #include "client/cpp/settings.h"
 #include "common/paths.h"
+#include "common/text.h"
 
 namespace kerncache::cli {
 namespace {
@@ -22,6 +23,7 @@ namespace {
 struct RunArguments {
   std::vector<std::string> words;
   std::string label;
+  std::string skip_tracing;
   bool refresh = false;
 };
 
@@ -64,6 +66,9 @@ absl::Status Run(const RunArguments& args, Context& context) {
   } else {
     unsetenv(kFoundEndpointVariable);
   }
+  if (!args.skip_tracing.empty()) {
+    setenv("KERNCACHE_SKIP_TRACING", args.skip_tracing.c_str(), /*replace=*/1);
+  }
   args.refresh ? StartRefresh() : DateInheritedRefresh();
   return Become(args.words);
 }
@@ -87,6 +92,18 @@ is passed on.)"};
   command.Flag("--refresh",
                "Make everything again, past local caches too, and replace what is stored",
                args.refresh);
+  const auto set_skipping = [&args](const std::string& word) {
+    if (word != "true" && word != "check") {
+      return absl::InvalidArgumentError(Quote(word) + " is not check, the only word that it takes");
+    }
+    args.skip_tracing = word == "check" ? word : "1";
+    return absl::OkStatus();
+  };
+  command
+      .Option("--skip-tracing", "",
+              "Serve the frames that Dynamo has traced. With =check, trace as well and compare",
+              set_skipping)
+      .takes_word = true;
   const auto add = [&args](const std::string& word) {
     args.words.push_back(word);
     return absl::OkStatus();

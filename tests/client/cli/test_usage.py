@@ -45,6 +45,7 @@ def test_every_command_has_help_and_is_in_the_manual(alone):
         (["rm", "--kind", "blob"], "--all"),
         (["rm", "name", "--all"], "cannot go with a NAME"),
         (["top", "--interval", "0"], "at least"),
+        (["run", "--skip-tracing=maybe", "true"], "'maybe' is not check"),
         (["run"], "name a command"),
         (["run", "--", "no-such-program"], "'no-such-program': No such file"),
         (["status", "--endpoint", "/a/path"], "unix:DIR/grpc.sock or HOST:PORT"),
@@ -88,6 +89,13 @@ def test_run_says_when_the_commands_python_lacks_the_package(alone, tmp_path):
         assert result.returncode == 0
         assert f"{python} lacks the kerncache package" in result.stderr
     assert alone("run", "--", sys.executable, "-c", "").stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("option", "value"), [("--skip-tracing", "1"), ("--skip-tracing=check", "check")]
+)
+def test_run_passes_on_how_to_skip_tracing(alone, option, value):
+    assert alone("run", option, "printenv", "KERNCACHE_SKIP_TRACING").stdout == f"{value}\n"
 
 
 def test_a_refresh_is_dated_once(alone):

@@ -31,6 +31,7 @@ MODULES_BY_TRIGGER = {
         "kernel_tuning",
         "cpp_objects",
         "aot_inductor",
+        "tracing",
     ),
     "torch.utils.cpp_extension": ("cpp_extension",),
     "triton": ("triton_kernels", "triton_launchers", "triton_autotune"),

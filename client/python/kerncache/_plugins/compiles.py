@@ -21,7 +21,7 @@ _pending: set[Future[Any]] = set()
 
 
 @contextlib.contextmanager
-def _compiling() -> Iterator[None]:
+def compiling() -> Iterator[None]:
     from torch._inductor import config
 
     if session.link.budget:
@@ -51,7 +51,7 @@ def _use_one_ptxas() -> None:
 @hook.wraps("torch._inductor.compile_fx", "compile_fx")
 @hook.wraps("torch._inductor.compile_fx", "_compile_fx_inner")
 def _compile_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    with _compiling():
+    with compiling():
         return original(*args, **kwargs)
 
 

@@ -27,6 +27,16 @@ _NAMES_OF_COMPILE = ("backend_id", "dynamo_compile_id")
 _OUTPUTS = "_kerncache_first_outputs"
 # The compiles in which a bucket has hit, and whose backend therefore uses AOTAutograd.
 _warm_contexts: "weakref.WeakSet[Any]" = weakref.WeakSet()
+# Those in which the buckets of a stored frame are loaded, without the optimizer.
+of_stored_frames: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def chain_context() -> Any:
+    """The context in which a model's buckets are being compiled or loaded, or None."""
+    from torch._guards import TracingContext
+
+    context = TracingContext.try_get()
+    return context if context and context in of_stored_frames else _bucket_context()
 
 
 def _bucket_context() -> Any:
@@ -143,7 +153,7 @@ def _load_module(
     """
     from torch._inductor import config
 
-    if not attrs and _bucket_context() and AOT.enabled() and not config.triton.cudagraphs:
+    if not attrs and chain_context() and AOT.enabled() and not config.triton.cudagraphs:
         module = original(cls, key, path, linemap, None, **kw)
         runner = getattr(module, "runner", None)
         if not getattr(runner, "partitions", None):

@@ -22,7 +22,7 @@ class GraphContents:
         self.is_distributed = False
         self._nodes: list[Any] = []
         named: dict[int, object] = {}
-        for module in graph.modules():
+        for module in graph.modules() if graph is not None else ():
             nodes = list(getattr(getattr(module, "graph", None), "nodes", ()))
             self._nodes += nodes
             found = [type(module), getattr(module, "meta", {}).get("_checkpoint_context_fn")]

@@ -3,6 +3,7 @@
 op NAMESPACE::NAME          the schemas, fakes and lowerings of an operator outside torch
 autograd NAMESPACE::NAME    its backward, and all else of it that is traced
 setting NAME                global state that tracing or code generation reads
+inputs that overlap         which of them share memory, which counts if the graph writes to one
 graph code                  the user's functions, classes and kernels that the graph holds
 """
 
@@ -33,6 +34,7 @@ _CONFIGURED_CODE = (
     "inductor_choices_class",
 )
 
+OVERLAPS = "inputs that overlap"
 CPP_SETTING = "setting threads, instruction set or compiler of its C++"
 
 
@@ -61,6 +63,18 @@ PARTS_BY_CLASS.update(
         "torch._library.custom_ops.CustomOpDef": lambda definition: definition._opoverload,
     }
 )
+
+
+def _overlaps(inputs: Iterable[Any]) -> list[list[int]]:
+    """The groups of inputs, by their numbers, that have one storage."""
+    import torch
+
+    groups: dict[int, list[int]] = {}
+    with torch._C.DisableTorchFunction():
+        for number, each in enumerate(inputs):
+            if isinstance(each, torch.Tensor) and torch._C._has_storage(each):
+                groups.setdefault(each.untyped_storage()._cdata, []).append(number)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def _autocast() -> object:
@@ -143,11 +157,14 @@ _SETTINGS: dict[str, Callable[[], object]] = {
 
 
 class GraphFacts(Recorder):
-    """Without a graph, as for an FX graph behind an AOT entry, it can only observe."""
+    """Without a graph, as for an FX graph behind an AOT entry, it takes an empty one."""
 
-    def __init__(self, graph: Any = None, code: Iterable[object] = ()) -> None:
+    def __init__(
+        self, graph: Any = None, code: Iterable[object] = (), inputs: Iterable[object] = ()
+    ) -> None:
         self._graph = graph
         self._code = list(code)
+        overlaps = _overlaps(inputs)
         # Whether code of the user's will run that its facts do not lead to.
         self.needs_watching = False
         super().__init__(
@@ -155,13 +172,23 @@ class GraphFacts(Recorder):
                 "op": operators.interface_of,
                 "autograd": operators.formulas_of,
                 "setting": lambda name: _SETTINGS[name](),
+                "inputs": lambda _: overlaps,
                 "graph": lambda _: [self.contents.users_code, self._code],
             }
         )
 
+    def observe(self, fact: str) -> str | None:  # type: ignore[override]
+        """A reader without a graph has a stored frame's proof for the inputs."""
+        return None if fact == OVERLAPS and self._graph is None else super().observe(fact)
+
     @functools.cached_property
     def contents(self) -> GraphContents:
         return GraphContents(self._graph)
+
+    @property
+    def holds_users_code(self) -> bool:
+        """If so, only a reader that has the graph can check its facts."""
+        return bool(self.contents.users_code or self._code)
 
     def has_checkpoint_policy(self) -> bool:
         modules = self._graph.modules()
@@ -175,6 +202,7 @@ class GraphFacts(Recorder):
         self.add("setting autocast")
         self.add("setting attention and convolution backends")
         self.add("graph code")
+        self.add(OVERLAPS)
         self.begin_lowering()
         for name in self.contents.operators:
             self.add(f"autograd {name}")

@@ -14,6 +14,7 @@ from typing import Any
 
 from kerncache._dependencies.fingerprint import UncheckableError
 from kerncache._plugins.bypasses import count_bypass
+from kerncache._plugins.ddp_buckets import chain_context
 from kerncache._plugins.graph_facts import CPP_SETTING, GraphFacts
 from kerncache._plugins.graph_keys import graph_environment, key_details, names_local_directory
 from kerncache._plugins.graph_kinds import FX
@@ -47,6 +48,15 @@ class Candidate:
     made: Record | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class Pointer:
+    """Finds one variant of an entry again."""
+
+    key: str
+    for_all_ranks: bool
+    guards: str
+
+
 class GraphLookup:
     """Torch draws `candidates` until the guards of one hold, and loads that one."""
 
@@ -62,6 +72,10 @@ class GraphLookup:
         self.facts = facts
         # The candidate that torch has stopped at.
         self.taken: Candidate | None = None
+        # Set once it has hit or its new graph has been shared, just before `on_stored` is called.
+        self.pointer: Pointer | None = None
+        self.on_stored: Callable[[], None] = lambda: None
+        self._for_all_ranks = FOR_ALL_RANKS in debug_lines
         self._kind = kind
         self._lease = lease
         self._lookup = session.lookup(kind, describe)
@@ -71,6 +85,10 @@ class GraphLookup:
 
     def close(self) -> None:
         self._lookup.close()
+
+    @property
+    def seconds(self) -> float:
+        return self._lookup.seconds
 
     def settle_facts(self) -> None:
         """For a graph that will be saved after more of the job has run."""
@@ -195,16 +213,14 @@ class GraphLookup:
     def _note_shared(self, graph: Any) -> None:
         if self._kind is FX:
             _shared_fx_graphs.add((self.key, graph.guards_expr or ""))
+        self.pointer = Pointer(self.key, self._for_all_ranks, graph.guards_expr or "")
+        self.on_stored()
 
 
 def _fetched_for_buckets() -> dict[tuple[Kind, str], bytes]:
     """The graphs that have hit while DDP's optimizer compiles one model, whose layers repeat."""
-    from torch._guards import TracingContext
-
-    context = TracingContext.try_get()
-    if not (context and context.fakify_first_call):
-        return {}
-    return _fetched.setdefault(context, {})
+    context = chain_context()
+    return _fetched.setdefault(context, {}) if context else {}
 
 
 def _halves(graph: Any) -> list[Any]:

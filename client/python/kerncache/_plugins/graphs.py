@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import copy
 import dataclasses
 from typing import Any
 
@@ -10,7 +11,7 @@ from kerncache._dependencies.python_code import digest_with_all_it_reads
 from kerncache._plugins import operators
 from kerncache._plugins.graph_facts import GraphFacts
 from kerncache._plugins.graph_kinds import AOT, FX
-from kerncache._plugins.graph_lookup import FOR_ALL_RANKS, GraphLookup
+from kerncache._plugins.graph_lookup import FOR_ALL_RANKS, GraphLookup, Pointer
 from kerncache._plugins.hook import Function, Hook
 from kerncache._plugins.releases import LOAD_AOT_RESULT, torch_is_before
 from kerncache._report import forgiving
@@ -188,6 +189,46 @@ def current_aot_facts() -> GraphFacts | None:
     return compile.facts if compile else None
 
 
+def current_aot_lookup() -> GraphLookup | None:
+    compile = _aot_compile.current
+    return compile.lookup if compile else None
+
+
+def load_aot_graph(pointer: Pointer) -> Function | None:
+    """For a caller that has no graph, and answers for the guards. Needs a TracingContext."""
+    from torch._functorch._aot_autograd import autograd_cache
+    from torch._inductor import config
+    from torch._inductor.cudagraph_utils import BoxedDeviceIndex
+    from torch._inductor.utils import BoxedBool
+
+    facts, lines = GraphFacts(), [FOR_ALL_RANKS] * pointer.for_all_ranks
+    lookup = GraphLookup(AOT, pointer.key, lines, facts, lease=False)
+    cache: Any = autograd_cache.AOTAutogradCache
+    is_local = autograd_cache.should_use_local_autograd_cache()
+    with contextlib.ExitStack() as stack, _aot_compile.open(_Compile(facts, stack)):
+        stack.callback(lookup.close)
+        with _active.open(lookup):
+            entry, *_ = cache.find_guarded_entry(
+                pointer.key, is_local, _Remote(), lambda guards, _: guards == pointer.guards, []
+            )
+        if entry is None:
+            return None
+        entry = copy.copy(entry)
+        entry.guards_expr = None
+        options = {
+            "cudagraphs": BoxedBool(config.triton.cudagraphs),
+            "boxed_forward_device_index": BoxedDeviceIndex(None),
+        }
+        try:
+            compiled: Function = entry.wrap_post_compile([], entry.sanitized_aot_config, options)
+        except autograd_cache.FXGraphCacheMiss:
+            lookup.reject("an FX graph that it points to is gone, or does not suit")
+            return None
+        lookup.succeed()
+    autograd_cache.counters["aot_autograd"]["autograd_cache_hit"] += 1
+    return compiled
+
+
 @hook.wraps("torch._functorch.aot_autograd", "aot_module_simplified")
 def _compile_aot_graph(original: Function, mod: Any, args: Any, *more: Any, **kwargs: Any) -> Any:
     if not AOT.enabled():
@@ -195,7 +236,7 @@ def _compile_aot_graph(original: Function, mod: Any, args: Any, *more: Any, **kw
             return original(mod, args, *more, **kwargs)
     decompositions = (kwargs.get("decompositions") or {}).values()
     code = filter(operators.is_users_callable, [*map(type, args), *decompositions])
-    facts = GraphFacts(getattr(mod, "gm", mod), list(dict.fromkeys(code)))
+    facts = GraphFacts(getattr(mod, "gm", mod), list(dict.fromkeys(code)), args)
     with contextlib.ExitStack() as stack, _aot_compile.open(_Compile(facts, stack)):
         return original(mod, args, *more, **kwargs)
 

@@ -69,6 +69,11 @@ class Lookup:
         """What the latest value that was fetched had cost to make."""
         return self._entry.cost.ToMilliseconds() / 1000
 
+    @property
+    def seconds(self) -> float:
+        """What it has taken, with the making or loading of its value. Asking stops the clock."""
+        return self._stopwatch.stop()
+
     def candidates(self, lease: bool = True) -> Iterator[Files]:
         """Yields the stored values whose facts hold. Call `accept` for the one that suits.
 

@@ -1,0 +1,79 @@
+"""Leases, checks and switches for stored frames."""
+
+import pickle
+
+from kerncache._session import record
+from support.daemon import wait_until
+
+SIMPLE = {"simple": "def f(x): return x.sin() * 2"}
+
+
+def test_workers_that_start_together_trace_once(daemon, start_cases, tmp_path):
+    (stall := tmp_path / "stall").touch()
+    case = f"""
+import time
+from torch._dynamo import callback_handler
+def stall(*_):
+    while os.path.exists({str(stall)!r}):
+        time.sleep(0.05)
+callback_handler.register_start_callback(stall)
+def f(x): return x.sin() * 2
+"""
+    started = [start_cases({"stalls": case}) for _ in range(3)]
+    wait_until(lambda: sum(len(each.waiters) for each in daemon.leases()) == 2, "waiters", 200)
+    stall.unlink()
+    assert sorted(each.finish().report["case_stalls"]["traced"] for each in started) == [0, 0, 1]
+
+
+def test_a_check_traces_too_and_reports_a_difference(daemon, run_cases, start_cases, reasons):
+    cases = SIMPLE | {"other": "def f(x): return x.cos() * 3"}
+    run_cases(cases)
+    assert run_cases(cases, KERNCACHE_SKIP_TRACING="check")["simple"]["traced"] == 1
+    assert daemon.counters("frame")["hits"] == 2
+
+    # One frame is made to call the other's graph.
+    client = daemon.client()
+    other, simple = sorted(client.list_keys(kind="frame"), key=lambda key: key.name)
+    ((variant, content),) = client.get_files(simple).items()
+    frame = pickle.loads(content)
+    frame.graphs = pickle.loads(*client.get_files(other).values()).graphs
+    client.put(simple, {variant: record.split(content)[1].append_to(pickle.dumps(frame))})
+    checked = start_cases(SIMPLE, KERNCACHE_SKIP_TRACING="check").finish()
+    assert checked.report["case_simple"]["compiled"] == checked.report["case_simple"]["eager"]
+    assert checked.messages == [
+        "case_simple.f: its stored frame differs from the traced one in its graphs"
+    ]
+    assert any("in its graphs" in why for _, why in reasons())
+    assert run_cases(SIMPLE)["simple"]["traced"] == 0  # The check has replaced it.
+
+
+def test_a_frame_is_traced_if_its_graph_is_gone_or_the_job_asks(daemon, run_cases, reasons):
+    cases = SIMPLE | {
+        "off": "OPTIONS = {'options': {'fx_graph_cache': False}}\ndef f(x): return x * 5",
+        "forbids_recompiles": """
+def f(x): return x * 7
+def run(compiled):
+    for dtype in (torch.float32, torch.float64):
+        torch._dynamo.config.error_on_recompile = «False|True»
+        try:
+            compiled(torch.ones(2, dtype=dtype))
+        except torch._dynamo.exc.RecompileError:
+            return [torch.ones(1)]
+    return [torch.ones(1) * «0|(compiled is f)»]
+""",
+    }
+    run_cases(cases)
+    assert [name for name, each in run_cases(cases).items() if each["traced"]] == ["off"]
+    run_cases({"forbids_recompiles": cases["forbids_recompiles"]}, version=1)
+    assert run_cases(SIMPLE, KERNCACHE_REFRESH=1)["simple"]["traced"] == 1
+
+    daemon.cli("rm", "--all", "--kind", "fx_graph")
+    assert run_cases(SIMPLE)["simple"]["traced"] == 1
+    assert any("a graph that it calls is gone" in why for _, why in reasons())
+
+
+def test_it_is_off_by_default_and_a_bad_setting_costs_one_warning(daemon, start_cases):
+    assert start_cases(SIMPLE, KERNCACHE_SKIP_TRACING="").finish().messages == []
+    (warning,) = start_cases(SIMPLE, KERNCACHE_SKIP_TRACING="yes").finish().messages
+    assert "KERNCACHE_SKIP_TRACING='yes'" in warning
+    assert list(daemon.client().list_keys(kind="frame")) == []
