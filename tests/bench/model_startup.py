@@ -24,9 +24,12 @@ from support.daemon import Daemon
 from support.workers import Workers, through_kerncache, through_redis
 
 MODELS = ["llama", "qwen", "flux", "convnext", "bert", "qwen --ddp", "qwen --checkpoint"]
+_SHOWN = ("first_s", "steady_ms", "err", "graphs_traced", "aot", "fx")
 STARTS = {
     "warm": "kerncache, as the same rank",
     "rank": "kerncache, as rank 5 of 8",
+    "traces": "kerncache, without --skip-tracing",
+    "check": "kerncache, with --skip-tracing=check",
     "local": "stock PyTorch with a warm local directory",
     "redis": "stock PyTorch with Redis, after a cold start of its own",
 }
@@ -41,14 +44,17 @@ class Model:
         self.daemon = stack.enter_context(Daemon())
         self.redis = "redis" in options.starts and stack.enter_context(redis_server(self.root))
         self.timeout = options.timeout
+        self.skipping = {"KERNCACHE_SKIP_TRACING": int(options.skip_tracing)}
         self.outcomes = {name: [] for name in ("cold", "cold_redis", "sampled", *STARTS)}
 
     def start(self, name):
-        ours = through_kerncache(self.daemon) | {"RANK": 0, "WORLD_SIZE": 2}
+        ours = through_kerncache(self.daemon) | {"RANK": 0, "WORLD_SIZE": 2} | self.skipping
         # Stock PyTorch and its subprocesses must agree on ptxas, as the plug-in makes them.
         ptxas = Path(importlib.util.find_spec("torch").origin).parent / "bin/ptxas"
         env = {
             "rank": ours | {"RANK": 5, "WORLD_SIZE": 8},
+            "traces": ours | {"KERNCACHE_SKIP_TRACING": 0},
+            "check": ours | {"KERNCACHE_SKIP_TRACING": "check"},
             "sampled": ours | {"PROBE_OWN_TIME": 1},
             "local": {"TRITON_PTXAS_PATH": ptxas} if ptxas.exists() else {},
             "redis": through_redis(self.redis),
@@ -57,7 +63,7 @@ class Model:
         directory = self.root / "local" if name in ("cold", "local") else None
         worker = self.workers.start("models.py", *self.arguments, env=env, directory=directory)
         self.outcomes[name].append(outcome := worker.finish(self.timeout))
-        counts = {cache: outcome.report[cache] for cache in ("first_s", "err", "aot", "fx")}
+        counts = {cache: outcome.report[cache] for cache in _SHOWN}
         print(f"{self.name}: {name}", counts, *outcome.messages, sep=" | ", flush=True)
 
     def median(self, name):
@@ -101,6 +107,7 @@ def main():
     parser.add_argument("models", nargs="*", default=MODELS, help="each with its options, quoted")
     parser.add_argument("--arguments", default="", help='for every model, such as "--layers 2"')
     parser.add_argument("--starts", nargs="+", choices=STARTS, default=["warm", "rank", "local"])
+    parser.add_argument("--skip-tracing", action="store_true", help="in kerncache's starts")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1, help="how many starts run at a time")
     parser.add_argument("--group", type=int, metavar="RANKS", help="only start a group, cold")

@@ -58,6 +58,7 @@ def main():
     # These take a second to load, which each process would spend again.
     importlib.import_module("torch._dynamo.backends.distributed")
     torch._inductor.codecache.torch_key()
+    torch._inductor.codecache.CacheBase.get_system()
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         print(json.dumps(dict(zip(names, pool.map(run_case, names, chunksize=1), strict=True))))
 

@@ -1,8 +1,9 @@
 """Stored frames, and the small edits that a reader must notice or may ignore."""
 
 import random
-import tomllib
 from pathlib import Path
+
+import tomllib
 
 EDITS = tomllib.loads(Path(__file__).with_name("edits.toml").read_text())
 
@@ -42,7 +43,7 @@ PLACES = {
         "f.eval()",
         "f.layers[0].register_forward_hook(lambda module, args, y: y + 1)",
         "Gate.forward = lambda self, x: -x",
-        "f.layers[-1].child = torch.cos",
+        "f.layers[-1] = Holder(torch.cos)",
         "abs = torch.exp",
     ],
 }

@@ -34,7 +34,6 @@ _CONFIGURED_CODE = (
     "inductor_choices_class",
 )
 
-OVERLAPS = "inputs that overlap"
 CPP_SETTING = "setting threads, instruction set or compiler of its C++"
 
 
@@ -65,7 +64,7 @@ PARTS_BY_CLASS.update(
 )
 
 
-def _overlaps(inputs: Iterable[Any]) -> list[list[int]]:
+def overlaps_of(inputs: Iterable[Any]) -> tuple[list[int], ...]:
     """The groups of inputs, by their numbers, that have one storage."""
     import torch
 
@@ -74,7 +73,7 @@ def _overlaps(inputs: Iterable[Any]) -> list[list[int]]:
         for number, each in enumerate(inputs):
             if isinstance(each, torch.Tensor) and torch._C._has_storage(each):
                 groups.setdefault(each.untyped_storage()._cdata, []).append(number)
-    return [group for group in groups.values() if len(group) > 1]
+    return tuple(group for group in groups.values() if len(group) > 1)
 
 
 def _autocast() -> object:
@@ -160,11 +159,11 @@ class GraphFacts(Recorder):
     """Without a graph, as for an FX graph behind an AOT entry, it takes an empty one."""
 
     def __init__(
-        self, graph: Any = None, code: Iterable[object] = (), inputs: Iterable[object] = ()
+        self, graph: Any = None, code: Iterable[object] = (), overlaps: object = ()
     ) -> None:
         self._graph = graph
         self._code = list(code)
-        overlaps = _overlaps(inputs)
+        self.overlaps = overlaps
         # Whether code of the user's will run that its facts do not lead to.
         self.needs_watching = False
         super().__init__(
@@ -176,10 +175,6 @@ class GraphFacts(Recorder):
                 "graph": lambda _: [self.contents.users_code, self._code],
             }
         )
-
-    def observe(self, fact: str) -> str | None:  # type: ignore[override]
-        """A reader without a graph has a stored frame's proof for the inputs."""
-        return None if fact == OVERLAPS and self._graph is None else super().observe(fact)
 
     @functools.cached_property
     def contents(self) -> GraphContents:
@@ -202,7 +197,7 @@ class GraphFacts(Recorder):
         self.add("setting autocast")
         self.add("setting attention and convolution backends")
         self.add("graph code")
-        self.add(OVERLAPS)
+        self.add("inputs that overlap")
         self.begin_lowering()
         for name in self.contents.operators:
             self.add(f"autograd {name}")

@@ -55,6 +55,7 @@ class Pointer:
     key: str
     for_all_ranks: bool
     guards: str
+    overlaps: object
 
 
 class GraphLookup:
@@ -213,7 +214,9 @@ class GraphLookup:
     def _note_shared(self, graph: Any) -> None:
         if self._kind is FX:
             _shared_fx_graphs.add((self.key, graph.guards_expr or ""))
-        self.pointer = Pointer(self.key, self._for_all_ranks, graph.guards_expr or "")
+        self.pointer = Pointer(
+            self.key, self._for_all_ranks, graph.guards_expr or "", self.facts.overlaps
+        )
         self.on_stored()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from kerncache._dependencies import watch
 from kerncache._dependencies.python_code import digest_with_all_it_reads
 from kerncache._plugins import operators
-from kerncache._plugins.graph_facts import GraphFacts
+from kerncache._plugins.graph_facts import GraphFacts, overlaps_of
 from kerncache._plugins.graph_kinds import AOT, FX
 from kerncache._plugins.graph_lookup import FOR_ALL_RANKS, GraphLookup, Pointer
 from kerncache._plugins.hook import Function, Hook
@@ -201,7 +201,7 @@ def load_aot_graph(pointer: Pointer) -> Function | None:
     from torch._inductor.cudagraph_utils import BoxedDeviceIndex
     from torch._inductor.utils import BoxedBool
 
-    facts, lines = GraphFacts(), [FOR_ALL_RANKS] * pointer.for_all_ranks
+    facts, lines = GraphFacts(overlaps=pointer.overlaps), [FOR_ALL_RANKS] * pointer.for_all_ranks
     lookup = GraphLookup(AOT, pointer.key, lines, facts, lease=False)
     cache: Any = autograd_cache.AOTAutogradCache
     is_local = autograd_cache.should_use_local_autograd_cache()
@@ -236,7 +236,7 @@ def _compile_aot_graph(original: Function, mod: Any, args: Any, *more: Any, **kw
             return original(mod, args, *more, **kwargs)
     decompositions = (kwargs.get("decompositions") or {}).values()
     code = filter(operators.is_users_callable, [*map(type, args), *decompositions])
-    facts = GraphFacts(getattr(mod, "gm", mod), list(dict.fromkeys(code)), args)
+    facts = GraphFacts(getattr(mod, "gm", mod), list(dict.fromkeys(code)), overlaps_of(args))
     with contextlib.ExitStack() as stack, _aot_compile.open(_Compile(facts, stack)):
         return original(mod, args, *more, **kwargs)
 
