@@ -1,6 +1,7 @@
 """The compiled graphs that a frame calls. It holds only their keys in AOTAutograd's cache."""
 
 import dataclasses
+import inspect
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -22,12 +23,18 @@ class Backend:
     # For a chain: its `forward`, and each bucket's name there, and whether it has one output.
     source: str = ""
     buckets: tuple[tuple[str, bool], ...] = ()
+    # Newer releases of torch run a graph outside the `__torch_function__` modes that it has traced.
+    clears_modes: bool = False
 
     @classmethod
     def of(cls, installed: Any, compiled: Sequence[Function]) -> "Backend":
         from torch.fx import GraphModule
 
-        chain = getattr(installed, "_orig_mod", None)
+        inner = getattr(installed, "__wrapped__", None)
+        if getattr(inner, "__name__", "") == "_clear_modes_wrapper":
+            inner = inspect.getclosurevars(installed.__wrapped__).nonlocals["mode_compiled_fn"]
+            return dataclasses.replace(cls.of(inner, compiled), clears_modes=True)
+        chain = getattr(installed, "_orig_mod", installed)
         if not isinstance(chain, GraphModule):
             return cls((_number_of(installed, compiled),))
         buckets = dict(chain.named_children())
@@ -49,6 +56,11 @@ class Backend:
             namespace: dict[str, Any] = {"torch": torch}
             exec(self.source, namespace)
             parts = [types.MethodType(namespace["forward"], types.SimpleNamespace(**calls))]
+        if self.clears_modes:
+            clearing = vars(torch._dynamo.output_graph)[
+                "temporarily_clear_torch_function_mode_stack"
+            ]
+            parts = [clearing()(parts[0])]
         disable: Any = torch._dynamo.disable
         linked: Function = disable(parts[0], reason="do not trace Dynamo-compiled graph")
         return linked

@@ -4,6 +4,7 @@ Within a process, Dynamo takes it that a class or a function stays as it is. So 
 the methods of all its bases, and a function by its code, defaults and closure.
 """
 
+import abc
 import collections
 import enum
 import functools
@@ -14,7 +15,7 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from kerncache._dependencies.bytecode import is_users, with_inner_code
+from kerncache._dependencies.bytecode import is_users, module_of, with_inner_code
 from kerncache._dependencies.fingerprint import Fingerprinter, UncheckableError
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, type(...)})
@@ -38,7 +39,25 @@ _DESCRIBED_BY_REPR = ("torch", "typing", "types", "re", "numpy", "builtins", "op
 
 @functools.lru_cache(maxsize=8192)
 def code_digest(code: types.CodeType) -> str:
-    return Fingerprinter().digest(code)
+    def constant(value: object) -> object:
+        if isinstance(value, types.CodeType):
+            return code_digest(value)
+        return sorted(map(ascii, value)) if isinstance(value, frozenset) else value
+
+    arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    instructions = code.co_code, getattr(code, "co_exceptiontable", b"")
+    return _digest([instructions, list(map(constant, code.co_consts)), arguments, names])
+
+
+def is_toolchain(namespace: dict[str, Any]) -> bool:
+    """Code that was made with `exec`, as a GraphModule's is, may be anybody's."""
+    module = module_of(namespace)
+    return module is not None and not is_users(module)
+
+
+def _digest(parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 class Identities:
@@ -102,6 +121,12 @@ class Identities:
                 return f"{cls.__module__}.{name}"
         raise UncheckableError(f"it uses a {cls.__qualname__}, which another process cannot name")
 
+    def virtual_subclasses(self) -> list[list[int]]:
+        """Among the classes so far. `register` changes neither of the two that it relates."""
+        classes = [each for each, _ in self._known.values() if isinstance(each, type)]
+        registries = [each for each in classes if type(each) is abc.ABCMeta]
+        return [[n for n, each in enumerate(classes) if issubclass(each, of)] for of in registries]
+
     def outline(self, value: Any, depth: int = 3) -> str:
         """Constants by value, containers by their items, and other objects by their class."""
         cls = type(value)
@@ -127,7 +152,8 @@ class Identities:
     def _remember(self, value: Any, parts_of: Any) -> str:
         name = f"{value.__module__}.{value.__qualname__}"
         self._known[id(value)] = value, name  # For a part that leads back here.
-        digest = hashlib.sha256(ascii(parts_of(value)).encode()).hexdigest()[:16]
+        texts = [getattr(value, each) for each in ("__name__", "__doc__") if each in self.words]
+        digest = _digest([parts_of(value), texts])
         self._known[id(value)] = value, f"{name} {digest}"
         return f"{name} {digest}"
 
@@ -135,16 +161,15 @@ class Identities:
         from torch._dynamo import trace_rules
 
         cells = [each.cell_contents for each in function.__closure__ or () if _is_filled(each)]
-        marks = sorted(name for name in vars(function) if "dynamo" in name)
         module = function.__globals__.get("__name__")
-        if not is_users(module):  # Its version stands for its code. It may wrap the user's.
-            held = [self.of_code(each) for each in cells if type(each) is types.FunctionType]
-            return [module, function.__code__.co_name, function.__code__.co_firstlineno, held]
+        defaults = [function.__defaults__, function.__kwdefaults__]
+        parts = [module, self.cover(function.__code__), self.outline(defaults, depth=4)]
+        if is_toolchain(function.__globals__):  # The rest of its closure is its own bookkeeping.
+            return [*parts, *(self.of_code(x) for x in cells if type(x) is types.FunctionType)]
         return [
-            module,
-            self.cover(function.__code__),
-            list(map(self.outline, [function.__defaults__, function.__kwdefaults__, *cells])),
-            marks,
+            *parts,
+            list(map(self.outline, cells)),
+            sorted(vars(function)),
             trace_rules.is_callable_allowed(function),
             trace_rules.is_callable_disallowed(function),
         ]

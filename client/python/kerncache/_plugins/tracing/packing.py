@@ -66,13 +66,14 @@ class _Pickler(pickle.Pickler):
             return _build, (type(value), {k: self._shared(v) for k, v in parts.items()})
         if isinstance(value, types.CodeType):
             return self._reduce_code(value)
-        is_named = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
+        if isinstance(value, type | enum.Enum):  # A key of a dict, which pickle writes as its name.
+            return NotImplemented
+        is_named = isinstance(value, types.FunctionType | types.BuiltinFunctionType)
         module = value.__module__ if is_named else type(value).__module__
         is_state = isinstance(value, torch.Tensor | torch.nn.Module | torch.Generator)
         if is_state or is_users(module):
             name = value.__qualname__ if is_named else type(value).__qualname__
-            kind = "a member of " * isinstance(value, enum.Enum)
-            raise UncheckableError(f"it holds {kind}the job's own {name}")
+            raise UncheckableError(f"it holds the job's own {name}")
         return NotImplemented
 
     def _shared(self, part: Any) -> object:

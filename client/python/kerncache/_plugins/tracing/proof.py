@@ -1,5 +1,6 @@
 """Decides whether tracing a live frame would give what it gave a stored one."""
 
+import builtins
 import dataclasses
 import importlib
 import importlib.util
@@ -14,7 +15,7 @@ from kerncache._dependencies.bytecode import is_users, module_of, reads_of
 from kerncache._dependencies.fingerprint import MISSING, Fingerprinter, UncheckableError
 from kerncache._plugins.tracing.frame import Frame
 from kerncache._plugins.tracing.guards import Guards
-from kerncache._plugins.tracing.identity import ATOMS, Identities, code_digest
+from kerncache._plugins.tracing.identity import ATOMS, Identities, code_digest, is_toolchain
 from kerncache._plugins.tracing.sources import Sources
 from kerncache._plugins.tracing.trace import Trace
 
@@ -62,9 +63,12 @@ class Reads:
         for module, name in self.globals:
             namespace = vars(importlib.import_module(module)) if module else frame.globals
             value = namespace.get(name, MISSING)
-            # Dynamo guards the values that it has read, but not that a builtin stays unshadowed.
+            # Dynamo guards the data that it has read, but not a builtin, nor that none is shadowed.
             is_data = type(value) in (*ATOMS, tuple, list, dict, set) and value is not MISSING
+            if value is MISSING:
+                value = vars(builtins).get(name, MISSING)
             yield f"the global {name}", "data" if is_data else identities.outline(value)
+        yield "what is registered with an abstract class", identities.virtual_subclasses()
         for package in self.packages:
             yield f"the package {package}", importlib.util.find_spec(package) is None
         for function, args, kwargs in self.questions:
@@ -76,7 +80,7 @@ class Reads:
     def cover_inlined_code(self, trace: Trace, identities: Identities) -> Iterator[object]:
         """Adds the functions that the description so far lacks, and yields the rest of it."""
         for code, namespace in trace.inlined.values():
-            if not is_users(namespace.get("__name__")) or code_digest(code) in identities.code:
+            if is_toolchain(namespace) or code_digest(code) in identities.code:
                 continue
             module, name = module_of(namespace), _outermost_name(code)
             if module:
@@ -135,22 +139,22 @@ class Proof:
         yield from self.sources.describe(self._guards, self._reads.dropped_guards)
         yield from self._reads.describe(self._frame, self.identities)
 
-    def build_guards(self, builtins: str, suffix: str) -> tuple[Any, list[str]]:
+    def build_guards(self, builtins_name: str, suffix: str) -> tuple[Any, list[str]]:
         """`suffix` is what this process has added to the names of Dynamo's globals."""
-        manager, lines = self._guards.build(self._frame, builtins, self.identities)
+        manager, lines = self._guards.build(self._frame, builtins_name, self.identities)
         if not manager.check(self._frame.locals):
             failed = manager.check_verbose(self._frame.locals).verbose_code_parts
             raise MismatchError(f"a guard fails: {' '.join(failed).partition('  #')[0]}")
         return manager, sorted(line.replace(suffix, "") for line in lines)
 
-    def check(self, expected: Description, builtins: str, suffix: str) -> Any:
+    def check(self, expected: Description, builtins_name: str, suffix: str) -> Any:
         """Returns the guard manager, which serves the rest of the run as after a real trace."""
         import torch
 
         try:
             with torch._C.DisableTorchFunction():
                 _compare_objects(self.describe_objects(), expected.objects)
-            manager, lines = self.build_guards(builtins, suffix)
+            manager, lines = self.build_guards(builtins_name, suffix)
         except MismatchError:
             raise
         except Exception as error:

@@ -22,7 +22,6 @@ _STATIC_MARK = "_dynamo_static_input_type"
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 # Whether two of these are one object is an accident.
 _VALUES = (*ATOMS, tuple, frozenset, types.MethodType, types.CodeType, types.BuiltinFunctionType)
-_HAVE_OWN_IDENTITY = (type, types.FunctionType, types.ModuleType)
 
 
 class Sources:
@@ -105,7 +104,7 @@ class Sources:
                 names = list(map(self._identities.outline, dict.keys(value)))
         elif isinstance(value, list | tuple | set | frozenset):
             return str(len(value))
-        elif type(value).__dictoffset__ and not isinstance(value, _HAVE_OWN_IDENTITY):
+        elif _has_attributes(value):
             names = list(object.__getattribute__(value, "__dict__"))
         names = sorted(name for name in map(str, names) if "_dynamo" not in name)
         return hashlib.sha256(ascii(names).encode()).hexdigest()[:16] if names else None
@@ -148,3 +147,15 @@ class Sources:
 
     def _number(self, identity: object) -> int:
         return self._first_seen.setdefault(identity, len(self._first_seen))
+
+
+def _has_attributes(value: object) -> bool:
+    """Not counting those that name code, nor torch's own, such as an operator's caches."""
+    import torch
+
+    cls = type(value)
+    if issubclass(cls, type | types.FunctionType | types.ModuleType) or not cls.__dictoffset__:
+        return False
+    return issubclass(cls, torch.Tensor | torch.nn.Module) or not cls.__module__.startswith(
+        "torch."
+    )
