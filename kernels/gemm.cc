@@ -25,33 +25,33 @@ absl::Status CheckCount(std::string_view name, double elements, int64_t limit = 
       fmt::format("{} would have {:.0f} elements, and the limit is {}", name, elements, limit));
 }
 
-// Decides how the multiply kernel gets to read `operand`. Both families need dense lines that start
-// at multiples of 16 bytes, and can transpose only 16-bit elements.
+// Decides how the multiply kernel gets to read `operand`. It needs a dense inner dimension that
+// starts at multiples of 16 bytes, and can transpose only 16-bit elements.
 void ChooseAccess(const Gemm& gemm, Operand& operand) {
-  const int64_t vector = 16 / gemm.element_size;
+  const int64_t vector = 16 / operand.type->size;
   const bool along_k = operand.k_stride == 1 || (gemm.k == 1 && operand.row_stride != 1);
-  const bool along_rows = operand.row_stride == 1 && gemm.element_size == 2;
+  const bool along_rows = operand.row_stride == 1 && operand.type->size == 2;
   operand.k_major = along_k || !along_rows;
 
-  operand.lines = operand.k_major ? operand.rows : gemm.k;
-  operand.length = operand.k_major ? gemm.k : operand.rows;
+  operand.outer = operand.k_major ? operand.rows : gemm.k;
+  operand.inner = operand.k_major ? gemm.k : operand.rows;
   const int64_t given_stride = operand.k_major ? operand.row_stride : operand.k_stride;
-  operand.line_stride = operand.lines == 1 ? RoundUp(operand.length, vector) : given_stride;
-  operand.plane_stride = operand.batch_stride;
-  if (!(along_k || along_rows) || operand.misaligned || operand.line_stride < operand.length ||
-      operand.line_stride % vector != 0 || operand.plane_stride % vector != 0) {
-    operand = Packed(operand, gemm.element_size);
+  operand.outer_stride = operand.outer == 1 ? RoundUp(operand.inner, vector) : given_stride;
+  operand.matrix_stride = operand.batch_stride;
+  if (!(along_k || along_rows) || operand.misaligned || operand.outer_stride < operand.inner ||
+      operand.outer_stride % vector != 0 || operand.matrix_stride % vector != 0) {
+    operand = Packed(operand);
   }
 }
 
-// Completes an operand of which the caller has set the rows and the strides.
+// Completes an operand of which the caller has set the type, the rows and the strides.
 absl::StatusOr<Operand> MakeOperand(std::string_view name, const Gemm& gemm, Operand operand) {
   const int64_t batches = gemm.batch * gemm.summed_batches;
   for (const int64_t stride : {operand.row_stride, operand.k_stride, operand.batch_stride}) {
     if (stride < 0)
       return absl::InvalidArgumentError(fmt::format("{} has a negative stride", name));
   }
-  if (gemm.trivial()) return Operand{.rows = operand.rows};
+  if (gemm.trivial()) return Operand{.type = operand.type, .rows = operand.rows};
   if (operand.rows == 1) operand.row_stride = 0;
   if (gemm.k == 1) operand.k_stride = 0;
   if (batches == 1) operand.batch_stride = 0;
@@ -61,16 +61,20 @@ absl::StatusOr<Operand> MakeOperand(std::string_view name, const Gemm& gemm, Ope
                       (gemm.k - 1.0) * operand.k_stride + (batches - 1.0) * operand.batch_stride;
   KC_RETURN_IF_ERROR(
       CheckCount(name, std::max(span, 1.0 * operand.batches * operand.rows * gemm.k)));
-  operand.bytes = static_cast<int64_t>(span) * gemm.element_size;
+  operand.bytes = static_cast<int64_t>(span) * operand.type->size;
   ChooseAccess(gemm, operand);
   return operand;
 }
 
 // `k_is_column` for A. Writes the canonical strides back to `given`.
-absl::StatusOr<Operand> ReadOperand(std::string_view name, const Gemm& gemm, int64_t rows,
-                                    bool is_set, bool k_is_column, v1::Matmul::Operand& given) {
-  Operand operand = {
-      .rows = rows, .row_stride = gemm.k, .k_stride = 1, .batch_stride = rows * gemm.k};
+absl::StatusOr<Operand> ReadOperand(std::string_view name, const Gemm& gemm, const DataType* type,
+                                    int64_t rows, bool is_set, bool k_is_column,
+                                    v1::Matmul::Operand& given) {
+  Operand operand = {.type = type,
+                     .rows = rows,
+                     .row_stride = gemm.k,
+                     .k_stride = 1,
+                     .batch_stride = rows * gemm.k};
   if (is_set) {
     operand.row_stride = k_is_column ? given.row_stride() : given.column_stride();
     operand.k_stride = k_is_column ? given.column_stride() : given.row_stride();
@@ -99,12 +103,14 @@ absl::Status ReadMatmul(v1::Matmul& matmul, Gemm& gemm) {
   gemm.activation = matmul.activation();
 
   const bool has_a = matmul.has_a(), has_b = matmul.has_b();
-  KC_ASSIGN_OR_RETURN(gemm.a, ReadOperand("A", gemm, gemm.m, has_a, true, *matmul.mutable_a()));
-  KC_ASSIGN_OR_RETURN(gemm.b, ReadOperand("B", gemm, gemm.n, has_b, false, *matmul.mutable_b()));
+  KC_ASSIGN_OR_RETURN(
+      gemm.a, ReadOperand("A", gemm, gemm.a.type, gemm.m, has_a, true, *matmul.mutable_a()));
+  KC_ASSIGN_OR_RETURN(
+      gemm.b, ReadOperand("B", gemm, gemm.b.type, gemm.n, has_b, false, *matmul.mutable_b()));
   return absl::OkStatus();
 }
 
-absl::StatusOr<cuda::Window> ReadWindow(v1::Conv2dWeightGrad& conv) {
+absl::StatusOr<cuda::ConvGeometry> ReadGeometry(v1::Conv2dWeightGrad& conv) {
   v1::Conv2dWeightGrad::Size ones;
   ones.set_height(1);
   ones.set_width(1);
@@ -121,22 +127,22 @@ absl::StatusOr<cuda::Window> ReadWindow(v1::Conv2dWeightGrad& conv) {
   KC_RETURN_IF_ERROR(check("padding's", *conv.mutable_padding(), 0));
   KC_RETURN_IF_ERROR(check("dilation's", conv.dilation(), 1));
   KC_RETURN_IF_ERROR(CheckRange("in_channels", conv.in_channels(), 0, kMaxSize));
-  return cuda::Window{.channels = static_cast<int>(conv.in_channels()),
-                      .height = conv.input().height(),
-                      .width = conv.input().width(),
-                      .filter_height = conv.filter().height(),
-                      .filter_width = conv.filter().width(),
-                      .stride_y = conv.stride().height(),
-                      .stride_x = conv.stride().width(),
-                      .padding_y = conv.padding().height(),
-                      .padding_x = conv.padding().width(),
-                      .dilation_y = conv.dilation().height(),
-                      .dilation_x = conv.dilation().width(),
-                      .channels_last = conv.channels_last()};
+  return cuda::ConvGeometry{.channels = static_cast<int>(conv.in_channels()),
+                            .height = conv.input().height(),
+                            .width = conv.input().width(),
+                            .filter_height = conv.filter().height(),
+                            .filter_width = conv.filter().width(),
+                            .stride_y = conv.stride().height(),
+                            .stride_x = conv.stride().width(),
+                            .padding_y = conv.padding().height(),
+                            .padding_x = conv.padding().width(),
+                            .dilation_y = conv.dilation().height(),
+                            .dilation_x = conv.dilation().width(),
+                            .channels_last = conv.channels_last()};
 }
 
 absl::Status ReadConv(v1::Conv2dWeightGrad& conv, Gemm& gemm) {
-  KC_ASSIGN_OR_RETURN(cuda::Window w, ReadWindow(conv));
+  KC_ASSIGN_OR_RETURN(cuda::ConvGeometry w, ReadGeometry(conv));
   KC_RETURN_IF_ERROR(CheckRange("batch", gemm.summed_batches = conv.batch(), 0, kMaxSize));
   KC_RETURN_IF_ERROR(CheckRange("out_channels", gemm.m = conv.out_channels(), 0, kMaxSize));
   const int padded_height = w.height + 2 * w.padding_y, padded_width = w.width + 2 * w.padding_x;
@@ -145,47 +151,50 @@ absl::Status ReadConv(v1::Conv2dWeightGrad& conv, Gemm& gemm) {
   if (spare_y < 0 || spare_x < 0) {
     return absl::InvalidArgumentError("the dilated filter is larger than the padded input");
   }
-  w.result_width = spare_x / w.stride_x + 1;
-  gemm.k = int64_t{spare_y / w.stride_y + 1} * w.result_width;
+  w.output_width = spare_x / w.stride_x + 1;
+  gemm.k = int64_t{spare_y / w.stride_y + 1} * w.output_width;
   gemm.n = int64_t{w.channels} * w.filter_height * w.filter_width;
   KC_RETURN_IF_ERROR(
       CheckCount("a padded image", 1.0 * w.channels * padded_height * padded_width, kMaxSize));
   KC_RETURN_IF_ERROR(CheckCount("each sum", 1.0 * gemm.k * gemm.summed_batches, kMaxSize));
   KC_RETURN_IF_ERROR(CheckCount("the output", 1.0 * gemm.m * gemm.n));
 
-  const auto images = [&](int64_t channels) {
-    return Operand{.rows = channels,
+  const auto images = [&](const DataType* type, int64_t channels) {
+    return Operand{.type = type,
+                   .rows = channels,
                    .row_stride = w.channels_last ? 1 : gemm.k,
                    .k_stride = w.channels_last ? channels : 1,
                    .batch_stride = channels * gemm.k};
   };
-  KC_ASSIGN_OR_RETURN(gemm.a, MakeOperand("the gradient", gemm, images(gemm.m)));
+  KC_ASSIGN_OR_RETURN(gemm.a, MakeOperand("the gradient", gemm, images(gemm.a.type, gemm.m)));
   if (gemm.trivial() || (gemm.n == w.channels && w.stride_y * w.stride_x == 1 &&
                          w.padding_y + w.padding_x == 0)) {  // The input is a matrix as it is.
-    KC_ASSIGN_OR_RETURN(gemm.b, MakeOperand("the input", gemm, images(gemm.n)));
+    KC_ASSIGN_OR_RETURN(gemm.b, MakeOperand("the input", gemm, images(gemm.b.type, gemm.n)));
     return absl::OkStatus();
   }
 
   const int64_t image = int64_t{w.channels} * w.height * w.width;
   KC_RETURN_IF_ERROR(CheckCount("the input", 1.0 * image * gemm.summed_batches));
-  gemm.window = w;
-  gemm.b = {.rows = gemm.n,
+  gemm.conv = w;
+  gemm.b = {.type = gemm.b.type,
+            .rows = gemm.n,
             .batches = gemm.summed_batches,
             .batch_stride = image,
-            .bytes = image * gemm.summed_batches * gemm.element_size,
-            .k_major = !w.channels_last || w.channels % 8 != 0 || gemm.element_size != 2,
-            .plane_stride = image};
+            .bytes = image * gemm.summed_batches * gemm.b.type->size,
+            .k_major = !w.channels_last || w.channels % 8 != 0 || gemm.b.type->size != 2,
+            .matrix_stride = image};
   return absl::OkStatus();
 }
 
 }  // namespace
 
-Operand Packed(Operand operand, int element_size) {
-  // Whole cache lines are read faster, but would bloat short lines.
-  const int64_t multiple = (operand.length * element_size >= 1024 ? 128 : 16) / element_size;
+Operand Packed(Operand operand) {
+  const int element_size = operand.type->size;
+  // Whole cache lines are read faster, but would bloat short rows.
+  const int64_t multiple = (operand.inner * element_size >= 1024 ? 128 : 16) / element_size;
   operand.packed = true;
-  operand.line_stride = RoundUp(operand.length, multiple);
-  operand.plane_stride = operand.batches > 1 ? operand.lines * operand.line_stride : 0;
+  operand.outer_stride = RoundUp(operand.inner, multiple);
+  operand.matrix_stride = operand.batches > 1 ? operand.outer * operand.outer_stride : 0;
   return operand;
 }
 
@@ -195,20 +204,11 @@ absl::StatusOr<Gemm> Gemm::From(const v1::Problem& problem) {
   if (gemm.problem.ByteSizeLong() != problem.ByteSizeLong()) {
     return absl::InvalidArgumentError("the problem has a field that this daemon does not know");
   }
-  switch (problem.dtype()) {
-    case v1::Problem::BF16:
-    case v1::Problem::FP16:
-      gemm.element_size = 2;
-      gemm.problem.clear_allow_tf32();
-      break;
-    case v1::Problem::FP32:
-      gemm.element_size = 4;
-      gemm.tensor_cores = problem.allow_tf32();
-      gemm.problem.clear_allow_reduced_precision_reduction();
-      break;
-    default:
-      return absl::InvalidArgumentError("the dtype must be BF16, FP16 or FP32");
-  }
+  const DataType* type = DataTypeOf(problem);
+  if (type == nullptr) return absl::InvalidArgumentError("the dtype must be BF16, FP16 or FP32");
+  gemm.a.type = gemm.b.type = gemm.output_type = type;
+  gemm.problem.set_allow_tf32(type->tf32);
+  if (!type->reduced_precision) gemm.problem.clear_allow_reduced_precision_reduction();
 
   if (problem.has_matmul()) {
     KC_RETURN_IF_ERROR(ReadMatmul(*gemm.problem.mutable_matmul(), gemm));
@@ -219,6 +219,16 @@ absl::StatusOr<Gemm> Gemm::From(const v1::Problem& problem) {
     return absl::InvalidArgumentError("the problem names no operation");
   }
   return gemm;
+}
+
+std::vector<Buffer> Gemm::buffers() const {
+  std::vector<Buffer> all = {
+      {v1::Plan::A, a.type, a.bytes, a.misaligned ? a.type->size : 16},
+      {v1::Plan::B, b.type, b.bytes, b.misaligned ? b.type->size : 16},
+      {v1::Plan::BIAS, output_type, bias ? n * output_type->size : 0, output_type->size}};
+  std::erase_if(all, [](const Buffer& buffer) { return buffer.size == 0; });
+  all.push_back({v1::Plan::OUTPUT, output_type, output_bytes(), 16});
+  return all;
 }
 
 }  // namespace kerncache

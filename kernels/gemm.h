@@ -5,10 +5,12 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kerncache/v1/tuner.pb.h"
 #include "kernels/cuda/arguments.h"
+#include "kernels/data_type.h"
 
 namespace kerncache {
 
@@ -17,6 +19,9 @@ constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 
 // A batch of matrices of `rows` by k. Strides count elements.
 struct Operand {
+  int64_t packed_bytes() const { return batches * outer * outer_stride * type->size; }
+
+  const DataType* type = nullptr;
   int64_t rows = 0;
   int64_t batches = 0;  // 1 if all batches share one matrix.
 
@@ -30,20 +35,32 @@ struct Operand {
   // As the multiply kernel reads it, which is from a copy in the workspace if `packed`.
   bool packed = false;
   bool k_major = true;
-  int64_t lines = 0, length = 0;  // `rows` and k, or the reverse.
-  int64_t line_stride = 0;
-  int64_t plane_stride = 0;
+  int64_t outer = 0, inner = 0;  // `rows` and k, or the reverse. The inner dimension is dense.
+  int64_t outer_stride = 0;      // The leading dimension.
+  int64_t matrix_stride = 0;
 };
 
 // Returns `operand` as it is read from a copy.
-Operand Packed(Operand operand, int element_size);
+Operand Packed(Operand operand);
+
+// Memory that the caller of a plan provides. Sizes are in bytes.
+struct Buffer {
+  v1::Plan::Buffer id;
+  const DataType* type;
+  int64_t size;
+  int alignment;
+};
 
 // OUTPUT[batch, m, n] = A[m, k] x transpose(B[n, k]).
 struct Gemm {
   // Returns INVALID_ARGUMENT for a problem that is malformed or past a limit.
   static absl::StatusOr<Gemm> From(const v1::Problem& problem);
 
-  int64_t output_bytes() const { return batch * m * n * element_size; }
+  // Every input that is not empty, and then the output.
+  std::vector<Buffer> buffers() const;
+
+  int64_t outputs() const { return batch * m * n; }
+  int64_t output_bytes() const { return outputs() * output_type->size; }
   double operations() const { return 2.0 * batch * m * n * k * summed_batches; }
 
   // Whether there is nothing to multiply, and so nothing to choose.
@@ -56,10 +73,9 @@ struct Gemm {
   int64_t batch = 1;
   int64_t summed_batches = 1;  // The images of a weight gradient, which has one output for all.
   Operand a, b;
-  std::optional<cuda::Window> window;  // Set if B is not a matrix, but read through this.
+  std::optional<cuda::ConvGeometry> conv;  // Set if B is the im2col matrix of some images.
 
-  int element_size = 0;
-  bool tensor_cores = true;
+  const DataType* output_type = nullptr;  // Of the bias too.
   bool bias = false;
   v1::Matmul::Activation activation = v1::Matmul::NONE;
 };

@@ -1,11 +1,13 @@
-// The translation units that NVRTC compiles. Each is a list of definitions and one #include of a
-// file in kernels/cuda/. Sizes and strides are not among them, so most shapes share their cubins.
+// The translation units that NVRTC compiles. Each is a list of definitions and one #include. Sizes
+// and strides are not among them, so most shapes share their cubins.
 
 #ifndef KERNCACHE_KERNELS_KERNEL_H_
 #define KERNCACHE_KERNELS_KERNEL_H_
 
 #include <string>
+#include <string_view>
 
+#include "fmt/core.h"
 #include "kernels/device.h"
 #include "kernels/gemm.h"
 #include "kernels/tiling.h"
@@ -15,6 +17,18 @@ namespace kerncache {
 struct Kernel {
   std::string architecture;  // "sm_90a"
   std::string source;
+};
+
+struct KernelSource {
+  template <typename T>
+  void Define(std::string_view name, const T& value) {
+    text += fmt::format("#define {} {}\n", name, value);
+  }
+
+  // Takes a path from the project's root.
+  void Include(std::string_view path) { text += fmt::format("#include \"{}\"\n", path); }
+
+  std::string text;
 };
 
 Kernel MultiplyKernel(const Gemm& gemm, const Device& device, const Tiling& tiling);

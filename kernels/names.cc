@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "fmt/core.h"
+#include "kernels/data_type.h"
 
 namespace kerncache {
 namespace {
@@ -64,19 +65,17 @@ std::string ConvName(const v1::Conv2dWeightGrad& conv, std::string_view dtype) {
 }  // namespace
 
 std::string ProblemName(const v1::Problem& problem) {
-  const bool fp32 = problem.dtype() == v1::Problem::FP32;
-  const std::string dtype =
-      fp32 && problem.allow_tf32()
-          ? "tf32"
-          : absl::AsciiStrToLower(v1::Problem::DataType_Name(problem.dtype()));
+  const DataType* type = DataTypeOf(problem);
+  const std::string_view dtype = type == nullptr ? "?" : type->name;
   if (problem.has_conv2d_weight_grad()) return ConvName(problem.conv2d_weight_grad(), dtype);
-  return MatmulName(problem.matmul(), dtype) +
-         (fp32 || problem.allow_reduced_precision_reduction() ? "" : " full-reduction");
+  const bool full_reduction =
+      type != nullptr && type->reduced_precision && !problem.allow_reduced_precision_reduction();
+  return MatmulName(problem.matmul(), dtype) + (full_reduction ? " full-reduction" : "");
 }
 
 std::string ConfigName(const v1::Config& config) {
   std::string name =
-      fmt::format("{} {}x{}x{}", config.family() == v1::Config::MMA ? "mma" : "wgmma",
+      fmt::format("{} {}x{}x{}", absl::AsciiStrToLower(v1::Config::Family_Name(config.family())),
                   config.block_m(), config.block_n(), config.block_k());
   if (config.num_warps() != 0) name += fmt::format(" warps={}", config.num_warps());
   if (config.num_stages() != 0) name += fmt::format(" stages={}", config.num_stages());

@@ -1,4 +1,4 @@
-// The files of kernels/cuda/, as they were when the program was built.
+// The CUDA sources, as they were when the program was built.
 
 #ifndef KERNCACHE_KERNELS_SOURCES_H_
 #define KERNCACHE_KERNELS_SOURCES_H_

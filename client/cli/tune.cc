@@ -7,13 +7,13 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
 #include "client/cli/gemm_output.h"
+#include "client/cli/tables/problems.h"
 #include "common/text.h"
 #include "common/time.h"
 #include "common/units.h"
 #include "fmt/core.h"
 #include "kernels/names.h"
 #include "kernels/presets.h"
-#include "kernels/tables.h"
 
 namespace kerncache::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "arguments.h"
+#include "kernels/cuda/arguments.h"
 
 using namespace kerncache::cuda;
 

@@ -1,7 +1,7 @@
 // What the tuner needs to check and time candidates. None of it is served, and the reference shares
 // no indexing with the kernels that it judges.
 
-#include "common.cuh"
+#include "kernels/cuda/common.cuh"
 
 template <class Visit>
 INLINE void ForEachIndex(i64 count, Visit visit) {
@@ -34,13 +34,13 @@ extern "C" __global__ void activate(const ElementArguments args) {
   });
 }
 
-// Counts the `values` that are not close to the finished `sums`.
+// Counts the `values` that are not close to the `reference`, after bias and activation.
 extern "C" __global__ void compare(const ElementArguments args) {
   ForEachIndex(args.count, [&](i64 i) {
     const float bias = BIAS ? ToFloat(As<Element>(args.bias)[i % args.n]) : 0;
-    const float expected = Activate(As<float>(args.sums)[i] + bias);
+    const float expected = Activate(As<float>(args.reference)[i] + bias);
     const float error = fabsf(ToFloat(As<Element>(args.values)[i]) - expected);
-    if (!(error <= args.tolerance * (1 + fabsf(expected)))) atomicOr(As<u32>(args.mistakes), 1);
+    if (!(error <= args.tolerance * (1 + fabsf(expected)))) atomicOr(As<u32>(args.flag), 1);
   });
 }
 
@@ -51,65 +51,69 @@ extern "C" __global__ void watch(const ElementArguments args) {
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
   for (u64 last = start; last - start < args.count; last = now) {
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    if (now - last > kLongestTick) *As<u32>(args.mistakes) = 1;
+    if (now - last > kLongestTick) *As<u32>(args.flag) = 1;
   }
 }
 
 INLINE float Read(const Strided& matrix, int batch, int row, int k) {
-  return ToFloat(As<Element>(matrix.data)[batch * matrix.batch_stride + row * matrix.line_stride +
-                                          k * matrix.element_stride]);
+  return ToFloat(As<Element>(matrix.data)[batch * matrix.batch_stride + row * matrix.outer_stride +
+                                          k * matrix.inner_stride]);
 }
 
-INLINE float ReadWindow(const Strided& input, const Window& w, int image, int weight, int pixel) {
+INLINE float ReadIm2col(const Strided& input, const ConvGeometry& w, int image, int weight,
+                        int pixel) {
   const int area = w.filter_height * w.filter_width;
   const int channel = w.channels_last ? weight % w.channels : weight / area;
-  const int place = w.channels_last ? weight / w.channels : weight % area;
+  const int tap = w.channels_last ? weight / w.channels : weight % area;
   const int y =
-      pixel / w.result_width * w.stride_y + place / w.filter_width * w.dilation_y - w.padding_y;
+      pixel / w.output_width * w.stride_y + tap / w.filter_width * w.dilation_y - w.padding_y;
   const int x =
-      pixel % w.result_width * w.stride_x + place % w.filter_width * w.dilation_x - w.padding_x;
+      pixel % w.output_width * w.stride_x + tap % w.filter_width * w.dilation_x - w.padding_x;
   if (y < 0 || y >= w.height || x < 0 || x >= w.width) return 0;
   const int index = w.channels_last ? (y * w.width + x) * w.channels + channel
                                     : (channel * w.height + y) * w.width + x;
   return ToFloat(As<Element>(input.data)[image * input.batch_stride + index]);
 }
 
-// 256 threads make a tile, 4 by 4 sums each. Short runs are summed as floats, and those as doubles.
+// 256 threads make a tile, 4 by 4 outputs each. Chunks of k accumulate in FP32, their totals in
+// FP64.
 extern "C" __global__ void __launch_bounds__(256) reference(const ReferenceArguments args) {
-  constexpr int kRun = 32;
-  __shared__ __align__(16) float a[kRun][kReferenceTile + 4], b[kRun][kReferenceTile + 4];
+  constexpr int kChunk = 32;
+  __shared__ __align__(16) float a[kChunk][kReferenceTile + 4], b[kChunk][kReferenceTile + 4];
   const int tiles_m = CeilDiv(args.m, kReferenceTile), tiles_n = CeilDiv(args.n, kReferenceTile);
   const int top = blockIdx.x % tiles_m * kReferenceTile;
   const int left = blockIdx.x / tiles_m % tiles_n * kReferenceTile;
-  const int plane = blockIdx.x / tiles_m / tiles_n, batch = plane / args.slices;
+  const int slice = blockIdx.x / tiles_m / tiles_n, batch = slice / args.slices;
   const int row = threadIdx.x / 16 * 4, column = threadIdx.x % 16 * 4;
-  const int runs = CeilDiv(args.k, kRun);
+  const int chunks = CeilDiv(args.k, kChunk);
 
   double totals[16] = {};
-  for (int run = plane % args.slices; run < runs * args.summed_batches; run += args.slices) {
-    const int from = batch + run / runs, k = run % runs * kRun + threadIdx.x % kRun;
+  for (int chunk = slice % args.slices; chunk < chunks * args.summed_batches;
+       chunk += args.slices) {
+    const int from = batch + chunk / chunks, k = chunk % chunks * kChunk + threadIdx.x % kChunk;
 #pragma unroll 2
-    for (int r = threadIdx.x / kRun; r < kReferenceTile; r += 256 / kRun) {
-      float &to_a = a[k % kRun][r] = 0, &to_b = b[k % kRun][r] = 0;
+    for (int r = threadIdx.x / kChunk; r < kReferenceTile; r += 256 / kChunk) {
+      float &to_a = a[k % kChunk][r] = 0, &to_b = b[k % kChunk][r] = 0;
       if (k < args.k && top + r < args.m) to_a = Read(args.a, from, top + r, k);
       if (k < args.k && left + r < args.n) {
-        to_b = args.window.channels ? ReadWindow(args.b, args.window, from, left + r, k)
-                                    : Read(args.b, from, left + r, k);
+        to_b = args.conv.channels ? ReadIm2col(args.b, args.conv, from, left + r, k)
+                                  : Read(args.b, from, left + r, k);
       }
     }
     __syncthreads();
-    float sums[16] = {};
+    float acc[16] = {};
 #pragma unroll 4
-    for (int i = 0; i < kRun; ++i) {
-      UNROLL for (int s = 0; s < 16; ++s) sums[s] += a[i][row + s / 4] * b[i][column + s % 4];
+    for (int i = 0; i < kChunk; ++i) {
+      UNROLL for (int s = 0; s < 16; ++s) acc[s] += a[i][row + s / 4] * b[i][column + s % 4];
     }
-    UNROLL for (int s = 0; s < 16; ++s) totals[s] += sums[s];
+    UNROLL for (int s = 0; s < 16; ++s) totals[s] += acc[s];
     __syncthreads();
   }
   UNROLL for (int s = 0; s < 16; ++s) {
     const int r = top + row + s / 4, c = left + column + s % 4;
     if (r < args.m && c < args.n) {
-      atomicAdd(As<float>(args.sums) + (i64{batch} * args.m + r) * args.n + c, float(totals[s]));
+      atomicAdd(As<float>(args.reference) + (i64{batch} * args.m + r) * args.n + c,
+                float(totals[s]));
     }
   }
 }

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "common.cuh"
+#include "kernels/cuda/common.cuh"
 
 #if PARTIAL
 using Result = float;
@@ -11,43 +11,43 @@ using Result = float;
 using Result = Element;
 #endif
 
-// Applies the bias and the activation to a whole sum.
-INLINE float Finish(const Output& output, float sum, int column) {
+// Applies the bias and the activation to a complete accumulator.
+INLINE float ApplyEpilogue(const Output& output, float sum, int column) {
   if constexpr (BIAS) sum += ToFloat(As<const Element>(output.bias)[min(column, output.n - 1)]);
   return Activate(sum);
 }
 
 // The first result of one split and batch.
-INLINE Result* Plane(const Output& output, int split, int batch) {
+INLINE Result* OutputMatrix(const Output& output, int split, int batch) {
   return As<Result>(output.data) +
          (i64{split} * output.batch + batch) * output.m * output.row_stride;
 }
 
-// Finishes and stores those of `kCount` sums, side by side in a row, that lie inside the output.
+// Applies the epilogue to `kCount` adjacent accumulators, and stores those inside the output.
 // `column` is a multiple of kCount, which is 1, 2 or 4.
 template <int kCount>
-INLINE void Store(const Output& output, Result* plane, int row, int column,
-                  const float (&sums)[kCount]) {
+INLINE void Store(const Output& output, Result* matrix, int row, int column,
+                  const float (&acc)[kCount]) {
   if (row >= output.m || column >= output.n) return;
-  struct alignas(kCount * sizeof(Result)) Run {
+  struct alignas(kCount * sizeof(Result)) Vector {
     Result at[kCount];
-  } run;
+  } values;
   UNROLL for (int i = 0; i < kCount; ++i) {
-    run.at[i] = FromFloat<Result>(Finish(output, sums[i], column + i));
+    values.at[i] = FromFloat<Result>(ApplyEpilogue(output, acc[i], column + i));
   }
-  Result* target = plane + i64{row} * output.row_stride + column;
+  Result* target = matrix + i64{row} * output.row_stride + column;
   if constexpr (ALIGNED_ROWS) {
-    *reinterpret_cast<Run*>(target) = run;
+    *reinterpret_cast<Vector*>(target) = values;
   } else {
     UNROLL for (int i = 0; i < kCount; ++i) {
-      if (column + i < output.n) target[i] = run.at[i];
+      if (column + i < output.n) target[i] = values.at[i];
     }
   }
 }
 
-// A tile of floats in shared memory, through which several warps or blocks add up their sums.
+// A tile of floats in shared memory, through which several warps or blocks reduce a split k.
 template <int kRows, int kColumns>
-struct SumTile {
+struct ReductionTile {
   static constexpr int kPitch = (kColumns + 4) * sizeof(float);  // Padded against bank conflicts.
   static constexpr int kBytes = kRows * kPitch;
 
@@ -56,7 +56,7 @@ struct SumTile {
   // Stores the sum of `parts` tiles at (row, column). `load(part, offset)` reads a float4 of one
   // of them. The caller is number `thread` of `threads` that share the work.
   template <int kMaxParts, class Load>
-  static INLINE void AddAndStore(const Output& output, Result* plane, int row, int column,
+  static INLINE void AddAndStore(const Output& output, Result* matrix, int row, int column,
                                  int parts, int thread, int threads, Load load) {
     constexpr int kQuads = kColumns / 4;
     const int count = min(kRows, output.m - row) * kQuads;
@@ -70,7 +70,7 @@ struct SumTile {
         if (part < parts) loaded[part] = load(part, Offset(r, c));
       }
       UNROLL for (const float4& part : loaded) sum = sum + part;
-      Store(output, plane, row + r, column + c, {sum.x, sum.y, sum.z, sum.w});
+      Store(output, matrix, row + r, column + c, {sum.x, sum.y, sum.z, sum.w});
     }
   }
 };

@@ -1,6 +1,6 @@
 kerncache_proto(worker_proto server/tuner/worker.proto ROOT ${PROJECT_SOURCE_DIR} DEPS tuner_proto)
 kerncache_library(tuner_channel SOURCES channel.cc DEPS common worker_proto absl::function_ref)
-kerncache_library(tuner_laps SOURCES laps.cc)
+kerncache_library(tuner_rounds SOURCES rounds.cc)
 kerncache_library(tuner_search
   SOURCES child.cc compiler.cc gpu.cc search.cc
   DEPS kernels tuner_channel absl::cleanup absl::synchronization)

@@ -23,14 +23,14 @@ namespace {
 
 // Who gets into a race, and how long it is. A GPU that reaches its power limit slows down by a
 // sixth, so times that were taken one after the other say little, and a heat precedes the final.
-struct Round {
+struct RaceRules {
   size_t entrants;
   size_t seeds;   // This many of the cost model's favorites need only be within the margin.
   double margin;  // Over the best time so far.
-  int laps;
+  int rounds;
 };
-constexpr Round kHeat = {.entrants = 16, .seeds = 4, .margin = 1.2, .laps = 4};
-constexpr Round kFinal = {.entrants = 4, .seeds = 0, .margin = 1.1, .laps = 12};
+constexpr RaceRules kHeat = {.entrants = 16, .seeds = 4, .margin = 1.2, .rounds = 4};
+constexpr RaceRules kFinal = {.entrants = 4, .seeds = 0, .margin = 1.1, .rounds = 12};
 
 // A smaller lead over cuBLAS could turn into a loss at another clock speed.
 constexpr double kLeastLead = 1.01;
@@ -209,17 +209,17 @@ class Searcher {
   Candidate& Best() { return *std::ranges::min_element(candidates_, {}, &Candidate::rank); }
 
   // Returns the fastest of `field`, loaded and ready to race.
-  absl::StatusOr<std::vector<Candidate*>> Qualify(std::vector<Candidate*> field, Round round) {
+  absl::StatusOr<std::vector<Candidate*>> Qualify(std::vector<Candidate*> field, RaceRules rules) {
     while (true) {
       std::erase_if(field, [](Candidate* c) { return !c->timed() || c->from_earlier; });
       if (field.empty()) return field;
       std::ranges::stable_sort(field, {}, &Candidate::estimate);
-      const auto unseeded = field.begin() + std::min(field.size(), round.seeds);
+      const auto unseeded = field.begin() + std::min(field.size(), rules.seeds);
       std::ranges::stable_sort(unseeded, field.end(), {}, &Candidate::rank);
       const double limit =
-          std::ranges::min(field, {}, &Candidate::rank)->timing.microseconds() * round.margin;
+          std::ranges::min(field, {}, &Candidate::rank)->timing.microseconds() * rules.margin;
       std::vector<Candidate*> entrants(field.begin(),
-                                       field.begin() + std::min(field.size(), round.entrants));
+                                       field.begin() + std::min(field.size(), rules.entrants));
       std::erase_if(entrants, [&](Candidate* c) { return c->timing.microseconds() > limit; });
 
       // A candidate that took the process down took the others' plans with it.
@@ -232,12 +232,12 @@ class Searcher {
   }
 
   // Narrows `field` to those that qualify, and times them in turns with cuBLAS.
-  absl::Status Race(std::vector<Candidate*>& field, Round round) {
+  absl::Status Race(std::vector<Candidate*>& field, RaceRules rules) {
     KC_RETURN_IF_ERROR(Report(v1::Job::RACING));
-    KC_ASSIGN_OR_RETURN(field, Qualify(field, round));
+    KC_ASSIGN_OR_RETURN(field, Qualify(field, rules));
     if (field.empty()) return absl::OkStatus();
     worker::Race request;
-    request.set_rounds(round.laps);
+    request.set_rounds(rules.rounds);
     for (const Candidate* entrant : field) request.add_names(entrant->name);
     KC_ASSIGN_OR_RETURN(const worker::Response race,
                         gpu_.Race(request, field.back()->timing.microseconds()));

@@ -91,9 +91,8 @@ absl::StatusOr<Order> Tuner::Check(const cache::Caller& caller,
   KC_RETURN_IF_ERROR(WithContext(AwaitStart(), "this daemon cannot tune"));
   KC_ASSIGN_OR_RETURN(const worker::Gpu gpu, GpuOfModel(*machine_, request.gpu_model()));
 
-  // The reference result is made of floats.
-  const uint64_t bytes = gemm.a.bytes + gemm.b.bytes +
-                         gemm.output_bytes() / gemm.element_size * (gemm.element_size + 4);
+  uint64_t bytes = gemm.outputs() * sizeof(float);  // The reference result.
+  for (const Buffer& buffer : gemm.buffers()) bytes += buffer.size;
   if (bytes > gpu.memory() / 2) {
     return absl::ResourceExhaustedError(
         fmt::format("tuning this needs {}, and may take only half of the GPU's {}",

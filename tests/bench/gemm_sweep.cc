@@ -10,12 +10,12 @@
 #include <thread>
 
 #include "absl/strings/numbers.h"
+#include "client/cli/tables/problems.h"
 #include "common/status.h"
 #include "common/time.h"
 #include "fmt/core.h"
 #include "kernels/cost_model.h"
 #include "kernels/names.h"
-#include "kernels/tables.h"
 #include "server/tuner/search.h"
 #include "tests/support/cubin_memory.h"
 

@@ -1,5 +1,5 @@
 # Every build compiles and lints the targets, but only the sanitize preset has libFuzzer to run them.
-kerncache_library(fuzz_targets SOURCES fuzz.cc DEPS cli_archive config kernel_tables remote resp)
+kerncache_library(fuzz_targets SOURCES fuzz.cc DEPS cli_archive config cli_tables remote resp)
 kerncache_unoptimized(fuzz_targets)
 if(NOT KERNCACHE_FUZZ)
   return()

@@ -7,12 +7,12 @@
 
 #include "absl/strings/str_split.h"
 #include "client/cli/archive.h"
+#include "client/cli/tables/problems.h"
 #include "common/files.h"
 #include "common/log.h"
 #include "common/sha256.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "kernels/tables.h"
 #include "server/daemon/config.h"
 #include "server/remote/object.h"
 #include "server/resp/keys.h"

@@ -9,12 +9,12 @@
 #include <random>
 #include <vector>
 
+#include "client/cli/tables/problems.h"
 #include "client/cpp/launch/driver.h"
 #include "common/status.h"
 #include "fmt/core.h"
 #include "kerncache/client.h"
 #include "kerncache/launcher.h"
-#include "kernels/tables.h"
 
 namespace kerncache {
 namespace {

@@ -1,4 +1,4 @@
-kerncache_test(kernels_test SOURCES kernels_test.cc DEPS kernel_tables tuner_search)
+kerncache_test(kernels_test SOURCES kernels_test.cc DEPS cli_tables tuner_search)
 target_compile_definitions(kernels_test
   PRIVATE KERNCACHE_CUDA_FOUND=$<BOOL:${KERNCACHE_CUDA_FOUND}>)
 if(KERNCACHE_CUDA_FOUND)

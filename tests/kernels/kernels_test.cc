@@ -2,6 +2,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/tables/problems.h"
 #include "common/status.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -9,7 +10,6 @@
 #include "kernels/plan.h"
 #include "kernels/presets.h"
 #include "kernels/space.h"
-#include "kernels/tables.h"
 #include "server/tuner/compiler.h"
 #include "tests/support/cubin_memory.h"
 

@@ -8,7 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "client/cpp/launch/driver.h"
 #include "common/status.h"
-#include "server/tuner/laps.h"
+#include "server/tuner/rounds.h"
 
 namespace kerncache::tuner {
 namespace {
@@ -120,13 +120,14 @@ absl::StatusOr<std::vector<double>> Bench::TimeInTurns(std::span<const Graph> gr
   }
   KC_RETURN_IF_ERROR(KC_CUDA(cuStreamSynchronize, stream_));
 
-  std::vector<Lap> laps(rounds, Lap(graphs.size()));
+  std::vector<Round> times(rounds, Round(graphs.size()));
   for (size_t turn = 0; turn < turns.size(); ++turn) {
     float milliseconds = 0;
-    KC_RETURN_IF_ERROR(KC_CUDA(cuEventElapsedTime, &milliseconds, events[turn], events[turn + 1]));
-    laps[turn / graphs.size()][turns[turn]] = 1e3 * milliseconds / launches_;
+    KC_RETURN_IF_ERROR(
+        KC_CUDA(cuEventElapsedTime, &milliseconds, events[turn], events[turn + 1]));
+    times[turn / graphs.size()][turns[turn]] = 1e3 * milliseconds / launches_;
   }
-  return TypicalLap(laps);
+  return TypicalRound(times);
 }
 
 }  // namespace kerncache::tuner

@@ -34,9 +34,7 @@ void Set(Function function, const Object& object, Attribute attribute, Value val
 
 std::shared_ptr<cublasLtMatrixLayoutOpaque_t> LayoutOf(const Gemm& gemm, const Operand& operand,
                                                        Storage storage, int64_t length) {
-  const cudaDataType type = gemm.problem.dtype() == v1::Problem::BF16   ? CUDA_R_16BF
-                            : gemm.problem.dtype() == v1::Problem::FP16 ? CUDA_R_16F
-                                                                        : CUDA_R_32F;
+  const auto type = static_cast<cudaDataType>(operand.type->cublas_type);
   cublasLtMatrixLayout_t created = nullptr;
   KC_CUBLAS(cublasLtMatrixLayoutCreate)
   (&created, type, storage.k_major ? length : operand.rows, storage.k_major ? operand.rows : length,
@@ -58,11 +56,11 @@ std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> PreferenceFor(const Gemm& gemm
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     Set(KC_CUBLAS(cublasLtMatmulPreferenceSetAttribute), preference, attribute, value);
   };
-  const uint32_t element_size = gemm.element_size;
+  const uint32_t element_size = gemm.a.type->size;
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{CublasGemm::kWorkspaceSize});
   if (gemm.b.misaligned) set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, element_size);
   if (gemm.a.misaligned) set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, element_size);
-  if (element_size == 2 && !gemm.problem.allow_reduced_precision_reduction()) {
+  if (gemm.a.type->reduced_precision && !gemm.problem.allow_reduced_precision_reduction()) {
     set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   }
@@ -91,7 +89,8 @@ std::unique_ptr<CublasGemm> CublasGemm::Create(cublasLtHandle_t handle, const Ge
   self->a_ = LayoutOf(gemm, gemm.a, *a, gemm.k);
   self->b_ = LayoutOf(gemm, gemm.b, *b, gemm.k);
   self->output_ =
-      LayoutOf(gemm, {.rows = gemm.m, .batch_stride = gemm.m * gemm.n}, {true, gemm.n}, gemm.n);
+      LayoutOf(gemm, {.type = gemm.output_type, .rows = gemm.m, .batch_stride = gemm.m * gemm.n},
+               {true, gemm.n}, gemm.n);
 
   cublasLtMatmulDesc_t operation = nullptr;
   KC_CUBLAS(cublasLtMatmulDescCreate)

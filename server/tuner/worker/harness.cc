@@ -27,16 +27,9 @@ DeviceSpan Span(CUdeviceptr address, size_t size) {
 }
 CUdeviceptr AddressOf(DeviceSpan span) { return reinterpret_cast<CUdeviceptr>(span.data); }
 
-size_t PackedSize(const Operand& operand, int element_size) {
-  const bool may_be_packed = operand.packed || operand.length * element_size % 16 != 0;
-  const Operand copy = Packed(operand, element_size);
-  return may_be_packed ? copy.batches * copy.lines * copy.line_stride * element_size : 0;
-}
-
-// For results whose spread is 1. It covers their rounding, and that of TF32 operands.
-float Tolerance(const Gemm& gemm) {
-  if (gemm.problem.dtype() == v1::Problem::BF16) return 1e-2;
-  return gemm.tensor_cores ? 5e-3 : 2e-4;
+size_t PackedSize(const Operand& operand) {
+  const bool may_be_packed = operand.packed || operand.inner * operand.type->size % 16 != 0;
+  return may_be_packed ? Packed(operand).packed_bytes() : 0;
 }
 
 }  // namespace
@@ -67,14 +60,13 @@ absl::Status Harness::Allocate(int least_sets) {
 
   a_size_ = Padded(gemm_.a.bytes);
   b_size_ = Padded(gemm_.b.bytes);
-  bias_size_ = Padded(gemm_.n * gemm_.element_size);
+  bias_size_ = Padded(gemm_.n * gemm_.output_type->size);
   output_size_ = Padded(gemm_.output_bytes());
-  workspace_size_ = PackedSize(gemm_.a, gemm_.element_size) +
-                    PackedSize(gemm_.b, gemm_.element_size) + (gemm_.window ? gemm_.b.bytes : 0) +
+  workspace_size_ = PackedSize(gemm_.a) + PackedSize(gemm_.b) + (gemm_.conv ? gemm_.b.bytes : 0) +
                     kSpareWorkspace;
   const size_t set_size = a_size_ + b_size_ + output_size_;
-  const size_t sums_size = Padded(gemm_.batch * gemm_.m * gemm_.n * sizeof(float));
-  const size_t rest = bias_size_ + Padded(workspace_size_) + sums_size + Padded(0);
+  const size_t reference_size = Padded(gemm_.outputs() * sizeof(float));
+  const size_t rest = bias_size_ + Padded(workspace_size_) + reference_size + Padded(0);
   if (set_size + rest > free / 2) {
     return absl::ResourceExhaustedError(
         fmt::format("tuning this needs {}, and may take only half of the GPU's free {}",
@@ -91,18 +83,18 @@ absl::Status Harness::Allocate(int least_sets) {
   bias_ = take(bias_size_);
   output_ = take(sets_ * output_size_);
   workspace_ = take(Padded(workspace_size_));
-  sums_ = take(sums_size);
+  reference_ = take(reference_size);
   flag_ = take(Padded(0));
-  return KC_CUDA(cuMemsetD8Async, sums_, 0, next - sums_, stream_);
+  return KC_CUDA(cuMemsetD8Async, reference_, 0, next - reference_, stream_);
 }
 
 LaunchBuffers Harness::Buffers(int set) const {
   const auto operand = [&](const Operand& operand, CUdeviceptr address) {
-    return Span(address + (operand.misaligned ? gemm_.element_size : 0), operand.bytes);
+    return Span(address + (operand.misaligned ? operand.type->size : 0), operand.bytes);
   };
   return {.a = operand(gemm_.a, a_ + set * a_size_),
           .b = operand(gemm_.b, b_ + set * b_size_),
-          .bias = Span(bias_, gemm_.n * gemm_.element_size),
+          .bias = Span(bias_, gemm_.n * gemm_.output_type->size),
           .output = Span(output_ + set * output_size_, gemm_.output_bytes()),
           .workspace = Span(workspace_, workspace_size_)};
 }
@@ -110,7 +102,7 @@ LaunchBuffers Harness::Buffers(int set) const {
 // Operands are scaled so that the sums have a spread of 1.
 absl::Status Harness::Randomize() {
   const auto fill = [&](CUdeviceptr begin, CUdeviceptr end, float scale, unsigned seed) {
-    const int64_t count = (end - begin) / gemm_.element_size;
+    const int64_t count = (end - begin) / gemm_.a.type->size;
     return ForEachElement("randomize",
                           {.values = begin, .count = count, .seed = seed, .scale = scale});
   };
@@ -129,8 +121,8 @@ absl::Status Harness::ComputeReference() {
   const cuda::ReferenceArguments arguments = {
       .a = strided(gemm_.a, buffers.a),
       .b = strided(gemm_.b, buffers.b),
-      .window = gemm_.window.value_or(cuda::Window{}),
-      .sums = sums_,
+      .conv = gemm_.conv.value_or(cuda::ConvGeometry{}),
+      .reference = reference_,
       .m = static_cast<int>(gemm_.m),
       .n = static_cast<int>(gemm_.n),
       .k = static_cast<int>(gemm_.k),
@@ -153,12 +145,12 @@ absl::Status Harness::Check(const Launcher& launcher) {
       KC_CUDA(cuMemsetD8Async, workspace_, kPoison, workspace_size + kGuardSize, stream_));
   KC_RETURN_IF_ERROR(launcher.Launch(Buffers(0), stream_));
   KC_RETURN_IF_ERROR(ForEachElement("compare", {.values = output_,
-                                                .count = gemm_.batch * gemm_.m * gemm_.n,
-                                                .sums = sums_,
+                                                .count = gemm_.outputs(),
+                                                .reference = reference_,
                                                 .bias = bias_,
-                                                .mistakes = flag_,
+                                                .flag = flag_,
                                                 .n = static_cast<int>(gemm_.n),
-                                                .tolerance = Tolerance(gemm_)}));
+                                                .tolerance = gemm_.a.type->tolerance}));
   KC_ASSIGN_OR_RETURN(const bool wrong, TakeFlag());
   if (wrong) return absl::DataLossError("it gives wrong numbers");
   for (const CUdeviceptr guard : {before, after, workspace_ + workspace_size}) {
@@ -170,13 +162,13 @@ absl::Status Harness::Check(const Launcher& launcher) {
 
 absl::Status Harness::Activate(const LaunchBuffers& buffers) {
   if (gemm_.activation == v1::Matmul::NONE) return absl::OkStatus();
-  return ForEachElement(
-      "activate", {.values = AddressOf(buffers.output), .count = gemm_.batch * gemm_.m * gemm_.n});
+  return ForEachElement("activate",
+                        {.values = AddressOf(buffers.output), .count = gemm_.outputs()});
 }
 
 absl::StatusOr<bool> Harness::GpuIsShared() {
   // Longer than the slice of time that the driver gives to one process.
-  const cuda::ElementArguments arguments = {.count = 5'000'000, .mistakes = flag_};
+  const cuda::ElementArguments arguments = {.count = 5'000'000, .flag = flag_};
   KC_RETURN_IF_ERROR(Launch("watch", 1, 1, &arguments));
   return TakeFlag();
 }

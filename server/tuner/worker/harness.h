@@ -57,7 +57,7 @@ class Harness {
   // Within `memory_`. Those of one set are followed by the same for the next.
   int sets_ = 1;
   size_t a_size_ = 0, b_size_ = 0, bias_size_ = 0, output_size_ = 0, workspace_size_ = 0;
-  CUdeviceptr a_ = 0, b_ = 0, bias_ = 0, output_ = 0, workspace_ = 0, sums_ = 0, flag_ = 0;
+  CUdeviceptr a_ = 0, b_ = 0, bias_ = 0, output_ = 0, workspace_ = 0, reference_ = 0, flag_ = 0;
 };
 
 }  // namespace kerncache::tuner

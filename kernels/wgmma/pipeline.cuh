@@ -3,19 +3,19 @@
 
 #pragma once
 
-#include "hopper.cuh"
-#include "schedule.cuh"
+#include "kernels/cuda/schedule.cuh"
+#include "kernels/cuda/sm90.cuh"
+#include "kernels/wgmma/arguments.h"
 
-// One operand's share of a stage. It consists of lines of 128 swizzled bytes, which run along k if
-// `kKMajor`, and else along 64 rows.
+// One operand's share of a stage. Its inner dimension, which is k if `kKMajor` and else m or n, is
+// cut into panels as wide as the 128-byte swizzle.
 template <int kRows, bool kIsKMajor>
 struct OperandTile {
   static constexpr bool kKMajor = kIsKMajor;
-  static constexpr int kLineLength = 128 / kElementSize;
-  // A panel is one line wide.
-  static constexpr int kPanels = kKMajor ? BLOCK_K / kLineLength : (kRows + 63) / 64;
-  static constexpr int kLines = kKMajor ? kRows : BLOCK_K;
-  static constexpr int kPanelBytes = kLines * 128;
+  static constexpr int kSwizzleElements = 128 / kElementSize;
+  static constexpr int kPanels = kKMajor ? BLOCK_K / kSwizzleElements : (kRows + 63) / 64;
+  static constexpr int kOuter = kKMajor ? kRows : BLOCK_K;
+  static constexpr int kPanelBytes = kOuter * 128;
   static constexpr int kBytes = kPanels * kPanelBytes;
 
   // The offset of a row that is a multiple of 64, and that of the `slice`th 32 bytes of k.
@@ -27,7 +27,7 @@ struct OperandTile {
   }
 
   // What wgmma needs to know: the address, the distance between panels and that between groups of
-  // 8 lines, all in units of 16 bytes; and that the swizzle is 128 bytes wide.
+  // 8 rows, all in units of 16 bytes; and that the swizzle is 128 bytes wide.
   static INLINE u64 Descriptor(u32 address, u32 offset) {
     const u32 low =
         ((address & 0x3ffff) >> 4 | (kKMajor ? 1 : kPanelBytes >> 4) << 16) + offset / 16;
@@ -40,35 +40,35 @@ using TileB = OperandTile<BLOCK_N, B_K_MAJOR>;
 
 constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
 
-// Numbered barriers. Of the last two, each group of warps has its own.
-constexpr int kStagesDone = 1;
-constexpr int kTurn = 2;
-constexpr int kSlotTeam = 4;
+// Named barriers. Of the last two, each warpgroup has its own.
+constexpr int kMainloopBarrier = 1;
+constexpr int kOrderBarrier = 2;
+constexpr int kStoreBarrier = 4;
 
-// Each of the blocks that need the same tile loads a share of its lines for all of them.
+// Each of the blocks that need the same tile loads a share of it, and multicasts that.
 template <class Tile>
 class MatrixLoader {
  public:
-  // This block is number `share` of `sharers`, whose ranks lie `rank_stride` apart.
-  INLINE MatrixLoader(const TensorMap& map, const Feed& feed, int share, int sharers,
+  // This block is number `share` of `peers`, whose ranks lie `rank_stride` apart.
+  INLINE MatrixLoader(const TensorMap& map, const TmaOperand& operand, int share, int peers,
                       int rank_stride)
       : map_(map),
-        policy_(CachePolicy(feed.streams)),
-        batched_(feed.batched),
-        first_line_(share * feed.lines) {
+        policy_(CachePolicy(operand.evict_first)),
+        batched_(operand.batched),
+        first_box_row_(share * operand.box_rows) {
 #pragma unroll 1
-    for (int i = 0; i < sharers && sharers > 1; ++i) {
+    for (int i = 0; i < peers && peers > 1; ++i) {
       ranks_ |= 1 << (RankInCluster() + (i - share) * rank_stride);
     }
   }
 
   INLINE void Seek(int row) { row_ = row; }
 
-  INLINE void Load(u32 tile, Cursor at, u32 barrier) const {
+  INLINE void Load(u32 tile, KIterator at, u32 barrier) const {
     UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel) {
-      const u32 target = tile + panel * Tile::kPanelBytes + first_line_ * 128;
-      const Box box = {map_, (Tile::kKMajor ? at.k : row_) + panel * Tile::kLineLength,
-                       (Tile::kKMajor ? row_ : at.k) + first_line_, at.batch * batched_};
+      const u32 target = tile + panel * Tile::kPanelBytes + first_box_row_ * 128;
+      const Box box = {map_, (Tile::kKMajor ? at.k : row_) + panel * Tile::kSwizzleElements,
+                       (Tile::kKMajor ? row_ : at.k) + first_box_row_, at.batch * batched_};
       if (ranks_ == 0) {
         LoadBox(target, box, policy_, barrier);
       } else {
@@ -80,40 +80,40 @@ class MatrixLoader {
  private:
   const TensorMap& map_;
   const u64 policy_;
-  const int batched_, first_line_;
+  const int batched_, first_box_row_;
   u32 ranks_ = 0;
   int row_;
 };
 
-// Has TMA read NHWC images as the matrix that Window describes, with channels as its inner rows. A
-// panel is 64 channels at one place of the filter. Past an image's last pixel, A is zero.
+// Has TMA read NHWC images as their im2col matrix, with channels innermost. A panel is 64
+// channels of one filter tap. Past an image's last pixel, A is zero.
 template <class Tile>
-class WindowLoader {
+class Im2colLoader {
  public:
-  INLINE WindowLoader(const TensorMap& map, const Window& window) : map_(map), w_(window) {}
+  INLINE Im2colLoader(const TensorMap& map, const ConvGeometry& conv) : map_(map), w_(conv) {}
 
   INLINE void Seek(u32 row) {
     UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel, row += 64) {
-      const u32 place = row / w_.channels;
+      const u32 tap = row / w_.channels;
       channels_[panel] = row % w_.channels;
       offsets_[panel] =
-          place / w_.filter_width * w_.dilation_y << 16 | place % w_.filter_width * w_.dilation_x;
+          tap / w_.filter_width * w_.dilation_y << 16 | tap % w_.filter_width * w_.dilation_x;
     }
   }
 
-  INLINE void Load(u32 tile, Cursor at, u32 barrier) const {
+  INLINE void Load(u32 tile, KIterator at, u32 barrier) const {
     const u32 pixel = at.k;
-    const int x = pixel % w_.result_width * w_.stride_x - w_.padding_x;
-    const int y = pixel / w_.result_width * w_.stride_y - w_.padding_y;
+    const int x = pixel % w_.output_width * w_.stride_x - w_.padding_x;
+    const int y = pixel / w_.output_width * w_.stride_y - w_.padding_y;
     UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel) {
-      LoadPixels(tile + panel * Tile::kPanelBytes, {map_, channels_[panel], x, y}, at.batch,
+      LoadIm2col(tile + panel * Tile::kPanelBytes, {map_, channels_[panel], x, y}, at.batch,
                  offsets_[panel], barrier);
     }
   }
 
  private:
   const TensorMap& map_;
-  const Window& w_;
+  const ConvGeometry& w_;
   int channels_[Tile::kPanels];
   u32 offsets_[Tile::kPanels];
 };

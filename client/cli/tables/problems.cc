@@ -1,4 +1,4 @@
-#include "kernels/tables.h"
+#include "client/cli/tables/problems.h"
 
 #include <optional>
 
@@ -6,10 +6,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/tables/csv.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "fmt/core.h"
-#include "kernels/csv.h"
 #include "kernels/gemm.h"
 
 namespace kerncache {
@@ -21,17 +21,21 @@ absl::Status Unknown(std::string_view what, std::string_view value, std::string_
 }
 
 absl::StatusOr<v1::Problem> WithDtype(const std::string& given) {
-  const std::string name = absl::StrReplaceAll(absl::AsciiStrToUpper(given),
-                                               {{"TORCH.", ""}, {"BFLOAT", "BF"}, {"FLOAT", "FP"}});
-  v1::Problem::DataType dtype = v1::Problem::FP32;
-  if (name != "TF32" && !v1::Problem::DataType_Parse(name, &dtype)) {
-    return Unknown("dtype", given, "bf16, fp16, fp32 or tf32");
+  const std::string name = absl::StrReplaceAll(absl::AsciiStrToLower(given),
+                                               {{"torch.", ""}, {"bfloat", "bf"}, {"float", "fp"}});
+  std::string choices;
+  for (const DataType& type : kDataTypes) {
+    if (type.name == name) {
+      v1::Problem problem;
+      problem.set_dtype(type.id);
+      problem.set_allow_tf32(type.tf32);
+      problem.set_allow_reduced_precision_reduction(true);
+      return problem;
+    }
+    if (!choices.empty()) choices += &type + 1 == std::end(kDataTypes) ? " or " : ", ";
+    choices += type.name;
   }
-  v1::Problem problem;
-  problem.set_dtype(dtype);
-  problem.set_allow_tf32(name == "TF32");
-  problem.set_allow_reduced_precision_reduction(true);
-  return problem;
+  return Unknown("dtype", given, choices);
 }
 
 v1::Matmul::Operand Dense(int64_t rows, int64_t columns, bool transposed) {

@@ -1,5 +1,5 @@
-#ifndef KERNCACHE_KERNELS_CSV_H_
-#define KERNCACHE_KERNELS_CSV_H_
+#ifndef KERNCACHE_CLIENT_CLI_TABLES_CSV_H_
+#define KERNCACHE_CLIENT_CLI_TABLES_CSV_H_
 
 #include <map>
 #include <optional>
@@ -35,4 +35,4 @@ absl::StatusOr<std::vector<CsvRow>> ParseCsv(std::string_view text,
 
 }  // namespace kerncache
 
-#endif  // KERNCACHE_KERNELS_CSV_H_
+#endif  // KERNCACHE_CLIENT_CLI_TABLES_CSV_H_

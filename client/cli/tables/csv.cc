@@ -1,4 +1,4 @@
-#include "kernels/csv.h"
+#include "client/cli/tables/csv.h"
 
 #include <algorithm>
 #include <climits>

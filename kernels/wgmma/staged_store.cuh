@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "wgmma_epilogue.cuh"
+#include "kernels/wgmma/epilogue.cuh"
 
 // Results leave in boxes of STORE_WIDTH of a fragment's columns.
 constexpr int kBoxesInFragment = CeilDiv(BLOCK_N, STORE_WIDTH);
@@ -17,16 +17,17 @@ INLINE int FirstColumn(int box) {
 using Rounded = u32[STORE_WIDTH / 16][4];
 
 // A ring of slots. Each warp has its own, so it waits for no other. But with swapped operands a
-// warp holds only 32 bytes of each output row, so the four of a group fill their slots together.
-class Slots {
+// warp holds only 32 bytes of each output row, so the four of a warpgroup fill their slots
+// together.
+class StoreRing {
  public:
-  INLINE Slots(const WgmmaArguments& args, int warp)
+  INLINE StoreRing(const WgmmaArguments& args, int warp)
       : args_(args),
-        team_(warp / kTeam),
+        ring_(warp / kWarpsPerSlot),
         first_(SharedMemory() + args.pipeline.stages * kStageBytes +
-               team_ * args.pipeline.store_slots * kBytes) {}
+               ring_ * args.pipeline.store_slots * kBytes) {}
 
-  // `top` is the first row of the warp's group, and `left` the first column of the box.
+  // `top` is the first row of the warpgroup, and `left` the first column of the box.
   INLINE void Send(const Rounded& values, int top, int left, int batch) {
     const u32 slot = first_ + next_ * kBytes;
     if (++next_ == args_.pipeline.store_slots) next_ = 0;
@@ -44,15 +45,15 @@ class Slots {
     const int row = SWAP_OPERANDS ? left : top + warp_top, column = SWAP_OPERANDS ? top : left;
     if constexpr (!ALIGNED_ROWS) {
       Copy(slot, row, column, batch);
-    } else if (threadIdx.x % (kTeam * 32) == 0) {
+    } else if (threadIdx.x % (kWarpsPerSlot * 32) == 0) {
       StoreBox(slot, {args_.c, column, row, batch});
     }
   }
 
  private:
-  static constexpr int kTeam = SWAP_OPERANDS ? 4 : 1;
+  static constexpr int kWarpsPerSlot = SWAP_OPERANDS ? 4 : 1;
   static constexpr int kRowBytes = SWAP_OPERANDS ? 128 : STORE_WIDTH * 2;
-  static constexpr int kBytes = kTeam * 16 * STORE_WIDTH * 2;
+  static constexpr int kBytes = kWarpsPerSlot * 16 * STORE_WIDTH * 2;
 
   // Follows TMA's swizzle for rows of this length.
   static INLINE u32 Offset(int row, int column) {
@@ -62,7 +63,7 @@ class Slots {
 
   INLINE void Sync() const {
     if constexpr (SWAP_OPERANDS) {
-      SyncBarrier(kSlotTeam + team_, 128);
+      SyncBarrier(kStoreBarrier + ring_, 128);
     } else {
       __syncwarp();
     }
@@ -74,7 +75,8 @@ class Slots {
     constexpr int kLanes = STORE_WIDTH < 32 ? STORE_WIDTH : 32;
     const Output& output = args_.output;
     const int row = threadIdx.x % 32 / kLanes, column = threadIdx.x % kLanes;
-    Result* target = Plane(output, 0, batch) + i64{top + row} * output.row_stride + left + column;
+    Result* target =
+        OutputMatrix(output, 0, batch) + i64{top + row} * output.row_stride + left + column;
 #pragma unroll 4
     for (int r = 0; r < 16; r += 32 / kLanes) {
       UNROLL for (int c = 0; c < STORE_WIDTH; c += kLanes) {
@@ -86,7 +88,7 @@ class Slots {
   }
 
   const WgmmaArguments& args_;
-  const int team_;
+  const int ring_;
   const u32 first_;
   int next_ = 0;
 };
@@ -104,7 +106,7 @@ class TileBias {
     }
   }
 
-  // For the lane's four sums in the `eight`th 8 columns of a box.
+  // For the lane's four accumulators in the `eight`th 8 columns of a box.
   INLINE float4 Of(int box, int eight) const {
     const u32 pair = SWAP_OPERANDS
                          ? pairs_[box / kBoxesInFragment]
@@ -126,18 +128,18 @@ class StagedStore {
  public:
   INLINE StagedStore(const WgmmaArguments& args, int warp) : slots_(args, warp) {}
 
-  // `top` is the first row of the warp's group.
+  // `top` is the first row of the warpgroup.
   INLINE void Prepare(const Output& output, int top, int left) {
     if constexpr (BIAS) bias_.Load(output, top, left);
   }
 
   // Nothing may be held any more.
-  INLINE void Store(const Fragment (&sums)[kFragments], int top, int left, int batch) {
+  INLINE void Store(const Fragment (&acc)[kFragments], int top, int left, int batch) {
     top_ = top;
     left_ = left;
     batch_ = batch;
     UNROLL for (int box = 0; box < kBoxes; ++box) {
-      Round(box, sums[box / kBoxesInFragment]);
+      Round(box, acc[box / kBoxesInFragment]);
       if (box < kFirstHeld) Send(box);
     }
     next_held_ = kFirstHeld;
@@ -157,9 +159,9 @@ class StagedStore {
   static constexpr int kRoom = kSpareRegisters * sizeof(u32) / sizeof(Rounded);
   static constexpr int kFirstHeld = kRoom < kBoxes ? kBoxes - kRoom : 0;
 
-  INLINE void Round(int box, const Fragment& sums) {
+  INLINE void Round(int box, const Fragment& acc) {
     UNROLL for (int eight = 0; eight < STORE_WIDTH / 8; ++eight) {
-      const float* own = &sums[FirstColumn(box) / 2 + eight * 4];
+      const float* own = &acc[FirstColumn(box) / 2 + eight * 4];
       float4 four = {own[0], own[1], own[2], own[3]};
       if constexpr (BIAS) four = four + bias_.Of(box, eight);
       u32* pairs = &rounded_[box][eight / 2][eight % 2 * 2];
@@ -173,7 +175,7 @@ class StagedStore {
                 batch_);
   }
 
-  Slots slots_;
+  StoreRing slots_;
   TileBias<kFragments> bias_;
   Rounded rounded_[kBoxes];
   int top_, left_, batch_;

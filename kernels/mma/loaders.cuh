@@ -3,7 +3,8 @@
 
 #pragma once
 
-#include "schedule.cuh"
+#include "kernels/cuda/schedule.cuh"
+#include "kernels/mma/arguments.h"
 
 constexpr int kThreads = WARPS * 32;
 
@@ -21,32 +22,33 @@ INLINE void AwaitCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-// One operand's share of a stage. Its lines run along k if `kKMajor`, and else along the rows.
+// One operand's share of a stage. Its inner dimension is k if `kKMajor`, and else m or n.
 template <int kRowCount, bool kIsKMajor>
 struct PaddedTile {
   static constexpr int kRows = kRowCount;
   static constexpr bool kKMajor = kIsKMajor;
-  static constexpr int kLines = kKMajor ? kRows : BLOCK_K;
-  static constexpr int kLength = kKMajor ? BLOCK_K : kRows;
-  static constexpr int kPitch = kLength * kElementSize + 16;  // Padded against bank conflicts.
-  static constexpr int kBytes = kLines * kPitch;
+  static constexpr int kOuter = kKMajor ? kRows : BLOCK_K;
+  static constexpr int kInner = kKMajor ? BLOCK_K : kRows;
+  static constexpr int kPitch = kInner * kElementSize + 16;  // Padded against bank conflicts.
+  static constexpr int kBytes = kOuter * kPitch;
 
   static INLINE u32 Offset(int row, int k) {
     return kKMajor ? row * kPitch + k * kElementSize : k * kPitch + row * kElementSize;
   }
 
-  // Calls visit(line, element, offset) for each 16 bytes that this thread is to copy.
+  // Calls visit(outer, inner, offset) for each 16 bytes that this thread is to copy.
   template <class Visit>
   static INLINE void ForEachVector(Visit visit) {
-    constexpr u32 kPerLine = kLength / kVector, kCount = kLines * kPerLine;
+    constexpr u32 kVectorsPerRow = kInner / kVector, kCount = kOuter * kVectorsPerRow;
     UNROLL for (u32 first = 0; first < kCount; first += kThreads) {
       const u32 index = first + threadIdx.x;
       if (first + kThreads > kCount && index >= kCount) break;
       // The first form shows the compiler that a thread stays in its column.
-      constexpr bool kWholeLines = kThreads % kPerLine == 0;
-      const int line = kWholeLines ? first / kPerLine + threadIdx.x / kPerLine : index / kPerLine;
-      const int element = (kWholeLines ? threadIdx.x : index) % kPerLine * kVector;
-      visit(line, element, line * kPitch + element * kElementSize);
+      constexpr bool kWholeRows = kThreads % kVectorsPerRow == 0;
+      const int outer = kWholeRows ? first / kVectorsPerRow + threadIdx.x / kVectorsPerRow
+                                   : index / kVectorsPerRow;
+      const int inner = (kWholeRows ? threadIdx.x : index) % kVectorsPerRow * kVector;
+      visit(outer, inner, outer * kPitch + inner * kElementSize);
     }
   }
 };
@@ -57,15 +59,15 @@ class MatrixLoader {
   INLINE MatrixLoader(const MmaArguments& args, const Matrix& matrix, int first_row, int rows)
       : matrix_(matrix), k_(args.schedule.k), first_row_(first_row), rows_(rows) {}
 
-  INLINE void Start(u32 tile, Cursor at) {
-    const int line = Tile::kKMajor ? first_row_ : at.k, element = Tile::kKMajor ? at.k : first_row_;
-    const int lines = (Tile::kKMajor ? rows_ : k_) - line;
-    const int length = (Tile::kKMajor ? k_ : rows_) - element;
+  INLINE void Start(u32 tile, KIterator at) {
+    const int outer = Tile::kKMajor ? first_row_ : at.k, inner = Tile::kKMajor ? at.k : first_row_;
+    const int outer_left = (Tile::kKMajor ? rows_ : k_) - outer;
+    const int inner_left = (Tile::kKMajor ? k_ : rows_) - inner;
     const Element* corner = As<const Element>(matrix_.data) + at.batch * matrix_.batch_stride +
-                            line * matrix_.line_stride + element;
-    Tile::ForEachVector([&](int l, int e, u32 offset) {
-      const int count = l < lines ? max(0, min(kVector, length - e)) : 0;
-      CopyAsync(tile + offset, corner + l * matrix_.line_stride + e, count * kElementSize);
+                            outer * matrix_.outer_stride + inner;
+    Tile::ForEachVector([&](int o, int i, u32 offset) {
+      const int count = o < outer_left ? max(0, min(kVector, inner_left - i)) : 0;
+      CopyAsync(tile + offset, corner + o * matrix_.outer_stride + i, count * kElementSize);
     });
   }
 
@@ -76,21 +78,21 @@ class MatrixLoader {
   const int k_, first_row_, rows_;
 };
 
-// Where one weight of a filter reads, relative to the window's corner.
+// Where one weight of a filter reads, relative to the receptive field's top left corner.
 struct alignas(8) Tap {
   int offset;
   u32 position;  // As y << 16 | x.
 };
 
-// The corner of the window that makes one pixel of a convolution's result.
-class Corner {
+// The part of the input that makes one pixel of a convolution's output.
+class ReceptiveField {
  public:
-  Corner() = default;
+  ReceptiveField() = default;
 
-  INLINE Corner(const MmaArguments& args, int batch, u32 pixel) {
-    const Window& w = args.window;
-    const int y = pixel / w.result_width * w.stride_y - w.padding_y;
-    const int x = pixel % w.result_width * w.stride_x - w.padding_x;
+  INLINE ReceptiveField(const MmaArguments& args, int batch, u32 pixel) {
+    const ConvGeometry& w = args.conv;
+    const int y = pixel / w.output_width * w.stride_y - w.padding_y;
+    const int x = pixel % w.output_width * w.stride_x - w.padding_x;
     data_ = As<const Element>(args.b.data) + batch * args.b.batch_stride +
             (i64{y} * w.width + x) * (w.channels_last ? w.channels : 1);
     from_start_ = kSigns + y * 65536 + x;
@@ -113,24 +115,24 @@ class Corner {
   u32 from_start_, to_end_;
 };
 
-// Loads a convolution's input as the matrix that Window describes, without ever storing that.
+// Loads a convolution's input as its im2col matrix, which is never stored.
 //
-// If channels come last and in multiples of 16 bytes, the tile's lines run along them and can be
-// copied. Otherwise they run along pixels, and threads gather them through registers.
+// If channels come last and in multiples of 16 bytes, they are the tile's inner dimension and can
+// be copied. Otherwise pixels are, and threads gather them through registers.
 template <class Tile>
-class WindowLoader {
+class Im2colLoader {
  public:
-  INLINE WindowLoader(const MmaArguments& args, const Matrix&, int first_row, int rows)
+  INLINE Im2colLoader(const MmaArguments& args, const Matrix&, int first_row, int rows)
       : args_(args) {
-    const Window& w = args.window;
+    const ConvGeometry& w = args.conv;
     const int area = w.filter_height * w.filter_width;
     for (int i = threadIdx.x; i < Tile::kRows; i += kThreads) {
       const int row =
           first_row + i < rows ? first_row + i : 0;  // Rows past the end are never stored.
       const int channel = w.channels_last ? row % w.channels : row / area;
-      const int place = w.channels_last ? row / w.channels : row % area;
-      const int y = place / w.filter_width * w.dilation_y;
-      const int x = place % w.filter_width * w.dilation_x;
+      const int tap = w.channels_last ? row / w.channels : row % area;
+      const int y = tap / w.filter_width * w.dilation_y;
+      const int x = tap % w.filter_width * w.dilation_x;
       TapOf(i) = {w.channels_last ? (y * w.width + x) * w.channels + channel
                                   : (channel * w.height + y) * w.width + x,
                   static_cast<u32>(y << 16 | x)};
@@ -138,23 +140,23 @@ class WindowLoader {
     __syncthreads();
   }
 
-  INLINE void Start(u32 tile, Cursor at) {
+  INLINE void Start(u32 tile, KIterator at) {
     if constexpr (Tile::kKMajor) {
-      Corner corners[kPerWord];
+      ReceptiveField fields[kPerWord];
       UNROLL for (int i = 0; i < kPerWord; ++i) {
-        corners[i] = Corner(args_, at.batch, at.k + Pixel() + i);
+        fields[i] = ReceptiveField(args_, at.batch, at.k + Pixel() + i);
       }
       ForEachRow([&](int pass, int row) {
         const Tap tap = TapOf(row);
         UNROLL for (int i = 0; i < kPerWord; ++i) {
-          held_[pass][i] = corners[i].Inside(tap) ? Bits(corners[i].At(tap)) : 0;
+          held_[pass][i] = fields[i].Inside(tap) ? Bits(fields[i].At(tap)) : 0;
         }
       });
     } else {
       Tile::ForEachVector([&](int pixel, int row, u32 offset) {
-        const Corner corner(args_, at.batch, at.k + pixel);
+        const ReceptiveField field(args_, at.batch, at.k + pixel);
         const Tap tap = TapOf(row);
-        CopyAsync(tile + offset, corner.At(tap), corner.Inside(tap) ? 16 : 0);
+        CopyAsync(tile + offset, field.At(tap), field.Inside(tap) ? 16 : 0);
       });
     }
   }

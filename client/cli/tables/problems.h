@@ -4,8 +4,8 @@
 // letter case, columns with other names are ignored, and so are empty rows, comments (#) and a
 // total. Cells are separated by commas, semicolons, tabs or bars. Errors name the line.
 
-#ifndef KERNCACHE_KERNELS_TABLES_H_
-#define KERNCACHE_KERNELS_TABLES_H_
+#ifndef KERNCACHE_CLIENT_CLI_TABLES_PROBLEMS_H_
+#define KERNCACHE_CLIENT_CLI_TABLES_PROBLEMS_H_
 
 #include <cstdint>
 #include <string>
@@ -43,4 +43,4 @@ absl::StatusOr<std::vector<v1::Config>> ParseConfigs(std::string_view csv);
 
 }  // namespace kerncache
 
-#endif  // KERNCACHE_KERNELS_TABLES_H_
+#endif  // KERNCACHE_CLIENT_CLI_TABLES_PROBLEMS_H_

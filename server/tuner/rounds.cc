@@ -1,4 +1,4 @@
-#include "server/tuner/laps.h"
+#include "server/tuner/rounds.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -17,14 +17,14 @@ double MeanOfMiddleHalf(std::vector<double> values) {
 
 }  // namespace
 
-Lap TypicalLap(const std::vector<Lap>& laps) {
+Round TypicalRound(const std::vector<Round>& rounds) {
   std::vector<double> totals;
-  std::vector<std::vector<double>> shares(laps.front().size());
-  for (const Lap& lap : laps) {
-    totals.push_back(std::accumulate(lap.begin(), lap.end(), 0.0));
-    for (size_t i = 0; i < lap.size(); ++i) shares[i].push_back(lap[i] / totals.back());
+  std::vector<std::vector<double>> shares(rounds.front().size());
+  for (const Round& round : rounds) {
+    totals.push_back(std::accumulate(round.begin(), round.end(), 0.0));
+    for (size_t i = 0; i < round.size(); ++i) shares[i].push_back(round[i] / totals.back());
   }
-  Lap typical(shares.size());
+  Round typical(shares.size());
   std::ranges::transform(shares, typical.begin(), [&](const std::vector<double>& own) {
     return MeanOfMiddleHalf(own) * MeanOfMiddleHalf(totals);
   });

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "common.cuh"
+#include "kernels/cuda/common.cuh"
 
 // Clusters.
 
@@ -32,21 +32,21 @@ INLINE void SyncCluster() {
 }
 
 // Only waits, which spares the cost of flushing earlier writes.
-INLINE void MeetCluster() {
+INLINE void SyncClusterRelaxed() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-// Numbered barriers, for some of a block's warps.
+// Named barriers, for some of a block's warps.
 
 INLINE void SyncBarrier(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-INLINE void PassBarrier(int id, int threads) {
+INLINE void ArriveAtBarrier(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-// Barriers in shared memory, which count arrivals and bytes.
+// mbarriers, which lie in shared memory and count arrivals and bytes.
 
 INLINE void InitBarrier(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
@@ -122,9 +122,10 @@ INLINE void MulticastBox(u32 target, const Box& box, u64 policy, u32 barrier, u1
       : "memory");
 }
 
-// Loads channels from `box.x` on, of successive windows over NHWC images. The first has its corner
-// at (`box.y`, `box.z`) in `image`. Of each it reads the pixel that lies `offset` (y << 16 | x) in.
-INLINE void LoadPixels(u32 target, const Box& box, int image, u32 offset, u32 barrier) {
+// Loads channels from `box.x` on, of successive filter windows over NHWC images. The first has its
+// corner at (`box.y`, `box.z`) in `image`. Of each it reads the pixel that lies `offset` (y << 16 |
+// x) in.
+INLINE void LoadIm2col(u32 target, const Box& box, int image, u32 offset, u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(target),
@@ -192,11 +193,14 @@ INLINE void AwaitWgmmas() {
 }
 
 // Multiplies 64 rows by BLOCK_N columns over 32 bytes of k. The instruction lists every register,
-// so the host spells it out: WGMMA_INSTRUCTION takes a, b and p, then WGMMA_SUMS from %3 on.
-INLINE void Wgmma(float (&sums)[BLOCK_N / 2], u64 a, u64 b, u32 accumulate) {
+// so the host spells it out: WGMMA_INSTRUCTION takes a, b and p, then WGMMA_ACCUMULATORS from %3
+// on.
+INLINE void Wgmma(float (&acc)[BLOCK_N / 2], u64 a, u64 b, u32 accumulate) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0;\n" WGMMA_INSTRUCTION "; }"
-               : "+l"(a), "+l"(b), "+r"(accumulate), WGMMA_SUMS(sums));
+               : "+l"(a), "+l"(b), "+r"(accumulate), WGMMA_ACCUMULATORS(acc));
 }
 
-// Keeps the compiler from reading `sums` before this point.
-INLINE void PinSums(float (&sums)[BLOCK_N / 2]) { asm volatile("" : WGMMA_SUMS(sums)::"memory"); }
+// Keeps the compiler from reading `acc` before this point.
+INLINE void FenceAccumulators(float (&acc)[BLOCK_N / 2]) {
+  asm volatile("" : WGMMA_ACCUMULATORS(acc)::"memory");
+}

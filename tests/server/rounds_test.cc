@@ -1,0 +1,30 @@
+#include "server/tuner/rounds.h"
+
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+
+namespace kerncache::tuner {
+namespace {
+
+using ::testing::DoubleEq;
+using ::testing::ElementsAre;
+
+TEST(Rounds, AStepInTheClockFavorsNobody) {
+  for (int step = 0; step < 24; ++step) {
+    std::vector<Round> rounds(12, {100, 102});
+    for (int turn = step; turn < 24; ++turn) rounds[turn / 2][turn % 2] *= 1.15;
+    const Round typical = TypicalRound(rounds);
+    EXPECT_NEAR(typical[1] / typical[0], 1.02, 1e-9) << step;
+  }
+}
+
+TEST(Rounds, ADisturbedSampleIsLeftOut) {
+  EXPECT_THAT(TypicalRound({{900}, {10}}), ElementsAre(DoubleEq(10)));
+  EXPECT_THAT(TypicalRound({{10, 30}, {900, 30}, {10, 30}, {10, 30}}),
+              ElementsAre(DoubleEq(10), DoubleEq(30)));
+}
+
+}  // namespace
+}  // namespace kerncache::tuner
