@@ -5,6 +5,9 @@ namespace kerncache {
 
 // What plans and the cost model need to know of a GPU model.
 struct Device {
+  // Whether a kernel can start while the one before it still runs.
+  bool starts_early() const { return capability >= 90; }
+
   int capability = 0;  // 90 for sm_90.
   int multiprocessors = 0;
   int shared_memory = 0;  // The most that one block may ask for.

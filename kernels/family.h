@@ -40,7 +40,7 @@ class Family {
   // Adds the kernel's own definitions, and includes its source.
   virtual void Define(const Gemm& gemm, const Tiling& tiling, KernelSource& source) const = 0;
 
-  // Writes the kernel's parameter, and the patches to it.
+  // Writes the kernel's parameter, the patches to it, and for a range its open words.
   virtual void WriteArguments(const Gemm& gemm, const Tiling& tiling,
                               const MultiplyBuffers& buffers, v1::Plan::Step& step) const = 0;
 };

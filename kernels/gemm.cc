@@ -89,6 +89,25 @@ absl::StatusOr<Operand> ReadOperand(std::string_view name, const Gemm& gemm, con
   return operand;
 }
 
+absl::Status ReadRange(const v1::Matmul& matmul, Gemm& gemm) {
+  if (matmul.least_m() == 0 && matmul.least_k() == 0) return absl::OkStatus();
+  const bool along_m = matmul.least_k() == 0;
+  const Range range = along_m ? Range{Range::kM, matmul.least_m(), gemm.m}
+                              : Range{Range::kK, matmul.least_k(), gemm.k};
+  KC_RETURN_IF_ERROR(CheckRange(along_m ? "least_m" : "least_k", range.least, 1, range.most - 1));
+  if (gemm.trivial() || gemm.batch != 1 || (!along_m && matmul.least_m() != 0)) {
+    return absl::InvalidArgumentError("a range is for m or k of one product that is not empty");
+  }
+  if (along_m ? !gemm.a.k_major : gemm.a.k_major || gemm.b.k_major) {
+    return absl::InvalidArgumentError(along_m ? "a range of m needs a row-major A"
+                                              : "a range of k needs 16-bit operands in layout tn");
+  }
+  gemm.range = range;
+  gemm.a.open = true;
+  gemm.b.open = !along_m;
+  return absl::OkStatus();
+}
+
 absl::Status ReadMatmul(v1::Matmul& matmul, Gemm& gemm) {
   if (!matmul.has_batch()) matmul.set_batch(1);
   KC_RETURN_IF_ERROR(CheckRange("m", gemm.m = matmul.m(), 0, kMaxSize));
@@ -107,7 +126,7 @@ absl::Status ReadMatmul(v1::Matmul& matmul, Gemm& gemm) {
       gemm.a, ReadOperand("A", gemm, gemm.a.type, gemm.m, has_a, true, *matmul.mutable_a()));
   KC_ASSIGN_OR_RETURN(
       gemm.b, ReadOperand("B", gemm, gemm.b.type, gemm.n, has_b, false, *matmul.mutable_b()));
-  return absl::OkStatus();
+  return ReadRange(matmul, gemm);
 }
 
 absl::StatusOr<cuda::ConvGeometry> ReadGeometry(v1::Conv2dWeightGrad& conv) {
@@ -219,6 +238,15 @@ absl::StatusOr<Gemm> Gemm::From(const v1::Problem& problem) {
     return absl::InvalidArgumentError("the problem names no operation");
   }
   return gemm;
+}
+
+Gemm Gemm::At(int64_t size) const {
+  v1::Problem one = problem;
+  v1::Matmul& matmul = *one.mutable_matmul();
+  open(Range::kM) ? matmul.set_m(size) : matmul.set_k(size);
+  matmul.clear_least_m();
+  matmul.clear_least_k();
+  return *From(one);
 }
 
 std::vector<Buffer> Gemm::buffers() const {

@@ -35,6 +35,7 @@ struct Operand {
   // As the multiply kernel reads it, which is from a copy in the workspace if `packed`.
   bool packed = false;
   bool k_major = true;
+  bool open = false;             // `outer` is the dimension that the plan leaves open.
   int64_t outer = 0, inner = 0;  // `rows` and k, or the reverse. The inner dimension is dense.
   int64_t outer_stride = 0;      // The leading dimension.
   int64_t matrix_stride = 0;
@@ -51,10 +52,21 @@ struct Buffer {
   int alignment;
 };
 
+// The sizes that one plan must serve along the dimension that it leaves open.
+struct Range {
+  enum Dimension { kM, kK };
+
+  Dimension dimension;
+  int64_t least, most;
+};
+
 // OUTPUT[batch, m, n] = A[m, k] x transpose(B[n, k]).
 struct Gemm {
   // Returns INVALID_ARGUMENT for a problem that is malformed or past a limit.
   static absl::StatusOr<Gemm> From(const v1::Problem& problem);
+
+  // Returns the one product of the range that has this size.
+  Gemm At(int64_t size) const;
 
   // Every input that is not empty, and then the output.
   std::vector<Buffer> buffers() const;
@@ -62,6 +74,8 @@ struct Gemm {
   int64_t outputs() const { return batch * m * n; }
   int64_t output_bytes() const { return outputs() * output_type->size; }
   double operations() const { return 2.0 * batch * m * n * k * summed_batches; }
+
+  bool open(Range::Dimension dimension) const { return range && range->dimension == dimension; }
 
   // Whether there is nothing to multiply, and so nothing to choose.
   bool trivial() const { return operations() == 0; }
@@ -74,6 +88,8 @@ struct Gemm {
   int64_t summed_batches = 1;  // The images of a weight gradient, which has one output for all.
   Operand a, b;
   std::optional<cuda::ConvGeometry> conv;  // Set if B is the im2col matrix of some images.
+
+  std::optional<Range> range;  // If set, all else describes its greatest product.
 
   const DataType* output_type = nullptr;  // Of the bias too.
   bool bias = false;

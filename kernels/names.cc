@@ -34,8 +34,11 @@ std::string MatmulName(const v1::Matmul& matmul, std::string_view dtype) {
       matmul.has_a() ? LayoutLetter(matmul.a(), batch, matmul.m(), matmul.k(), 'n') : 'n';
   const char b =
       matmul.has_b() ? LayoutLetter(matmul.b(), batch, matmul.k(), matmul.n(), 't') : 't';
-  std::string name =
-      fmt::format("{}x{}x{} {} {}{}", matmul.m(), matmul.n(), matmul.k(), dtype, a, b);
+  const auto range = [](int64_t least, int64_t most) {
+    return least == 0 ? std::to_string(most) : fmt::format("{}..{}", least, most);
+  };
+  std::string name = fmt::format("{}x{}x{} {} {}{}", range(matmul.least_m(), matmul.m()),
+                                 matmul.n(), range(matmul.least_k(), matmul.k()), dtype, a, b);
   if (batch != 1) name += fmt::format(" batch={}", batch);
   if (a == 's') name += Strides('a', matmul.a());
   if (b == 's') name += Strides('b', matmul.b());

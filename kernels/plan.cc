@@ -1,10 +1,12 @@
 #include "kernels/plan.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
 #include "kernels/family.h"
+#include "kernels/ranges.h"
 
 namespace kerncache {
 namespace {
@@ -30,6 +32,24 @@ cuda::Copy CopyOf(const Operand& operand) {
           .blocks = static_cast<int>(CeilDiv(threads, cuda::kPackThreads))};
 }
 
+// A block past the end of its copy does nothing, so counts of blocks may be rounded up.
+void OpenCopies(const cuda::PackArguments& args, std::array<bool, 2> open, Plan::Step& step) {
+  constexpr int kRows = cuda::kPackThreads / 8;
+  Formula grid = {.divisor = kRows, .multiplier = 0};
+  for (int i = 0; i < 2; ++i) {
+    const cuda::Copy& copy = args.copies[i];
+    if (!open[i] || copy.blocks == 0) {
+      grid.addend += copy.blocks;
+      continue;
+    }
+    const Formula blocks = {kRows, CeilDiv(int64_t{copy.blocks} * kRows, copy.outer)};
+    AddOpenWord(step, i * sizeof(copy) + offsetof(cuda::Copy, outer), kOpenSize);
+    AddOpenWord(step, i * sizeof(copy) + offsetof(cuda::Copy, blocks), blocks);
+    grid.multiplier += blocks.multiplier;
+  }
+  if (grid.multiplier > 0) *step.mutable_open_grid() = ToProto(grid);
+}
+
 class Planner {
  public:
   Planner(const Gemm& gemm, const Device& device) : gemm_(gemm), device_(device) {}
@@ -49,6 +69,7 @@ class Planner {
     };
     redirect(0, tiling.a, a);
     redirect(sizeof(cuda::Copy), tiling.b, b);
+    OpenCopies(args, {tiling.a.open, tiling.b.open}, step);
   }
 
   // Returns where the results, or the partial sums, are.
@@ -61,6 +82,10 @@ class Planner {
     Plan::Step& step = AddStep("multiply", MultiplyKernel(gemm_, device_, t), t.grid, t.threads);
     step.set_cluster(t.cluster());
     step.set_shared_memory(t.shared_memory);
+    if (gemm_.range) {  // It is for a model, and its grid is smallest at this end.
+      const auto least = Tiling::From(gemm_.At(gemm_.range->least), device_, t.config);
+      if (least.value_or(t).MayCrowd(device_)) step.clear_early_start();
+    }
     t.family->WriteArguments(gemm_, t, {a, b, output}, step);
     return output;
   }
@@ -80,10 +105,15 @@ class Planner {
     SetArgument(step, args);
     if (splits > 0) AddPatch(step, offsetof(cuda::ReduceArguments, partials.data), partials);
     PatchOutput(gemm_, step, offsetof(cuda::ReduceArguments, output), {Plan::OUTPUT});
+    if (gemm_.open(Range::kM)) {  // Here too, spare blocks do nothing.
+      AddOpenWord(step, offsetof(cuda::ReduceArguments, partials.m), kOpenSize);
+      *step.mutable_open_grid() = ToProto(
+          {.multiplier = CeilDiv(threads / gemm_.m, cuda::kReduceThreads), .limit = step.grid()});
+    }
   }
 
   Draft Finish() && {
-    draft_.plan.set_version(1);
+    draft_.plan.set_version(gemm_.range ? 2 : 1);
     *draft_.plan.mutable_problem() = gemm_.problem;
     for (const Buffer& buffer : gemm_.buffers()) Require(buffer.id, buffer.size, buffer.alignment);
     Require(Plan::WORKSPACE, workspace_, kWorkspaceAlignment);
@@ -98,7 +128,7 @@ class Planner {
     step.set_grid(grid);
     step.set_block(block);
     step.set_cluster(1);
-    step.set_early_start(device_.capability >= 90);
+    step.set_early_start(device_.starts_early());
     return step;
   }
 
@@ -113,6 +143,19 @@ class Planner {
     requirement.set_buffer(buffer);
     requirement.set_size(size);
     requirement.set_alignment(alignment);
+    if (const int64_t growth = GrowthOf(buffer); growth > 0) {
+      *requirement.mutable_open_size() =
+          ToProto({.multiplier = growth, .addend = size - growth * gemm_.range->most});
+    }
+  }
+
+  // How many bytes a buffer gains with each step of the open size.
+  int64_t GrowthOf(Plan::Buffer buffer) const {
+    if (buffer == Plan::OUTPUT && gemm_.open(Range::kM)) return gemm_.output_bytes() / gemm_.m;
+    if (buffer != Plan::A && buffer != Plan::B) return 0;
+    const Operand& operand = buffer == Plan::A ? gemm_.a : gemm_.b;
+    if (!operand.open) return 0;
+    return (operand.k_major ? operand.row_stride : operand.k_stride) * operand.type->size;
   }
 
   const Gemm& gemm_;
@@ -161,6 +204,31 @@ cuda::Output OutputOf(const Gemm& gemm, bool partial) {
 void PatchOutput(const Gemm& gemm, Plan::Step& step, size_t argument_offset, Location data) {
   AddPatch(step, argument_offset + offsetof(cuda::Output, data), data);
   if (gemm.bias) AddPatch(step, argument_offset + offsetof(cuda::Output, bias), {Plan::BIAS});
+  if (gemm.open(Range::kM))
+    AddOpenWord(step, argument_offset + offsetof(cuda::Output, m), kOpenSize);
+}
+
+void OpenSchedule(const Gemm& gemm, const Tiling& t, Plan::Step& step, size_t argument_offset) {
+  using cuda::Schedule;
+  const auto open = [&](size_t field, Formula value) {
+    AddOpenWord(step, argument_offset + field, value);
+  };
+  const v1::Config& c = t.config;
+  if (gemm.open(Range::kK)) {
+    open(offsetof(Schedule, k), kOpenSize);
+    open(offsetof(Schedule, steps), {.divisor = c.block_k()});
+    open(offsetof(Schedule, steps_per_batch), {.divisor = c.block_k()});
+  } else if (gemm.open(Range::kM)) {
+    const bool swapped = c.swap_operands();
+    const int tile = swapped ? c.block_n() * c.cluster_n() : c.block_m() * c.cluster_m();
+    const int64_t others =
+        t.schedule.work_tiles / (swapped ? t.schedule.tiles_n : t.schedule.tiles_m);
+    open(swapped ? offsetof(Schedule, n) : offsetof(Schedule, m), kOpenSize);
+    open(swapped ? offsetof(Schedule, tiles_n) : offsetof(Schedule, tiles_m), {.divisor = tile});
+    open(offsetof(Schedule, work_tiles), {tile, others});
+    *step.mutable_open_grid() =
+        ToProto({.divisor = tile, .multiplier = others * t.cluster(), .limit = t.grid});
+  }
 }
 
 }  // namespace kerncache

@@ -52,8 +52,12 @@ v1::Plan::Patch& AddPatch(v1::Plan::Step& step, size_t argument_offset, Location
 cuda::Matrix MatrixOf(const Operand& operand);
 cuda::Output OutputOf(const Gemm& gemm, bool partial);
 
-// Adds the patches for a cuda::Output.
+// Adds the patches, and any open word, for a cuda::Output.
 void PatchOutput(const Gemm& gemm, v1::Plan::Step& step, size_t argument_offset, Location data);
+
+// For a range, adds the open words of a cuda::Schedule, and the open grid.
+void OpenSchedule(const Gemm& gemm, const Tiling& tiling, v1::Plan::Step& step,
+                  size_t argument_offset);
 
 }  // namespace kerncache
 

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "kernels/ranges.h"
+
 namespace kerncache {
 namespace {
 
@@ -21,6 +23,7 @@ v1::Plan::TensorMap TiledMap(const Operand& matrix, int outer, int inner) {
   for (const int size : {inner, outer, 1}) map.add_box(size);
   map.set_swizzle(SwizzleOf(inner * element_size));
   map.set_l2_promotion(kPromoteTo128Bytes);
+  if (matrix.open) *map.mutable_open_size() = ToProto(kOpenSize);
   return map;
 }
 

@@ -21,13 +21,15 @@ absl::Status Schedule(const Gemm& gemm, const Device& device, Tiling& t) {
   const int64_t tiles = tiles_m * tiles_n * gemm.batch;
   const int64_t steps_per_batch = CeilDiv(gemm.k, c.block_k());
   const int64_t steps = steps_per_batch * gemm.summed_batches;
+  const int64_t least_steps =
+      gemm.open(Range::kK) ? CeilDiv(gemm.range->least, c.block_k()) : steps;
   t.concurrent_tiles = ConcurrentTiles(device, t);
 
   if (c.split_k() == 0) {  // Fill the GPU, but leave each block enough to hide its start.
-    c.set_split_k(std::max<int64_t>(1, std::min(t.concurrent_tiles / tiles, steps / 8)));
+    c.set_split_k(std::max<int64_t>(1, std::min(t.concurrent_tiles / tiles, least_steps / 8)));
   }
-  if (c.split_k() > steps) {
-    return Impossible("split_k is {}, and the sum has only {} steps", c.split_k(), steps);
+  if (c.split_k() > least_steps) {
+    return Impossible("split_k is {}, and the sum has only {} steps", c.split_k(), least_steps);
   }
   const int splits = c.split_k() / c.cluster_k();
   const int64_t work_tiles = tiles * splits;
@@ -64,6 +66,12 @@ int ReductionTileBytes(int rows, int columns) { return rows * (columns + 4) * si
 
 int BlocksThatFit(const Device& device, int shared_memory) {
   return (device.shared_memory + kReservedSharedMemory) / (shared_memory + kReservedSharedMemory);
+}
+
+bool Tiling::MayCrowd(const Device& device) const {
+  const bool follows_own_step = a.packed || b.packed;
+  const int64_t room = int64_t{device.multiprocessors} * BlocksThatFit(device, shared_memory);
+  return device.starts_early() && !follows_own_step && grid < room * 2 / 3;
 }
 
 absl::StatusOr<Tiling> Tiling::From(const Gemm& gemm, const Device& device,

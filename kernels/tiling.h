@@ -28,6 +28,11 @@ struct Tiling {
   // Whether the multiply kernel leaves partial sums for a reduce step.
   bool partial() const { return schedule.splits > 1 || reorders; }
 
+  // A kernel that starts early gets the multiprocessors in the order in which the kernel before it
+  // frees them. Unless it needs nearly all, its blocks then crowd onto the first ones, and share
+  // their bandwidth. That does not show while a kernel follows itself.
+  bool MayCrowd(const Device& device) const;
+
   const Family* family = nullptr;
   v1::Config config;  // With nothing left at 0.
   Operand a, b;       // As the kernel takes them, so swapped if the config says so.

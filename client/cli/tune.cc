@@ -115,7 +115,7 @@ std::string Verdict(const v1::TuneResult& result) {
   if (result.timings().empty()) return "";
   const double ours = result.timings(0).microseconds(), cublas = result.cublas_microseconds();
   if (cublas == 0) return fmt::format("; {:.1f} us", ours);
-  return fmt::format("; {:.1f} us, {:.2f}x cuBLAS{}", ours, cublas / ours,
+  return fmt::format("; {:.1f} us, {:.2f}x {}{}", ours, cublas / ours, RivalName(result),
                      result.plan().prefer_cublas() ? ", which is served" : "");
 }
 

@@ -44,14 +44,18 @@ extern "C" __global__ void compare(const ElementArguments args) {
   });
 }
 
-// Watches the clock for `count` nanoseconds. It jumps only if the GPU turns to another process.
+// Watches the clock for `count` nanoseconds. It jumps only if the GPU turns to another process, and
+// the flag then gets the nanoseconds that had passed.
 extern "C" __global__ void watch(const ElementArguments args) {
   constexpr u64 kLongestTick = 100'000;
   u64 start, now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
   for (u64 last = start; last - start < args.count; last = now) {
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    if (now - last > kLongestTick) *As<u32>(args.flag) = 1;
+    if (now - last > kLongestTick) {
+      if (args.flag != 0) *As<u32>(args.flag) = last - start + 1;
+      return;
+    }
   }
 }
 

@@ -33,6 +33,7 @@ void MmaFamily::WriteArguments(const Gemm& gemm, const Tiling& t, const Multiply
   AddPatch(step, offsetof(cuda::MmaArguments, a.data), buffers.a);
   AddPatch(step, offsetof(cuda::MmaArguments, b.data), buffers.b);
   PatchOutput(gemm, step, offsetof(cuda::MmaArguments, output), buffers.output);
+  OpenSchedule(gemm, t, step, offsetof(cuda::MmaArguments, schedule));
 }
 
 }  // namespace kerncache

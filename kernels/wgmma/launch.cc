@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <optional>
 #include <string>
 
+#include "kernels/ranges.h"
 #include "kernels/tensor_map.h"
 #include "kernels/wgmma/arguments.h"
 #include "kernels/wgmma/family.h"
@@ -53,13 +55,37 @@ int LoadBytes(const Tiling& t, const TiledOperand& tiled, const cuda::TmaOperand
   return rows * t.config.block_k() * tiled.operand.type->size;
 }
 
-v1::Plan::TensorMap LoadMap(const Operand& operand, const cuda::TmaOperand& tma) {
-  return TiledMap(operand, tma.box_rows, 128 / operand.type->size);
+// TmaOperand::box_rows, if the operand's rows are open.
+std::optional<Formula> OpenBoxRows(const TiledOperand& tiled, const cuda::TmaOperand& tma) {
+  if (!tiled.operand.open || !tiled.operand.k_major) return std::nullopt;
+  const int group = tiled.peers == 1 ? 1 : 8;
+  return Formula{
+      .divisor = int64_t{group} * tiled.peers, .multiplier = group, .limit = tma.box_rows};
+}
+
+// Adds the words that follow from an operand's open rows. `offset` is that of its TmaOperand.
+void OpenRows(const Tiling& t, const TiledOperand& tiled, const cuda::TmaOperand& tma,
+              size_t offset, int load_bytes, v1::Plan::Step& step) {
+  const std::optional<Formula> box = OpenBoxRows(tiled, tma);
+  if (!box) return;
+  AddOpenWord(step, offset + offsetof(cuda::TmaOperand, last_tile), {.addend = -tiled.tile_rows});
+  AddOpenWord(step, offset + offsetof(cuda::TmaOperand, box_rows), *box);
+  const int own_bytes = LoadBytes(t, tiled, tma);
+  AddOpenWord(step, offsetof(cuda::WgmmaArguments, pipeline.load_bytes),
+              {box->divisor, box->multiplier * (own_bytes / tma.box_rows), load_bytes - own_bytes,
+               load_bytes});
+}
+
+v1::Plan::TensorMap LoadMap(const TiledOperand& tiled, const cuda::TmaOperand& tma) {
+  v1::Plan::TensorMap map = TiledMap(tiled.operand, tma.box_rows, 128 / tiled.operand.type->size);
+  if (const auto box = OpenBoxRows(tiled, tma)) *map.mutable_open_box() = ToProto(*box);
+  return map;
 }
 
 v1::Plan::TensorMap StoreMap(const Gemm& gemm, bool swapped, int store_width) {
   const Operand output = {.type = gemm.output_type,
                           .batches = gemm.batch,
+                          .open = gemm.open(Range::kM),
                           .outer = gemm.m,
                           .inner = gemm.n,
                           .outer_stride = gemm.n,
@@ -122,14 +148,17 @@ void WgmmaFamily::WriteArguments(const Gemm& gemm, const Tiling& t, const Multip
   const auto add_map = [&](size_t offset, Location at, const v1::Plan::TensorMap& map) {
     *AddPatch(step, offset, at).mutable_tensor_map() = map;
   };
-  add_map(offsetof(cuda::WgmmaArguments, a), buffers.a, LoadMap(t.a, tma_a));
+  add_map(offsetof(cuda::WgmmaArguments, a), buffers.a, LoadMap(a, tma_a));
   add_map(offsetof(cuda::WgmmaArguments, b), buffers.b,
-          gemm.conv ? Im2colMap(t.b, *gemm.conv, c.block_k()) : LoadMap(t.b, tma_b));
+          gemm.conv ? Im2colMap(t.b, *gemm.conv, c.block_k()) : LoadMap(b, tma_b));
   if (layout.store_slots > 0 && gemm.n % 8 == 0) {
     add_map(offsetof(cuda::WgmmaArguments, c), buffers.output,
             StoreMap(gemm, c.swap_operands(), layout.store_width));
   }
   PatchOutput(gemm, step, offsetof(cuda::WgmmaArguments, output), buffers.output);
+  OpenSchedule(gemm, t, step, offsetof(cuda::WgmmaArguments, schedule));
+  OpenRows(t, a, tma_a, offsetof(cuda::WgmmaArguments, tma_a), args.pipeline.load_bytes, step);
+  OpenRows(t, b, tma_b, offsetof(cuda::WgmmaArguments, tma_b), args.pipeline.load_bytes, step);
 }
 
 }  // namespace kerncache

@@ -24,6 +24,17 @@ class TunerService final : public v1::Tuner::Service {
     });
   }
 
+  grpc::Status BatchTune(grpc::ServerContext* context, const v1::BatchTuneRequest* request,
+                         grpc::ServerWriter<v1::BatchTuneResponse>* stream) override {
+    return gate_.Serve(context, [&](const Caller& caller) {
+      Gate::StallGuard guard(&gate_, context);
+      return tuner_.BatchTune(caller, *request, [&](const v1::BatchTuneResponse& response) {
+        guard.Progress();
+        return stream->Write(response);
+      });
+    });
+  }
+
   grpc::Status ListJobs(grpc::ServerContext* context, const v1::ListJobsRequest*,
                         v1::ListJobsResponse* response) override {
     return gate_.Serve(context, [&](const Caller& caller) {

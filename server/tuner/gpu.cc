@@ -1,7 +1,9 @@
 #include "server/tuner/gpu.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "common/status.h"
 #include "fmt/core.h"
 
@@ -10,6 +12,11 @@ namespace {
 
 // Starting CUDA, or cuBLAS, can mean reading hundreds of megabytes from a cold disk.
 constexpr absl::Duration kStartTime = absl::Minutes(1);
+
+// Of a GPU that others use we take this share, and may take that of the next 15 s ahead of time.
+// That makes 1.5% of any minute.
+constexpr double kShare = 0.012;
+constexpr absl::Duration kAdvance = absl::Seconds(15);
 
 // How long before work that should take this many microseconds counts as hung.
 absl::Duration Patience(double microseconds) {
@@ -43,12 +50,24 @@ Device DeviceOf(const worker::Gpu& gpu) {
           .bytes_per_microsecond = gpu.bytes_per_microsecond()};
 }
 
+bool Gpu::must_rest() const { return absl::Now() + kAdvance < repaid_at_; }
+
+absl::StatusOr<worker::Response> Gpu::Call(worker::Request request, absl::Duration timeout) {
+  // On a shared GPU the worker waits for its turns, and pauses between them.
+  KC_ASSIGN_OR_RETURN(worker::Response response,
+                      child_.Call(std::move(request), turn_ > 0 ? 2 * timeout : timeout));
+  turn_ = response.turn_microseconds();
+  repaid_at_ = std::max(repaid_at_, absl::Now()) +
+               absl::Microseconds(response.taken_microseconds()) / kShare;
+  return response;
+}
+
 absl::Status Gpu::Open() {
   if (child_.running()) return absl::OkStatus();
   prepared_ = false;
   worker::Request request;
   request.mutable_open()->set_index(description_.index());
-  const absl::Status status = child_.Call(std::move(request), kStartTime).status();
+  const absl::Status status = Call(std::move(request), kStartTime).status();
   if (!status.ok()) Close();
   return WithContext(status, fmt::format("cannot use GPU {}", description_.index()));
 }
@@ -59,7 +78,7 @@ absl::Status Gpu::Prepare(worker::Prepare problem) {
   const absl::Duration timeout = kStartTime + Patience(100 * problem.expected_microseconds());
   worker::Request request;
   *request.mutable_prepare() = std::move(problem);
-  const absl::Status status = child_.Call(std::move(request), timeout).status();
+  const absl::Status status = Call(std::move(request), timeout).status();
   prepared_ = status.ok();
   return status;
 }
@@ -67,7 +86,7 @@ absl::Status Gpu::Prepare(worker::Prepare problem) {
 void Gpu::Release() {
   worker::Request request;
   request.mutable_release();
-  if (child_.running()) child_.Call(std::move(request), kStartTime).IgnoreError();
+  if (child_.running()) Call(std::move(request), kStartTime).IgnoreError();
   prepared_ = false;
 }
 
@@ -75,7 +94,7 @@ absl::StatusOr<double> Gpu::Measure(worker::Measure plan, double expected_micros
   worker::Request request;
   *request.mutable_measure() = std::move(plan);
   KC_ASSIGN_OR_RETURN(const worker::Response response,
-                      child_.Call(std::move(request), Patience(10 * expected_microseconds)));
+                      Call(std::move(request), Patience(10 * expected_microseconds)));
   if (response.microseconds_size() != 1) return absl::DataLossError("the worker sent no time");
   return response.microseconds(0);
 }
@@ -83,9 +102,8 @@ absl::StatusOr<double> Gpu::Measure(worker::Measure plan, double expected_micros
 absl::StatusOr<worker::Response> Gpu::Race(const worker::Race& race, double expected_microseconds) {
   worker::Request request;
   *request.mutable_race() = race;
-  KC_ASSIGN_OR_RETURN(
-      worker::Response response,
-      child_.Call(std::move(request), kStartTime + Patience(200 * expected_microseconds)));
+  KC_ASSIGN_OR_RETURN(worker::Response response,
+                      Call(std::move(request), kStartTime + Patience(200 * expected_microseconds)));
   if (response.microseconds_size() != race.names_size()) {
     return absl::DataLossError("the worker sent too few times");
   }

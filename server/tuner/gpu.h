@@ -52,10 +52,20 @@ class Gpu {
 
   absl::StatusOr<worker::Response> Race(const worker::Race& race, double expected_microseconds);
 
+  // While other processes use the GPU, the microseconds of one turn that we get on it, and else 0.
+  double turn() const { return turn_; }
+
+  // Whether the next call should wait, because the earlier ones have had our share of a shared GPU.
+  bool must_rest() const;
+
  private:
+  absl::StatusOr<worker::Response> Call(worker::Request request, absl::Duration timeout);
+
   const worker::Gpu description_;
   Child child_;
   bool prepared_ = false;
+  double turn_ = 0;
+  absl::Time repaid_at_ = absl::InfinitePast();  // When our share covers all that we have taken.
 };
 
 }  // namespace kerncache::tuner

@@ -31,4 +31,22 @@ Round TypicalRound(const std::vector<Round>& rounds) {
   return typical;
 }
 
+SharedRound TypicalSharedRound(std::vector<Round> rounds, double turn) {
+  // More than the clock's swings, and less than the switch to another process and back.
+  constexpr double kLongestWhole = 1.25;
+  bool any_fits = false, any_stretched = false;
+  for (size_t i = 0; i < rounds.front().size(); ++i) {
+    std::vector<double> whole(rounds.size());
+    std::ranges::transform(rounds, whole.begin(), [i](const Round& round) { return round[i]; });
+    const double shortest = std::ranges::min(whole), limit = shortest * kLongestWhole;
+    std::erase_if(whole, [limit](double time) { return time > limit; });
+    any_fits |= shortest < turn;
+    any_stretched |= shortest < turn && 2 * whole.size() < rounds.size();
+    for (Round& round : rounds) {
+      if (round[i] > limit) round[i] = MeanOfMiddleHalf(whole);
+    }
+  }
+  return {TypicalRound(rounds), !any_fits || any_stretched};
+}
+
 }  // namespace kerncache::tuner

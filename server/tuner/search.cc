@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <deque>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -16,6 +17,7 @@
 #include "kernels/cost_model.h"
 #include "kernels/names.h"
 #include "kernels/plan.h"
+#include "kernels/ranges.h"
 #include "kernels/space.h"
 
 namespace kerncache::tuner {
@@ -34,6 +36,15 @@ constexpr RaceRules kFinal = {.entrants = 4, .seeds = 0, .margin = 1.1, .rounds 
 
 // A smaller lead over cuBLAS could turn into a loss at another clock speed.
 constexpr double kLeastLead = 1.01;
+// On a shared GPU, the clock follows what the others do.
+constexpr double kLeastSharedLead = 1.02;
+// PyTorch may pick a better one of cuDNN's engines than the worker does.
+constexpr double kLeastLeadOverCudnn = 1.1;
+
+// On a shared GPU, where each takes a tenth of a second of our share.
+constexpr size_t kMaxSharedCandidates = 16;
+constexpr size_t kMaxSharedEntrants = 8;
+constexpr double kUsablePartOfTurn = 0.6;
 
 constexpr int kTriesAtFinal = 3;
 constexpr int kMaxRefinements = 6;
@@ -67,6 +78,7 @@ class Searcher {
  public:
   Searcher(const Gemm& gemm, const SearchOptions& options, Compiler& compiler, Gpu& gpu)
       : gemm_(gemm),
+        sample_(gemm.range ? gemm.At(options.size) : gemm),
         device_(DeviceOf(gpu.description())),
         options_(options),
         compiler_(compiler),
@@ -80,10 +92,15 @@ class Searcher {
     harness_ = Build(HarnessKernel(gemm_, device_));
     if (options_.configs.empty()) AddFavorites();
     for (const v1::Config& config : options_.configs) AddCallers(config);
+    KC_RETURN_IF_ERROR(AdaptToSharing());
     KC_RETURN_IF_ERROR(MeasureWaiting());
     if (options_.refine && options_.configs.empty()) KC_RETURN_IF_ERROR(Refine());
-    KC_RETURN_IF_ERROR(RunFinal());
-    return Conclude();
+    if (options_.races) KC_RETURN_IF_ERROR(RunFinal());
+    KC_RETURN_IF_ERROR(Conclude());
+    if (options_.configs.empty() && Best().tiling->MayCrowd(device_)) {
+      KC_RETURN_IF_ERROR(RaceForChains());
+    }
+    return result_;
   }
 
  private:
@@ -106,6 +123,21 @@ class Searcher {
     }
   }
 
+  absl::Status AdaptToSharing() {
+    const auto first = std::ranges::find_if(candidates_, &Candidate::waiting);
+    if (first == candidates_.end()) return absl::OkStatus();
+    KC_RETURN_IF_ERROR(Report(v1::Job::SEARCHING));
+    KC_RETURN_IF_ERROR(Prepare());
+    if (gpu_.turn() == 0) return absl::OkStatus();
+    if (options_.must_fit_turn && first->estimate > kUsablePartOfTurn * gpu_.turn()) {
+      return absl::OutOfRangeError("the product takes longer than a turn on the shared GPU");
+    }
+    if (options_.configs.empty() && candidates_.size() > kMaxSharedCandidates) {
+      candidates_.resize(kMaxSharedCandidates);
+    }
+    return absl::OkStatus();
+  }
+
   void AddCallers(const v1::Config& config) {
     const absl::StatusOr<Tiling> tiling = Tiling::From(gemm_, device_, config);
     if (tiling.ok()) return Add(*tiling);
@@ -120,7 +152,8 @@ class Searcher {
     Candidate& candidate = candidates_.emplace_back();
     candidate.name = name;
     candidate.tiling = tiling;
-    candidate.estimate = EstimateMicroseconds(gemm_, device_, tiling);
+    candidate.estimate = EstimateMicroseconds(
+        sample_, device_, Tiling::From(sample_, device_, tiling.config).value_or(tiling));
     *candidate.timing.mutable_config() = tiling.config;
     for (const v1::Timing& earlier : options_.earlier.timings()) {
       if (!(earlier.microseconds() > 0) || ConfigName(earlier.config()) != name) continue;
@@ -174,7 +207,8 @@ class Searcher {
     if (gpu_.prepared()) return absl::OkStatus();
     KC_RETURN_IF_ERROR(gpu_.Open());  // While the harness compiles.
     worker::Prepare request;
-    *request.mutable_problem() = gemm_.problem;
+    *request.mutable_problem() = sample_.problem;
+    if (gemm_.range) request.set_workspace_size(LargestWorkspace());
     KC_ASSIGN_OR_RETURN(*request.mutable_harness_cubin(), harness_.get());
     request.set_expected_microseconds(std::ranges::find_if(candidates_, [](const Candidate& c) {
                                         return c.tiling.has_value();
@@ -183,11 +217,22 @@ class Searcher {
     return gpu_.Prepare(std::move(request));
   }
 
+  uint64_t LargestWorkspace() const {
+    uint64_t largest = 0;
+    for (const Candidate& candidate : candidates_) {
+      for (const v1::Plan::Requirement& need : candidate.plan.requirements()) {
+        if (need.buffer() == v1::Plan::WORKSPACE) largest = std::max(largest, need.size());
+      }
+    }
+    return largest;
+  }
+
   void Measure(Candidate& candidate) {
     const absl::StatusOr<double> time = [&]() -> absl::StatusOr<double> {
       worker::Measure request;
       request.set_name(candidate.name);
       KC_ASSIGN_OR_RETURN(*request.mutable_plan(), Complete(candidate));
+      if (gemm_.range) *request.mutable_plan() = FillIn(request.plan(), gemm_, options_.size);
       return gpu_.Measure(std::move(request), candidate.estimate);
     }();
     candidate.session = session_;
@@ -234,6 +279,7 @@ class Searcher {
   // Narrows `field` to those that qualify, and times them in turns with cuBLAS.
   absl::Status Race(std::vector<Candidate*>& field, RaceRules rules) {
     KC_RETURN_IF_ERROR(Report(v1::Job::RACING));
+    if (gpu_.turn() > 0) rules.entrants = std::min(rules.entrants, kMaxSharedEntrants);
     KC_ASSIGN_OR_RETURN(field, Qualify(field, rules));
     if (field.empty()) return absl::OkStatus();
     worker::Race request;
@@ -264,7 +310,7 @@ class Searcher {
     }
   }
 
-  absl::StatusOr<v1::TuneResult> Conclude() {
+  absl::Status Conclude() {
     std::ranges::stable_sort(candidates_, {}, &Candidate::rank);
     Candidate& winner = candidates_.front();
     if (!winner.timed()) {
@@ -273,20 +319,58 @@ class Searcher {
     }
     if (winner.from_earlier) Build(DraftPlan(gemm_, device_, *winner.tiling), winner);
     KC_ASSIGN_OR_RETURN(*result_.mutable_plan(), Complete(winner));
-    const double cublas = result_.cublas_microseconds();
-    result_.mutable_plan()->set_prefer_cublas(cublas > 0 &&
-                                              cublas < kLeastLead * winner.timing.microseconds());
+    const double lead = result_.cublas_microseconds() / winner.timing.microseconds();
+    // Callers who name configs for a weight gradient have always been given one of them.
+    const bool may_prefer_rival = gemm_.problem.has_matmul() || options_.configs.empty();
+    result_.mutable_plan()->set_prefer_cublas(may_prefer_rival && PreferRival(gemm_, lead, gpu_));
     for (const Candidate& candidate : candidates_) *result_.add_timings() = candidate.timing;
-    return result_;
+    return absl::OkStatus();
   }
 
+  // Between those whose speed does not depend on the kernel before them: the candidates that cannot
+  // crowd, and the winner without its early start.
+  absl::Status RaceForChains() {
+    std::deque<Candidate> steady = {Best()};
+    steady.front().name += " late";
+    steady.front().plan.mutable_steps(0)->clear_early_start();
+    KC_RETURN_IF_ERROR(Prepare());
+    Measure(steady.front());
+    std::ranges::copy_if(candidates_, std::back_inserter(steady), [&](const Candidate& c) {
+      return c.timed() && !c.tiling->MayCrowd(device_);
+    });
+    std::vector<Candidate*> field;
+    for (Candidate& candidate : steady) {
+      candidate.timing.clear_finalist();
+      field.push_back(&candidate);
+    }
+
+    v1::TuneResult first = result_;
+    KC_RETURN_IF_ERROR(Race(field, kFinal));
+    if (!field.empty()) {
+      const Candidate& winner = *std::ranges::min(field, {}, &Candidate::rank);
+      const double lead = result_.cublas_microseconds() / winner.timing.microseconds();
+      KC_ASSIGN_OR_RETURN(*first.mutable_chained_plan(), Complete(winner));
+      first.mutable_chained_plan()->set_prefer_cublas(PreferRival(gemm_, lead, gpu_));
+      first.set_disturbed(first.disturbed() || result_.disturbed());
+    }
+    result_ = std::move(first);
+    return absl::OkStatus();
+  }
+
+  // Returns once the GPU may be used.
   absl::Status Report(v1::Job::State state) const {
-    if (!options_.on_progress) return absl::OkStatus();
     const int waiting = std::ranges::count_if(candidates_, &Candidate::waiting);
-    return options_.on_progress(state, candidates_.size() - waiting, candidates_.size());
+    for (;; absl::SleepFor(absl::Milliseconds(20))) {
+      if (options_.on_progress) {
+        KC_RETURN_IF_ERROR(
+            options_.on_progress(state, candidates_.size() - waiting, candidates_.size()));
+      }
+      if (!gpu_.must_rest()) return absl::OkStatus();
+    }
   }
 
   const Gemm& gemm_;
+  const Gemm sample_;  // What is run: the same, or one product of a range.
   const Device device_;
   const SearchOptions& options_;
   Compiler& compiler_;
@@ -310,6 +394,11 @@ absl::Status CheckConfigs(const Gemm& gemm, const Device& device,
     return absl::OkStatus();
   }
   return NoneWorks(absl::StatusCode::kInvalidArgument, configs[0], Message(check(configs[0])));
+}
+
+bool PreferRival(const Gemm& gemm, double lead, const Gpu& gpu) {
+  const double least = gpu.turn() > 0 ? kLeastSharedLead : kLeastLead;
+  return lead > 0 && lead < (gemm.problem.has_matmul() ? least : kLeastLeadOverCudnn);
 }
 
 absl::StatusOr<v1::TuneResult> Search(const Gemm& gemm, const SearchOptions& options,

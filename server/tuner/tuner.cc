@@ -13,12 +13,13 @@
 #include "fmt/format.h"
 #include "kernels/names.h"
 #include "server/cache/blocking_lease.h"
-#include "server/tuner/search.h"
+#include "server/tuner/probes.h"
 
 namespace kerncache::tuner {
 namespace {
 
 constexpr int kMaxConfigs = 256;
+constexpr int kMaxBatch = 1000;
 constexpr absl::Duration kIdleTime = absl::Seconds(20);
 constexpr absl::Duration kMaxWaitForOtherNodes = absl::Minutes(1);
 constexpr absl::Duration kProgressInterval = absl::Milliseconds(200);
@@ -127,6 +128,48 @@ absl::Status Tuner::Tune(const cache::Caller& caller, const v1::TuneRequest& req
   }
 }
 
+absl::StatusOr<v1::TuneEvent> Tuner::FirstEvent(const cache::Caller& caller,
+                                                v1::TuneRequest request, bool stored_only) {
+  v1::TuneEvent first;
+  if (stored_only) {
+    KC_ASSIGN_OR_RETURN(const Order order, Check(caller, request));
+    if (std::optional<v1::TuneResult> stored = results_->FindAgain(order)) {
+      *first.mutable_result() = *std::move(stored);
+      first.set_hit(true);
+    }
+    return first;
+  }
+  request.set_no_wait(true);
+  KC_RETURN_IF_ERROR(Tune(caller, request, [&](const v1::TuneEvent& event) {
+    first = event;
+    return true;
+  }));
+  return first;
+}
+
+absl::Status Tuner::BatchTune(const cache::Caller& caller, const v1::BatchTuneRequest& batch,
+                              absl::FunctionRef<bool(const v1::BatchTuneResponse&)> send) {
+  if (batch.requests_size() > kMaxBatch) {
+    return absl::InvalidArgumentError(fmt::format("there are {} requests, and the limit is {}",
+                                                  batch.requests_size(), kMaxBatch));
+  }
+  KC_RETURN_IF_ERROR(WithContext(AwaitStart(), "this daemon cannot tune"));
+  for (const v1::TuneRequest& request : batch.requests()) {
+    absl::StatusOr<v1::TuneEvent> event = FirstEvent(caller, request, batch.stored_only());
+    v1::BatchTuneResponse response;
+    response.set_code(static_cast<int>(event.status().code()));
+    response.set_message(std::string(Message(event.status())));
+    if (event.ok()) {
+      if (const int count = event->result().timings_size(); count > 1) {
+        event->mutable_result()->mutable_timings()->DeleteSubrange(1, count - 1);
+      }
+      *response.mutable_event() = *std::move(event);
+    }
+    if (!send(response)) break;
+  }
+  return absl::OkStatus();
+}
+
 v1::ListJobsResponse Tuner::ListJobs(const cache::Caller& caller) const {
   v1::ListJobsResponse response;
   if (const absl::Status status = AwaitStart(); !status.ok()) {
@@ -169,7 +212,7 @@ absl::StatusOr<v1::TuneResult> Tuner::Run(JobQueue::Job& job, Gpu& gpu) {
       .earlier = results_->EarlierTimings(order),
       .refine = order.refine,
       .on_progress = std::bind_front(&JobQueue::Report, &queue_, std::ref(job))};
-  absl::StatusOr<v1::TuneResult> result = Search(order.gemm, options, *compiler_, gpu);
+  absl::StatusOr<v1::TuneResult> result = SearchWithProbes(order.gemm, options, *compiler_, gpu);
   const std::string name = ProblemName(order.gemm.problem);
   if (!result.ok()) {
     Log(LogLevel::kWarning, "did not tune {}: {}", name, Message(result.status()));

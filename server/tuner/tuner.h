@@ -32,6 +32,9 @@ class Tuner {
   absl::Status Tune(const cache::Caller& caller, const v1::TuneRequest& request,
                     absl::FunctionRef<bool(const v1::TuneEvent&)> send);
 
+  absl::Status BatchTune(const cache::Caller& caller, const v1::BatchTuneRequest& batch,
+                         absl::FunctionRef<bool(const v1::BatchTuneResponse&)> send);
+
   v1::ListJobsResponse ListJobs(const cache::Caller& caller) const;
   absl::Status CancelJob(const cache::Caller& caller, uint64_t id);
 
@@ -42,6 +45,8 @@ class Tuner {
   void Start(const std::optional<std::vector<int>>& gpus);
   absl::Status AwaitStart() const;
   absl::StatusOr<Order> Check(const cache::Caller& caller, const v1::TuneRequest& request) const;
+  absl::StatusOr<v1::TuneEvent> FirstEvent(const cache::Caller& caller, v1::TuneRequest request,
+                                           bool stored_only);
   void Work(const worker::Gpu& description);
   absl::StatusOr<v1::TuneResult> Run(JobQueue::Job& job, Gpu& gpu);
 

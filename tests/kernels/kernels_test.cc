@@ -6,10 +6,13 @@
 #include "common/status.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "kernels/mma/arguments.h"
 #include "kernels/names.h"
 #include "kernels/plan.h"
 #include "kernels/presets.h"
+#include "kernels/ranges.h"
 #include "kernels/space.h"
+#include "kernels/wgmma/arguments.h"
 #include "server/tuner/compiler.h"
 #include "tests/support/cubin_memory.h"
 
@@ -130,6 +133,84 @@ TEST(Plans, ExistForEveryProblemAndStayWithinTheirBuffers) {
     ExpectWithinBounds(DraftPlan(gemm, device, tilings.front()).plan, device);
     ExpectWithinBounds(DraftPlan(gemm, device, tilings[random() % tilings.size()]).plan, device);
   }
+}
+
+// What the kernel makes of them is the same: a group of tiles is never higher than the matrix, and
+// a helper's spare blocks do nothing.
+v1::Plan::Step Essentials(v1::Plan::Step step) {
+  if (step.entry_point() != "multiply") step.clear_grid();
+  step.clear_early_start();
+  const auto clear = [&](size_t offset) { step.mutable_argument()->replace(offset, 4, 4, '\0'); };
+  if (step.entry_point() == "pack") {
+    clear(offsetof(cuda::Copy, blocks));
+    clear(sizeof(cuda::Copy) + offsetof(cuda::Copy, blocks));
+  } else if (step.argument().size() == sizeof(cuda::MmaArguments)) {
+    clear(offsetof(cuda::MmaArguments, schedule.group_m));
+  } else if (step.entry_point() == "multiply") {
+    clear(offsetof(cuda::WgmmaArguments, schedule.group_m));
+    // These only tune the use of L2.
+    clear(offsetof(cuda::WgmmaArguments, tma_a.evict_first));
+    clear(offsetof(cuda::WgmmaArguments, tma_b.evict_first));
+  }
+  for (v1::Plan::Patch& patch : *step.mutable_patches()) patch.clear_buffer_offset();
+  return step;
+}
+
+TEST(Plans, ForARangeGiveThePlanOfEachSize) {
+  std::mt19937 random(2);
+  const auto size = [&]() -> int64_t { return 9 + random() % (1 << random() % 13); };
+  for (int i = 0; i < 200; ++i) {
+    const bool along_m = i % 3 != 0;
+    const int multiple = i % 4 == 0 ? 1 : 8;
+    const int64_t most = size();
+    v1::Problem problem = *MakeProblem({.m = along_m ? most : RoundUp(size(), multiple),
+                                        .n = RoundUp(size(), multiple),
+                                        .k = along_m ? RoundUp(size(), multiple) : most,
+                                        .dtype = along_m && i % 5 == 0 ? "tf32" : "bf16",
+                                        .layout = !along_m     ? "tn"
+                                                  : i % 2 == 0 ? "nt"
+                                                               : "nn",
+                                        .bias = i % 7 == 0});
+    const int64_t least = most / 4;
+    along_m ? problem.mutable_matmul()->set_least_m(least)
+            : problem.mutable_matmul()->set_least_k(least);
+    const Gemm range = *Gemm::From(problem);
+    const Device& device = i % 8 == 7 ? kA100 : kH100;
+    const std::vector<Tiling> tilings = RankedTilings(range, device);
+    ASSERT_FALSE(tilings.empty()) << ProblemName(problem);
+    const Tiling& tiling = tilings[random() % tilings.size()];
+    const v1::Plan open = DraftPlan(range, device, tiling).plan;
+    EXPECT_EQ(open.version(), 2);
+
+    for (const int64_t at :
+         {least, least + static_cast<int64_t>(random() % (most - least)), most}) {
+      SCOPED_TRACE(
+          fmt::format("{} at {}, {}", ProblemName(problem), at, ConfigName(tiling.config)));
+      const v1::Plan filled = FillIn(open, range, at);
+      ExpectWithinBounds(filled, device);
+      const Gemm one = range.At(at);
+      const Draft exact = DraftPlan(one, device, *Tiling::From(one, device, tiling.config));
+      ASSERT_EQ(filled.steps_size(), exact.plan.steps_size());
+      for (int s = 0; s < filled.steps_size(); ++s) {
+        EXPECT_GE(filled.steps(s).grid(), exact.plan.steps(s).grid());
+        EXPECT_EQ(Essentials(filled.steps(s)).DebugString(),
+                  Essentials(exact.plan.steps(s)).DebugString());
+      }
+    }
+  }
+}
+
+TEST(Plans, CrowdIfTheyLeaveMuchOfTheGpuFree) {
+  const Gemm decode = Product({.m = 8, .n = 4096, .k = 4096});
+  const auto crowds = [&](std::string_view row) {
+    const auto configs = ParseConfigs(fmt::format(
+        "family,block_m,block_n,block_k,swap_operands,num_stages,cluster_k\nwgmma,64,8,128,true,{}",
+        row));
+    return Tiling::From(decode, kH100, configs->at(0))->MayCrowd(kH100);
+  };
+  EXPECT_TRUE(crowds("9,1"));   // 64 blocks.
+  EXPECT_TRUE(crowds("6,2"));   // 128, but two fit on a multiprocessor.
+  EXPECT_FALSE(crowds("9,2"));  // 128, and only one does.
 }
 
 // Compiles with the real NVRTC, which needs no GPU.

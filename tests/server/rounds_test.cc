@@ -26,5 +26,18 @@ TEST(Rounds, ADisturbedSampleIsLeftOut) {
               ElementsAre(DoubleEq(10), DoubleEq(30)));
 }
 
+TEST(Rounds, OnASharedGpuStretchedSamplesAreLeftOut) {
+  constexpr double kTurn = 2000;
+  std::vector<Round> rounds(12, {250, 260, 5000});
+  for (int i = 0; i < 5; ++i) rounds[i][0] = rounds[11 - i][1] = 2400;
+  const SharedRound race = TypicalSharedRound(rounds, kTurn);
+  EXPECT_THAT(race.times, ElementsAre(DoubleEq(250), DoubleEq(260), DoubleEq(5000)));
+  EXPECT_FALSE(race.in_doubt);
+
+  rounds[5][0] = rounds[6][0] = 2400;
+  EXPECT_TRUE(TypicalSharedRound(rounds, kTurn).in_doubt);
+  EXPECT_TRUE(TypicalSharedRound(std::vector<Round>(12, {4400, 5000}), kTurn).in_doubt);
+}
+
 }  // namespace
 }  // namespace kerncache::tuner

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
 #include "client/cpp/launch/driver.h"
 #include "common/status.h"
-#include "server/tuner/rounds.h"
 
 namespace kerncache::tuner {
 namespace {
@@ -19,30 +19,38 @@ constexpr double kRoundTime = 4000;
 
 constexpr int kMaxLaunches = 64;
 
+// On a shared GPU.
+constexpr int64_t kHoldNanoseconds = 60'000;
+constexpr double kPauseFactor = 8;  // After a sample, as a multiple of its time.
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Bench>> Bench::Create(const worker::Prepare& request,
-                                                     cublasLtHandle_t cublas, CUstream stream) {
+                                                     cublasLtHandle_t cublas, Timer& timer) {
   KC_ASSIGN_OR_RETURN(const Gemm gemm, Gemm::From(request.problem()));
-  std::unique_ptr<Bench> bench(new Bench);
-  bench->stream_ = stream;
+  std::unique_ptr<Bench> bench(new Bench(timer));
   // With a set for each launch, a kernel gains nothing by keeping its smaller operand in L2.
   const int launches =
       std::clamp<double>(kSampleTime / request.expected_microseconds(), 1, kMaxLaunches);
-  KC_ASSIGN_OR_RETURN(bench->harness_,
-                      Harness::Create(gemm, request.harness_cubin(), launches, stream));
+  KC_ASSIGN_OR_RETURN(bench->harness_, Harness::Create(gemm, request, launches, timer));
   bench->launches_ = RoundUp(launches, bench->harness_->sets());
 
-  bench->cublas_ = CublasGemm::Create(cublas, gemm);
-  const auto launch = [&](const LaunchBuffers& buffers) {
-    KC_RETURN_IF_ERROR(bench->cublas_->Launch(buffers, stream));
-    return bench->harness_->Activate(buffers);
-  };
-  if (bench->cublas_ != nullptr && launch(bench->harness_->Buffers(0)).ok()) {
-    KC_ASSIGN_OR_RETURN(bench->cublas_graph_, bench->Capture(launch));
-  }
-  KC_RETURN_IF_ERROR(KC_CUDA(cuStreamSynchronize, stream));
+  KC_RETURN_IF_ERROR(bench->CaptureRival(gemm, cublas));
   return bench;
+}
+
+absl::Status Bench::CaptureRival(const Gemm& gemm, cublasLtHandle_t cublas) {
+  cublas_ = CublasGemm::Create(cublas, gemm);
+  cudnn_ = CudnnWeightGrad::Create(gemm, stream_);
+  if (cublas_ == nullptr && cudnn_ == nullptr) return absl::OkStatus();
+  const auto launch = [&](const LaunchBuffers& buffers) {
+    KC_RETURN_IF_ERROR(cublas_ ? cublas_->Launch(buffers, stream_) : cudnn_->Launch(buffers));
+    return harness_->Activate(buffers);
+  };
+  if (launch(harness_->Buffers(0)).ok()) {
+    KC_ASSIGN_OR_RETURN(rival_, Capture(launch));
+  }
+  return KC_CUDA(cuStreamSynchronize, stream_);
 }
 
 absl::StatusOr<double> Bench::Measure(const worker::Measure& request) {
@@ -51,9 +59,9 @@ absl::StatusOr<double> Bench::Measure(const worker::Measure& request) {
   KC_ASSIGN_OR_RETURN(const Graph graph, Capture([&](const LaunchBuffers& buffers) {
                         return launcher.Launch(buffers, stream_);
                       }));
-  KC_ASSIGN_OR_RETURN(const std::vector<double> times, TimeInTurns({&graph, 1}, 2));
-  entrants_.insert_or_assign(request.name(), Entrant{launcher, graph, times[0]});
-  return times[0];
+  KC_ASSIGN_OR_RETURN(const SharedRound round, TimeInTurns({&graph, 1}, 2));
+  entrants_.insert_or_assign(request.name(), Entrant{launcher, graph, round.times[0]});
+  return round.times[0];
 }
 
 absl::Status Bench::Race(const worker::Race& request, worker::Response& response) {
@@ -65,16 +73,17 @@ absl::Status Bench::Race(const worker::Race& request, worker::Response& response
     graphs.push_back(entrant->second.graph);
     round_time += entrant->second.microseconds * launches_;
   }
-  if (cublas_graph_ != nullptr) graphs.push_back(cublas_graph_);
+  if (rival_ != nullptr) graphs.push_back(rival_);
 
-  KC_ASSIGN_OR_RETURN(const bool shared_before, harness_->GpuIsShared());
-  KC_ASSIGN_OR_RETURN(
-      const std::vector<double> times,
-      TimeInTurns(graphs, request.rounds() * std::clamp(kRoundTime / round_time, 1.0, 2.0)));
-  KC_ASSIGN_OR_RETURN(const bool shared_after, harness_->GpuIsShared());
-  response.mutable_microseconds()->Assign(times.begin(), times.begin() + request.names_size());
-  if (cublas_graph_ != nullptr) response.set_cublas_microseconds(times.back());
-  response.set_disturbed(shared_before || shared_after);
+  if (!timer_.shared()) KC_RETURN_IF_ERROR(harness_->Watch());
+  const bool was_shared = timer_.shared();
+  const double longer = was_shared ? 1 : std::clamp(kRoundTime / round_time, 1.0, 2.0);
+  KC_ASSIGN_OR_RETURN(const SharedRound race, TimeInTurns(graphs, request.rounds() * longer));
+  KC_RETURN_IF_ERROR(harness_->Watch());
+  response.mutable_microseconds()->Assign(race.times.begin(),
+                                          race.times.begin() + request.names_size());
+  if (rival_ != nullptr) response.set_cublas_microseconds(race.times.back());
+  response.set_disturbed(race.in_doubt || (timer_.shared() && !was_shared));
   return absl::OkStatus();
 }
 
@@ -94,40 +103,49 @@ absl::StatusOr<Bench::Graph> Bench::Capture(
   return Graph(executable, [](CUgraphExec g) { KC_CUDA(cuGraphExecDestroy, g).IgnoreError(); });
 }
 
-absl::StatusOr<std::vector<double>> Bench::TimeInTurns(std::span<const Graph> graphs, int rounds) {
+absl::StatusOr<SharedRound> Bench::TimeInTurns(std::span<const Graph> graphs, int rounds) {
   // The power limit makes clocks swing, so each round has an order of its own.
-  std::vector<size_t> turns(rounds * graphs.size());
+  std::vector<size_t> order(rounds * graphs.size());
   std::mt19937 random;
-  for (auto round = turns.begin(); round != turns.end(); round += graphs.size()) {
+  for (auto round = order.begin(); round != order.end(); round += graphs.size()) {
     std::iota(round, round + graphs.size(), 0);
     std::shuffle(round, round + graphs.size(), random);
   }
-  std::vector<CUevent> events;
-  const absl::Cleanup destroy = [&] {
-    for (CUevent event : events) KC_CUDA(cuEventDestroy, event).IgnoreError();
-  };
-  const auto mark = [&] {
-    KC_RETURN_IF_ERROR(KC_CUDA(cuEventCreate, &events.emplace_back(), CU_EVENT_DEFAULT));
-    return KC_CUDA(cuEventRecord, events.back(), stream_);
-  };
+  KC_ASSIGN_OR_RETURN(const std::vector<double> samples, timer_.shared()
+                                                             ? TimeOneByOne(graphs, order)
+                                                             : TimeBackToBack(graphs, order));
+  std::vector<Round> times(rounds, Round(graphs.size()));
+  for (size_t i = 0; i < order.size(); ++i)
+    times[i / graphs.size()][order[i]] = samples[i] / launches_;
+  if (!timer_.shared()) return SharedRound{TypicalRound(times), false};
+  return TypicalSharedRound(std::move(times), timer_.turn() / launches_);
+}
 
+absl::StatusOr<std::vector<double>> Bench::TimeBackToBack(std::span<const Graph> graphs,
+                                                          std::span<const size_t> order) {
   for (const Graph& graph : graphs)
     KC_RETURN_IF_ERROR(KC_CUDA(cuGraphLaunch, graph.get(), stream_));
-  KC_RETURN_IF_ERROR(mark());
-  for (size_t turn = 0; turn < turns.size(); ++turn) {
-    KC_RETURN_IF_ERROR(KC_CUDA(cuGraphLaunch, graphs[turns[turn]].get(), stream_));
-    KC_RETURN_IF_ERROR(mark());
-  }
-  KC_RETURN_IF_ERROR(KC_CUDA(cuStreamSynchronize, stream_));
+  return timer_.Time(order.size(), [&](size_t i) {
+    return KC_CUDA(cuGraphLaunch, graphs[order[i]].get(), stream_);
+  });
+}
 
-  std::vector<Round> times(rounds, Round(graphs.size()));
-  for (size_t turn = 0; turn < turns.size(); ++turn) {
-    float milliseconds = 0;
-    KC_RETURN_IF_ERROR(
-        KC_CUDA(cuEventElapsedTime, &milliseconds, events[turn], events[turn + 1]));
-    times[turn / graphs.size()][turns[turn]] = 1e3 * milliseconds / launches_;
+// A sample that follows a pause starts a turn of ours, and so is likely to end within it.
+absl::StatusOr<std::vector<double>> Bench::TimeOneByOne(std::span<const Graph> graphs,
+                                                        std::span<const size_t> order) {
+  for (const Graph& graph : graphs)
+    KC_RETURN_IF_ERROR(KC_CUDA(cuGraphUpload, graph.get(), stream_));
+  std::vector<double> samples;
+  for (const size_t index : order) {
+    // Without the hold, the GPU could turn away before the host has queued the graph.
+    KC_ASSIGN_OR_RETURN(const std::vector<double> times, timer_.Time(2, [&](size_t i) {
+      return i == 0 ? harness_->Hold(kHoldNanoseconds)
+                    : KC_CUDA(cuGraphLaunch, graphs[index].get(), stream_);
+    }));
+    samples.push_back(times.back());
+    absl::SleepFor(absl::Microseconds(kPauseFactor * times.back()));
   }
-  return TypicalRound(times);
+  return samples;
 }
 
 }  // namespace kerncache::tuner

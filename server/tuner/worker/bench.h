@@ -12,19 +12,21 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kerncache/launcher.h"
+#include "server/tuner/rounds.h"
 #include "server/tuner/worker.pb.h"
 #include "server/tuner/worker/cublas.h"
+#include "server/tuner/worker/cudnn.h"
 #include "server/tuner/worker/harness.h"
 
 namespace kerncache::tuner {
 
-// Times plans, and cuBLAS, on one problem. A sample is one replay of a CUDA graph of back-to-back
-// launches, which take turns with the harness's sets of buffers. Not thread-safe.
+// Times plans, and cuBLAS or cuDNN, on one problem. A sample is one replay of a CUDA graph of
+// back-to-back launches, which take turns with the harness's sets of buffers. Not thread-safe.
 class Bench {
  public:
-  // `cublas` and `stream` must outlive the result.
+  // `cublas` and `timer` must outlive the result.
   static absl::StatusOr<std::unique_ptr<Bench>> Create(const worker::Prepare& request,
-                                                       cublasLtHandle_t cublas, CUstream stream);
+                                                       cublasLtHandle_t cublas, Timer& timer);
 
   // As worker.proto describes them.
   absl::StatusOr<double> Measure(const worker::Measure& request);
@@ -39,18 +41,28 @@ class Bench {
     double microseconds;
   };
 
-  Bench() = default;
+  explicit Bench(Timer& timer) : timer_(timer), stream_(timer.stream()) {}
+
+  absl::Status CaptureRival(const Gemm& gemm, cublasLtHandle_t cublas);
 
   absl::StatusOr<Graph> Capture(absl::FunctionRef<absl::Status(const LaunchBuffers&)> launch);
 
   // Returns the microseconds of one launch for each graph.
-  absl::StatusOr<std::vector<double>> TimeInTurns(std::span<const Graph> graphs, int rounds);
+  absl::StatusOr<SharedRound> TimeInTurns(std::span<const Graph> graphs, int rounds);
 
-  CUstream stream_ = nullptr;
+  // These return the microseconds of each replay: on a GPU that is ours alone, and on a shared one.
+  absl::StatusOr<std::vector<double>> TimeBackToBack(std::span<const Graph> graphs,
+                                                     std::span<const size_t> order);
+  absl::StatusOr<std::vector<double>> TimeOneByOne(std::span<const Graph> graphs,
+                                                   std::span<const size_t> order);
+
+  Timer& timer_;
+  const CUstream stream_;
   std::unique_ptr<Harness> harness_;
   int launches_ = 1;  // In each graph.
   std::unique_ptr<CublasGemm> cublas_;
-  Graph cublas_graph_;
+  std::unique_ptr<CudnnWeightGrad> cudnn_;
+  Graph rival_;
   std::map<std::string, Entrant> entrants_;
 };
 

@@ -53,9 +53,9 @@ std::vector<std::string> PreferredRoots() {
 }
 
 // Returns what to give to dlopen, the best first.
-std::vector<std::string> Candidates(std::string_view name, int newest) {
+std::vector<std::string> Candidates(std::string_view name, int newest, int oldest) {
   std::vector<std::string> files;
-  for (int major = newest; major >= kOldestCuda; --major) {
+  for (int major = newest; major >= oldest; --major) {
     files.push_back(fmt::format("lib{}.so.{}", name, major));
   }
   std::vector<std::string> candidates;
@@ -87,7 +87,7 @@ void LoadBuiltins(const std::filesystem::path& library) {
 
 }  // namespace
 
-CudaLibrary::CudaLibrary(std::string_view name, std::string_view wheel) {
+CudaLibrary::CudaLibrary(std::string_view name, std::string_view wheel, int major) {
   const int newest = NewestCudaOfDriver();
   if (newest < kOldestCuda) {
     status_ = absl::FailedPreconditionError(fmt::format(
@@ -95,7 +95,8 @@ CudaLibrary::CudaLibrary(std::string_view name, std::string_view wheel) {
     return;
   }
   std::string failures;
-  for (const std::string& candidate : Candidates(name, newest)) {
+  for (const std::string& candidate :
+       major == 0 ? Candidates(name, newest, kOldestCuda) : Candidates(name, major, major)) {
     handle_ = dlopen(candidate.c_str(), RTLD_NOW);
     if (handle_ != nullptr) {
       LoadBuiltins(candidate);

@@ -24,7 +24,8 @@ namespace kerncache::tuner {
 class CudaLibrary {
  public:
   // `name` is "nvrtc" for libnvrtc.so.13. `wheel` is "cuda-nvrtc" for nvidia-cuda-nvrtc-cu12.
-  CudaLibrary(std::string_view name, std::string_view wheel);
+  // `major` is for a library whose versions are not CUDA's.
+  CudaLibrary(std::string_view name, std::string_view wheel, int major = 0);
 
   // FAILED_PRECONDITION, with a remedy, if no copy could be loaded.
   const absl::Status& status() const { return status_; }

@@ -2,6 +2,7 @@
 // context for good, so this is a process of its own, which the daemon replaces when that happens.
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "client/cpp/launch/driver.h"
@@ -58,6 +59,16 @@ absl::Status Describe(worker::Response& response) {
 class Worker {
  public:
   absl::Status Handle(const worker::Request& request, worker::Response& response) {
+    absl::Status status = Dispatch(request, response);
+    if (timer_ && timer_->shared()) {
+      response.set_turn_microseconds(timer_->turn());
+      response.set_taken_microseconds(timer_->TakeUsage());
+    }
+    return status;
+  }
+
+ private:
+  absl::Status Dispatch(const worker::Request& request, worker::Response& response) {
     if (request.has_describe()) return Describe(response);
     if (request.has_open()) return Open(request.open().index(), request.version());
     if (request.has_prepare()) return Prepare(request.prepare());
@@ -72,7 +83,6 @@ class Worker {
     return absl::OkStatus();
   }
 
- private:
   absl::Status Open(int index, const std::string& expected_version) {
     KC_ASSIGN_OR_RETURN(const std::string version, CublasVersion());
     KC_RETURN_IF_ERROR(CheckVersion("cuBLAS", version, expected_version));
@@ -82,17 +92,20 @@ class Worker {
     KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceGet, &device, index));
     KC_RETURN_IF_ERROR(KC_CUDA(cuDevicePrimaryCtxRetain, &context, device));
     KC_RETURN_IF_ERROR(KC_CUDA(cuCtxSetCurrent, context));
-    KC_RETURN_IF_ERROR(KC_CUDA(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING));
+    CUstream stream;
+    KC_RETURN_IF_ERROR(KC_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+    timer_.emplace(stream);
     return CublasStatus(KC_CUBLAS(cublasLtCreate)(&cublas_));
   }
 
   absl::Status Prepare(const worker::Prepare& request) {
     bench_.reset();
-    KC_ASSIGN_OR_RETURN(bench_, Bench::Create(request, cublas_, stream_));
+    if (!timer_) return absl::FailedPreconditionError("no GPU is open");
+    KC_ASSIGN_OR_RETURN(bench_, Bench::Create(request, cublas_, *timer_));
     return absl::OkStatus();
   }
 
-  CUstream stream_ = nullptr;
+  std::optional<Timer> timer_;
   cublasLtHandle_t cublas_ = nullptr;
   std::unique_ptr<Bench> bench_;
 };

@@ -34,13 +34,17 @@ size_t PackedSize(const Operand& operand) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Harness>> Harness::Create(const Gemm& gemm, const std::string& cubin,
-                                                         int least_sets, CUstream stream) {
-  std::unique_ptr<Harness> harness(new Harness(gemm, stream));
-  KC_RETURN_IF_ERROR(KC_CUDA(cuModuleLoadData, &harness->module_, cubin.data()));
-  KC_RETURN_IF_ERROR(harness->Allocate(least_sets));
-  KC_RETURN_IF_ERROR(harness->Randomize());
-  KC_RETURN_IF_ERROR(harness->ComputeReference());
+absl::StatusOr<std::unique_ptr<Harness>> Harness::Create(const Gemm& gemm,
+                                                         const worker::Prepare& request,
+                                                         int least_sets, Timer& timer) {
+  std::unique_ptr<Harness> harness(new Harness(gemm, timer));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuModuleLoadData, &harness->module_, request.harness_cubin().data()));
+  KC_RETURN_IF_ERROR(harness->Allocate(least_sets, request.workspace_size()));
+  KC_RETURN_IF_ERROR(harness->Watch());
+  KC_RETURN_IF_ERROR(timer.Run([&] {
+    KC_RETURN_IF_ERROR(harness->Randomize());
+    return harness->ComputeReference();
+  }));
   return harness;
 }
 
@@ -49,7 +53,7 @@ Harness::~Harness() {
   KC_CUDA(cuModuleUnload, module_).IgnoreError();
 }
 
-absl::Status Harness::Allocate(int least_sets) {
+absl::Status Harness::Allocate(int least_sets, size_t least_workspace) {
   CUdevice device;
   int l2_size;
   size_t free, total;
@@ -64,6 +68,7 @@ absl::Status Harness::Allocate(int least_sets) {
   output_size_ = Padded(gemm_.output_bytes());
   workspace_size_ = PackedSize(gemm_.a) + PackedSize(gemm_.b) + (gemm_.conv ? gemm_.b.bytes : 0) +
                     kSpareWorkspace;
+  workspace_size_ = std::max(workspace_size_, least_workspace);
   const size_t set_size = a_size_ + b_size_ + output_size_;
   const size_t reference_size = Padded(gemm_.outputs() * sizeof(float));
   const size_t rest = bias_size_ + Padded(workspace_size_) + reference_size + Padded(0);
@@ -132,26 +137,30 @@ absl::Status Harness::ComputeReference() {
   return Launch("reference", tiles * arguments.slices, 256, &arguments);
 }
 
+absl::Status Harness::RunAndCompare(const Launcher& launcher) {
+  KC_RETURN_IF_ERROR(KC_CUDA(cuMemsetD8Async, output_ - kGuardSize, kPoison,
+                             gemm_.output_bytes() + 2 * kGuardSize, stream_));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuMemsetD8Async, workspace_, kPoison,
+                             launcher.workspace_size() + kGuardSize, stream_));
+  KC_RETURN_IF_ERROR(launcher.Launch(Buffers(0), stream_));
+  return ForEachElement("compare", {.values = output_,
+                                    .count = gemm_.outputs(),
+                                    .reference = reference_,
+                                    .bias = bias_,
+                                    .flag = flag_,
+                                    .n = static_cast<int>(gemm_.n),
+                                    .tolerance = gemm_.a.type->tolerance});
+}
+
 absl::Status Harness::Check(const Launcher& launcher) {
   const size_t workspace_size = launcher.workspace_size();
   if (workspace_size > workspace_size_) {
     return absl::ResourceExhaustedError(
         fmt::format("it needs a workspace of {}", FormatSize(workspace_size)));
   }
-  const CUdeviceptr before = output_ - kGuardSize, after = output_ + gemm_.output_bytes();
-  KC_RETURN_IF_ERROR(
-      KC_CUDA(cuMemsetD8Async, before, kPoison, after + kGuardSize - before, stream_));
-  KC_RETURN_IF_ERROR(
-      KC_CUDA(cuMemsetD8Async, workspace_, kPoison, workspace_size + kGuardSize, stream_));
-  KC_RETURN_IF_ERROR(launcher.Launch(Buffers(0), stream_));
-  KC_RETURN_IF_ERROR(ForEachElement("compare", {.values = output_,
-                                                .count = gemm_.outputs(),
-                                                .reference = reference_,
-                                                .bias = bias_,
-                                                .flag = flag_,
-                                                .n = static_cast<int>(gemm_.n),
-                                                .tolerance = gemm_.a.type->tolerance}));
+  KC_RETURN_IF_ERROR(timer_.Run([&] { return RunAndCompare(launcher); }));
   KC_ASSIGN_OR_RETURN(const bool wrong, TakeFlag());
+  const CUdeviceptr before = output_ - kGuardSize, after = output_ + gemm_.output_bytes();
   if (wrong) return absl::DataLossError("it gives wrong numbers");
   for (const CUdeviceptr guard : {before, after, workspace_ + workspace_size}) {
     KC_ASSIGN_OR_RETURN(const bool intact, IsPoisoned(guard));
@@ -166,11 +175,18 @@ absl::Status Harness::Activate(const LaunchBuffers& buffers) {
                         {.values = AddressOf(buffers.output), .count = gemm_.outputs()});
 }
 
-absl::StatusOr<bool> Harness::GpuIsShared() {
+absl::Status Harness::Watch() {
   // Longer than the slice of time that the driver gives to one process.
   const cuda::ElementArguments arguments = {.count = 5'000'000, .flag = flag_};
   KC_RETURN_IF_ERROR(Launch("watch", 1, 1, &arguments));
-  return TakeFlag();
+  KC_ASSIGN_OR_RETURN(const unsigned nanoseconds, TakeFlag());
+  timer_.NoteTurn(nanoseconds / 1e3);
+  return absl::OkStatus();
+}
+
+absl::Status Harness::Hold(int64_t nanoseconds) {
+  const cuda::ElementArguments arguments = {.count = nanoseconds};
+  return Launch("watch", 1, 1, &arguments);
 }
 
 absl::Status Harness::Launch(const char* kernel, int64_t grid, int block, const void* arguments) {
@@ -185,12 +201,12 @@ absl::Status Harness::ForEachElement(const char* kernel, const cuda::ElementArgu
   return Launch(kernel, std::min<int64_t>(CeilDiv(arguments.count, 2048), 8192), 256, &arguments);
 }
 
-absl::StatusOr<bool> Harness::TakeFlag() {
+absl::StatusOr<unsigned> Harness::TakeFlag() {
   unsigned flag = 0;
   KC_RETURN_IF_ERROR(KC_CUDA(cuMemcpyDtoHAsync, &flag, flag_, sizeof(flag), stream_));
-  KC_RETURN_IF_ERROR(KC_CUDA(cuMemsetD32Async, flag_, 0, 1, stream_));
   KC_RETURN_IF_ERROR(KC_CUDA(cuStreamSynchronize, stream_));
-  return flag != 0;
+  if (flag != 0) KC_RETURN_IF_ERROR(KC_CUDA(cuMemsetD32Async, flag_, 0, 1, stream_));
+  return flag;
 }
 
 absl::StatusOr<bool> Harness::IsPoisoned(CUdeviceptr guard) {

@@ -10,6 +10,8 @@
 #include "absl/status/statusor.h"
 #include "kerncache/launcher.h"
 #include "kernels/gemm.h"
+#include "server/tuner/worker.pb.h"
+#include "server/tuner/worker/timer.h"
 
 namespace kerncache::tuner {
 
@@ -18,8 +20,10 @@ namespace kerncache::tuner {
 class Harness {
  public:
   // Returns RESOURCE_EXHAUSTED if the problem does not fit even once.
-  static absl::StatusOr<std::unique_ptr<Harness>> Create(const Gemm& gemm, const std::string& cubin,
-                                                         int least_sets, CUstream stream);
+  // `timer` must outlive the result.
+  static absl::StatusOr<std::unique_ptr<Harness>> Create(const Gemm& gemm,
+                                                         const worker::Prepare& request,
+                                                         int least_sets, Timer& timer);
   Harness(const Harness&) = delete;
   Harness& operator=(const Harness&) = delete;
   ~Harness();
@@ -35,21 +39,27 @@ class Harness {
   // Applies the problem's activation to the output, in a pass of its own.
   absl::Status Activate(const LaunchBuffers& buffers);
 
-  // Watches for a few milliseconds whether another process takes turns on the GPU.
-  absl::StatusOr<bool> GpuIsShared();
+  // Watches for a few milliseconds whether another process takes turns on the GPU, and tells the
+  // timer.
+  absl::Status Watch();
+
+  // Queues a kernel that only holds the GPU for this long.
+  absl::Status Hold(int64_t nanoseconds);
 
  private:
-  Harness(const Gemm& gemm, CUstream stream) : gemm_(gemm), stream_(stream) {}
+  Harness(const Gemm& gemm, Timer& timer) : gemm_(gemm), timer_(timer), stream_(timer.stream()) {}
 
-  absl::Status Allocate(int least_sets);
+  absl::Status Allocate(int least_sets, size_t least_workspace);
   absl::Status Randomize();
   absl::Status ComputeReference();
   absl::Status Launch(const char* kernel, int64_t grid, int block, const void* arguments);
   absl::Status ForEachElement(const char* kernel, const cuda::ElementArguments& arguments);
-  absl::StatusOr<bool> TakeFlag();
+  absl::Status RunAndCompare(const Launcher& launcher);
+  absl::StatusOr<unsigned> TakeFlag();
   absl::StatusOr<bool> IsPoisoned(CUdeviceptr guard);
 
   const Gemm gemm_;
+  Timer& timer_;
   const CUstream stream_;
   CUmodule module_ = nullptr;
   CUdeviceptr memory_ = 0;

@@ -9,7 +9,9 @@ requests.jsonl there for each request. The script may have:
     noise     by how much of their time plans vary at random
     slow      how many of the first plans are measured while the clock is slow
     cublas    microseconds
+    cublas_by_m  the same for some values of m
     disturbed how many of the first races are disturbed
+    turn      microseconds of one turn on a GPU that is shared, of which each request takes one
     hold      whether to keep every job waiting
 """
 
@@ -28,6 +30,7 @@ sys.path.append(str(DIRECTORY / "server/tuner"))
 pb = importlib.import_module("worker_pb2")
 DATA_LOSS, NOT_FOUND = 15, 5
 measured = set()
+m = ""
 
 
 def script():
@@ -70,6 +73,8 @@ def compile_kernel(request):
 
 
 def prepare(request):
+    global m
+    m = str(request.problem.matmul.m)
     note("prepare", m=request.problem.matmul.m)
     measured.clear()
     while script().get("hold"):
@@ -100,7 +105,7 @@ def race(request):
     races = (DIRECTORY / "requests.jsonl").read_text().count('"race"')
     return pb.Response(
         microseconds=map(outcome, request.names),
-        cublas_microseconds=script().get("cublas", 110),
+        cublas_microseconds=script().get("cublas_by_m", {}).get(m, script().get("cublas", 110)),
         disturbed=races <= script().get("disturbed", 0),
     )
 
@@ -118,6 +123,8 @@ with socket.socket(fileno=0).makefile("rwb") as channel:
         request = pb.Request.FromString(channel.read(struct.unpack("I", header)[0]))
         action = request.WhichOneof("action")
         handler = HANDLERS.get(action, lambda _: pb.Response())
-        reply = handler(getattr(request, action)).SerializeToString()
+        response = handler(getattr(request, action))
+        response.turn_microseconds = response.taken_microseconds = script().get("turn", 0)
+        reply = response.SerializeToString()
         channel.write(struct.pack("I", len(reply)) + reply)
         channel.flush()

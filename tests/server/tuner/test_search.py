@@ -217,3 +217,15 @@ def test_an_idle_daemon_keeps_no_children(scripted):
     ]
     assert all(child.exists() for child in children)
     wait_until(lambda: not any(child.exists() for child in children), "the children to end", 30)
+
+
+@pytest.mark.parametrize(("late", "starts_early"), [(95, False), (105, True)])
+def test_a_winner_that_could_crowd_comes_with_a_plan_for_chains(scripted, late, starts_early):
+    crowding = "wgmma 64x8x128 warps=4 stages=9 group=32 swap"
+    daemon = scripted(plans={"late": late, crowding: 90})
+    result = gemm.tune(daemon.client(), product(8, 4096, 4096))
+    (alone,), (chained,) = result.plan.steps, result.chained_plan.steps
+    assert (alone.grid, alone.early_start) == (64, True)
+    assert chained.early_start == starts_early
+    assert (chained.grid >= 88) == starts_early
+    assert not result.chained_plan.prefer_cublas

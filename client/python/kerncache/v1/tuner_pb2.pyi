@@ -8,6 +8,24 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class BatchTuneRequest(_message.Message):
+    __slots__ = ["requests", "stored_only"]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    STORED_ONLY_FIELD_NUMBER: _ClassVar[int]
+    requests: _containers.RepeatedCompositeFieldContainer[TuneRequest]
+    stored_only: bool
+    def __init__(self, requests: _Optional[_Iterable[_Union[TuneRequest, _Mapping]]] = ..., stored_only: bool = ...) -> None: ...
+
+class BatchTuneResponse(_message.Message):
+    __slots__ = ["code", "event", "message"]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    event: TuneEvent
+    message: str
+    def __init__(self, event: _Optional[_Union[TuneEvent, _Mapping]] = ..., code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+
 class CancelJobRequest(_message.Message):
     __slots__ = ["id"]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -131,7 +149,7 @@ class ListJobsResponse(_message.Message):
     def __init__(self, gpus: _Optional[_Iterable[_Union[ListJobsResponse.Gpu, _Mapping]]] = ..., unavailable_reason: _Optional[str] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ...) -> None: ...
 
 class Matmul(_message.Message):
-    __slots__ = ["a", "activation", "b", "batch", "bias", "k", "m", "n"]
+    __slots__ = ["a", "activation", "b", "batch", "bias", "k", "least_k", "least_m", "m", "n"]
     class Activation(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
     class Operand(_message.Message):
@@ -153,6 +171,8 @@ class Matmul(_message.Message):
     GELU: Matmul.Activation
     GELU_TANH: Matmul.Activation
     K_FIELD_NUMBER: _ClassVar[int]
+    LEAST_K_FIELD_NUMBER: _ClassVar[int]
+    LEAST_M_FIELD_NUMBER: _ClassVar[int]
     M_FIELD_NUMBER: _ClassVar[int]
     NONE: Matmul.Activation
     N_FIELD_NUMBER: _ClassVar[int]
@@ -164,14 +184,27 @@ class Matmul(_message.Message):
     batch: int
     bias: bool
     k: int
+    least_k: int
+    least_m: int
     m: int
     n: int
-    def __init__(self, m: _Optional[int] = ..., n: _Optional[int] = ..., k: _Optional[int] = ..., batch: _Optional[int] = ..., a: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., b: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., bias: bool = ..., activation: _Optional[_Union[Matmul.Activation, str]] = ...) -> None: ...
+    def __init__(self, m: _Optional[int] = ..., n: _Optional[int] = ..., k: _Optional[int] = ..., batch: _Optional[int] = ..., a: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., b: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., bias: bool = ..., activation: _Optional[_Union[Matmul.Activation, str]] = ..., least_m: _Optional[int] = ..., least_k: _Optional[int] = ...) -> None: ...
 
 class Plan(_message.Message):
     __slots__ = ["prefer_cublas", "problem", "requirements", "steps", "version"]
     class Buffer(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
+    class Formula(_message.Message):
+        __slots__ = ["addend", "divisor", "limit", "multiplier"]
+        ADDEND_FIELD_NUMBER: _ClassVar[int]
+        DIVISOR_FIELD_NUMBER: _ClassVar[int]
+        LIMIT_FIELD_NUMBER: _ClassVar[int]
+        MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
+        addend: int
+        divisor: int
+        limit: int
+        multiplier: int
+        def __init__(self, divisor: _Optional[int] = ..., multiplier: _Optional[int] = ..., addend: _Optional[int] = ..., limit: _Optional[int] = ...) -> None: ...
     class Patch(_message.Message):
         __slots__ = ["argument_offset", "buffer", "buffer_offset", "tensor_map"]
         ARGUMENT_OFFSET_FIELD_NUMBER: _ClassVar[int]
@@ -184,16 +217,18 @@ class Plan(_message.Message):
         tensor_map: Plan.TensorMap
         def __init__(self, argument_offset: _Optional[int] = ..., buffer: _Optional[_Union[Plan.Buffer, str]] = ..., buffer_offset: _Optional[int] = ..., tensor_map: _Optional[_Union[Plan.TensorMap, _Mapping]] = ...) -> None: ...
     class Requirement(_message.Message):
-        __slots__ = ["alignment", "buffer", "size"]
+        __slots__ = ["alignment", "buffer", "open_size", "size"]
         ALIGNMENT_FIELD_NUMBER: _ClassVar[int]
         BUFFER_FIELD_NUMBER: _ClassVar[int]
+        OPEN_SIZE_FIELD_NUMBER: _ClassVar[int]
         SIZE_FIELD_NUMBER: _ClassVar[int]
         alignment: int
         buffer: Plan.Buffer
+        open_size: Plan.Formula
         size: int
-        def __init__(self, buffer: _Optional[_Union[Plan.Buffer, str]] = ..., size: _Optional[int] = ..., alignment: _Optional[int] = ...) -> None: ...
+        def __init__(self, buffer: _Optional[_Union[Plan.Buffer, str]] = ..., size: _Optional[int] = ..., alignment: _Optional[int] = ..., open_size: _Optional[_Union[Plan.Formula, _Mapping]] = ...) -> None: ...
     class Step(_message.Message):
-        __slots__ = ["argument", "block", "cluster", "cubin", "early_start", "entry_point", "grid", "patches", "shared_memory"]
+        __slots__ = ["argument", "block", "cluster", "cubin", "early_start", "entry_point", "grid", "open_grid", "open_words", "patches", "shared_memory"]
         ARGUMENT_FIELD_NUMBER: _ClassVar[int]
         BLOCK_FIELD_NUMBER: _ClassVar[int]
         CLUSTER_FIELD_NUMBER: _ClassVar[int]
@@ -201,6 +236,8 @@ class Plan(_message.Message):
         EARLY_START_FIELD_NUMBER: _ClassVar[int]
         ENTRY_POINT_FIELD_NUMBER: _ClassVar[int]
         GRID_FIELD_NUMBER: _ClassVar[int]
+        OPEN_GRID_FIELD_NUMBER: _ClassVar[int]
+        OPEN_WORDS_FIELD_NUMBER: _ClassVar[int]
         PATCHES_FIELD_NUMBER: _ClassVar[int]
         SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
         argument: bytes
@@ -210,11 +247,13 @@ class Plan(_message.Message):
         early_start: bool
         entry_point: str
         grid: int
+        open_grid: Plan.Formula
+        open_words: _containers.RepeatedCompositeFieldContainer[Plan.Word]
         patches: _containers.RepeatedCompositeFieldContainer[Plan.Patch]
         shared_memory: int
-        def __init__(self, cubin: _Optional[bytes] = ..., entry_point: _Optional[str] = ..., grid: _Optional[int] = ..., block: _Optional[int] = ..., cluster: _Optional[int] = ..., shared_memory: _Optional[int] = ..., early_start: bool = ..., argument: _Optional[bytes] = ..., patches: _Optional[_Iterable[_Union[Plan.Patch, _Mapping]]] = ...) -> None: ...
+        def __init__(self, cubin: _Optional[bytes] = ..., entry_point: _Optional[str] = ..., grid: _Optional[int] = ..., block: _Optional[int] = ..., cluster: _Optional[int] = ..., shared_memory: _Optional[int] = ..., early_start: bool = ..., argument: _Optional[bytes] = ..., patches: _Optional[_Iterable[_Union[Plan.Patch, _Mapping]]] = ..., open_grid: _Optional[_Union[Plan.Formula, _Mapping]] = ..., open_words: _Optional[_Iterable[_Union[Plan.Word, _Mapping]]] = ...) -> None: ...
     class TensorMap(_message.Message):
-        __slots__ = ["box", "data_type", "im2col", "l2_promotion", "sizes", "strides", "swizzle"]
+        __slots__ = ["box", "data_type", "im2col", "l2_promotion", "open_box", "open_size", "sizes", "strides", "swizzle"]
         class Im2col(_message.Message):
             __slots__ = ["element_strides", "lower_corner", "upper_corner"]
             ELEMENT_STRIDES_FIELD_NUMBER: _ClassVar[int]
@@ -228,6 +267,8 @@ class Plan(_message.Message):
         DATA_TYPE_FIELD_NUMBER: _ClassVar[int]
         IM2COL_FIELD_NUMBER: _ClassVar[int]
         L2_PROMOTION_FIELD_NUMBER: _ClassVar[int]
+        OPEN_BOX_FIELD_NUMBER: _ClassVar[int]
+        OPEN_SIZE_FIELD_NUMBER: _ClassVar[int]
         SIZES_FIELD_NUMBER: _ClassVar[int]
         STRIDES_FIELD_NUMBER: _ClassVar[int]
         SWIZZLE_FIELD_NUMBER: _ClassVar[int]
@@ -235,10 +276,19 @@ class Plan(_message.Message):
         data_type: int
         im2col: Plan.TensorMap.Im2col
         l2_promotion: int
+        open_box: Plan.Formula
+        open_size: Plan.Formula
         sizes: _containers.RepeatedScalarFieldContainer[int]
         strides: _containers.RepeatedScalarFieldContainer[int]
         swizzle: int
-        def __init__(self, data_type: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., strides: _Optional[_Iterable[int]] = ..., box: _Optional[_Iterable[int]] = ..., swizzle: _Optional[int] = ..., l2_promotion: _Optional[int] = ..., im2col: _Optional[_Union[Plan.TensorMap.Im2col, _Mapping]] = ...) -> None: ...
+        def __init__(self, data_type: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ..., strides: _Optional[_Iterable[int]] = ..., box: _Optional[_Iterable[int]] = ..., swizzle: _Optional[int] = ..., l2_promotion: _Optional[int] = ..., im2col: _Optional[_Union[Plan.TensorMap.Im2col, _Mapping]] = ..., open_size: _Optional[_Union[Plan.Formula, _Mapping]] = ..., open_box: _Optional[_Union[Plan.Formula, _Mapping]] = ...) -> None: ...
+    class Word(_message.Message):
+        __slots__ = ["argument_offset", "value"]
+        ARGUMENT_OFFSET_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        argument_offset: int
+        value: Plan.Formula
+        def __init__(self, argument_offset: _Optional[int] = ..., value: _Optional[_Union[Plan.Formula, _Mapping]] = ...) -> None: ...
     A: Plan.Buffer
     B: Plan.Buffer
     BIAS: Plan.Buffer
@@ -314,7 +364,8 @@ class TuneRequest(_message.Message):
     def __init__(self, problem: _Optional[_Union[Problem, _Mapping]] = ..., gpu_model: _Optional[str] = ..., configs: _Optional[_Iterable[_Union[Config, _Mapping]]] = ..., refine: bool = ..., no_wait: bool = ...) -> None: ...
 
 class TuneResult(_message.Message):
-    __slots__ = ["compiled", "cublas_microseconds", "disturbed", "gpu_model", "measured", "plan", "timings", "tuning_time"]
+    __slots__ = ["chained_plan", "compiled", "cublas_microseconds", "disturbed", "gpu_model", "measured", "plan", "timings", "tuning_time"]
+    CHAINED_PLAN_FIELD_NUMBER: _ClassVar[int]
     COMPILED_FIELD_NUMBER: _ClassVar[int]
     CUBLAS_MICROSECONDS_FIELD_NUMBER: _ClassVar[int]
     DISTURBED_FIELD_NUMBER: _ClassVar[int]
@@ -323,6 +374,7 @@ class TuneResult(_message.Message):
     PLAN_FIELD_NUMBER: _ClassVar[int]
     TIMINGS_FIELD_NUMBER: _ClassVar[int]
     TUNING_TIME_FIELD_NUMBER: _ClassVar[int]
+    chained_plan: Plan
     compiled: int
     cublas_microseconds: float
     disturbed: bool
@@ -331,4 +383,4 @@ class TuneResult(_message.Message):
     plan: Plan
     timings: _containers.RepeatedCompositeFieldContainer[Timing]
     tuning_time: _duration_pb2.Duration
-    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., timings: _Optional[_Iterable[_Union[Timing, _Mapping]]] = ..., cublas_microseconds: _Optional[float] = ..., gpu_model: _Optional[str] = ..., tuning_time: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., compiled: _Optional[int] = ..., measured: _Optional[int] = ..., disturbed: bool = ...) -> None: ...
+    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., timings: _Optional[_Iterable[_Union[Timing, _Mapping]]] = ..., cublas_microseconds: _Optional[float] = ..., gpu_model: _Optional[str] = ..., tuning_time: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., compiled: _Optional[int] = ..., measured: _Optional[int] = ..., disturbed: bool = ..., chained_plan: _Optional[_Union[Plan, _Mapping]] = ...) -> None: ...

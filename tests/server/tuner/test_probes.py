@@ -1,0 +1,96 @@
+"""Ranges, shared GPUs, and requests in batches."""
+
+import time
+
+import kerncache
+import pytest
+from kerncache import gemm
+from kerncache.gemm import Matmul, Problem
+from kerncache.v1 import tuner_pb2 as pb
+from support.daemon import wait_until
+
+
+def product(m=1024, n=512, k=512, **rest):
+    return Problem(dtype="BF16", matmul=Matmul(m=m, n=n, k=k, **rest))
+
+
+def prepared(daemon):
+    return [request["m"] for request in daemon.requests("prepare")]
+
+
+def test_a_range_races_within_and_is_checked_at_both_ends(scripted):
+    daemon = scripted()
+    plan = gemm.tune(daemon.client(), product(least_m=257)).plan
+    assert (plan.version, plan.prefer_cublas) == (2, False)
+    assert plan.steps[0].open_words
+    *raced, least, most = prepared(daemon)
+    assert (least, most) == (257, 1024)
+    assert len(set(raced)) == 3
+    assert all(least < size < most for size in raced)
+    assert "257..1024x512x512 bf16 nt" in daemon.cli("ls", "--kind", "gemm").stdout
+    with pytest.raises(kerncache.Error, match="newer than this package"):
+        gemm.Launcher(plan)
+    assert gemm.tune(daemon.client(), product()).plan.version == 1
+
+
+def test_a_range_that_loses_at_one_size_goes_to_cublas(scripted):
+    daemon = scripted(cublas=200, cublas_by_m={"513": 90})
+    result = gemm.tune(daemon.client(), product(least_m=257))
+    assert 513 in prepared(daemon)
+    assert result.cublas_microseconds > 1.5 * result.timings[0].microseconds
+    assert result.plan.prefer_cublas
+
+
+@pytest.mark.parametrize(
+    ("problem", "message"),
+    [
+        (product(least_m=1024), "least_m is 1024, and must be from 1 to 1023"),
+        (product(least_m=-1), "least_m is -1"),
+        (product(least_m=2, least_k=2), "m or k of one product"),
+        (product(least_m=2, batch=2), "m or k of one product"),
+        (product(least_k=2), "layout tn"),
+        (product(least_m=2, a={"row_stride": 1, "column_stride": 1024}), "row-major A"),
+    ],
+)
+def test_a_bad_range_is_refused(client, problem, message):
+    with pytest.raises(kerncache.Error, match=message):
+        gemm.tune(client, problem)
+
+
+def test_a_product_that_outlasts_a_turn_races_at_a_smaller_size(scripted):
+    daemon = scripted(turn=2000)
+    result = gemm.tune(daemon.client(), product(65536, 4096, 4096))
+    assert prepared(daemon) == [65536, 32768, 16384, 65536]
+    assert result.plan.problem.matmul.m == 65536
+    assert result.timings[0].microseconds == 4 * 100
+
+
+def test_a_job_rests_once_it_has_had_its_share_and_can_still_be_cancelled(scripted):
+    daemon = scripted(turn=200_000)  # One request then uses up the advance.
+    tuner = daemon.stub("Tuner")
+    job = next(tuner.Tune(pb.TuneRequest(problem=product(), no_wait=True))).job
+    wait_until(lambda: prepared(daemon), "the job to start")
+    time.sleep(1)
+    assert not daemon.requests("measure")
+    tuner.CancelJob(pb.CancelJobRequest(id=job.id))
+    wait_until(lambda: "did not tune" in daemon.log, "the job to end", timeout=5)
+
+
+def test_a_batch_answers_each_request_in_order(scripted):
+    daemon = scripted()
+    gemm.tune(daemon.client(), product())
+    daemon.script(hold=True)
+    requests = [{"problem": each} for each in (product(m=8), product(m=-1), product())]
+
+    def answers(**options):
+        return list(
+            daemon.stub("Tuner").BatchTune(pb.BatchTuneRequest(requests=requests, **options))
+        )
+
+    new, bad, stored = answers(stored_only=True)
+    assert new.event.WhichOneof("event") is None
+    assert (bad.code, bad.message[:7]) == (3, "m is -1")
+    assert stored.event.hit
+    assert stored.event.result.plan.steps
+    assert not daemon.stub("Tuner").ListJobs(pb.ListJobsRequest()).jobs
+    assert answers()[0].event.job.problem.matmul.m == 8
