@@ -25,6 +25,7 @@ struct RunArguments {
   std::string label;
   std::string skip_tracing;
   bool refresh = false;
+  bool gemms = false;
 };
 
 // Sees to a daemon, and records the run, which would otherwise begin with the job's first lookup.
@@ -69,6 +70,7 @@ absl::Status Run(const RunArguments& args, Context& context) {
   if (!args.skip_tracing.empty()) {
     setenv("KERNCACHE_SKIP_TRACING", args.skip_tracing.c_str(), /*replace=*/1);
   }
+  if (args.gemms) setenv("KERNCACHE_GEMMS", "1", /*replace=*/1);
   args.refresh ? StartRefresh() : DateInheritedRefresh();
   return Become(args.words);
 }
@@ -104,6 +106,8 @@ is passed on.)"};
               "Serve the frames that Dynamo has traced. With =check, trace as well and compare",
               set_skipping)
       .takes_word = true;
+  command.Flag("--gemms", "Run PyTorch's matrix products on tuned kernels, wherever those win",
+               args.gemms);
   const auto add = [&args](const std::string& word) {
     args.words.push_back(word);
     return absl::OkStatus();

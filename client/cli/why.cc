@@ -36,7 +36,8 @@ std::string DescribeCause(const Explanations::Miss& miss) {
     case Explanations::REJECTED:
       return "stored, but rejected: " + Printable(miss.reason());
     case Explanations::BYPASSED:
-      return "cannot be cached: " + Printable(miss.reason());
+      return (miss.key().kind() == "gemm" ? "left to PyTorch: " : "cannot be cached: ") +
+             Printable(miss.reason());
     default:
       return "cause unknown";
   }

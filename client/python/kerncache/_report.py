@@ -41,6 +41,8 @@ class Tally:
     waits: int = 0
     seconds_waited: float = 0.0
     seconds_saved: float = 0.0
+    products: int = 0
+    products_served: int = 0
     bypasses: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def hand_over(self) -> "Tally":
@@ -60,6 +62,8 @@ class Tally:
             f"{_count(self.waits, 'wait', 'waits')} ({self.seconds_waited:.1f} s), "
             f"{self.seconds_saved:.1f} s of compiling saved"
         )
+        if self.products:
+            text += f"; {self.products_served:,} of {self.products:,} products on tuned kernels"
         if not self.bypasses:
             return text
         (reason, _), *others = self.bypasses.most_common()
@@ -160,7 +164,7 @@ def _count(number: int, one: str, many: str) -> str:
 
 @atexit.register
 def _sum_up() -> None:
-    if tally.hits or tally.misses or tally.bypasses:
+    if tally.hits or tally.misses or tally.bypasses or tally.products:
         log.info("%s", tally)
 
 

@@ -18,6 +18,12 @@ def begin() -> None:
         os.environ[VARIABLE] = f"{os.urandom(4).hex()} {_script_name(sys.orig_argv)}"
 
 
+def label() -> str:
+    """This run's label, or the one that it would have."""
+    given = os.environ.get("KERNCACHE_LABEL") or os.environ.get(VARIABLE, "").partition(" ")[2]
+    return _fit(given or _script_name(sys.orig_argv), _MAX_LABEL)
+
+
 def metadata() -> tuple[tuple[str, bytes], ...]:
     """What a call carries to count for the run. Empty outside one."""
     if label := os.environ.get("KERNCACHE_LABEL", ""):

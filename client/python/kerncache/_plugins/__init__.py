@@ -61,11 +61,15 @@ def enable() -> None:
         # Workers that inherit this take each other's new values.
         os.environ.setdefault("KERNCACHE_REFRESH_SINCE", repr(time.time()))
     _watch_imports()
+    if os.environ.get("KERNCACHE_GEMMS") == "1":
+        from kerncache import _gemms
+
+        _gemms.start_with_cuda()
 
 
 def enable_if_asked() -> None:
     """Called by `import torch`, for installations in which Python ignores kerncache.pth."""
-    if os.environ.get("KERNCACHE_ENABLE") == "1":
+    if (os.environ.get("KERNCACHE_ENABLE") or os.environ.get("KERNCACHE_GEMMS")) == "1":
         enable()
 
 

@@ -53,6 +53,10 @@ class Accounts:
     def count_bypass(self, kind: str, name: str, reason: str) -> None:
         """For a value that cannot be cached at all."""
         tally.bypasses[reason] += 1
+        self.explain(kind, name, reason)
+
+    def explain(self, kind: str, name: str, reason: str) -> None:
+        """Tells `kerncache why` of something that was done without the cache."""
         self._queue(_Outcome(key=pb.Key(kind=kind, name=name), bypass=_shortened(reason)))
 
     def note_local_hit(self, key: Key) -> None:

@@ -14,6 +14,7 @@ from kerncache.v1 import tuner_pb2 as pb
 Span = tuple[int, int]
 
 _BUFFERS = (pb.Plan.A, pb.Plan.B, pb.Plan.BIAS, pb.Plan.OUTPUT, pb.Plan.WORKSPACE)
+_MAX_ARGUMENT_SIZE = 4096
 _TENSOR_MAP_SIZE = 128
 _TENSOR_MAP_ALIGNMENT = 64
 
@@ -25,7 +26,7 @@ class Launcher:
     """
 
     def __init__(self, plan: pb.Plan, device: int = 0) -> None:
-        if not _understood(plan):
+        if not understood(plan):
             raise Error("UNIMPLEMENTED", "the plan is malformed, or newer than this package")
         self.plan = plan
         self._needs = {need.buffer: need for need in plan.requirements}
@@ -170,7 +171,7 @@ def _is_whole(recipe: pb.Plan.TensorMap) -> bool:
     return [len(values) for values in lists] == [rank - 1, 2, rank - 2, rank - 2, rank]
 
 
-def _understood(plan: pb.Plan) -> bool:
+def understood(plan: pb.Plan, newest_version: int = 1) -> bool:
     known = pb.Plan()
     known.CopyFrom(plan)
     known.DiscardUnknownFields()
@@ -186,8 +187,10 @@ def _understood(plan: pb.Plan) -> bool:
         )
 
     return (
-        plan.version == 1
+        1 <= plan.version <= newest_version
         and known.ByteSize() == plan.ByteSize()
         and all(need.buffer in _BUFFERS and need.alignment for need in plan.requirements)
+        and all(len(step.argument) <= _MAX_ARGUMENT_SIZE for step in plan.steps)
+        and all(w.argument_offset + 4 <= len(s.argument) for s in plan.steps for w in s.open_words)
         and all(fits(patch, step) for step in plan.steps for patch in step.patches)
     )

@@ -1,0 +1,28 @@
+// Included ahead of the --gemms dispatcher's source, this has it replace PyTorch's CPU kernels, so
+// that it can be tested without a GPU. recording_driver.c stands in for NVIDIA's driver.
+
+#define TORCH_ASSERT_ONLY_METHOD_OPERATORS
+
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/MemoryOverlap.h>
+#include <ATen/cuda/EmptyTensor.h>
+#include <ATen/ops/addmm_cpu_dispatch.h>
+#include <ATen/ops/addmm_cuda_dispatch.h>
+#include <ATen/ops/bmm_cpu_dispatch.h>
+#include <ATen/ops/bmm_cuda_dispatch.h>
+#include <ATen/ops/convolution_backward_compositeexplicitautograd_dispatch.h>
+#include <ATen/ops/mm_cpu_dispatch.h>
+#include <ATen/ops/mm_cuda_dispatch.h>
+#include <c10/core/DeviceGuard.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
+#include <torch/library.h>
+
+extern "C" inline AOTITorchError NoStream(int32_t, void**) { return 0; }
+
+#define CUDA CPU
+#define cuda cpu
+#define empty_cuda empty_cpu
+#define aoti_torch_get_current_cuda_stream NoStream
+#define get_device() is_cuda()
+#define float32Precision(backend, operation) float32Precision(at::Float32Backend::MKLDNN, operation)
