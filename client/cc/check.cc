@@ -1,6 +1,8 @@
 // The reader's side of record.h.
 
-#include "absl/container/flat_hash_set.h"
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
 #include "client/cc/record.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -12,20 +14,17 @@ namespace {
 class Checker {
  public:
   Checker(Search* search, const Record* record)
-      : search_(*search),
-        record_(*record),
-        paths_(record->files_size()),
-        identities_(record->files_size()) {}
+      : search_(*search), record_(*record), copies_(record->files_size()) {}
 
-  absl::StatusOr<Words> Check() {
+  absl::StatusOr<std::vector<Location>> Check() {
     const std::optional<Visit> source = search_.Source();
-    if (!source || paths_.empty() || !Bind(0, *source).empty()) {
+    if (!source || copies_.empty() || !Bind(0, *source).empty()) {
       return absl::FailedPreconditionError("the source differs");
     }
     visits_.push_back(*source);
     for (const Record::Step& step : record_.steps()) {
       if (step.from() >= visits_.size() || step.visit() > visits_.size() ||
-          step.file() >= paths_.size()) {
+          step.file() >= copies_.size()) {
         return absl::DataLossError("its record is damaged");
       }
       if (const std::string_view change = Repeat(step); !change.empty()) {
@@ -33,10 +32,16 @@ class Checker {
         return absl::FailedPreconditionError(fmt::format("header {} {}", Printable(name), change));
       }
     }
-    return std::move(paths_);
+    std::vector<Location> locations;
+    for (int file = 0; file < record_.files_size(); ++file) {
+      for (auto& [id, path] : copies_[file]) locations.push_back({file, std::move(path)});
+    }
+    return locations;
   }
 
  private:
+  using Copy = std::pair<FileId, std::string>;
+
   // Each of these returns what has changed, or "".
 
   std::string_view Repeat(const Record::Step& step) {
@@ -64,28 +69,30 @@ class Checker {
     const absl::StatusOr<std::string> digest = search_.DigestOf(visit, file.digest());
     if (!digest.ok()) return "cannot be read";
     if (*digest != file.digest()) return "differs";
-    const bool is_first = paths_[index].empty();
-    if (is_first) paths_[index] = visit.path;
-    if (!file.once()) return "";
+    std::vector<Copy>& copies = copies_[index];
+    if (std::ranges::count(copies, IdOf(visit.stat), &Copy::first) == 0) {
+      copies.emplace_back(IdOf(visit.stat), visit.path);
+    }
+    if (file.once() == 0) return "";
 
+    // The same copies must be one file, and no others.
     const std::string identity = search_.OnceIdentity(visit, *digest);
-    if (is_first) identities_[index] = identity;
-    const bool holds = is_first ? taken_.insert(identity).second : identities_[index] == identity;
+    const bool holds = identities_.try_emplace(file.once(), identity).first->second == identity &&
+                       numbers_.try_emplace(identity, file.once()).first->second == file.once();
     return holds ? "" : "is another copy";
   }
 
   Search& search_;
   const Record& record_;
   std::vector<Visit> visits_;
-  // By file.
-  Words paths_;
-  Words identities_;
-  absl::flat_hash_set<std::string> taken_;
+  std::vector<std::vector<Copy>> copies_;  // By file.
+  absl::flat_hash_map<uint32_t, std::string> identities_;
+  absl::flat_hash_map<std::string, uint32_t> numbers_;
 };
 
 }  // namespace
 
-absl::StatusOr<Words> CheckRecord(Search& search, const Record& record) {
+absl::StatusOr<std::vector<Location>> CheckRecord(Search& search, const Record& record) {
   return Checker(&search, &record).Check();
 }
 

@@ -107,7 +107,7 @@ class CommandParser {
     const bool for_nvcc = compile_.is_nvcc && origin != Origin::kHostFlags;
     std::optional<Flag> flag = for_nvcc ? ReadNvccFlag(words) : ReadHostFlag(words);
     if (!flag && for_nvcc && word.size() > 2 &&
-        std::string_view("Wfmp").find(word[1]) != word.npos) {
+        std::string_view("Wfgmp").find(word[1]) != word.npos) {
       flag = ReadHostFlag(words);  // nvcc passes it on, if it has been told to.
     }
     if (!flag) return Refusal("the flag {} is not known", Quote(word));

@@ -134,8 +134,11 @@ Directives ScanDirectives(std::string_view text) {
     const size_t end = std::min(rest.find('\n'), rest.size() - 1) + 1;
     const std::string_view line =
         SkipBlanks(rest.substr(0, end - rest.substr(0, end).ends_with('\n')));
-    if (line.starts_with('#')) ReadDirective(SkipBlanks(line.substr(1)), found);
-    if (line.starts_with("%:")) ReadDirective(SkipBlanks(line.substr(2)), found);
+    if (line.starts_with('#') || line.starts_with("%:")) {
+      ReadDirective(SkipBlanks(line.substr(line[0] == '#' ? 1 : 2)), found);
+    } else {
+      found.has_code |= !line.empty();
+    }
     rest.remove_prefix(end);
   }
   for (const std::string_view hazard : kHazards) {

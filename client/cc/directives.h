@@ -26,6 +26,8 @@ struct Directives {
   // What follows each #define, one to a line.
   std::string definitions;
   bool has_pragma_once = false;
+  // Whether it has anything but directives and comments.
+  bool has_code = false;
   // If not empty, something that makes the object depend on more than its headers, as __DATE__
   // does.
   std::string_view hazard;

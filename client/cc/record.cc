@@ -59,7 +59,8 @@ class Macros {
 
 class Recorder {
  public:
-  Recorder(Search* search, absl::Time started) : search_(*search), started_(started) {}
+  Recorder(Search* search, const Search* before, absl::Time started)
+      : search_(*search), before_(*before), started_(started) {}
 
   absl::StatusOr<Dependencies> Make(const Words& read) {
     const Compile& compile = search_.compile();
@@ -111,20 +112,20 @@ class Recorder {
     if (!file.directives.hazard.empty()) {
       return Unshareable(path, fmt::format("uses {}", file.directives.hazard));
     }
-    size_t index = files_.size();
     if (file.directives.has_pragma_once) {
-      const std::string identity = search_.OnceIdentity({path, *stat}, file.digest);
-      index = by_identity_.try_emplace(identity, index).first->second;
-      sizes_of_once_.insert(stat->st_size);
+      marks_of_once_.emplace(stat->st_size, stat->st_mtime);
+      digests_of_once_.insert(file.digest);
     }
-    by_id_[IdOf(*stat)] = index;
-    if (index == files_.size()) files_.push_back(std::move(file));
+    by_id_[IdOf(*stat)] = files_.size();
+    files_.push_back(std::move(file));
     return absl::OkStatus();
   }
 
   // Unlike the time of modification, ctime cannot be set, and a rename changes it.
   absl::Status CheckUnchanged(const std::string& path, const std::optional<Stat>& stat) const {
     if (stat && absl::TimeFromTimespec(stat->st_ctim) < started_) return absl::OkStatus();
+    // By the clock of a file server, a source that was just generated may be from the future.
+    if (stat && before_.HasSeen(*stat)) return absl::OkStatus();
     return Unshareable(path, "changed during the compile");
   }
 
@@ -143,7 +144,6 @@ class Recorder {
     // The compilers include these by themselves, GCC the first if there is one.
     if (!search_.toolchain().is_clang()) {
       KC_RETURN_IF_ERROR(Test(0, Step::ANGLED, "stdc-predef.h"));
-      KC_RETURN_IF_ERROR(Include(0, Step::ANGLED, "stdc-predef.h"));
     }
     if (compile.is_cuda) KC_RETURN_IF_ERROR(Include(0, Step::FORCED, "cuda_runtime.h"));
     for (size_t i = 0; i < compile.forced.size(); ++i) {
@@ -192,7 +192,8 @@ class Recorder {
         if (form == Operand::Form::kAngled) continue;
         return Unshareable(nodes_[from].visit.path, "tests for a header whose name is computed");
       }
-      for (const File& file : files_) {
+      for (size_t i = 0; i < files_.size(); ++i) {
+        const File& file = files_[i];
         // Between < and >, a macro can stand for the directories, as in Thrust.
         const bool is_candidate =
             form == Operand::Form::kAngled && BaseName(expanded.name).find('.') != std::string::npos
@@ -242,6 +243,10 @@ class Recorder {
     const std::optional<Visit> found = search_.Find(nodes_[from].visit, form, name);
     if (found) KC_RETURN_IF_ERROR(CheckUnchanged(found->path, found->stat));
     AddStep(from, form, name, found ? Step::PRESENT : Step::ABSENT);
+    if (!found || !by_id_.contains(IdOf(found->stat))) return absl::OkStatus();
+    // Clang's depfile also has the files that were only tested for, even by a system header.
+    KC_RETURN_IF_ERROR(Include(from, form, name));
+    if (search_.toolchain().is_clang()) nodes_[0].children.push_back(nodes_[from].children.back());
     return absl::OkStatus();
   }
 
@@ -255,28 +260,26 @@ class Recorder {
     const std::optional<Visit> found = search_.Find(nodes_[from].visit, form, name);
     if (!found) return absl::OkStatus();
     KC_RETURN_IF_ERROR(CheckUnchanged(found->path, found->stat));
-    const std::optional<uint32_t> file = FileOf(*found);
-    if (!file) return absl::OkStatus();
+    if (IsSkippedCopy(*found)) KC_RETURN_IF_ERROR(AddFile(found->path));
+    const auto known = by_id_.find(IdOf(found->stat));
+    if (known == by_id_.end()) return absl::OkStatus();
 
-    const uint32_t visit = AddVisit(*found, *file);
+    const uint32_t file = known->second;
+    const uint32_t visit = AddVisit(*found, file);
     nodes_[from].children.push_back(visit);
     if (Step* step = AddStep(from, form, name, Step::READ)) {
       step->set_visit(visit);
-      step->set_file(*file);
+      step->set_file(file);
       step->set_in_system_directory(found->in_system_directory);
     }
     return absl::OkStatus();
   }
 
-  std::optional<uint32_t> FileOf(const Visit& visit) {
-    if (const auto known = by_id_.find(IdOf(visit.stat)); known != by_id_.end()) {
-      return known->second;
-    }
-    // A copy that `#pragma once` has kept out is not in the depfile, yet it was compared.
-    if (!sizes_of_once_.contains(visit.stat.st_size)) return std::nullopt;
-    const std::string digest = search_.DigestOf(visit).value_or("");
-    const auto known = by_identity_.find(search_.OnceIdentity(visit, digest));
-    return known == by_identity_.end() ? std::nullopt : std::optional(known->second);
+  // A copy that GCC's `#pragma once` has kept out is not in the depfile, yet it was compared.
+  bool IsSkippedCopy(const Visit& visit) {
+    return !by_id_.contains(IdOf(visit.stat)) &&
+           marks_of_once_.contains({visit.stat.st_size, visit.stat.st_mtime}) &&
+           digests_of_once_.contains(search_.DigestOf(visit).value_or(""));
   }
 
   uint32_t AddVisit(const Visit& visit, uint32_t file) {
@@ -312,24 +315,30 @@ class Recorder {
       pending.insert(pending.end(), nodes_[visit].children.begin(), nodes_[visit].children.end());
     }
     Dependencies dependencies{std::move(record_)};
+    absl::flat_hash_map<std::string, uint32_t> numbers;
     for (size_t i = 0; i < files_.size(); ++i) {
       Record::File& file = *dependencies.record.add_files();
       file.set_digest(files_[i].digest);
       file.set_system(!is_users[i]);
-      file.set_once(files_[i].directives.has_pragma_once);
-      dependencies.paths.push_back(files_[i].path);
+      const File& read = files_[i];
+      if (read.directives.has_pragma_once && read.directives.has_code) {
+        const std::string identity = search_.OnceIdentity({read.path, read.stat}, read.digest);
+        file.set_once(numbers.try_emplace(identity, i + 1).first->second);
+      }
+      dependencies.locations.push_back({static_cast<int>(i), read.path});
     }
     return dependencies;
   }
 
   Search& search_;
+  const Search& before_;
   const absl::Time started_;
   std::string buffer_;
 
-  std::vector<File> files_;
+  std::deque<File> files_;  // Grows while its files are in use.
   absl::flat_hash_map<FileId, uint32_t> by_id_;
-  absl::flat_hash_map<std::string, uint32_t> by_identity_;
-  absl::flat_hash_set<off_t> sizes_of_once_;
+  absl::flat_hash_set<std::pair<off_t, time_t>> marks_of_once_;
+  absl::flat_hash_set<std::string> digests_of_once_;
 
   std::deque<Node> nodes_;  // By visit.
   uint32_t followed_ = 0;
@@ -346,8 +355,9 @@ class Recorder {
 
 }  // namespace
 
-absl::StatusOr<Dependencies> MakeRecord(Search& search, const Words& read, absl::Time started) {
-  return Recorder(&search, started).Make(read);
+absl::StatusOr<Dependencies> MakeRecord(Search& search, const Words& read, const Search& before,
+                                        absl::Time started) {
+  return Recorder(&search, &before, started).Make(read);
 }
 
 }  // namespace kerncache::cc

@@ -7,6 +7,9 @@
 #ifndef KERNCACHE_CLIENT_CC_RECORD_H_
 #define KERNCACHE_CLIENT_CC_RECORD_H_
 
+#include <string>
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "client/cc/search.h"
@@ -14,18 +17,25 @@
 
 namespace kerncache::cc {
 
-// A record, and this process's path for each of its files.
-struct Dependencies {
-  Record record;
-  Words paths;
+// Where this process has one of a record's files. What the maker found once, by two searches, a
+// reader may find in two copies.
+struct Location {
+  int file;
+  std::string path;
 };
 
-// `read` is the depfile of a compile that began at `started`, and `search` must be younger than
-// that compile. An error gives the reason why the object cannot be shared.
-absl::StatusOr<Dependencies> MakeRecord(Search& search, const Words& read, absl::Time started);
+struct Dependencies {
+  Record record;
+  std::vector<Location> locations;
+};
 
-// Returns this process's path for each of the record's files. An error says what differs.
-absl::StatusOr<Words> CheckRecord(Search& search, const Record& record);
+// `read` is the depfile of a compile that began at `started`. `before` is from before that, and
+// `search` from after its end. An error gives the reason why the object cannot be shared.
+absl::StatusOr<Dependencies> MakeRecord(Search& search, const Words& read, const Search& before,
+                                        absl::Time started);
+
+// Returns the locations of all of the record's files, in their order. An error says what differs.
+absl::StatusOr<std::vector<Location>> CheckRecord(Search& search, const Record& record);
 
 }  // namespace kerncache::cc
 

@@ -1,5 +1,7 @@
 #include "client/cc/search.h"
 
+#include <algorithm>
+
 #include "absl/strings/numbers.h"
 #include "common/status.h"
 #include "fmt/core.h"
@@ -24,6 +26,14 @@ void Search::Walk(const Visit& from, Record::Step::Form form, const std::string&
          !probe(toolchain_.directories(place).path(), header, place)) {
     ++place;
   }
+}
+
+bool Search::HasSeen(const Stat& stat) const {
+  return std::ranges::any_of(stats_, [&](const auto& entry) {
+    const std::optional<Stat>& seen = entry.second;
+    return seen && IdOf(*seen) == IdOf(stat) && seen->st_ctim.tv_sec == stat.st_ctim.tv_sec &&
+           seen->st_ctim.tv_nsec == stat.st_ctim.tv_nsec;
+  });
 }
 
 std::optional<Visit> Search::Source() {
@@ -80,7 +90,9 @@ absl::StatusOr<std::string> Search::DigestOf(const Visit& visit, const std::stri
 
 std::string Search::OnceIdentity(const Visit& visit, const std::string& digest) const {
   if (toolchain_.is_clang()) return fmt::format("{} {}", visit.stat.st_dev, visit.stat.st_ino);
-  return digest + std::to_string(visit.stat.st_mtime);  // GCC compares no more than this.
+  // GCC compares only content and time. But packages have generated headers that are equal under
+  // different names, whose times depend on the installation, and so cannot matter.
+  return fmt::format("{}{} {}", digest, visit.stat.st_mtime, BaseName(visit.path));
 }
 
 std::string Search::NameOf(Record::Step::Form form, const std::string& name) const {

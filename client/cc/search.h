@@ -40,6 +40,9 @@ class Search {
 
   const std::optional<Stat>& Look(const std::string& path);
 
+  // Whether it has seen that file, with the same ctime.
+  bool HasSeen(const Stat& stat) const;
+
   std::optional<Visit> Source();
   std::optional<Visit> Find(const Visit& from, Record::Step::Form form, const std::string& name);
 

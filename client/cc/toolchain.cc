@@ -99,7 +99,7 @@ class Probe {
       if (end != line.npos && line[end] == '=') {
         variables[line.substr(3, end - 3)] = line.substr(end + 1);
       } else if (host.empty()) {
-        host = ProgramOf(std::string_view(line).substr(3));
+        host = ProgramOf(line.substr(3));
       }
     }
     if (host.empty()) return absl::UnimplementedError("nvcc does not name the host's compiler");

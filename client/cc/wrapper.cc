@@ -21,36 +21,41 @@ void Print(std::string_view standard_output, std::string_view standard_error) {
   std::fwrite(standard_error.data(), 1, standard_error.size(), stderr);
 }
 
-// Without a record, no header is known to be the system's. Too long a list does no harm.
-absl::Status WriteDepfile(const DepfileRequest& request, const Words& paths, const Record* record) {
+absl::Status WriteDepfile(const DepfileRequest& request, const Words& paths) {
   if (request.path.empty()) return absl::OkStatus();
-  Words listed;
-  for (size_t i = 0; i < paths.size(); ++i) {
-    const bool is_system = record != nullptr && record->files(static_cast<int>(i)).system();
-    if (!is_system || request.with_system_headers) listed.push_back(paths[i]);
+  return ReplaceFile(request.path, FormatDepfile(request, paths));
+}
+
+Words Listed(const DepfileRequest& request, const Record& record,
+             const std::vector<Location>& locations) {
+  Words paths;
+  for (const auto& [file, path] : locations) {
+    if (request.with_system_headers || !record.files(file).system()) paths.push_back(path);
   }
-  return ReplaceFile(request.path, FormatDepfile(request, listed));
+  return paths;
 }
 
 // In a diagnostic, a path is followed by its line: GCC and Clang write ":12", and nvcc "(12)".
 constexpr const char* kAfterPath[] = {":", "("};
 
-void NoteQuotedPaths(const Words& paths, Variant& variant) {
+void NoteQuotedPaths(const std::vector<Location>& locations, Variant& variant) {
   const std::string output = variant.standard_output() + variant.standard_error();
-  for (size_t i = 0; i < paths.size() && !output.empty(); ++i) {
-    if (output.find(paths[i]) == output.npos) continue;
-    variant.mutable_record()->mutable_files(static_cast<int>(i))->set_quoted_path(paths[i]);
+  for (const auto& [file, path] : locations) {
+    if (output.find(path) == output.npos) continue;
+    variant.mutable_record()->mutable_files(file)->set_quoted_path(path);
   }
 }
 
-absl::Status Restore(const Compile& compile, const Variant& variant, const Words& paths) {
-  KC_RETURN_IF_ERROR(WriteDepfile(compile.depfile, paths, &variant.record()));
+absl::Status Restore(const Compile& compile, const Variant& variant,
+                     const std::vector<Location>& locations) {
+  const DepfileRequest& depfile = compile.depfile;
+  KC_RETURN_IF_ERROR(WriteDepfile(depfile, Listed(depfile, variant.record(), locations)));
   KC_RETURN_IF_ERROR(ReplaceFile(compile.output, variant.object()));
   std::vector<std::pair<std::string, std::string>> renames;
-  for (size_t i = 0; i < paths.size(); ++i) {
-    const std::string& makers = variant.record().files(static_cast<int>(i)).quoted_path();
+  for (const auto& [file, path] : locations) {
+    const std::string& makers = variant.record().files(file).quoted_path();
     if (makers.empty()) continue;
-    for (const char* after : kAfterPath) renames.emplace_back(makers + after, paths[i] + after);
+    for (const char* after : kAfterPath) renames.emplace_back(makers + after, path + after);
   }
   Print(absl::StrReplaceAll(variant.standard_output(), renames),
         absl::StrReplaceAll(variant.standard_error(), renames));
@@ -58,23 +63,22 @@ absl::Status Restore(const Compile& compile, const Variant& variant, const Words
 }
 
 // An error gives the reason why the object cannot be shared.
-absl::StatusOr<Dependencies> RecordCompile(const Compile& compile, const Toolchain& toolchain,
-                                           const Item& item, const Words& read,
-                                           absl::Time started) {
-  Search search(&compile, &toolchain);
-  KC_ASSIGN_OR_RETURN(Dependencies dependencies, MakeRecord(search, read, started));
+absl::StatusOr<Dependencies> RecordCompile(const Search& before, const Item& item,
+                                           const Words& read, absl::Time started) {
+  Search search(&before.compile(), &before.toolchain());
+  KC_ASSIGN_OR_RETURN(Dependencies dependencies, MakeRecord(search, read, before, started));
   // There may have been a long wait between the naming and the compile.
   KC_ASSIGN_OR_RETURN(const Item now, DescribeCompile(search));
-  if (now.key.name() != item.key.name() || !StillHolds(toolchain)) {
+  if (now.key.name() != item.key.name() || !StillHolds(search.toolchain())) {
     return absl::AbortedError("its source, compiler or search path changed meanwhile");
   }
   return dependencies;
 }
 
 // Returns as CompileThroughCache does. An error gives the reason why nothing was done.
-absl::StatusOr<std::optional<int>> CompileAndPublish(const Compile& compile,
-                                                     const Toolchain& toolchain, const Item& item,
+absl::StatusOr<std::optional<int>> CompileAndPublish(const Search& search, const Item& item,
                                                      Entry& entry) {
+  const Compile& compile = search.compile();
   // The caller's own depfile may leave out system headers.
   KC_ASSIGN_OR_RETURN(const TemporaryFile depfile, TemporaryFile::Create(".d"));
   Words command = compile.command;
@@ -92,9 +96,10 @@ absl::StatusOr<std::optional<int>> CompileAndPublish(const Compile& compile,
   KC_RETURN_IF_ERROR(ReadFile(depfile.path(), rule));
   const Words read = ParseDepfile(rule, compile.is_nvcc);
   if (read.empty()) return absl::UnimplementedError("the compiler does not list what it reads");
-  absl::StatusOr<Dependencies> made = RecordCompile(compile, toolchain, item, read, started);
-  KC_RETURN_IF_ERROR(made.ok() ? WriteDepfile(compile.depfile, made->paths, &made->record)
-                               : WriteDepfile(compile.depfile, read, nullptr));
+  absl::StatusOr<Dependencies> made = RecordCompile(search, item, read, started);
+  // Without a record, no header is known to be the system's. Too long a list does no harm.
+  const Words listed = made.ok() ? Listed(compile.depfile, made->record, made->locations) : read;
+  KC_RETURN_IF_ERROR(WriteDepfile(compile.depfile, listed));
   Print(ending.standard_output, ending.standard_error);
 
   Variant variant;
@@ -108,7 +113,7 @@ absl::StatusOr<std::optional<int>> CompileAndPublish(const Compile& compile,
   *variant.mutable_record() = std::move(made->record);
   variant.set_standard_output(std::move(ending.standard_output));
   variant.set_standard_error(std::move(ending.standard_error));
-  NoteQuotedPaths(made->paths, variant);
+  NoteQuotedPaths(made->locations, variant);
   entry.Publish(std::move(variant), cost);
   return 0;
 }
@@ -119,12 +124,12 @@ absl::StatusOr<std::optional<int>> Serve(const Words& command, Entry& entry) {
   Search search(&compile, &toolchain);
   KC_ASSIGN_OR_RETURN(const Item item, DescribeCompile(search));
   const bool is_hit = entry.Find(item, [&](const Variant& variant) -> absl::Status {
-    KC_ASSIGN_OR_RETURN(const Words paths, CheckRecord(search, variant.record()));
-    return Restore(compile, variant, paths);
+    KC_ASSIGN_OR_RETURN(const auto locations, CheckRecord(search, variant.record()));
+    return Restore(compile, variant, locations);
   });
   if (is_hit) return 0;
   if (!entry.is_usable()) return std::nullopt;
-  return CompileAndPublish(compile, toolchain, item, entry);
+  return CompileAndPublish(search, item, entry);
 }
 
 // What `kerncache why` calls a command that has no entry.

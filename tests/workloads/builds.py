@@ -136,8 +136,7 @@ def build_as_deep_gemm_does(package):
     assert "release" in subprocess.check_output(f"{nvcc} --version", shell=True, text=True)
     with tempfile.TemporaryDirectory() as directory:
         Path(directory, "kernel.cu").write_text(
-            "#include <deep_gemm/impls/smxx_layout.cuh>\n"
-            "void* kernel() { return (void*)&deep_gemm::transpose_fp32<512, 64, 8>; }\n"
+            "#include <deep_gemm/impls/sm90_bf16_gemm.cuh>\n__global__ void kernel() {}\n"
         )
         command = (
             f"{nvcc} {directory}/kernel.cu --cubin --output-file {directory}/kernel.cubin"

@@ -50,7 +50,7 @@ def header_text(rng, name):
     if rng.random() < 0.3:
         lines.insert(0, "#pragma once")
     # As a file of -include, it comes before the array.
-    return "\n".join(["#ifdef IN_ARRAY", f"{rng.randrange(3)},", *lines, "#endif\n"])
+    return "\n".join([f"#ifdef IN_ARRAY // {name}", f"{rng.randrange(3)},", *lines, "#endif\n"])
 
 
 def source_text(rng, suffix):

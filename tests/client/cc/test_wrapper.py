@@ -174,6 +174,43 @@ def test_a_computed_name_is_followed_through_a_linked_system_directory(cc, proje
     assert (cc.outcome(command, project), result_of(project)) == ("stored", 21)
 
 
+def test_the_depfile_has_both_copies_of_what_the_maker_found_once(cc, project):
+    write(project, {"main.cpp": '#include <value.h>\n#include "value.h"\n', "early/other.h": ""})
+    command = COMPILE + " -MMD -iquote include"
+    assert cc.outcome(command, project) == "stored"
+    write(project, {"early/value.h": PROJECT["include/value.h"]})
+    assert cc.outcome(command, project) == "hit"
+    expected = {f"{project}/{name}" for name in ("main.cpp", "early/value.h", "include/value.h")}
+    assert read_depfile(project / "main.d")[1] == expected
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_a_header_that_is_only_tested_for_counts(cc, project, compiler):
+    need(compiler)
+    test = "#if __has_include(<extra.h>)\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n"
+    command = COMPILE.replace("g++", compiler)
+    assert cc.outcome(command, write(project, {"include/value.h": test})) == "stored"
+    write(project, {"early/extra.h": ""})
+    assert (cc.outcome(command, project), result_of(project)) == ("stored", 12)
+    assert reasons(cc.daemon)[0]["reason"] == "header extra.h has appeared"
+
+
+def test_the_times_of_equal_headers_count_only_for_copies_of_one(cc, project):
+    """To GCC's `#pragma once`, files with the same content and time are one file."""
+    declares, defines = "#pragma once\nint f();\n", "#pragma once\nint g() { return 0; }\n"
+    files = {"a.h": declares, "b.h": declares, "one/c.h": defines, "two/c.h": defines}
+    source = "".join(f"#include <{name}>\n" for name in files)
+    write(project / "include", files)
+    write(project, {"main.cpp": source})
+    for name in files:
+        os.utime(project / "include" / name, (0, 0))
+    assert cc.outcome(COMPILE, project) == "stored"
+    os.utime(project / "include/b.h", (0, 1))
+    assert cc.outcome(COMPILE, project) == "hit"
+    os.utime(project / "include/two/c.h", (0, 1))
+    assert "redefinition" in cc.run(COMPILE, project).stderr
+
+
 def test_a_comment_may_speak_of_the_date(cc, project):
     write(project, {"include/value.h": "#define VALUE 1'0 /* __DATE__ */ // __TIME__\n"})
     assert cc.outcome(COMPILE, project) == "stored"
