@@ -62,7 +62,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, Source):
             # Its other attributes are caches, and its hash is this process's.
             fields: Any = dataclasses.fields(value)
-            parts = {each.name: getattr(value, each.name) for each in fields if each.init}
+            parts = {each.name: getattr(value, each.name) for each in fields}
             return _build, (type(value), {k: self._shared(v) for k, v in parts.items()})
         if isinstance(value, types.CodeType):
             return self._reduce_code(value)
@@ -100,7 +100,10 @@ def _references() -> References:
 
 
 def _build(cls: Any, fields: dict[str, Any]) -> Any:
-    return cls(**fields)
+    """Without the constructor, which for some sources adds a guard to the trace."""
+    source = object.__new__(cls)
+    vars(source).update(fields)
+    return source
 
 
 def _global(name: str) -> Any:
