@@ -12,8 +12,8 @@ readonly build_packages=(
   ca-certificates cmake dpkg-dev file g++ ninja-build pkg-config protobuf-compiler
   protobuf-compiler-grpc python3-dev python3-venv
   libabsl-dev libarchive-dev libasio-dev libcli11-dev libcurl4-openssl-dev libfmt-dev
-  libgmock-dev libgrpc++-dev libgtest-dev libprotobuf-dev libpugixml-dev librocksdb-dev
-  libssl-dev libtomlplusplus-dev libxxhash-dev libzstd-dev
+  libgmock-dev libgrpc++-dev libgtest-dev liblz4-dev libprotobuf-dev libpugixml-dev
+  librocksdb-dev libssl-dev libtomlplusplus-dev libxxhash-dev libzstd-dev
   prometheus-cpp-dev zlib1g-dev
 )
 readonly test_packages=(

@@ -259,7 +259,7 @@ absl::StatusOr<v1::Key> Cache::Resolve(const Caller& caller, Right right, v1::Ke
 }
 
 void Cache::OnRemoval(const v1::Key& key, store::Removal why) {
-  history_.AddRemoval(key, {why, store_->now()});
+  history_.AddRemoval(key, {why, clock_()});
   switch (why) {
     case store::Removal::kDeleted:
       return;

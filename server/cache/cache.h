@@ -90,7 +90,7 @@ class Cache {
   absl::Time count_start() const { return journal_->count_start(); }
 
  private:
-  explicit Cache(const std::function<absl::Time()>& clock) : leases_(&counters_, clock) {}
+  explicit Cache(const std::function<absl::Time()>& clock) : clock_(clock), leases_(&counters_, clock) {}
 
   // Checks the key and the caller's right to it, and fills in its defaults.
   absl::StatusOr<v1::Key> Resolve(const Caller& caller, Right right, v1::Key key) const;
@@ -108,6 +108,7 @@ class Cache {
   void AddRunLabel(const Caller& caller, const std::string& space, const v1::Key& key);
   void OnRemoval(const v1::Key& key, store::Removal why);
 
+  const std::function<absl::Time()> clock_;
   Admission admission_;
   Counters counters_;
   Counters::Row uncounted_;

@@ -14,7 +14,10 @@ namespace kerncache::daemon {
 namespace {
 
 store::Store::Options StoreOptions(const Config& config) {
-  return {.directory = config.data_dir, .budget = config.budget, .memory_size = config.memory_size};
+  return {.directory = config.data_dir,
+          .budget = config.budget,
+          .memory_size = config.memory_size + 16 * kMiB,
+          .index_size = config.memory_size / 2 + 16 * kMiB};
 }
 
 absl::Status PrepareDefaultDataDir(const Config& config) {
@@ -149,9 +152,7 @@ void Daemon::MaintainUntilStopped() {
 }
 
 absl::Status RepairDataDir(const Config& config) {
-  KC_ASSIGN_OR_RETURN(const std::unique_ptr<store::Store> store,
-                      store::Store::Open(StoreOptions(config)));
-  return store::Repair(*store);
+  return store::Repair(StoreOptions(config));
 }
 
 }  // namespace kerncache::daemon

@@ -36,8 +36,8 @@ class S3Tier final : public cache::Tier {
     bucket_.Cancel();
   }
 
-  void Resume(const std::vector<v1::Key>& unsent) {
-    for (const v1::Key& key : unsent) uploads_.Wake(store::EncodeKey(key));
+  void Resume(const std::vector<std::pair<v1::Key, store::Unsent>>& unsent) {
+    for (const auto& [key, what] : unsent) uploads_.Wake(store::EncodeKey(key));
   }
 
   bool Covers(const std::string& space) const override {
@@ -64,7 +64,7 @@ class S3Tier final : public cache::Tier {
   void Push(const v1::Key& key) override {
     if (uploads_.size() >= kMaxQueuedUploads) return Count(key, Counter::kRemoteDropped);
     const absl::MutexLock lock(&outbox_mu_);
-    cache_.store().SetUnsent(key, true).IgnoreError();  // Then it only fails to outlive a restart.
+    cache_.store().SetUnsent(key, store::Unsent::kValue).IgnoreError();  // Then it only fails to outlive a restart.
     uploads_.Wake(store::EncodeKey(key));
   }
 
@@ -165,7 +165,7 @@ class S3Tier final : public cache::Tier {
     }
     // A put that came meanwhile has its own turn to come.
     const absl::MutexLock lock(&outbox_mu_);
-    if (cache_.store().ChecksumOf(key) == sent) cache_.store().SetUnsent(key, false).IgnoreError();
+    if (cache_.store().ChecksumOf(key) == sent) cache_.store().SetUnsent(key, store::Unsent::kNothing).IgnoreError();
     return std::nullopt;
   }
 
@@ -197,7 +197,7 @@ class S3Tier final : public cache::Tier {
 
 absl::StatusOr<std::unique_ptr<cache::Tier>> StartS3Tier(const Options& options,
                                                          cache::Cache* cache) {
-  KC_ASSIGN_OR_RETURN(const std::vector<v1::Key> unsent, cache->store().Unsent());
+  KC_ASSIGN_OR_RETURN(const auto unsent, cache->store().ListUnsent());
   auto tier = std::make_unique<S3Tier>(options, cache);
   tier->Resume(unsent);
   return tier;

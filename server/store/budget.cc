@@ -83,4 +83,18 @@ uint64_t TotalUsed(const UsageMap& usage) {
   return total;
 }
 
+uint64_t TotalMemory(const UsageMap& usage) {
+  uint64_t total = 0;
+  for (const auto& [name, one] : usage) total += one.memory;
+  return total;
+}
+
+UsageMap InMemory(UsageMap usage) {
+  for (auto& [name, one] : usage) {
+    one.used = one.memory;
+    one.pinned = one.pinned_memory;
+  }
+  return usage;
+}
+
 }  // namespace kerncache::store

@@ -18,6 +18,8 @@ struct Usage {
   uint64_t size = 0;    // Before compression and sharing.
   uint64_t used = 0;    // Against the budget: pins, uploads and open readers included.
   uint64_t pinned = 0;  // Part of `used`.
+  uint64_t memory = 0;  // In the indexes.
+  uint64_t pinned_memory = 0;
 };
 
 using UsageMap = std::map<std::string, Usage>;
@@ -50,6 +52,10 @@ struct Budget {
 };
 
 uint64_t TotalUsed(const UsageMap& usage);
+uint64_t TotalMemory(const UsageMap& usage);
+
+// Puts memory in the place of disk space, so that a Budget shares out the indexes by the same rules.
+UsageMap InMemory(UsageMap usage);
 
 }  // namespace kerncache::store
 

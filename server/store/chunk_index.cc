@@ -24,8 +24,13 @@ ChunkHold::~ChunkHold() {
   if (index_ != nullptr) index_->Release(*this);
 }
 
-bool ChunkHold::HoldsAnyOf(uint64_t first_id, uint64_t last_id) const {
-  return std::ranges::any_of(ids_, [&](uint64_t id) { return first_id <= id && id <= last_id; });
+bool ChunkHold::HoldsAnyOf(const std::vector<uint64_t>& ids) const {
+  return std::ranges::any_of(ids_, [&](uint64_t id) { return std::ranges::binary_search(ids, id); });
+}
+
+void ChunkIndex::SkipTo(uint64_t id) {
+  const absl::MutexLock lock(&mu_);
+  next_id_ = std::max(next_id_, id);
 }
 
 uint64_t ChunkIndex::next_id() const {
@@ -41,7 +46,8 @@ void ChunkIndex::Hold(std::string_view space, const Piece& piece, ChunkHold& hol
   if (is_new) {
     chunk = {.space = &spaces_[AbslView(space)], .stored_size = piece.stored_size()};
     piece.sha256().copy(chunk.digest.data(), chunk.digest.size());
-    chunk.space->bytes += chunk.stored_size + kOverhead;
+    chunk.space->totals.bytes += chunk.stored_size + kOverhead;
+    ++chunk.space->totals.chunks;
     chunk.space->id_by_digest_start[DecodeNumber(piece.sha256())] = id;
     next_id_ = std::max(next_id_, id + 1);
   }
@@ -61,11 +67,9 @@ bool ChunkIndex::HoldEqual(std::string_view space, Piece& piece, ChunkHold& hold
   return true;
 }
 
-void ChunkIndex::Distrust(uint64_t first_id, uint64_t last_id) {
+void ChunkIndex::Distrust(uint64_t id) {
   const absl::MutexLock lock(&mu_);
-  for (auto it = chunks_.lower_bound(first_id); it != chunks_.end() && it->first <= last_id; ++it) {
-    Unlist(it->first, it->second);
-  }
+  if (const auto found = chunks_.find(id); found != chunks_.end()) Unlist(id, found->second);
 }
 
 bool ChunkIndex::IsLive(uint64_t id) const {
@@ -82,11 +86,20 @@ uint64_t ChunkIndex::LiveBytes(uint64_t first_id, uint64_t last_id) const {
   return bytes;
 }
 
-std::vector<std::pair<std::string, uint64_t>> ChunkIndex::LiveBytesByNamespace() const {
+std::vector<uint64_t> ChunkIndex::LiveIds(absl::FunctionRef<bool(uint64_t)> wanted) const {
   const absl::MutexLock lock(&mu_);
-  std::vector<std::pair<std::string, uint64_t>> bytes;
-  for (const auto& [name, space] : spaces_) bytes.emplace_back(name, space.bytes);
-  return bytes;
+  std::vector<uint64_t> ids;
+  for (const auto& [id, chunk] : chunks_) {
+    if (wanted(id)) ids.push_back(id);
+  }
+  return ids;
+}
+
+std::vector<std::pair<std::string, ChunkIndex::Totals>> ChunkIndex::totals() const {
+  const absl::MutexLock lock(&mu_);
+  std::vector<std::pair<std::string, Totals>> totals;
+  for (const auto& [name, space] : spaces_) totals.emplace_back(name, space.totals);
+  return totals;
 }
 
 void ChunkIndex::Retain(const ChunkHold& hold) {
@@ -100,7 +113,8 @@ void ChunkIndex::Release(const ChunkHold& hold) {
     const auto found = chunks_.find(id);
     Chunk& chunk = found->second;
     if (--chunk.holds > 0) continue;
-    chunk.space->bytes -= chunk.stored_size + kOverhead;
+    chunk.space->totals.bytes -= chunk.stored_size + kOverhead;
+    --chunk.space->totals.chunks;
     Unlist(id, chunk);
     chunks_.erase(found);
   }

@@ -14,6 +14,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/container/node_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "server/store/record.pb.h"
 
@@ -30,7 +31,9 @@ class ChunkHold {
   ChunkHold& operator=(ChunkHold other) noexcept;
   ~ChunkHold();
 
-  bool HoldsAnyOf(uint64_t first_id, uint64_t last_id) const;
+  // `ids` are in order.
+  bool HoldsAnyOf(const std::vector<uint64_t>& ids) const;
+  size_t size() const { return ids_.size(); }
 
  private:
   friend class ChunkIndex;
@@ -45,9 +48,16 @@ class ChunkIndex {
   // What a chunk takes on disk beside its bytes.
   static constexpr uint64_t kOverhead = 48;
 
-  // No chunk in the database may have an id of `next_id` or more.
-  explicit ChunkIndex(uint64_t next_id) : next_id_(next_id) {}
+  // What it takes in this index, with the slack of the containers.
+  static constexpr uint64_t kMemory = 112;
 
+  struct Totals {
+    uint64_t bytes = 0;
+    uint64_t chunks = 0;
+  };
+
+  // Hands out no id below `id` from now on.
+  void SkipTo(uint64_t id);
   uint64_t next_id() const;
 
   // Adds the chunk of `piece`, which is in the database, to `hold`.
@@ -56,14 +66,15 @@ class ChunkIndex {
   // If the namespace has a chunk with the digest of `piece`, points `piece` at it and holds it.
   bool HoldEqual(std::string_view space, Piece& piece, ChunkHold& hold);
 
-  // Keeps new uploads from sharing these chunks.
-  void Distrust(uint64_t first_id, uint64_t last_id);
+  // Keeps new uploads from sharing this chunk.
+  void Distrust(uint64_t id);
 
   // A chunk that is being written counts as live.
   bool IsLive(uint64_t id) const;
 
   uint64_t LiveBytes(uint64_t first_id, uint64_t last_id) const;
-  std::vector<std::pair<std::string, uint64_t>> LiveBytesByNamespace() const;
+  std::vector<uint64_t> LiveIds(absl::FunctionRef<bool(uint64_t)> wanted) const;  // In order.
+  std::vector<std::pair<std::string, Totals>> totals() const;  // By namespace.
 
  private:
   friend class ChunkHold;
@@ -71,7 +82,7 @@ class ChunkIndex {
   using Digest = std::array<char, 32>;
 
   struct Space {
-    uint64_t bytes = 0;
+    Totals totals;
     absl::flat_hash_map<uint64_t, uint64_t> id_by_digest_start;
   };
 
@@ -88,7 +99,7 @@ class ChunkIndex {
   void AddTo(ChunkHold& hold, uint64_t id, Chunk& chunk) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   mutable absl::Mutex mu_;
-  uint64_t next_id_ ABSL_GUARDED_BY(mu_);
+  uint64_t next_id_ ABSL_GUARDED_BY(mu_) = 1;
   absl::node_hash_map<std::string, Space> spaces_ ABSL_GUARDED_BY(mu_);
   absl::btree_map<uint64_t, Chunk> chunks_ ABSL_GUARDED_BY(mu_);
 };

@@ -7,19 +7,21 @@
 #include <algorithm>
 #include <fstream>
 
-#include "absl/time/clock.h"
 #include "common/log.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "fmt/core.h"
+#include "server/store/disk.h"
 
 namespace kerncache::store {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kFormat = "kerncache 1";
+constexpr int kFormat = 2;
+constexpr std::string_view kFormatLine = "kerncache 2\n";
+constexpr char kAdopted[] = "salvaged";
 constexpr std::string_view kDamagedPrefix = "damaged-";
 constexpr uint64_t kBallastSize = 4 * kMiB;
 
@@ -38,17 +40,6 @@ absl::StatusOr<fs::path> Rename(const fs::path& from, const fs::path& to) {
   return ErrnoError(fmt::format("cannot rename {}", from.string()));
 }
 
-struct FreeSpace {
-  uint64_t available;
-  uint64_t floor;  // What writes must leave.
-};
-
-FreeSpace FreeSpaceOf(const fs::path& path) {
-  std::error_code error;
-  const fs::space_info disk = fs::space(path, error);
-  return {disk.available, std::min<uint64_t>(256 * kMiB, disk.capacity / 4)};
-}
-
 }  // namespace
 
 absl::StatusOr<DataDir> DataDir::Claim(const fs::path& path) {
@@ -65,35 +56,47 @@ absl::StatusOr<DataDir> DataDir::Claim(const fs::path& path) {
         fmt::format("the data directory {} is in use by another kerncached", path.string()));
   }
   DataDir dir(path, std::move(lock));
-  KC_RETURN_IF_ERROR(dir.CheckFormat());
+  KC_ASSIGN_OR_RETURN(const int format, dir.ReadFormat());
+  unlink((path / "ballast").c_str());
+  if (format != kFormat) {
+    // Format 1 is format 2 without a roster, which the store then makes.
+    unlink(dir.roster_path().c_str());
+    KC_RETURN_IF_ERROR(WriteAtomically(path / "FORMAT", fmt::format("{0}{0}", kFormatLine)));
+  }
+  KC_RETURN_IF_ERROR(dir.FinishAdoption());
   KC_RETURN_IF_ERROR(dir.MakeDatabaseDirectory());
   return dir;
 }
 
 DataDir::DataDir(fs::path path, Descriptor lock) : path_(std::move(path)), lock_(std::move(lock)) {}
 
-absl::Status DataDir::CheckFormat() const {
+absl::StatusOr<int> DataDir::ReadFormat() const {
   const fs::path marker = path_ / "FORMAT";
   std::ifstream file(marker);
   if (!file) {
     if (errno != ENOENT) return ErrnoError(fmt::format("cannot read {}", marker.string()));
-    if (access(database_path().c_str(), F_OK) != 0) {
-      return WriteAtomically(marker, fmt::format("{}\n", kFormat));
-    }
+    if (access(database_path().c_str(), F_OK) != 0) return 0;
   }
-  std::string format;
-  std::getline(file, format);
-  if (format == kFormat) return absl::OkStatus();
-  return absl::FailedPreconditionError(fmt::format(
-      "unknown disk format: {} should say {} but {}; use a newer kerncached or another --data-dir",
-      marker.string(), Quote(kFormat), file.is_open() ? "says " + Quote(format) : "is missing"));
+  std::string text(256, '\0');
+  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  // The line stands twice, so that one bad bit neither stops the daemon nor names another format.
+  if (text.size() == 2 * kFormatLine.size() &&
+      (text.starts_with(kFormatLine) || text.ends_with(kFormatLine))) {
+    return kFormat;
+  }
+  const std::string line = text.substr(0, text.find('\n'));
+  if (line == "kerncache 1") return 1;
+  return absl::FailedPreconditionError(
+      fmt::format("unknown disk format: {} {}; use a newer kerncached or another --data-dir",
+                  marker.string(), file.is_open() ? "says " + Quote(text) : "is missing"));
 }
 
 absl::Status DataDir::CopyIfNew(const fs::path& other) const {
   std::error_code error;
   if (!fs::is_empty(database_path(), error)) return absl::OkStatus();
   const DataDir source(other, Descriptor());
-  KC_RETURN_IF_ERROR(source.CheckFormat());
+  KC_RETURN_IF_ERROR(source.ReadFormat().status());
+  unlink(roster_path().c_str());
   Log(LogLevel::kInfo, "importing {}, which is on a shared or read-only disk", other.string());
   const fs::path draft = path_ / "importing";
   fs::remove_all(draft, error);
@@ -110,12 +113,19 @@ absl::Status DataDir::MakeDatabaseDirectory() const {
   return ErrnoError(fmt::format("cannot create {}", database_path().string()));
 }
 
-absl::StatusOr<fs::path> DataDir::SetDatabaseAside() const {
-  const std::string now = absl::FormatTime("%Y%m%dT%H%M%E3SZ", absl::Now(), absl::UTCTimeZone());
-  KC_ASSIGN_OR_RETURN(fs::path aside,
-                      Rename(database_path(), path_ / fmt::format("{}{}", kDamagedPrefix, now)));
-  KC_RETURN_IF_ERROR(MakeDatabaseDirectory());
-  return aside;
+absl::Status DataDir::AdoptDraft() const {
+  KC_RETURN_IF_ERROR(Rename(draft_path(), path_ / kAdopted).status());
+  return FinishAdoption();
+}
+
+absl::Status DataDir::FinishAdoption() const {
+  std::error_code error;
+  fs::remove_all(draft_path(), error);
+  if (!fs::exists(path_ / kAdopted, error)) return absl::OkStatus();
+  KC_RETURN_IF_ERROR(Disk().SyncDirectory(path_));
+  fs::remove_all(database_path(), error);
+  KC_RETURN_IF_ERROR(Rename(path_ / kAdopted, database_path()).status());
+  return Disk().SyncDirectory(path_);
 }
 
 std::vector<fs::path> DataDir::DamagedDatabases() const {
@@ -133,25 +143,22 @@ absl::StatusOr<fs::path> DataDir::MarkRepaired(const fs::path& damaged) const {
   return Rename(damaged, path_ / ("repaired-" + time));
 }
 
-void DataDir::DropBallast() const { unlink((path_ / "ballast").c_str()); }
-
 void DataDir::RestoreBallast() const {
   if (!CheckFreeSpace().ok()) return;
   const Descriptor file(open((path_ / "ballast").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
   if (file.valid()) posix_fallocate(file.get(), 0, kBallastSize);
 }
 
-absl::Status DataDir::CheckFreeSpace() const {
-  const auto [available, floor] = FreeSpaceOf(path_);
-  if (available >= floor) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
+DataDir::Room DataDir::room() const {
+  std::error_code error;
+  const fs::space_info disk = fs::space(path_, error);
+  const uint64_t floor = std::min<uint64_t>(256 * kMiB, disk.capacity / 4);
+  Room room{.is_scarce = disk.available / 2 < floor};
+  if (disk.available >= floor) return room;
+  room.to_write = absl::ResourceExhaustedError(
       fmt::format("the disk is full: {} has {} free, and writes need {}", path_.string(),
-                  FormatSize(available), FormatSize(floor)));
-}
-
-bool DataDir::IsNearlyFull() const {
-  const auto [available, floor] = FreeSpaceOf(path_);
-  return available / 2 < floor;
+                  FormatSize(disk.available), FormatSize(floor)));
+  return room;
 }
 
 uint64_t DataDir::DatabaseSize() const {

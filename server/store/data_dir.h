@@ -12,40 +12,48 @@ namespace kerncache::store {
 // The data directory, locked against other daemons for as long as this object lives. Thread-safe.
 class DataDir {
  public:
-  // Creates the directory if need be. Changes nothing if it is in use or has an unknown format.
+  struct Room {
+    absl::Status to_write;  // RESOURCE_EXHAUSTED if so little is free that nothing more is stored.
+    bool is_scarce;         // Whether less than twice that much is free.
+  };
+
+  // Creates the directory if need be, and brings it to the current format. Changes nothing if it is
+  // in use or has an unknown format.
   static absl::StatusOr<DataDir> Claim(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path database_path() const { return path_ / "db"; }
+  std::filesystem::path roster_path() const { return path_ / "roster"; }
+
+  // Where to make a database that is to take the place of the current one.
+  std::filesystem::path draft_path() const { return path_ / "salvaging"; }
+
+  // Both databases must be closed. A crash leaves either, whole.
+  absl::Status AdoptDraft() const;
 
   // Copies the database of another data directory, unless this one's has ever been opened.
   absl::Status CopyIfNew(const std::filesystem::path& other) const;
 
-  // Renames the database, which must be closed, and makes room for a new one.
-  absl::StatusOr<std::filesystem::path> SetDatabaseAside() const;
-
-  // The databases that were set aside and not yet repaired, newest first.
+  // The databases that release 0.1.0 set aside, and that are not yet repaired, newest first.
   std::vector<std::filesystem::path> DamagedDatabases() const;
 
   // Renames one of those, so that it is not repaired again.
   absl::StatusOr<std::filesystem::path> MarkRepaired(const std::filesystem::path& damaged) const;
 
-  // The ballast is a file whose removal lets the database open on a full disk.
-  void DropBallast() const;
+  // The ballast is a file that Claim removes, so that the database opens on a full disk.
   void RestoreBallast() const;
 
-  // Returns RESOURCE_EXHAUSTED when the disk is so full that nothing more should be stored.
-  absl::Status CheckFreeSpace() const;
-
-  // Whether less than twice that much is free.
-  bool IsNearlyFull() const;
+  Room room() const;
+  absl::Status CheckFreeSpace() const { return room().to_write; }
 
   uint64_t DatabaseSize() const;
 
  private:
   DataDir(std::filesystem::path path, Descriptor lock);
 
-  absl::Status CheckFormat() const;
+  // Returns the format's number, or 0 for a new directory.
+  absl::StatusOr<int> ReadFormat() const;
+  absl::Status FinishAdoption() const;
   absl::Status MakeDatabaseDirectory() const;
 
   std::filesystem::path path_;

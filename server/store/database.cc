@@ -2,12 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <future>
-#include <set>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 #include "common/status.h"
 #include "common/units.h"
 #include "rocksdb/cache.h"
@@ -15,6 +12,7 @@
 #include "rocksdb/convenience.h"
 #include "rocksdb/db.h"
 #include "rocksdb/filter_policy.h"
+#include "rocksdb/sst_file_reader.h"
 #include "rocksdb/table.h"
 #include "rocksdb/version.h"
 #include "server/store/encoding.h"
@@ -22,25 +20,9 @@
 namespace kerncache::store {
 namespace {
 
-// In the order of `Table`. Each rebuild moves a table to the column family of its other name.
-constexpr std::array<std::string_view, 2> kFamilyNames[] = {
-    {"entries", "entries-2"}, {"uses", "uses-2"}, {"chunks"}, {"unsent", "unsent-2"}};
-
-using Family = std::shared_ptr<rocksdb::ColumnFamilyHandle>;
-
-absl::Status Translate(const rocksdb::Status& status) {
-  if (status.ok()) return absl::OkStatus();
-  const std::string text = status.ToString();
-  if (status.IsNoSpace()) return absl::ResourceExhaustedError("the disk is full: " + text);
-  // RocksDB keeps the errno only as text.
-  auto is = [&](int error) { return text.ends_with(std::strerror(error)); };
-  if (status.IsIOError() && !is(ENOENT) && !is(EIO)) return absl::InternalError(text);
-  if (status.IsBusy() || status.IsAborted() || status.IsShutdownInProgress()) {
-    return absl::AbortedError(text);
-  }
-  // Damage takes many forms: a bad checksum or sector, a missing file, a senseless option.
-  return absl::DataLossError(text);
-}
+// In the order of `Table`.
+constexpr std::array<const char*, 4> kFamilyNames = {"entries", "uses", "chunks", "unsent"};
+constexpr char kChunkFamily[] = "chunks";
 
 // Drops the chunks that a rewrite does not want. At other times it keeps them all.
 class ChunkFilter : public rocksdb::CompactionFilter {
@@ -63,65 +45,14 @@ class ChunkFilter : public rocksdb::CompactionFilter {
   std::function<bool(uint64_t)> keep_ ABSL_GUARDED_BY(mu_);
 };
 
-// Knows whether an error has stopped RocksDB's writes, and which column families are damaged.
-class Health : public rocksdb::EventListener {
- public:
-  void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
-    // One damaged file is no reason to stop.
-    const absl::Status status = Translate(*error);
-    if (reason == rocksdb::BackgroundErrorReason::kCompaction && absl::IsDataLoss(status)) {
-      *error = rocksdb::Status::OK();
-    } else {
-      set_stoppage(status);
-    }
-  }
-
-  // RocksDB's own recovery can get stuck if writes are tried meanwhile, so Resume replaces it.
-  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason, rocksdb::Status,
-                            bool* automatic) override {
-    *automatic = false;
-  }
-
-  void OnCompactionCompleted(rocksdb::DB*, const rocksdb::CompactionJobInfo& job) override {
-    NoteRead(job.cf_id, job.status).IgnoreError();
-  }
-
-  // Translates the outcome of reading a column family, and remembers if it was damage.
-  absl::Status NoteRead(uint32_t family_id, const rocksdb::Status& outcome) {
-    absl::Status status = Translate(outcome);
-    if (!absl::IsDataLoss(status)) return status;
-    const absl::MutexLock lock(&mu_);
-    damaged_.insert(family_id);
-    return status;
-  }
-
-  bool IsDamaged(uint32_t family_id) const {
-    const absl::MutexLock lock(&mu_);
-    return damaged_.contains(family_id);
-  }
-
-  absl::Status stoppage() const {
-    const absl::MutexLock lock(&mu_);
-    return stoppage_;
-  }
-
-  void set_stoppage(absl::Status cause) {
-    const absl::MutexLock lock(&mu_);
-    stoppage_ = std::move(cause);
-  }
-
- private:
-  mutable absl::Mutex mu_;
-  absl::Status stoppage_ ABSL_GUARDED_BY(mu_);
-  std::set<uint32_t> damaged_ ABSL_GUARDED_BY(mu_);
-};
-
-rocksdb::DBOptions DatabaseOptions() {
+rocksdb::DBOptions DatabaseOptions(const Database::Options& ours) {
   rocksdb::DBOptions options;
-  options.create_if_missing = true;
-  options.create_missing_column_families = true;
-  // Files are opened when first read, so a damaged segment costs only its own chunks.
-  options.max_open_files = 512;
+  options.env = ours.disk.env();
+  // Damage in a log is an error, and not the end of it.
+  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  // Files are opened when first read. Each shard of their cache would round the limit up.
+  options.max_open_files = ours.max_open_files;
+  options.table_cache_numshardbits = 2;
 #if ROCKSDB_MAJOR < 11
   options.skip_checking_sst_file_sizes_on_db_open = true;
 #endif
@@ -140,6 +71,7 @@ rocksdb::DBOptions DatabaseOptions() {
 }
 
 // That of RocksDB 7.8, so that builds with any later release can take turns on one directory.
+// carve.cc reads it too.
 rocksdb::BlockBasedTableOptions FileFormat() {
   rocksdb::BlockBasedTableOptions files;
   files.format_version = 5;
@@ -161,7 +93,7 @@ rocksdb::ColumnFamilyOptions RowOptions() {
   return options;
 }
 
-rocksdb::ColumnFamilyDescriptor ChunkFamily(const ChunkFilter* filter) {
+rocksdb::ColumnFamilyOptions ChunkOptions(const ChunkFilter* filter) {
   rocksdb::BlockBasedTableOptions files = FileFormat();
   files.no_block_cache = true;
   rocksdb::ColumnFamilyOptions options;
@@ -176,7 +108,7 @@ rocksdb::ColumnFamilyDescriptor ChunkFamily(const ChunkFilter* filter) {
   options.level_compaction_dynamic_level_bytes = false;
   options.ttl = 0;
   options.periodic_compaction_seconds = 0;
-  return {"chunks", options};
+  return options;
 }
 
 struct Rows {
@@ -195,139 +127,328 @@ Rows ReadRows(rocksdb::Iterator& row) {
   return rows;
 }
 
+bool HasRowFiles(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::directory_iterator files(path, error);
+  return error || std::any_of(begin(files), end(files), Database::HoldsRows);
+}
+
 }  // namespace
 
-struct Database::State {
-  Family operator[](Table table) const {
-    const absl::MutexLock lock(&mu);
-    return tables[static_cast<int>(table)];
-  }
+bool Covers(const std::vector<Segment>& segments, uint64_t id) {
+  const auto after = std::ranges::upper_bound(segments, id, {}, &Segment::first_id);
+  return after != segments.begin() && id <= std::prev(after)->last_id;
+}
 
-  std::unique_ptr<rocksdb::Iterator> NewIterator(const Family& family) const {
-    rocksdb::ReadOptions options;
-    options.fill_cache = false;
-    return std::unique_ptr<rocksdb::Iterator>(db->NewIterator(options, family.get()));
-  }
-
-  // The column families to open: each that exists, and one for each table that has none.
-  std::vector<rocksdb::ColumnFamilyDescriptor> Families(const std::string& path) const {
-    std::vector<std::string> existing;
-    rocksdb::DB::ListColumnFamilies({}, path, &existing).PermitUncheckedError();  // Open says why.
-    std::vector<rocksdb::ColumnFamilyDescriptor> families = {
-        {rocksdb::kDefaultColumnFamilyName, row_options}, ChunkFamily(&filter)};
-    for (const Table table : kRowTables) {
-      const auto [first, second] = kFamilyNames[static_cast<int>(table)];
-      const bool has_second = std::ranges::count(existing, second) > 0;
-      if (has_second) families.emplace_back(std::string(second), row_options);
-      if (!has_second || std::ranges::count(existing, first) > 0) {
-        families.emplace_back(std::string(first), row_options);
-      }
+// Knows whether an error has stopped RocksDB's writes, and what damage has been met.
+class Database::Health : public rocksdb::EventListener {
+ public:
+  void OnBackgroundError(rocksdb::BackgroundErrorReason reason, rocksdb::Status* error) override {
+    // One damaged file is no reason to stop.
+    const absl::Status status = Translate(*error);
+    if (reason == rocksdb::BackgroundErrorReason::kCompaction && absl::IsDataLoss(status)) {
+      *error = rocksdb::Status::OK();
+    } else {
+      set_stoppage(status);
     }
-    return families;
   }
 
-  // Where a table has two column families, the younger is a copy that was never finished.
-  absl::Status Assign(std::vector<Family> families) {
-    std::ranges::sort(families, {}, &rocksdb::ColumnFamilyHandle::GetID);
-    const absl::MutexLock lock(&mu);
-    for (const Family& family : families) {
-      for (size_t table = 0; table < tables.size(); ++table) {
-        if (std::ranges::count(kFamilyNames[table], family->GetName()) == 0) continue;
-        if (tables[table] == nullptr) {
-          tables[table] = family;
-        } else {
-          KC_RETURN_IF_ERROR(Translate(db->DropColumnFamily(family.get())));
-        }
+  // RocksDB's own recovery can get stuck if writes are tried meanwhile, so Resume replaces it.
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason, rocksdb::Status,
+                            bool* automatic) override {
+    *automatic = false;
+  }
+
+  void OnCompactionCompleted(rocksdb::DB*, const rocksdb::CompactionJobInfo& job) override {
+    if (job.compaction_reason == rocksdb::CompactionReason::kManualCompaction) return;
+    Note(Translate(job.status),
+         job.cf_name == kChunkFamily ? std::optional(kAllChunks) : std::nullopt)
+        .IgnoreError();
+  }
+
+  // Passes on the outcome of a read, and remembers if it was damage.
+  absl::Status Note(absl::Status status, std::optional<Segment> chunks = std::nullopt) {
+    constexpr size_t kMaxSuspects = 1000;
+    if (!absl::IsDataLoss(status)) return status;
+    const absl::MutexLock lock(&mu_);
+    damage_.Update(status);
+    if (chunks && suspects_.size() < kMaxSuspects) suspects_.push_back(*chunks);
+    return status;
+  }
+
+  std::pair<absl::Status, std::vector<Segment>> damage() const {
+    const absl::MutexLock lock(&mu_);
+    return {damage_, suspects_};
+  }
+
+  void ForgetDamage() {
+    const absl::MutexLock lock(&mu_);
+    damage_ = absl::OkStatus();
+    suspects_.clear();
+  }
+
+  absl::Status stoppage() const {
+    const absl::MutexLock lock(&mu_);
+    return stoppage_;
+  }
+
+  // Whatever failed, nothing that was stored is lost by it.
+  void set_stoppage(const absl::Status& cause) {
+    const absl::MutexLock lock(&mu_);
+    stoppage_ = absl::IsDataLoss(cause) ? absl::InternalError(cause.message()) : cause;
+  }
+
+ private:
+  mutable absl::Mutex mu_;
+  absl::Status stoppage_ ABSL_GUARDED_BY(mu_);
+  absl::Status damage_ ABSL_GUARDED_BY(mu_);
+  std::vector<Segment> suspects_ ABSL_GUARDED_BY(mu_);
+};
+
+// RocksDB, from one opening to the closing.
+struct Database::Instance {
+  using Family = std::unique_ptr<rocksdb::ColumnFamilyHandle>;
+
+  // Opens the column families of `wanted`, and creates them if it may write.
+  absl::Status Open(const Options& options, Access access, std::span<const Table> wanted,
+                    const std::shared_ptr<Health>& health) {
+    rocksdb::DBOptions settings = DatabaseOptions(options);
+    settings.listeners.push_back(health);
+    std::vector<std::string> existing;
+    // If this fails, opening says why.
+    rocksdb::DB::ListColumnFamilies(settings, options.path, &existing).PermitUncheckedError();
+
+    const rocksdb::ColumnFamilyOptions rows = RowOptions();
+    std::vector<rocksdb::ColumnFamilyDescriptor> families = {
+        {rocksdb::kDefaultColumnFamilyName, rows}};
+    for (const Table table : wanted) {
+      std::string name = kFamilyNames[static_cast<int>(table)];
+      // Release 0.1.0 mended a table by moving it there.
+      if (std::ranges::count(existing, name) == 0 && std::ranges::count(existing, name + "-2") > 0) {
+        name += "-2";
       }
+      families.emplace_back(name, table == Table::kChunks ? ChunkOptions(&filter) : rows);
+    }
+
+#if ROCKSDB_MAJOR >= 10
+    std::unique_ptr<rocksdb::DB> opened;
+#else
+    rocksdb::DB* opened = nullptr;
+#endif
+    std::vector<rocksdb::ColumnFamilyHandle*> handles;
+    settings.create_if_missing = settings.create_missing_column_families = access == Access::kWrite;
+    KC_RETURN_IF_ERROR(Translate(
+        access == Access::kWrite
+            ? rocksdb::DB::Open(settings, options.path, families, &handles, &opened)
+            : rocksdb::DB::OpenForReadOnly(settings, options.path, families, &handles, &opened)));
+    db = std::unique_ptr<rocksdb::DB>(std::move(opened));
+    delete handles.front();
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      tables[static_cast<int>(wanted[i])].reset(handles[i + 1]);
     }
     return absl::OkStatus();
   }
 
+  rocksdb::ColumnFamilyHandle* family(Table table) const {
+    return tables[static_cast<int>(table)].get();
+  }
+
+  std::unique_ptr<rocksdb::Iterator> NewIterator(Table table) const {
+    rocksdb::ReadOptions options;
+    options.fill_cache = false;
+    return std::unique_ptr<rocksdb::Iterator>(db->NewIterator(options, family(table)));
+  }
+
   ChunkFilter filter;
-  const rocksdb::ColumnFamilyOptions row_options = RowOptions();
-  const std::shared_ptr<Health> health = std::make_shared<Health>();
   std::unique_ptr<rocksdb::DB> db;
-  mutable absl::Mutex mu;
-  std::array<Family, std::size(kFamilyNames)> tables ABSL_GUARDED_BY(mu);
+  std::array<Family, kFamilyNames.size()> tables;
 };
 
-absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& path) {
-  // RocksDB would take a database that lost this file for a new one, and delete the others.
-  std::error_code error;
-  if (!std::filesystem::exists(path / "CURRENT", error)) {
-    for (const std::filesystem::path& file : std::filesystem::directory_iterator(path, error)) {
-      if (file.extension() == ".sst" || file.extension() == ".log") {
-        return absl::DataLossError("the file CURRENT is missing");
-      }
-    }
+bool Database::HoldsRows(const std::filesystem::path& file) {
+  return file.extension() == ".sst" || file.extension() == ".log";
+}
+
+absl::StatusOr<std::optional<Segment>> Database::InspectSegment(
+    const Disk& disk, const std::filesystem::path& file, const std::vector<Segment>& suspects) {
+  rocksdb::SstFileReader reader({DatabaseOptions({.disk = disk}), ChunkOptions(nullptr)});
+  KC_RETURN_IF_ERROR(Translate(reader.Open(file)));
+  if (reader.GetTableProperties()->column_family_name != kChunkFamily) return std::nullopt;
+  const std::unique_ptr<rocksdb::Iterator> row(reader.NewIterator({}));
+  auto id = [&]() -> absl::StatusOr<uint64_t> {
+    KC_RETURN_IF_ERROR(Translate(row->status()));
+    if (!row->Valid()) return absl::DataLossError("a segment is empty");
+    return DecodeNumber(row->key().ToStringView());
+  };
+  Segment segment{};
+  row->SeekToFirst();
+  KC_ASSIGN_OR_RETURN(segment.first_id, id());
+  row->SeekToLast();
+  KC_ASSIGN_OR_RETURN(segment.last_id, id());
+  if (std::ranges::any_of(suspects, std::bind_front(&Segment::Overlaps, segment))) {
+    KC_RETURN_IF_ERROR(Translate(reader.VerifyChecksum()));
   }
-  auto state = std::make_unique<State>();
-  rocksdb::DBOptions options = DatabaseOptions();
-  options.listeners.push_back(state->health);
-#if ROCKSDB_MAJOR >= 10
-  std::unique_ptr<rocksdb::DB> db;
-#else
-  rocksdb::DB* db = nullptr;
-#endif
-  std::vector<rocksdb::ColumnFamilyHandle*> handles;
-  KC_RETURN_IF_ERROR(
-      Translate(rocksdb::DB::Open(options, path, state->Families(path), &handles, &db)));
-  state->db = std::unique_ptr<rocksdb::DB>(std::move(db));
-  KC_RETURN_IF_ERROR(state->Assign(std::vector<Family>(handles.begin(), handles.end())));
-  return std::unique_ptr<Database>(new Database(std::move(state)));
+  return segment;
 }
 
-absl::Status Database::Repair(const std::filesystem::path& path) {
-  const rocksdb::ColumnFamilyOptions rows = RowOptions();
-  return Translate(
-      rocksdb::RepairDB(path, DatabaseOptions(),
-                        {{rocksdb::kDefaultColumnFamilyName, rows}, ChunkFamily(nullptr)}, rows));
-}
-
-Database::Database(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Database::Database(Options options)
+    : options_(std::move(options)), health_(std::make_shared<Health>()) {}
 
 Database::~Database() {
   // This only spares the next start from replaying the log.
-  const absl::MutexLock lock(&state_->mu);
-  for (const Family& family : state_->tables) {
-    state_->db->Flush({}, family.get()).PermitUncheckedError();
+  for (size_t table = 0; table < kFamilyNames.size(); ++table) {
+    Flush(static_cast<Table>(table)).IgnoreError();
   }
 }
 
-absl::StatusOr<std::optional<std::string>> Database::Get(Table table, std::string_view key) const {
-  std::string value;
-  const Family family = (*state_)[table];
-  const rocksdb::Status status = state_->db->Get({}, family.get(), key, &value);
-  if (status.IsNotFound()) return std::nullopt;
-  KC_RETURN_IF_ERROR(state_->health->NoteRead(family->GetID(), status));
-  return value;
+absl::Status Database::Open(Access access) {
+  const absl::MutexLock lock(&mu_);
+  return OpenLocked(access);
 }
 
-absl::Status Database::Write(std::span<const Change> changes) {
-  KC_RETURN_IF_ERROR(state_->health->stoppage());
-  rocksdb::WriteBatch batch;
-  for (const auto& [table, key, value] : changes) {
-    const Family family = (*state_)[table];
-    KC_RETURN_IF_ERROR(
-        Translate(value ? batch.Put(family.get(), key, *value) : batch.Delete(family.get(), key)));
+absl::Status Database::OpenLocked(Access access) {
+  constexpr Table kAllTables[] = {Table::kChunks, Table::kEntries, Table::kUses, Table::kUnsent};
+  open_.reset();
+  // RocksDB would take a database that lost this file for a new one, and delete the others.
+  if (std::error_code error; !std::filesystem::exists(options_.path / "CURRENT", error)) {
+    if (HasRowFiles(options_.path)) return absl::DataLossError("the file CURRENT is missing");
+    access = Access::kWrite;
   }
-  absl::Status status = Translate(state_->db->Write({}, &batch));
-  if (!status.ok()) state_->health->set_stoppage(status);
+  // From here on, an error in the background counts against the new instance.
+  health_->set_stoppage(access == Access::kWrite
+                            ? absl::OkStatus()
+                            : absl::InternalError("the database is open only for reading"));
+  auto instance = std::make_unique<Instance>();
+  KC_RETURN_IF_ERROR(instance->Open(options_, access, kAllTables, health_));
+  open_ = std::move(instance);
+  return absl::OkStatus();
+}
+
+absl::Status Database::OpenAsFarAsPossible() {
+  absl::Status status = health_->Note(OpenLocked(Access::kWrite));
+  if (status.ok()) return status;
+  OpenLocked(Access::kRead).IgnoreError();
+  health_->set_stoppage(status);
   return status;
 }
 
+absl::Status Database::CheckOpen() const {
+  return open_ != nullptr ? absl::OkStatus() : absl::InternalError("the database is not open");
+}
+
+absl::Status Database::Create(const std::vector<SegmentFile>& segments) {
+  if (segments.empty()) return Open(Access::kWrite);
+  auto instance = std::make_unique<Instance>();
+  KC_RETURN_IF_ERROR(instance->Open(options_, Access::kWrite, kRowTables, health_));
+
+  // RocksDB hides rows whose sequence numbers are above the last that it is told of, and only the
+  // MANIFEST knew those. They start near the ids, and grow more slowly than microseconds pass.
+  const uint64_t last_sequence = std::max<uint64_t>(
+      absl::ToUnixMicros(absl::Now()), segments.back().segment.last_id + (uint64_t{1} << 32));
+  const rocksdb::ColumnFamilyOptions chunks = ChunkOptions(&instance->filter);
+  rocksdb::ExportImportFilesMetaData files{.db_comparator_name = chunks.comparator->Name()};
+  for (const SegmentFile& segment : segments) {
+    // The import removes the name that it is given, and the old database must keep its own.
+    const std::filesystem::path link = options_.path / (segment.path.stem().string() + ".link");
+    std::error_code error;
+    std::filesystem::create_hard_link(segment.path, link, error);
+    if (error) std::filesystem::copy_file(segment.path, link, error);
+    if (error) return absl::InternalError(link.string() + ": " + error.message());
+    rocksdb::LiveFileMetaData& file = files.files.emplace_back();
+    file.db_path = options_.path;
+    file.name = link.filename();
+    file.level = chunks.num_levels - 1;
+    file.largest_seqno = last_sequence;
+  }
+  rocksdb::ColumnFamilyHandle* handle = nullptr;
+  KC_RETURN_IF_ERROR(Translate(instance->db->CreateColumnFamilyWithImport(
+      chunks, kChunkFamily, {.move_files = true}, files, &handle)));
+  instance->tables[static_cast<int>(Table::kChunks)].reset(handle);
+  const absl::MutexLock lock(&mu_);
+  open_ = std::move(instance);
+  return absl::OkStatus();
+}
+
+absl::Status Database::Replace(absl::FunctionRef<absl::Status()> work) {
+  const absl::MutexLock lock(&mu_);
+  open_.reset();
+  absl::Status status = work();
+  if (status.ok()) {
+    health_->ForgetDamage();
+    return OpenAsFarAsPossible();
+  }
+  // Opening for writes could cost files that the next try would save.
+  OpenLocked(Access::kRead).IgnoreError();
+  health_->set_stoppage(status);
+  return status;
+}
+
+absl::StatusOr<std::optional<std::string>> Database::Get(Table table, std::string_view key) const {
+  const absl::ReaderMutexLock lock(&mu_);
+  KC_RETURN_IF_ERROR(CheckOpen());
+  std::string value;
+  const rocksdb::Status status = open_->db->Get({}, open_->family(table), key, &value);
+  if (status.ok()) return value;
+  if (status.IsNotFound()) return std::nullopt;
+  if (table != Table::kChunks) return health_->Note(Translate(status));
+  return health_->Note(Translate(status), Segment{DecodeNumber(key), DecodeNumber(key)});
+}
+
+absl::Status Database::Write(std::span<const Change> changes) {
+  const absl::ReaderMutexLock lock(&mu_);
+  KC_RETURN_IF_ERROR(health_->stoppage());
+  KC_RETURN_IF_ERROR(CheckOpen());
+  rocksdb::WriteBatch batch;
+  for (const auto& [table, key, value] : changes) {
+    rocksdb::ColumnFamilyHandle* family = open_->family(table);
+    KC_RETURN_IF_ERROR(
+        Translate(value ? batch.Put(family, key, *value) : batch.Delete(family, key)));
+  }
+  const absl::Status status = Translate(open_->db->Write({}, &batch));
+  if (status.ok()) return absl::OkStatus();
+  health_->set_stoppage(status);
+  return health_->stoppage();
+}
+
+absl::Status Database::Sync() {
+  const absl::ReaderMutexLock lock(&mu_);
+  KC_RETURN_IF_ERROR(health_->stoppage());
+  KC_RETURN_IF_ERROR(CheckOpen());
+  absl::Status status = Translate(open_->db->SyncWAL());
+  if (!status.ok()) health_->set_stoppage(status);
+  return status;
+}
+
+absl::Status Database::Fill(Table table, std::string_view key, std::string_view value) {
+  const absl::ReaderMutexLock lock(&mu_);
+  KC_RETURN_IF_ERROR(CheckOpen());
+  rocksdb::WriteOptions unlogged;
+  unlogged.disableWAL = true;
+  return Translate(open_->db->Put(unlogged, open_->family(table), key, value));
+}
+
+absl::Status Database::Flush(Table table) {
+  const absl::ReaderMutexLock lock(&mu_);
+  KC_RETURN_IF_ERROR(health_->stoppage());
+  KC_RETURN_IF_ERROR(CheckOpen());
+  rocksdb::FlushOptions at_once;
+  at_once.allow_write_stall = true;
+  return Translate(open_->db->Flush(at_once, open_->family(table)));
+}
+
 absl::Status Database::Scan(Table table, std::string_view start, Visitor visit) const {
-  const Family family = (*state_)[table];
-  const std::unique_ptr<rocksdb::Iterator> row = state_->NewIterator(family);
+  const absl::ReaderMutexLock lock(&mu_);
+  KC_RETURN_IF_ERROR(CheckOpen());
+  const std::unique_ptr<rocksdb::Iterator> row = open_->NewIterator(table);
   row->Seek(start);
   while (row->Valid() && visit(row->key().ToStringView(), row->value().ToStringView())) row->Next();
-  return state_->health->NoteRead(family->GetID(), row->status());
+  return health_->Note(Translate(row->status()));
 }
 
 absl::Status Database::ScanAll(
     Table table, absl::FunctionRef<void(std::string_view, std::string_view)> visit) const {
-  const Family family = (*state_)[table];
-  const std::unique_ptr<rocksdb::Iterator> row = state_->NewIterator(family);
+  const absl::ReaderMutexLock lock(&mu_);
+  KC_RETURN_IF_ERROR(CheckOpen());
+  const std::unique_ptr<rocksdb::Iterator> row = open_->NewIterator(table);
   row->SeekToFirst();
   for (Rows rows = ReadRows(*row); !rows.sizes.empty();) {
     std::future<Rows> next = std::async(std::launch::async, ReadRows, std::ref(*row));
@@ -338,14 +459,20 @@ absl::Status Database::ScanAll(
     }
     rows = next.get();
   }
-  return state_->health->NoteRead(family->GetID(), row->status());
+  return health_->Note(Translate(row->status()));
 }
 
-uint64_t Database::NextSequence() const { return state_->db->GetLatestSequenceNumber() + 1; }
+uint64_t Database::NextChunkId() const {
+  uint64_t last = 0;
+  for (const Segment& segment : Segments()) last = std::max(last, segment.last_id);
+  const absl::ReaderMutexLock lock(&mu_);
+  return 1 + (open_ == nullptr ? last : std::max(last, open_->db->GetLatestSequenceNumber()));
+}
 
 std::vector<Segment> Database::Segments() const {
+  const absl::ReaderMutexLock lock(&mu_);
   rocksdb::ColumnFamilyMetaData table;
-  state_->db->GetColumnFamilyMetaData((*state_)[Table::kChunks].get(), &table);
+  if (open_ != nullptr) open_->db->GetColumnFamilyMetaData(open_->family(Table::kChunks), &table);
   std::vector<Segment> segments;
   for (const rocksdb::LevelMetaData& level : table.levels) {
     for (const rocksdb::SstFileMetaData& file : level.files) {
@@ -358,70 +485,45 @@ std::vector<Segment> Database::Segments() const {
 }
 
 absl::Status Database::Rewrite(const Segment& segment, std::function<bool(uint64_t)> keep) {
+  const absl::ReaderMutexLock lock(&mu_);
+  KC_RETURN_IF_ERROR(health_->stoppage());
+  KC_RETURN_IF_ERROR(CheckOpen());
   const std::string first = EncodeNumber(segment.first_id), last = EncodeNumber(segment.last_id);
   const rocksdb::Slice begin = first, end = last;
   rocksdb::CompactRangeOptions options;
   options.exclusive_manual_compaction = false;
   options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
-  state_->filter.Set(std::move(keep));
+  open_->filter.Set(std::move(keep));
   const rocksdb::Status status =
-      state_->db->CompactRange(options, (*state_)[Table::kChunks].get(), &begin, &end);
-  state_->filter.Set(nullptr);
-  return Translate(status);
+      open_->db->CompactRange(options, open_->family(Table::kChunks), &begin, &end);
+  open_->filter.Set(nullptr);
+  return health_->Note(Translate(status), segment);
 }
 
 absl::Status Database::Drop(const Segment& segment) {
+  const absl::ReaderMutexLock lock(&mu_);
+  KC_RETURN_IF_ERROR(CheckOpen());
   const std::string first = EncodeNumber(segment.first_id), last = EncodeNumber(segment.last_id);
   const rocksdb::Slice begin = first, end = last;
-  return Translate(
-      rocksdb::DeleteFilesInRange(state_->db.get(), (*state_)[Table::kChunks].get(), &begin, &end));
+  absl::Status status = Translate(
+      rocksdb::DeleteFilesInRange(open_->db.get(), open_->family(Table::kChunks), &begin, &end));
+  if (!status.ok()) health_->set_stoppage(status);
+  return status;
 }
 
-std::vector<Table> Database::DamagedTables() const {
-  std::vector<Table> damaged;
-  for (const Table table : kRowTables) {
-    if (state_->health->IsDamaged((*state_)[table]->GetID())) damaged.push_back(table);
-  }
-  return damaged;
+absl::Status Database::damage() const { return health_->damage().first; }
+
+std::vector<Segment> Database::suspects() const { return health_->damage().second; }
+
+void Database::NoteDamage(std::optional<Segment> chunks) {
+  health_->Note(absl::DataLossError("it disagrees with the index"), chunks).IgnoreError();
 }
 
-absl::StatusOr<std::vector<std::string>> Database::Rebuild(Table table,
-                                                           std::vector<std::string> keys) {
-  KC_RETURN_IF_ERROR(state_->health->stoppage());
-  rocksdb::DB& db = *state_->db;
-  const Family original = (*state_)[table];
-  const auto [first, second] = kFamilyNames[static_cast<int>(table)];
-  const std::string name(original->GetName() == first ? second : first);
-  rocksdb::ColumnFamilyHandle* handle = nullptr;
-  KC_RETURN_IF_ERROR(Translate(db.CreateColumnFamily(state_->row_options, name, &handle)));
-  const Family copy(handle);
-  absl::Cleanup give_up = [&] { db.DropColumnFamily(handle).PermitUncheckedError(); };
-
-  rocksdb::WriteOptions unlogged;
-  unlogged.disableWAL = true;
-  std::vector<std::string> lost;
-  std::ranges::sort(keys);
-  for (std::string& key : keys) {
-    const absl::StatusOr<std::optional<std::string>> row = Get(table, key);
-    if (absl::IsDataLoss(row.status())) {
-      lost.push_back(std::move(key));
-      continue;
-    }
-    KC_RETURN_IF_ERROR(row.status());
-    if (*row) KC_RETURN_IF_ERROR(Translate(db.Put(unlogged, handle, key, **row)));
-  }
-  KC_RETURN_IF_ERROR(Translate(db.Flush({}, handle)));
-  std::move(give_up).Cancel();  // A drop that reports an error may have happened all the same.
-  KC_RETURN_IF_ERROR(Translate(db.DropColumnFamily(original.get())));
-  const absl::MutexLock lock(&state_->mu);
-  state_->tables[static_cast<int>(table)] = copy;
-  return lost;
-}
-
+// RocksDB's own Resume gives up on many errors, such as any in writing the log.
 absl::Status Database::Resume() {
-  if (state_->health->stoppage().ok()) return absl::OkStatus();
-  state_->health->set_stoppage(Translate(state_->db->Resume()));
-  return state_->health->stoppage();
+  if (health_->stoppage().ok()) return absl::OkStatus();
+  const absl::MutexLock lock(&mu_);
+  return OpenAsFarAsPossible();
 }
 
 }  // namespace kerncache::store

@@ -5,7 +5,9 @@
 
 #include <charconv>
 #include <memory>
+#include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "common/sha256.h"
 #include "common/status.h"
 #include "fmt/core.h"
@@ -13,7 +15,6 @@
 namespace kerncache::store {
 namespace {
 
-constexpr size_t kNumberSize = 8;
 constexpr int kZstdLevel = 3;
 
 std::string_view TakePart(std::string_view& row_key) {
@@ -26,6 +27,35 @@ uint64_t Checksum(std::string_view row_key, std::string_view record) {
   return XXH3_64bits_withSeed(record.data(), record.size(),
                               XXH3_64bits(row_key.data(), row_key.size()));
 }
+
+// A context grows to more than a MiB, and there may be hundreds of threads. So they share a few.
+class Compressors {
+ public:
+  size_t Compress(std::string_view bytes, char* out) {
+    Context context = Take();
+    const size_t size =
+        ZSTD_compressCCtx(context.get(), out, bytes.size(), bytes.data(), bytes.size(), kZstdLevel);
+    const absl::MutexLock lock(&mu_);
+    if (idle_.size() < kMaxIdle) idle_.push_back(std::move(context));
+    return size;
+  }
+
+ private:
+  using Context = std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)>;
+
+  static constexpr size_t kMaxIdle = 8;
+
+  Context Take() {
+    const absl::MutexLock lock(&mu_);
+    if (idle_.empty()) return {ZSTD_createCCtx(), ZSTD_freeCCtx};
+    Context context = std::move(idle_.back());
+    idle_.pop_back();
+    return context;
+  }
+
+  absl::Mutex mu_;
+  std::vector<Context> idle_ ABSL_GUARDED_BY(mu_);
+};
 
 }  // namespace
 
@@ -70,15 +100,17 @@ std::string EncodeRecord(std::string_view row_key, Record& record) {
   return EncodeNumber(checksum) + bytes;
 }
 
+bool IsSoundRecord(std::string_view row_key, std::string_view row) {
+  return row.size() >= kNumberSize &&
+         DecodeNumber(row) == Checksum(row_key, row.substr(kNumberSize));
+}
+
 absl::Status ParseRecord(std::string_view row_key, std::string_view row, Record& record) {
-  if (row.size() < kNumberSize) return absl::DataLossError("a record is cut short");
-  const uint64_t checksum = DecodeNumber(row);
-  row.remove_prefix(kNumberSize);
-  if (checksum != Checksum(row_key, row) ||
-      !record.ParseFromArray(row.data(), static_cast<int>(row.size()))) {
+  if (!IsSoundRecord(row_key, row) ||
+      !record.ParseFromArray(row.data() + kNumberSize, static_cast<int>(row.size() - kNumberSize))) {
     return absl::DataLossError("a record fails its checksum");
   }
-  record.mutable_entry()->set_checksum(checksum);
+  record.mutable_entry()->set_checksum(DecodeNumber(row));
   return absl::OkStatus();
 }
 
@@ -99,12 +131,10 @@ Use DecodeUse(std::string_view row) {
 }
 
 std::string EncodeChunk(std::string_view bytes) {
-  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
-                                                                                  ZSTD_freeCCtx);
+  static auto* const kCompressors = new Compressors;
   // The output gets no more room than the input, so compression fails where it would not pay.
   std::string chunk(1 + bytes.size(), v1::Chunk::ZSTD);
-  const size_t size = ZSTD_compressCCtx(context.get(), chunk.data() + 1, bytes.size(), bytes.data(),
-                                        bytes.size(), kZstdLevel);
+  const size_t size = kCompressors->Compress(bytes, chunk.data() + 1);
   if (ZSTD_isError(size)) return chunk.assign(1, v1::Chunk::RAW).append(bytes);
   chunk.resize(1 + size);
   return chunk;

@@ -33,6 +33,9 @@ absl::StatusOr<Record> DecodeRecord(std::string_view row_key, std::string_view r
 // DecodeRecord for those who read every row: `record` may be on an arena, and gets no key.
 absl::Status ParseRecord(std::string_view row_key, std::string_view row, Record& record);
 
+// Checks a row without parsing it.
+bool IsSoundRecord(std::string_view row_key, std::string_view row);
+
 struct Use {
   absl::Time time;
   uint64_t hits = 0;
@@ -52,6 +55,7 @@ absl::StatusOr<std::string> DecodeChunk(const Piece& piece, std::string_view chu
 v1::Chunk ChunkMessage(std::string_view chunk);
 
 // 8 bytes, most significant first, so that numbers sort in order.
+inline constexpr size_t kNumberSize = 8;
 std::string EncodeNumber(uint64_t number);
 uint64_t DecodeNumber(std::string_view bytes);
 

@@ -12,7 +12,15 @@ namespace {
 
 constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
+constexpr uint64_t EntryIndex::Totals::*kAmounts[] = {
+    &EntryIndex::Totals::entries,      &EntryIndex::Totals::size,
+    &EntryIndex::Totals::record_bytes, &EntryIndex::Totals::pinned_bytes,
+    &EntryIndex::Totals::memory,       &EntryIndex::Totals::pinned_memory};
+
 absl::Duration Credit(absl::Duration cost) { return std::min(60 * cost, absl::Hours(7 * 24)); }
+
+// How many keys are copied out at a time.
+constexpr size_t kKeysPerStep = 1000;
 
 // A list of candidates costs one pass over the namespace, so it grows with the namespace.
 size_t MaxCandidates(size_t entries) { return 64 + entries / 32; }
@@ -24,13 +32,36 @@ uint64_t EntryIndex::RecordBytes(std::string_view key, size_t row_size) {
   return 2 * key.size() + row_size + kOverhead;
 }
 
-void EntryIndex::Insert(std::string_view key, const v1::Entry& entry, size_t row_size,
-                        ChunkHold chunks) {
+uint64_t EntryIndex::MemoryOf(std::string_view key, bool expires, size_t chunks) {
+  // The slot and the table's pointer to it, with the roster's copy and RocksDB's filter and index.
+  constexpr uint64_t kOverhead = 216;
+  constexpr uint64_t kRankOverhead = 80;
+  const uint64_t rank = key.size() + kRankOverhead;
+  return kOverhead + key.size() + (expires ? rank : 0) + rank / 32 + chunks * sizeof(uint64_t);
+}
+
+EntryIndex::Totals EntryIndex::TotalsOf(std::string_view key, const Slot& slot) {
+  const uint64_t memory = MemoryOf(key, slot.expire_us != kNever, slot.chunks.size());
+  const uint64_t with_chunks = memory + slot.chunks.size() * ChunkIndex::kMemory;
+  return {1, slot.size, slot.record_bytes, slot.pinned_bytes, memory,
+          slot.pinned_bytes == 0 ? 0 : with_chunks};
+}
+
+std::optional<Roster::Place> EntryIndex::Insert(std::string_view key, const v1::Entry& entry,
+                                                size_t row_size, Roster::Place place,
+                                                ChunkHold chunks) {
   const absl::MutexLock lock(&mu_);
   Space& space = spaces_[std::string(NamespaceOf(key))];
-  const auto [place, is_new] = space.slots.try_emplace(AbslView(key));
-  auto& [owned_key, slot] = *place;
-  if (!is_new) Discount(space, owned_key, slot);
+  const auto [found, is_new] = space.slots.try_emplace(AbslView(key));
+  auto& [owned_key, slot] = *found;
+  std::optional<Roster::Place> replaced;
+  if (!is_new) {
+    Discount(space, owned_key, slot);
+    replaced = slot.place;
+  }
+  if (by_place_.size() <= place) by_place_.resize(place + 1);
+  by_place_[place] = &*found;
+  slot.place = place;
   slot.serial = ++insertions_;
   slot.checksum = entry.checksum();
   slot.size = entry.size();
@@ -44,28 +75,35 @@ void EntryIndex::Insert(std::string_view key, const v1::Entry& entry, size_t row
   slot.use_is_new = false;
   slot.chunks = std::move(chunks);
 
-  ++space.totals.entries;
-  space.totals.size += slot.size;
-  space.totals.record_bytes += slot.record_bytes;
-  space.totals.pinned_bytes += slot.pinned_bytes;
+  const Totals added = TotalsOf(key, slot);
+  for (const auto amount : kAmounts) space.totals.*amount += added.*amount;
   if (slot.expire_us != kNever) by_expiry_.emplace(slot.expire_us, owned_key);
   Nominate(space, owned_key, slot);
+  return replaced;
 }
 
-void EntryIndex::Erase(std::string_view key) {
+std::optional<Roster::Place> EntryIndex::Erase(std::string_view key) {
   const absl::MutexLock lock(&mu_);
   const Slot* slot = FindSlot(key);
-  if (slot == nullptr) return;
+  if (slot == nullptr) return std::nullopt;
+  const Roster::Place place = slot->place;
   Space& space = spaces_.find(NamespaceOf(key))->second;
   Discount(space, key, *slot);
   space.slots.erase(AbslView(key));
+  return place;
+}
+
+void EntryIndex::Clear() {
+  const absl::MutexLock lock(&mu_);
+  spaces_.clear();
+  by_expiry_.clear();
+  by_place_.clear();
 }
 
 void EntryIndex::Discount(Space& space, std::string_view key, const Slot& slot) {
-  --space.totals.entries;
-  space.totals.size -= slot.size;
-  space.totals.record_bytes -= slot.record_bytes;
-  space.totals.pinned_bytes -= slot.pinned_bytes;
+  const Totals removed = TotalsOf(key, slot);
+  for (const auto amount : kAmounts) space.totals.*amount -= removed.*amount;
+  by_place_[slot.place] = nullptr;
   if (slot.expire_us != kNever) by_expiry_.erase({slot.expire_us, std::string(key)});
 }
 
@@ -96,31 +134,29 @@ std::optional<EntryIndex::Found> EntryIndex::Touch(std::string_view key, absl::T
   ++slot->hits;
   if (!slot->use_is_new && !slot->use_is_new.exchange(true)) {
     const absl::MutexLock touched_lock(&touched_mu_);
-    touched_.emplace_back(key);
+    touched_.push_back(slot->place);
   }
   return Found{slot->serial, slot->checksum, slot->use(), slot->chunks};
 }
 
-void EntryIndex::RestoreUse(std::string_view key, Use use) {
+bool EntryIndex::RestoreUse(std::string_view key, Use use) {
   const absl::MutexLock lock(&mu_);
   Slot* slot = FindSlot(key);
-  if (slot == nullptr || use.time < slot->use().time) return;
-  slot->use_us = absl::ToUnixMicros(use.time);
-  slot->hits = use.hits;
+  if (slot != nullptr && use.time >= slot->use().time) {
+    slot->use_us = absl::ToUnixMicros(use.time);
+    slot->hits = use.hits;
+  }
+  return slot != nullptr;
 }
 
 std::vector<std::pair<std::string, Use>> EntryIndex::TakeNewUses() {
-  std::vector<std::string> keys;
-  {
-    const absl::MutexLock lock(&touched_mu_);
-    keys.swap(touched_);
-  }
+  const absl::ReaderMutexLock lock(&mu_);
+  const absl::MutexLock touched_lock(&touched_mu_);
   std::vector<std::pair<std::string, Use>> uses;
-  for (std::string& key : keys) {
-    const absl::ReaderMutexLock lock(&mu_);
-    Slot* slot = FindSlot(key);
-    if (slot != nullptr && slot->use_is_new.exchange(false)) {
-      uses.emplace_back(std::move(key), slot->use());
+  for (; !touched_.empty() && uses.size() < kKeysPerStep; touched_.pop_back()) {
+    auto* entry = by_place_[touched_.back()];
+    if (entry != nullptr && entry->second.use_is_new.exchange(false)) {
+      uses.emplace_back(entry->first, entry->second.use());
     }
   }
   return uses;
@@ -160,11 +196,11 @@ void EntryIndex::ListCandidates(Space& space) {
   for (auto it = all.begin(); it != end; ++it) space.candidates.emplace(it->first, *it->second);
 }
 
-std::vector<std::string> EntryIndex::Keys() const {
+std::vector<std::string> EntryIndex::KeysOutside(const std::vector<bool>& places) const {
   const absl::ReaderMutexLock lock(&mu_);
   std::vector<std::string> keys;
-  for (const auto& [name, space] : spaces_) {
-    for (const auto& [key, slot] : space.slots) keys.push_back(key);
+  for (const auto* entry : by_place_) {
+    if (entry != nullptr && !places[entry->second.place]) keys.push_back(entry->first);
   }
   return keys;
 }
@@ -173,18 +209,18 @@ std::vector<std::string> EntryIndex::Expired(absl::Time now) const {
   const absl::ReaderMutexLock lock(&mu_);
   std::vector<std::string> keys;
   for (const auto& [expire_us, key] : by_expiry_) {
-    if (expire_us > absl::ToUnixMicros(now)) break;
+    if (expire_us > absl::ToUnixMicros(now) || keys.size() == kKeysPerStep) break;
     keys.push_back(key);
   }
   return keys;
 }
 
-std::vector<std::string> EntryIndex::Holding(uint64_t first_id, uint64_t last_id) const {
+std::vector<std::string> EntryIndex::Holding(const std::vector<uint64_t>& ids) const {
   const absl::ReaderMutexLock lock(&mu_);
   std::vector<std::string> keys;
   for (const auto& [name, space] : spaces_) {
     for (const auto& [key, slot] : space.slots) {
-      if (slot.chunks.HoldsAnyOf(first_id, last_id)) keys.push_back(key);
+      if (slot.chunks.HoldsAnyOf(ids)) keys.push_back(key);
     }
   }
   return keys;

@@ -4,6 +4,7 @@
 #define KERNCACHE_SERVER_STORE_ENTRY_INDEX_H_
 
 #include <atomic>
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
@@ -16,6 +17,7 @@
 #include "absl/time/time.h"
 #include "server/store/chunk_index.h"
 #include "server/store/encoding.h"
+#include "server/store/roster.h"
 
 namespace kerncache::store {
 
@@ -34,30 +36,45 @@ class EntryIndex {
     uint64_t size = 0;          // Of the values, before compression.
     uint64_t record_bytes = 0;  // What the rows take on disk.
     uint64_t pinned_bytes = 0;
+    uint64_t memory = 0;         // What the entries take in this index.
+    uint64_t pinned_memory = 0;  // With that of their chunks.
   };
 
   // What an entry's rows take on disk, given the size of its encoded record.
   static uint64_t RecordBytes(std::string_view key, size_t row_size);
 
-  // Adds or replaces an entry.
-  void Insert(std::string_view key, const v1::Entry& entry, size_t row_size, ChunkHold chunks);
-  void Erase(std::string_view key);
+  // What an entry takes in this index.
+  static uint64_t MemoryOf(std::string_view key, bool expires, size_t chunks);
+
+  // Adds or replaces an entry. Both return the place on the roster of the entry that has gone.
+  std::optional<Roster::Place> Insert(std::string_view key, const v1::Entry& entry, size_t row_size,
+                                      Roster::Place place, ChunkHold chunks);
+  std::optional<Roster::Place> Erase(std::string_view key);
+  void Clear();
 
   // An entry that has expired by `now` is not found. Touch also counts a hit.
   std::optional<Found> Find(std::string_view key, absl::Time now);
   std::optional<Found> Touch(std::string_view key, absl::Time now);
 
-  // Restores what TakeNewUses once returned, unless the entry was written later.
-  void RestoreUse(std::string_view key, Use use);
+  // Restores what TakeNewUses once returned, unless the entry was written later. Returns whether
+  // there is such an entry.
+  bool RestoreUse(std::string_view key, Use use);
+
+  // Returns some of the uses that it has not returned before, and none only if there are none.
   std::vector<std::pair<std::string, Use>> TakeNewUses();
 
   // The unpinned entry that was used longest ago, where each second that an entry took to make
   // counts as a use one minute later.
   std::optional<std::string> LeastValuable(std::string_view space);
 
-  std::vector<std::string> Keys() const;
+  // Some of the entries that have expired, and none only if there are none.
   std::vector<std::string> Expired(absl::Time now) const;
-  std::vector<std::string> Holding(uint64_t first_id, uint64_t last_id) const;
+
+  // The entries whose places are not marked.
+  std::vector<std::string> KeysOutside(const std::vector<bool>& places) const;
+
+  // `ids` are in order.
+  std::vector<std::string> Holding(const std::vector<uint64_t>& ids) const;
 
   // By namespace, empty ones included.
   std::map<std::string, Totals, std::less<>> totals() const;
@@ -73,6 +90,7 @@ class EntryIndex {
     std::atomic<int64_t> use_us;
     std::atomic<uint64_t> hits;
     uint32_t record_bytes;
+    Roster::Place place;
     std::atomic<bool> use_is_new;
     ChunkHold chunks;
 
@@ -94,6 +112,7 @@ class EntryIndex {
   Slot* FindUnexpired(std::string_view key, absl::Time now) ABSL_SHARED_LOCKS_REQUIRED(mu_);
   void Discount(Space& space, std::string_view key, const Slot& slot)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  static Totals TotalsOf(std::string_view key, const Slot& slot);
   static void Nominate(Space& space, const std::string& key, const Slot& slot);
   static void ListCandidates(Space& space);
 
@@ -101,9 +120,10 @@ class EntryIndex {
   std::map<std::string, Space, std::less<>> spaces_ ABSL_GUARDED_BY(mu_);
   uint64_t insertions_ ABSL_GUARDED_BY(mu_) = 0;
   Ranking by_expiry_ ABSL_GUARDED_BY(mu_);
+  std::deque<std::pair<const std::string, Slot>*> by_place_ ABSL_GUARDED_BY(mu_);  // Or null.
 
   absl::Mutex touched_mu_ ABSL_ACQUIRED_AFTER(mu_);
-  std::vector<std::string> touched_ ABSL_GUARDED_BY(touched_mu_);
+  std::vector<Roster::Place> touched_ ABSL_GUARDED_BY(touched_mu_);
 };
 
 }  // namespace kerncache::store

@@ -2,6 +2,7 @@
 #define KERNCACHE_SERVER_STORE_MEMORY_CACHE_H_
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -33,20 +34,21 @@ class MemoryCache {
     std::vector<std::shared_ptr<const T>> evicted;  // Freed after the lock is released.
     Shard& shard = shards_[id % kShards];
     const absl::MutexLock lock(&shard.mu);
-    if (size > shard_capacity_ || shard.items.contains(id)) return;
-    for (; shard.size + size > shard_capacity_; shard.queue.pop_front()) {
-      const auto oldest = shard.items.find(shard.queue.front());
-      if (std::exchange(oldest->second.marked, false)) {
-        shard.queue.push_back(oldest->first);
-        continue;
-      }
-      shard.size -= oldest->second.size;
-      evicted.push_back(std::move(oldest->second.value));
-      shard.items.erase(oldest);
-    }
+    const uint64_t capacity = shard_capacity_;
+    if (size > capacity || shard.items.contains(id)) return;
+    Shrink(shard, capacity - size, evicted);
     shard.items.emplace(id, Item{std::move(value), size});
     shard.queue.push_back(id);
     shard.size += size;
+  }
+
+  void SetCapacity(uint64_t capacity) {
+    shard_capacity_ = capacity / kShards;
+    for (Shard& shard : shards_) {
+      std::vector<std::shared_ptr<const T>> evicted;
+      const absl::MutexLock lock(&shard.mu);
+      Shrink(shard, capacity / kShards, evicted);
+    }
   }
 
  private:
@@ -65,7 +67,21 @@ class MemoryCache {
     std::deque<uint64_t> queue ABSL_GUARDED_BY(mu);  // Of ids, oldest first.
   };
 
-  const uint64_t shard_capacity_;
+  static void Shrink(Shard& shard, uint64_t size, std::vector<std::shared_ptr<const T>>& evicted)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(shard.mu) {
+    for (; shard.size > size; shard.queue.pop_front()) {
+      const auto oldest = shard.items.find(shard.queue.front());
+      if (std::exchange(oldest->second.marked, false)) {
+        shard.queue.push_back(oldest->first);
+        continue;
+      }
+      shard.size -= oldest->second.size;
+      evicted.push_back(std::move(oldest->second.value));
+      shard.items.erase(oldest);
+    }
+  }
+
+  std::atomic<uint64_t> shard_capacity_;
   std::array<Shard, kShards> shards_;
 };
 

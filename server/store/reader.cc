@@ -13,6 +13,16 @@ v1::Entry Reader::Describe() const {
   return described;
 }
 
+uint64_t Reader::memory() const { return MemoryOf(*record_, record_->ByteSizeLong()); }
+
+Bytes Reader::NextIfHot() {
+  const Piece& piece = record_->pieces(next_);
+  Bytes bytes = piece.chunk_id() == 0 ? Bytes(record_, &piece.data())
+                                      : store_->hot_chunks_.Find(piece.chunk_id());
+  if (bytes != nullptr) ++next_;
+  return bytes;
+}
+
 absl::StatusOr<Bytes> Reader::Next() { return Load(record_->pieces(next_++)); }
 
 absl::StatusOr<v1::Chunk> Reader::NextCompressed() {
@@ -52,6 +62,12 @@ absl::StatusOr<Bytes> Reader::Load(const Piece& piece) const {
   constexpr uint64_t kBookkeeping = 160;
   store_->hot_chunks_.Insert(piece.chunk_id(), bytes, bytes->size() + kBookkeeping);
   return bytes;
+}
+
+uint64_t MemoryOf(const Record& record, size_t row_size) {
+  const size_t parts =
+      record.pieces_size() + record.entry().files_size() + record.entry().fields_size();
+  return row_size + 160 * (5 + parts);
 }
 
 void AddUse(Use use, v1::Entry& entry) {

@@ -26,6 +26,12 @@ class Reader {
 
   bool done() const { return next_ == record_->pieces_size(); }
 
+  // What holding this reader may keep in memory.
+  uint64_t memory() const;
+
+  // Returns the next piece if that is in memory, and else null without moving on.
+  Bytes NextIfHot();
+
   // Each returns the next piece, which is never empty and lies within one file.
   absl::StatusOr<Bytes> Next();
   absl::StatusOr<v1::Chunk> NextCompressed();
@@ -57,6 +63,9 @@ class Reader {
   ChunkHold hold_;
   int next_ = 0;
 };
+
+// What a parsed record takes, given its size as a row.
+uint64_t MemoryOf(const Record& record, size_t row_size);
 
 // Fills in what a record leaves out.
 void AddUse(Use use, v1::Entry& entry);

@@ -14,11 +14,10 @@ constexpr int kLeastSegmentsToMerge = 8;
 
 }  // namespace
 
-absl::StatusOr<std::vector<Segment>> Reclaimer::Reclaim(uint64_t tolerated, bool may_write) {
+absl::Status Reclaimer::Reclaim(uint64_t tolerated, bool may_write) {
   const absl::MutexLock lock(&mu_);
   KC_ASSIGN_OR_RETURN(std::vector<Run> runs, DropDeadAndPlan());
-  std::vector<Segment> damaged;
-  if (!may_write) return damaged;
+  if (!may_write) return absl::OkStatus();
 
   uint64_t garbage = 0;
   for (const Run& run : runs) garbage += run.garbage();
@@ -28,14 +27,10 @@ absl::StatusOr<std::vector<Segment>> Reclaimer::Reclaim(uint64_t tolerated, bool
     if (garbage <= tolerated && !mostly_garbage && run.segments < kLeastSegmentsToMerge) continue;
     const absl::Status status =
         database_->Rewrite(run.span, [this](uint64_t id) { return chunks_->IsLive(id); });
-    if (absl::IsDataLoss(status)) {
-      damaged.push_back(run.span);
-    } else if (!status.ok()) {
-      return status;
-    }
+    if (!absl::IsDataLoss(status)) KC_RETURN_IF_ERROR(status);
     garbage -= run.garbage();
   }
-  return damaged;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<Reclaimer::Run>> Reclaimer::DropDeadAndPlan() {

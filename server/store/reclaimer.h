@@ -18,8 +18,8 @@ class Reclaimer {
   Reclaimer(Database* database, const ChunkIndex* chunks) : database_(database), chunks_(chunks) {}
 
   // Works until at most `tolerated` bytes of garbage are left, and no segment is mostly garbage.
-  // Returns the segments that are too damaged to rewrite: they go once nothing holds their chunks.
-  absl::StatusOr<std::vector<Segment>> Reclaim(uint64_t tolerated, bool may_write);
+  // It passes over a damaged segment, which the database has then noted.
+  absl::Status Reclaim(uint64_t tolerated, bool may_write);
 
  private:
   // Neighbouring segments whose live chunks fit into one.

@@ -4,24 +4,12 @@
 #include "common/log.h"
 #include "common/status.h"
 #include "server/store/encoding.h"
+#include "server/store/salvage.h"
 
 namespace kerncache::store {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Tables never change and the log is only read, so links to them are as good as a copy. RocksDB's
-// repair needs no other file.
-absl::Status LinkDataFiles(const fs::path& from, const fs::path& to) {
-  std::error_code error;
-  fs::remove_all(to, error);
-  fs::create_directory(to, from, error);
-  for (const fs::path& file : fs::directory_iterator(from, error)) {
-    if (file.extension() != ".sst" && file.extension() != ".log") continue;
-    if (link(file.c_str(), (to / file.filename()).c_str()) != 0) return ErrnoError(file.string());
-  }
-  return error ? absl::InternalError(error.message()) : absl::OkStatus();
-}
 
 absl::Status CopyEntry(const Database& from, const Record& record, Store& to) {
   KC_ASSIGN_OR_RETURN(Upload upload,
@@ -38,37 +26,49 @@ absl::Status CopyEntry(const Database& from, const Record& record, Store& to) {
   return std::move(upload).Commit().status();
 }
 
-absl::Status Salvage(const fs::path& damaged, Store& store) {
-  const fs::path scratch = damaged.parent_path() / "repairing";
+absl::Status TakeIn(const fs::path& aside, Store& store) {
+  const fs::path scratch = aside.parent_path() / "repairing";
   const absl::Cleanup remove_scratch = [&] {
     std::error_code ignored;
     fs::remove_all(scratch, ignored);
   };
-  KC_RETURN_IF_ERROR(LinkDataFiles(damaged, scratch));
-  KC_RETURN_IF_ERROR(Database::Repair(scratch));
-  KC_ASSIGN_OR_RETURN(const std::unique_ptr<Database> database, Database::Open(scratch));
+  KC_ASSIGN_OR_RETURN(const Survey survey, SurveyRecords({.path = aside}));
+  Roster::Places wanted;
+  for (const uint64_t checksum : survey.current) wanted[checksum] = 0;
+  KC_RETURN_IF_ERROR(Salvage({.path = aside}, scratch, wanted, {kAllChunks}).status());
+  Database database({.path = scratch});
+  KC_RETURN_IF_ERROR(database.Open(Database::Access::kRead));
 
-  int saved = 0, lost = 0;
-  const absl::Status scan = database->ScanAll(Table::kEntries, [&](auto key, auto row) {
-    const absl::StatusOr<Record> record = DecodeRecord(key, row);
-    if (record.ok() && store.ChecksumOf(record->entry().key())) return;
-    ++(record.ok() && CopyEntry(*database, *record, store).ok() ? saved : lost);
-  });
-  if (!absl::IsDataLoss(scan)) KC_RETURN_IF_ERROR(scan);
+  size_t saved = 0, lost = survey.doubtful;
+  for (std::string next;;) {
+    std::vector<Record> records;
+    KC_RETURN_IF_ERROR(database.Scan(Table::kEntries, next, [&](auto key, auto row) {
+      records.push_back(DecodeRecord(key, row).value());
+      next = std::string(key) + '\0';
+      return records.size() < 100;
+    }));
+    if (records.empty()) break;
+    for (const Record& record : records) {
+      if (store.ChecksumOf(record.entry().key())) continue;
+      ++(CopyEntry(database, record, store).ok() ? saved : lost);
+    }
+  }
   KC_RETURN_IF_ERROR(store.directory().CheckFreeSpace());
-  KC_ASSIGN_OR_RETURN(const fs::path renamed, store.directory().MarkRepaired(damaged));
-  Log(LogLevel::kInfo, "saved {} entries, and found {} beyond saving; {} can now be deleted", saved,
-      lost, renamed.string());
+  KC_ASSIGN_OR_RETURN(const fs::path renamed, store.directory().MarkRepaired(aside));
+  Log(LogLevel::kInfo, "saved {} entries, and found {} beyond saving{}; {} can now be deleted",
+      saved, lost,
+      survey.gaps == 0 ? "" : fmt::format(", besides those in {} damaged stretches", survey.gaps),
+      renamed.string());
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status Repair(Store& store) {
-  const std::vector<fs::path> databases = store.directory().DamagedDatabases();
-  if (databases.empty()) Log(LogLevel::kInfo, "there is no damaged database to repair");
-  for (const fs::path& damaged : databases) {
-    KC_RETURN_IF_ERROR(WithContext(Salvage(damaged, store), "cannot repair " + damaged.string()));
+absl::Status Repair(Store::Options options) {
+  options.repair = true;
+  KC_ASSIGN_OR_RETURN(const std::unique_ptr<Store> store, Store::Open(std::move(options)));
+  for (const fs::path& aside : store->directory().DamagedDatabases()) {
+    KC_RETURN_IF_ERROR(WithContext(TakeIn(aside, *store), "cannot repair " + aside.string()));
   }
   return absl::OkStatus();
 }

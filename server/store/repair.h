@@ -6,9 +6,10 @@
 
 namespace kerncache::store {
 
-// Copies into `store` every intact entry of the databases that were set aside in its directory,
-// unless it has one with the same key, and logs what it saved. The damaged files stay as they are.
-absl::Status Repair(Store& store);
+// Checks every file of a store, salvages it, and logs what was saved and lost. Also takes in the
+// intact entries of the databases that release 0.1.0 set aside, unless their keys are in use. Those
+// databases' files stay as they are.
+absl::Status Repair(Store::Options options);
 
 }  // namespace kerncache::store
 

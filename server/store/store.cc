@@ -1,4 +1,5 @@
-// Opening, reading and writing. upkeep.cc has the part of Store that removes things.
+// Reading and writing. upkeep.cc has the part of Store that removes things, and recovery.cc the
+// part that loads it.
 
 #include "server/store/store.h"
 
@@ -13,70 +14,33 @@ namespace {
 // A writer stops to reclaim this often, which is what holds the budget on the real disk.
 constexpr uint64_t kReclaimEvery = Database::kSegmentSize / 2;
 
+constexpr char kDeletionMark[] = "-";
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(Options options) {
   KC_ASSIGN_OR_RETURN(DataDir directory, DataDir::Claim(options.directory));
-  directory.DropBallast();
-  for (bool second_try = false;; second_try = true) {
-    absl::StatusOr<std::unique_ptr<Database>> database = Database::Open(directory.database_path());
-    absl::Status status = database.status();
-    if (status.ok()) {
-      std::unique_ptr<Store> store(new Store(options, std::move(directory), *std::move(database)));
-      status = store->Load();
-      if (status.ok()) return store;
-      directory = std::move(store->directory_);
-    }
-    if (!absl::IsDataLoss(status) || second_try) {
-      return WithContext(status, "cannot open the database");
-    }
-    KC_ASSIGN_OR_RETURN(const std::filesystem::path aside, directory.SetDatabaseAside());
-    Log(LogLevel::kError,
-        "the database is damaged ({}); it was set aside as {} and the cache starts empty; "
-        "`kerncached --repair` saves what it can",
-        Message(status), aside.string());
-  }
+  std::unique_ptr<Store> store(new Store(std::move(options), std::move(directory)));
+  KC_RETURN_IF_ERROR(WithContext(store->Load(), "cannot open the database"));
+  return store;
 }
 
-Store::Store(Options options, DataDir directory, std::unique_ptr<Database> database)
+Store::Store(Options options, DataDir directory)
     : options_(std::move(options)),
       directory_(std::move(directory)),
-      database_(std::move(database)),
-      chunks_(database_->NextSequence()),
-      reclaimer_(database_.get(), &chunks_),
-      hot_records_(options_.memory_size / 4),
-      hot_chunks_(options_.memory_size / 4 * 3),
+      database_({directory_.database_path(), options_.disk, options_.max_open_files}),
+      reclaimer_(&database_, &chunks_),
+      hot_records_(0),
+      hot_chunks_(0),
       uses_saved_(now()),
       budget_(std::make_shared<Budget>(options_.budget)) {}
 
 Store::~Store() {
+  if (!roster_) return;
   const absl::MutexLock lock(&write_mu_);
   SaveUses().IgnoreError();
-}
-
-absl::Status Store::Load() {
-  const absl::MutexLock lock(&write_mu_);
-  KC_RETURN_IF_ERROR(database_->ScanAll(Table::kEntries, [&](auto key, auto row) {
-    write_mu_.AssertHeld();
-    alignas(std::max_align_t) char scratch[4096];
-    google::protobuf::Arena arena(scratch, sizeof(scratch));
-    Record* record = Record::default_instance().New(&arena);
-    if (!ParseRecord(key, row, *record).ok()) {
-      undeleted_.emplace(key);
-      return;
-    }
-    ChunkHold hold;
-    for (const Piece& piece : record->pieces()) {
-      if (piece.chunk_id() != 0) chunks_.Hold(NamespaceOf(key), piece, hold);
-    }
-    entries_.Insert(key, record->entry(), row.size(), std::move(hold));
-  }));
-  // Uses only guide eviction, so the store is better off without some than without everything.
-  const absl::Status uses = database_->ScanAll(
-      Table::kUses, [&](auto key, auto row) { entries_.RestoreUse(key, DecodeUse(row)); });
-  if (!absl::IsDataLoss(uses)) KC_RETURN_IF_ERROR(uses);
-  directory_.RestoreBallast();
-  return absl::OkStatus();
+  roster_->RetryStrikes().IgnoreError();
+  roster_->Sync().IgnoreError();
 }
 
 absl::StatusOr<std::optional<Reader>> Store::Read(const v1::Key& key) {
@@ -106,13 +70,15 @@ absl::StatusOr<std::optional<Reader>> Store::OpenReader(const std::string& key,
 }
 
 absl::StatusOr<std::optional<Reader>> Store::ReadLocked(const std::string& key) {
-  std::optional<EntryIndex::Found> found = entries_.Find(key, now());
-  if (!found) return std::nullopt;
-  absl::StatusOr<std::shared_ptr<const Record>> record = ReadRecord(key, *found);
-  if (record.ok()) return Reader(this, *std::move(record), *std::move(found));
-  if (!absl::IsDataLoss(record.status())) return record.status();
-  Remove(key, Removal::kDamaged).IgnoreError();
-  return std::nullopt;
+  for (bool mended = false;; mended = true) {
+    std::optional<EntryIndex::Found> found = entries_.Find(key, now());
+    if (!found) return std::nullopt;
+    absl::StatusOr<std::shared_ptr<const Record>> record = ReadRecord(key, *found);
+    if (record.ok()) return Reader(this, *std::move(record), *std::move(found));
+    if (!absl::IsDataLoss(record.status())) return record.status();
+    database_.NoteDamage();
+    if (mended || !Mend().ok()) return std::nullopt;
+  }
 }
 
 absl::StatusOr<std::shared_ptr<const Record>> Store::ReadRecord(const std::string& key,
@@ -120,20 +86,18 @@ absl::StatusOr<std::shared_ptr<const Record>> Store::ReadRecord(const std::strin
   std::shared_ptr<const Record> record = hot_records_.Find(found.serial);
   if (record != nullptr) return record;
 
-  KC_ASSIGN_OR_RETURN(const std::optional<std::string> row, database_->Get(Table::kEntries, key));
+  KC_ASSIGN_OR_RETURN(const std::optional<std::string> row, database_.Get(Table::kEntries, key));
   KC_ASSIGN_OR_RETURN(Record decoded, DecodeRecord(key, row.value_or("")));
   if (decoded.entry().checksum() != found.checksum) return absl::DataLossError("a record is stale");
   record = std::make_shared<const Record>(std::move(decoded));
-  const size_t parts =
-      record->pieces_size() + record->entry().files_size() + record->entry().fields_size();
-  hot_records_.Insert(found.serial, record, key.size() + row->size() + 160 * (5 + parts));
+  hot_records_.Insert(found.serial, record, MemoryOf(*record, key.size() + row->size()));
   return record;
 }
 
 absl::StatusOr<Store::ChunkOnDisk> Store::ReadChunk(const Piece& piece) {
   auto read = [&]() -> absl::StatusOr<ChunkOnDisk> {
     KC_ASSIGN_OR_RETURN(std::optional<std::string> encoded,
-                        database_->Get(Table::kChunks, EncodeNumber(piece.chunk_id())));
+                        database_.Get(Table::kChunks, EncodeNumber(piece.chunk_id())));
     if (!encoded) return absl::DataLossError("a chunk is missing");
     KC_ASSIGN_OR_RETURN(std::string bytes, DecodeChunk(piece, *encoded));
     return ChunkOnDisk{*std::move(encoded), std::move(bytes)};
@@ -141,7 +105,14 @@ absl::StatusOr<Store::ChunkOnDisk> Store::ReadChunk(const Piece& piece) {
   absl::StatusOr<ChunkOnDisk> chunk = read();
   if (!absl::IsDataLoss(chunk.status())) return chunk;
   const absl::MutexLock lock(&write_mu_);
-  DropDamaged(piece.chunk_id(), piece.chunk_id());
+  // The fault may lie in the segment's index, or may have passed. Then the chunk itself is sound.
+  if (const absl::Status mended = Mend().status(); !mended.ok()) {
+    chunks_.Distrust(piece.chunk_id());
+    return WithContext(chunk.status(), "the value cannot be read");
+  }
+  chunk = read();
+  if (!absl::IsDataLoss(chunk.status())) return chunk;
+  if (database_.damage().ok()) DropDamaged({piece.chunk_id()});
   return WithContext(chunk.status(), "the value is damaged, and was dropped");
 }
 
@@ -149,24 +120,27 @@ absl::StatusOr<Store::Page> Store::Scan(const std::string& prefix, const std::st
                                         size_t limit) {
   absl::StatusOr<Page> page = ReadPage(prefix, cursor, limit);
   if (!absl::IsDataLoss(page.status())) return page;
-  KC_RETURN_IF_ERROR(MendTables().status());
+  {
+    const absl::MutexLock lock(&write_mu_);
+    KC_RETURN_IF_ERROR(Mend().status());
+  }
   return ReadPage(prefix, cursor, limit);
 }
 
 absl::StatusOr<Store::Page> Store::ReadPage(const std::string& prefix, const std::string& cursor,
                                             size_t limit) {
-  constexpr size_t kMaxPageBytes = 8 * kMiB;
+  constexpr size_t kMaxPageBytes = kMiB;
   Page page;
   size_t bytes = 0;
   const absl::Time time = now();
   const std::string start = std::max(prefix, cursor + '\0');
-  KC_RETURN_IF_ERROR(database_->Scan(Table::kEntries, start, [&](auto key, auto row) {
+  KC_RETURN_IF_ERROR(database_.Scan(Table::kEntries, start, [&](auto key, auto row) {
     if (!key.starts_with(prefix)) return false;
     const std::optional<EntryIndex::Found> found = entries_.Find(key, time);
     absl::StatusOr<Record> record = DecodeRecord(key, row);
     if (!found || !record.ok()) return true;
     AddUse(found->use, page.entries.emplace_back(std::move(*record->mutable_entry())));
-    bytes += row.size();
+    bytes += key.size() + row.size();
     if (page.entries.size() < limit && bytes < kMaxPageBytes) return true;
     page.cursor = key;
     return false;
@@ -182,26 +156,26 @@ absl::StatusOr<Upload> Store::BeginUpload(const v1::PutHeader& header, std::stri
                                kMostPerPiece * (size / kChunkSize + header.files_size() + 2);
   KC_RETURN_IF_ERROR(budget()->CheckFits(usage(), space, most_needed));
   if (header.pinned() && !ChecksumOf(header.key())) {
-    KC_RETURN_IF_ERROR(budget()->CheckPins(usage(), space, size));
+    KC_RETURN_IF_ERROR(CheckPins(space, {.bytes = size}));
   }
-  KC_RETURN_IF_ERROR(directory_.CheckFreeSpace());
+  KC_RETURN_IF_ERROR(CheckFreeSpace());
   return Upload(this, header, size, std::move(writer));
 }
 
 absl::Status Store::WriteChunk(const std::string& space, std::string encoded, Piece& piece,
                                ChunkHold& hold) {
-  KC_RETURN_IF_ERROR(directory_.CheckFreeSpace());
+  KC_RETURN_IF_ERROR(CheckFreeSpace());
   if ((written_since_reclaim_ += encoded.size()) > kReclaimEvery) KC_RETURN_IF_ERROR(Reclaim());
 
   const absl::MutexLock lock(&write_mu_);
   // Ranks tend to upload the same bytes at the same time.
   if (chunks_.HoldEqual(space, piece, hold)) return absl::OkStatus();
-  KC_RETURN_IF_ERROR(MakeRoom(space, encoded.size() + ChunkIndex::kOverhead));
+  KC_RETURN_IF_ERROR(MakeRoom(space, {encoded.size() + ChunkIndex::kOverhead, ChunkIndex::kMemory}));
   piece.set_chunk_id(chunks_.next_id());
   piece.set_stored_size(encoded.size());
   const Database::Change change[] = {
       {Table::kChunks, EncodeNumber(piece.chunk_id()), std::move(encoded)}};
-  KC_RETURN_IF_ERROR(database_->Write(change));
+  KC_RETURN_IF_ERROR(database_.Write(change));
   chunks_.Hold(space, piece, hold);
   return absl::OkStatus();
 }
@@ -212,20 +186,48 @@ absl::Status Store::Publish(const std::string& key, Record& record, ChunkHold ho
   std::string row = EncodeRecord(key, record);
   const size_t row_size = row.size();
   const uint64_t record_bytes = EntryIndex::RecordBytes(key, row_size);
+  const uint64_t memory = EntryIndex::MemoryOf(key, record.entry().has_expire_time(), hold.size());
+  const uint64_t memory_before =
+      previous ? EntryIndex::MemoryOf(key, previous->entry().has_expire_time(), previous->hold_.size())
+               : 0;
   if (record.entry().pinned()) {
-    const bool was_pinned = previous && previous->entry().pinned();
-    const uint64_t before = was_pinned ? previous->entry().stored_size() + record_bytes : 0;
-    const uint64_t after = record.entry().stored_size() + record_bytes;
-    if (after > before) KC_RETURN_IF_ERROR(budget()->CheckPins(usage(), space, after - before));
+    Need pin = {record.entry().stored_size() + record_bytes,
+                memory + hold.size() * ChunkIndex::kMemory};
+    if (previous && previous->entry().pinned()) {
+      pin.bytes -= std::min(pin.bytes, previous->entry().stored_size() + record_bytes);
+      pin.memory -=
+          std::min(pin.memory, memory_before + previous->hold_.size() * ChunkIndex::kMemory);
+    }
+    KC_RETURN_IF_ERROR(CheckPins(space, pin));
   }
   previous.reset();  // Otherwise evicting it would free nothing.
-  KC_RETURN_IF_ERROR(MakeRoom(space, record_bytes));
+  KC_RETURN_IF_ERROR(MakeRoom(space, {record_bytes, memory - std::min(memory, memory_before)}));
 
+  // In this order, the roster has the database's record whenever the process dies.
+  KC_ASSIGN_OR_RETURN(const Roster::Place place, roster_->Add(record.entry().checksum()));
   const Database::Change change[] = {{Table::kEntries, key, std::move(row)}};
-  KC_RETURN_IF_ERROR(database_->Write(change));
+  if (absl::Status status = database_.Write(change); !status.ok()) {
+    roster_->Strike(place).IgnoreError();
+    return status;
+  }
   undeleted_.erase(key);
-  entries_.Insert(key, record.entry(), row_size, std::move(hold));
+  const auto replaced = entries_.Insert(key, record.entry(), row_size, place, std::move(hold));
+  if (replaced) roster_->Strike(*replaced).IgnoreError();
   return absl::OkStatus();
+}
+
+absl::Status Store::CheckPins(const std::string& space, Need need) const {
+  if (need.bytes > 0) KC_RETURN_IF_ERROR(budget()->CheckPins(usage(), space, need.bytes));
+  if (need.memory == 0) return absl::OkStatus();
+  return WithContext(
+      Budget{.max_size = options_.index_size}.CheckPins(InMemory(usage()), space, need.memory),
+      "in the index, which grows with memory_size");
+}
+
+absl::Status Store::CheckFreeSpace() {
+  DataDir::Room room = directory_.room();
+  disk_is_scarce_ = room.is_scarce;
+  return std::move(room.to_write);
 }
 
 absl::StatusOr<std::optional<v1::Entry>> Store::SetPinned(const v1::Key& key, bool pinned) {
@@ -233,6 +235,7 @@ absl::StatusOr<std::optional<v1::Entry>> Store::SetPinned(const v1::Key& key, bo
   const absl::MutexLock lock(&write_mu_);
   KC_ASSIGN_OR_RETURN(const std::optional<Reader> current, ReadLocked(row_key));
   if (!current) return std::nullopt;
+  if (current->entry().pinned() == pinned) return current->Describe();
   Record record = *current->record_;
   record.mutable_entry()->set_pinned(pinned);
   KC_RETURN_IF_ERROR(Publish(row_key, record, current->hold_, current));
@@ -241,19 +244,26 @@ absl::StatusOr<std::optional<v1::Entry>> Store::SetPinned(const v1::Key& key, bo
   return record.entry();
 }
 
-absl::Status Store::SetUnsent(const v1::Key& key, bool unsent) {
-  const Database::Change change[] = {
-      {Table::kUnsent, EncodeKey(key), unsent ? std::optional<std::string>("") : std::nullopt}};
+absl::Status Store::SetUnsent(const v1::Key& key, Unsent what) {
+  Database::Change change[] = {{Table::kUnsent, EncodeKey(key)}};
+  if (what != Unsent::kNothing) change[0].value = what == Unsent::kDeletion ? kDeletionMark : "";
   const absl::MutexLock lock(&write_mu_);
-  return database_->Write(change);
+  return database_.Write(change);
 }
 
-absl::StatusOr<std::vector<v1::Key>> Store::Unsent() const {
-  std::vector<v1::Key> keys;
-  const absl::Status status =
-      database_->ScanAll(Table::kUnsent, [&](auto key, auto) { keys.push_back(DecodeKey(key)); });
+absl::StatusOr<std::vector<std::pair<v1::Key, Unsent>>> Store::ListUnsent() {
+  std::vector<std::pair<v1::Key, Unsent>> marks;
+  auto list = [&] {
+    marks.clear();
+    return database_.ScanAll(Table::kUnsent, [&](auto key, auto mark) {
+      marks.emplace_back(DecodeKey(key), mark == kDeletionMark ? Unsent::kDeletion : Unsent::kValue);
+    });
+  };
+  const absl::MutexLock lock(&write_mu_);
+  absl::Status status = list();
+  if (absl::IsDataLoss(status) && Mend().ok()) status = list();
   if (!absl::IsDataLoss(status)) KC_RETURN_IF_ERROR(status);
-  return keys;
+  return marks;
 }
 
 void Store::SetBudget(Budget budget) {
@@ -268,10 +278,14 @@ std::shared_ptr<const Budget> Store::budget() const {
 
 UsageMap Store::usage() const {
   UsageMap usage;
-  for (const auto& [space, bytes] : chunks_.LiveBytesByNamespace()) usage[space].used = bytes;
   for (const auto& [space, totals] : entries_.totals()) {
-    usage[space] = {totals.entries, totals.size, usage[space].used + totals.record_bytes,
-                    totals.pinned_bytes};
+    usage[space] = {totals.entries,      totals.size,   totals.record_bytes,
+                    totals.pinned_bytes, totals.memory, totals.pinned_memory};
+  }
+  for (const auto& [space, totals] : chunks_.totals()) {
+    Usage& one = usage[space];
+    one.used += totals.bytes;
+    one.memory += totals.chunks * ChunkIndex::kMemory;
   }
   return usage;
 }

@@ -24,19 +24,29 @@
 #include "server/store/memory_cache.h"
 #include "server/store/reader.h"
 #include "server/store/reclaimer.h"
+#include "server/store/roster.h"
+#include "server/store/salvage.h"
 #include "server/store/upload.h"
 
 namespace kerncache::store {
 
 enum class Removal { kDeleted, kEvicted, kExpired, kDamaged };
 
-// Thread-safe. Writes take turns; reads wait neither for them nor for each other.
+// What another tier has yet to hear about a key.
+enum class Unsent { kNothing, kValue, kDeletion };
+
+// Thread-safe. Writes take turns; reads wait neither for them nor for each other. Whoever meets
+// damage has the database salvaged, and reads from disk wait for that.
 class Store {
  public:
   struct Options {
     std::filesystem::path directory;
     Budget budget;
-    uint64_t memory_size = 64 * kMiB;  // For hot values.
+    uint64_t memory_size = 64 * kMiB;  // For the indexes. Hot values get what those leave.
+    uint64_t index_size = 32 * kMiB;   // Past this, new entries evict old ones.
+    int max_open_files = 512;
+    Disk disk = Disk();
+    bool repair = false;  // Whether to read every file and salvage, even if all seems well.
     std::function<absl::Time()> clock = absl::Now;
     // Told of every entry that goes without being replaced. Must not call the store.
     std::function<void(const v1::Key&, Removal)> on_removal = [](const v1::Key&, Removal) {};
@@ -47,7 +57,6 @@ class Store {
     std::string cursor;  // Where to go on. Empty at the end.
   };
 
-  // A database that is too damaged to open is set aside, and the store starts empty.
   static absl::StatusOr<std::unique_ptr<Store>> Open(Options options);
 
   ~Store();
@@ -73,13 +82,16 @@ class Store {
   // Reads everything but the chunks, and returns the entries that were dropped as damaged.
   absl::StatusOr<std::vector<v1::Key>> VerifyRecords();
 
-  // A set of keys that outlives the process: those that have yet to be copied to another tier.
-  absl::Status SetUnsent(const v1::Key& key, bool unsent);
-  absl::StatusOr<std::vector<v1::Key>> Unsent() const;
+  // Marks on keys, which outlive the process.
+  absl::Status SetUnsent(const v1::Key& key, Unsent what);
+  absl::StatusOr<std::vector<std::pair<v1::Key, Unsent>>> ListUnsent();
 
   // Call about once a second. Saves uses, removes what has expired or exceeds a lowered budget,
-  // mends damaged tables, reclaims disk space, and resumes writing once a full disk has room.
+  // mends damage, reclaims disk space, and resumes writing once an error has passed.
   absl::Status Maintain();
+
+  // Makes what has been written outlive a power cut. Maintain does so twice a minute.
+  absl::Status Sync();
 
   void SetBudget(Budget budget);
   std::shared_ptr<const Budget> budget() const;
@@ -96,10 +108,29 @@ class Store {
     std::string bytes;
   };
 
-  Store(Options options, DataDir directory, std::unique_ptr<Database> database);
+  // What something takes of the budget, and of the indexes' share of memory.
+  struct Need {
+    uint64_t bytes = 0;
+    uint64_t memory = 0;
+  };
 
-  // Fills the indexes from the database.
-  absl::Status Load();
+  Store(Options options, DataDir directory);
+
+  // In recovery.cc. `claimed` says, for each place on the roster, whether its record was found.
+  absl::Status Load() ABSL_LOCKS_EXCLUDED(write_mu_);
+  absl::Status LoadRecords(std::vector<bool>& claimed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  absl::Status CheckComplete(const std::vector<bool>& claimed)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  // Returns how many records it had to leave out.
+  absl::StatusOr<size_t> SurveyForRoster() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  // Both look only for the live chunks outside `whole`.
+  absl::StatusOr<std::vector<uint64_t>> MissingChunks(const std::vector<Segment>& whole);
+  absl::StatusOr<std::vector<v1::Key>> DropChunkless(const std::vector<Segment>& whole)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  absl::StatusOr<Salvaged> ReplaceDatabase() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  // Salvages the database if damage has been met, and returns the entries that this cost.
+  absl::StatusOr<std::vector<v1::Key>> Mend() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  void LogSalvage(const absl::Status& cause, size_t lost) const;
 
   absl::StatusOr<std::optional<Reader>> OpenReader(const std::string& key,
                                                    std::optional<EntryIndex::Found> found);
@@ -116,20 +147,23 @@ class Store {
                        std::optional<Reader> previous) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   absl::Status Remove(const std::string& key, Removal why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   absl::Status DeleteRows(const std::string& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
-  void DropDamaged(uint64_t first_id, uint64_t last_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
-
-  // Rebuilds the tables that were found damaged, and returns the entries that this cost.
-  absl::StatusOr<std::vector<v1::Key>> MendTables() ABSL_LOCKS_EXCLUDED(write_mu_);
-
-  // Evicts until `space` can take `bytes` more.
-  absl::Status MakeRoom(const std::string& space, uint64_t bytes)
+  // Removes the entries that hold any of these chunks, and returns them. `ids` are in order.
+  std::vector<v1::Key> DropDamaged(const std::vector<uint64_t>& ids)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+
+  // Evicts until `space` can take that much more.
+  absl::Status MakeRoom(const std::string& space, Need need)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  absl::Status CheckPins(const std::string& space, Need need) const;
+  absl::Status CheckFreeSpace();
+  void ShareMemory() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   absl::Status Reclaim() ABSL_LOCKS_EXCLUDED(write_mu_);
   absl::Status SaveUses() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
 
   const Options options_;
-  DataDir directory_;
-  std::unique_ptr<Database> database_;
+  const DataDir directory_;
+  Database database_;
+  std::optional<Roster> roster_;  // Set by Load. Changes only under `write_mu_`.
   ChunkIndex chunks_;
   EntryIndex entries_;
   Reclaimer reclaimer_;
@@ -141,7 +175,11 @@ class Store {
   // Entries that are gone from the index, but whose rows could not be deleted yet.
   std::set<std::string> undeleted_ ABSL_GUARDED_BY(write_mu_);
   absl::Time uses_saved_ ABSL_GUARDED_BY(write_mu_);
+  absl::Time next_mend_ ABSL_GUARDED_BY(write_mu_) = absl::InfinitePast();
+  // `index_size`, or what the indexes have come down to if they started larger.
+  uint64_t index_ceiling_ ABSL_GUARDED_BY(write_mu_) = 0;
   std::atomic<uint64_t> written_since_reclaim_ = 0;
+  std::atomic<bool> disk_is_scarce_ = false;  // As of the last CheckFreeSpace.
 
   mutable absl::Mutex budget_mu_;
   std::shared_ptr<const Budget> budget_ ABSL_GUARDED_BY(budget_mu_);

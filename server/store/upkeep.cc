@@ -1,4 +1,4 @@
-// The part of Store that removes things: deletion, eviction, expiry, damage and reclaiming.
+// The part of Store that removes things: deletion, eviction, expiry and reclaiming.
 
 #include "common/log.h"
 #include "common/status.h"
@@ -22,115 +22,130 @@ absl::StatusOr<bool> Store::Delete(const v1::Key& key) {
   return true;
 }
 
+// Once an entry is off the roster it is gone for good, even if its rows have to wait.
 absl::Status Store::Remove(const std::string& key, Removal why) {
-  entries_.Erase(key);
+  const std::optional<Roster::Place> place = entries_.Erase(key);
   options_.on_removal(DecodeKey(key), why);
-  return DeleteRows(key);
+  absl::Status struck = place ? roster_->Strike(*place) : absl::OkStatus();
+  DeleteRows(key).IgnoreError();
+  return struck;
 }
 
 absl::Status Store::DeleteRows(const std::string& key) {
   const Database::Change changes[] = {{Table::kEntries, key}, {Table::kUses, key}};
-  absl::Status status = database_->Write(changes);
+  absl::Status status = database_.Write(changes);
   if (!status.ok()) undeleted_.insert(key);
   return status;
 }
 
-void Store::DropDamaged(uint64_t first_id, uint64_t last_id) {
-  chunks_.Distrust(first_id, last_id);
-  for (const std::string& key : entries_.Holding(first_id, last_id)) {
-    Remove(key, Removal::kDamaged).IgnoreError();
-  }
-}
-
-absl::StatusOr<std::vector<v1::Key>> Store::VerifyRecords() {
-  for (const Table table : kRowTables) {
-    const absl::Status status = database_->Scan(table, "", [](auto, auto) { return true; });
-    if (!absl::IsDataLoss(status)) KC_RETURN_IF_ERROR(status);
-  }
-  return MendTables();
-}
-
-absl::StatusOr<std::vector<v1::Key>> Store::MendTables() {
-  const absl::MutexLock lock(&write_mu_);
+std::vector<v1::Key> Store::DropDamaged(const std::vector<uint64_t>& ids) {
   std::vector<v1::Key> dropped;
-  for (const Table table : database_->DamagedTables()) {
-    KC_RETURN_IF_ERROR(WithContext(directory_.CheckFreeSpace(), "cannot mend a damaged table"));
-    KC_ASSIGN_OR_RETURN(const std::vector<std::string> lost,
-                        database_->Rebuild(table, entries_.Keys()));
-    Log(LogLevel::kWarning, "rebuilt a damaged table of the database");
-    if (table != Table::kEntries) continue;
-    for (const std::string& key : lost) {
-      Remove(key, Removal::kDamaged).IgnoreError();
-      dropped.push_back(DecodeKey(key));
-    }
+  if (ids.empty()) return dropped;
+  for (const uint64_t id : ids) chunks_.Distrust(id);
+  for (const std::string& key : entries_.Holding(ids)) {
+    Remove(key, Removal::kDamaged).IgnoreError();
+    dropped.push_back(DecodeKey(key));
   }
   return dropped;
 }
 
-absl::Status Store::MakeRoom(const std::string& space, uint64_t bytes) {
+absl::Status Store::MakeRoom(const std::string& space, Need need) {
   Budget limits = *budget();
   // A cache that is about to fill its disk stops growing, so that it can go on being written.
-  if (directory_.IsNearlyFull()) {
+  if (disk_is_scarce_) {
     limits.max_size =
         std::min(limits.max_size, std::max(TotalUsed(usage()), Database::kSegmentSize));
   }
   while (true) {
-    const std::optional<Budget::Shortfall> shortfall = limits.ShortfallOf(usage(), space, bytes);
+    UsageMap used = usage();
+    std::optional<Budget::Shortfall> shortfall;
+    if (need.memory > 0 && TotalMemory(used) + need.memory > index_ceiling_) {
+      shortfall = Budget{index_ceiling_}.ShortfallOf(InMemory(used), space, need.memory);
+    }
+    const bool lacks_memory = shortfall.has_value();
+    if (!lacks_memory) shortfall = limits.ShortfallOf(std::move(used), space, need.bytes);
     if (!shortfall) return absl::OkStatus();
+
     std::optional<std::string> victim;
     for (const std::string& debtor : shortfall->debtors) {
       if (!victim) victim = entries_.LeastValuable(debtor);
     }
-    if (!victim && (bytes == 0 || shortfall->may_overdraw)) return absl::OkStatus();
+    if (!victim && (need.bytes == 0 || shortfall->may_overdraw)) {
+      if (!lacks_memory) return absl::OkStatus();
+      need.memory = 0;
+      continue;
+    }
     if (!victim) victim = entries_.LeastValuable(space);
     if (!victim) {
-      return absl::ResourceExhaustedError(fmt::format(
-          "no room in namespace {}: the space is taken by pinned entries and transfers in flight",
-          Quote(space)));
+      return absl::ResourceExhaustedError(
+          fmt::format("no room in namespace {}: the {} is taken by pinned entries and transfers in "
+                      "flight",
+                      Quote(space), lacks_memory ? "index" : "space"));
     }
     KC_RETURN_IF_ERROR(Remove(*victim, Removal::kEvicted));
   }
 }
 
+void Store::ShareMemory() {
+  const uint64_t indexes = TotalMemory(usage());
+  index_ceiling_ = std::max(options_.index_size, std::min(index_ceiling_, indexes));
+  const uint64_t rest = options_.memory_size - std::min(options_.memory_size, indexes);
+  hot_records_.SetCapacity(rest / 4);
+  hot_chunks_.SetCapacity(rest / 4 * 3);
+}
+
 absl::Status Store::Reclaim() {
   written_since_reclaim_ = 0;
-  const uint64_t tolerated =
-      Database::kSegmentSize + (directory_.IsNearlyFull() ? 0 : budget()->max_size / 4);
-  KC_ASSIGN_OR_RETURN(const std::vector<Segment> damaged,
-                      reclaimer_.Reclaim(tolerated, directory_.CheckFreeSpace().ok()));
-  for (const Segment& segment : damaged) {
-    const absl::MutexLock lock(&write_mu_);
-    DropDamaged(segment.first_id, segment.last_id);
-  }
-  return absl::OkStatus();
+  const bool may_write = CheckFreeSpace().ok();
+  return reclaimer_.Reclaim(Database::kSegmentSize + (disk_is_scarce_ ? 0 : budget()->max_size / 4),
+                            may_write);
 }
 
 absl::Status Store::SaveUses() {
   uses_saved_ = now();
-  std::vector<Database::Change> changes;
-  for (auto& [key, use] : entries_.TakeNewUses()) {
-    changes.push_back({Table::kUses, std::move(key), EncodeUse(use)});
+  // Hits go on meanwhile, and must not keep this from ending.
+  for (size_t saved = 0; saved < roster_->size();) {
+    std::vector<Database::Change> changes;
+    for (auto& [key, use] : entries_.TakeNewUses()) {
+      changes.push_back({Table::kUses, std::move(key), EncodeUse(use)});
+    }
+    if (changes.empty()) break;
+    KC_RETURN_IF_ERROR(database_.Write(changes));
+    saved += changes.size();
   }
-  return changes.empty() ? absl::OkStatus() : database_->Write(changes);
+  return absl::OkStatus();
+}
+
+absl::Status Store::Sync() {
+  KC_RETURN_IF_ERROR(database_.Sync());
+  return roster_->Sync();
 }
 
 absl::Status Store::Maintain() {
-  const absl::Status disk = directory_.CheckFreeSpace();
-  if (disk.ok()) {
-    KC_RETURN_IF_ERROR(database_->Resume());
-    KC_RETURN_IF_ERROR(MendTables().status());
-  }
+  const absl::Status disk = CheckFreeSpace();
+  bool is_time_to_save = false;
   {
     const absl::MutexLock lock(&write_mu_);
-    while (!undeleted_.empty()) {
-      KC_RETURN_IF_ERROR(DeleteRows(undeleted_.extract(undeleted_.begin()).value()));
+    ShareMemory();
+    KC_RETURN_IF_ERROR(roster_->RetryStrikes());
+    if (disk.ok()) {
+      KC_RETURN_IF_ERROR(Mend().status());
+      KC_RETURN_IF_ERROR(database_.Resume());
     }
-    for (const std::string& key : entries_.Expired(now())) {
-      KC_RETURN_IF_ERROR(Remove(key, Removal::kExpired));
-    }
-    for (const auto& [space, unused] : usage()) KC_RETURN_IF_ERROR(MakeRoom(space, 0));
-    if (disk.ok() && now() - uses_saved_ >= kSaveUsesEvery) KC_RETURN_IF_ERROR(SaveUses());
+    for (const auto& [space, unused] : usage()) KC_RETURN_IF_ERROR(MakeRoom(space, {}));
+    is_time_to_save = disk.ok() && now() - uses_saved_ >= kSaveUsesEvery;
+    if (is_time_to_save) KC_RETURN_IF_ERROR(SaveUses());
   }
+  // Writers get their turns between the steps.
+  for (bool more = true; more;) {
+    const absl::MutexLock lock(&write_mu_);
+    const std::vector<std::string> expired = entries_.Expired(now());
+    for (const std::string& key : expired) KC_RETURN_IF_ERROR(Remove(key, Removal::kExpired));
+    more = !expired.empty() || !undeleted_.empty();
+    if (undeleted_.empty()) continue;
+    KC_RETURN_IF_ERROR(DeleteRows(undeleted_.extract(undeleted_.begin()).value()));
+  }
+  if (is_time_to_save) KC_RETURN_IF_ERROR(Sync());
   KC_RETURN_IF_ERROR(Reclaim());
   return disk;
 }

@@ -45,7 +45,10 @@ absl::Status Upload::Append(std::string_view bytes) {
     const size_t piece_size = std::min(left_in_file_, kChunkSize);
     std::string_view piece = bytes.substr(0, piece_size - partial_piece_.size());
     bytes.remove_prefix(piece.size());
-    if (piece.size() < piece_size) piece = partial_piece_.append(piece);
+    if (piece.size() < piece_size) {
+      partial_piece_.reserve(piece_size);
+      piece = partial_piece_.append(piece);
+    }
     if (piece.size() < piece_size) break;
     KC_RETURN_IF_ERROR(AddPiece(piece));
     left_in_file_ -= piece_size;

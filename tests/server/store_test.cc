@@ -202,6 +202,36 @@ TEST_F(StoreTest, AValueThatOnlyJustCannotFitEvictsNothing) {
   EXPECT_THAT(removed_, testing::ElementsAre());
 }
 
+TEST_F(StoreTest, PastTheIndexsShareNewEntriesEvictOldOnesButAStartEvictsNone) {
+  auto open = [&](uint64_t index_size) {
+    store_.reset();
+    Store::Options options = Options(kGiB);
+    options.index_size = index_size;
+    store_ = Store::Open(options).value();
+  };
+  auto fill = [&](const std::string& space, int first, int count) {
+    for (int i = first; i < first + count; ++i) {
+      ASSERT_EQ(Put(MakeKey(std::to_string(i), space), "x"), absl::OkStatus());
+    }
+  };
+  open(100 * kKiB);
+  fill("alice", 1000, 100);
+  fill("bob", 1000, 1);
+  ASSERT_TRUE(store_->SetPinned(MakeKey("1000", "bob"), true).ok());
+  fill("bob", 1001, 2000);
+  EXPECT_LE(TotalMemory(store_->usage()), 100 * kKiB);
+  EXPECT_EQ(store_->usage()["alice"].entries, 100);
+  EXPECT_TRUE(Get(MakeKey("1000", "bob")) && Get(MakeKey("3000", "bob")));
+  EXPECT_FALSE(Get(MakeKey("1001", "bob")));
+
+  const uint64_t entries = store_->usage()["bob"].entries;
+  open(10 * kKiB);
+  ASSERT_EQ(store_->Maintain(), absl::OkStatus());
+  EXPECT_EQ(store_->usage()["bob"].entries, entries);
+  fill("bob", 4000, 50);
+  EXPECT_EQ(store_->usage()["bob"].entries, entries);
+}
+
 TEST_F(StoreTest, NamespacesShareNoChunks) {
   Open(kGiB);
   const std::string bytes = RandomBytes(0, 50'000);

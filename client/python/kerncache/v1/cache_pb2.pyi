@@ -198,16 +198,22 @@ class LeaseEvent(_message.Message):
     def __init__(self, state: _Optional[_Union[LeaseEvent.State, str]] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class LeaseRequest(_message.Message):
-    __slots__ = ["lookup", "max_wait", "process", "unusable_checksum"]
+    __slots__ = ["held_for", "lookup", "max_wait", "process", "resumable", "unusable_checksum", "was_waiting"]
+    HELD_FOR_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_FIELD_NUMBER: _ClassVar[int]
     MAX_WAIT_FIELD_NUMBER: _ClassVar[int]
     PROCESS_FIELD_NUMBER: _ClassVar[int]
+    RESUMABLE_FIELD_NUMBER: _ClassVar[int]
     UNUSABLE_CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    WAS_WAITING_FIELD_NUMBER: _ClassVar[int]
+    held_for: _duration_pb2.Duration
     lookup: GetRequest
     max_wait: _duration_pb2.Duration
     process: str
+    resumable: bool
     unusable_checksum: int
-    def __init__(self, lookup: _Optional[_Union[GetRequest, _Mapping]] = ..., process: _Optional[str] = ..., max_wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., unusable_checksum: _Optional[int] = ...) -> None: ...
+    was_waiting: bool
+    def __init__(self, lookup: _Optional[_Union[GetRequest, _Mapping]] = ..., process: _Optional[str] = ..., max_wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., unusable_checksum: _Optional[int] = ..., resumable: bool = ..., held_for: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., was_waiting: bool = ...) -> None: ...
 
 class ListRequest(_message.Message):
     __slots__ = ["filter", "page_size", "page_token"]
