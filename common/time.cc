@@ -1,5 +1,8 @@
 #include "common/time.h"
 
+#include <chrono>
+#include <random>
+
 namespace kerncache {
 namespace {
 
@@ -27,6 +30,15 @@ google::protobuf::Duration ToProto(absl::Duration duration) {
 
 google::protobuf::Timestamp ToProto(absl::Time time) {
   return Split<google::protobuf::Timestamp>(time - absl::UnixEpoch());
+}
+
+absl::Time SteadyNow() {
+  return absl::UnixEpoch() + absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
+}
+
+absl::Duration Jitter(absl::Duration duration) {
+  thread_local std::minstd_rand random(std::random_device{}());
+  return duration * std::uniform_real_distribution(0.5, 1.5)(random);
 }
 
 }  // namespace kerncache

@@ -1,4 +1,4 @@
-// Converting between abseil's times and protobuf's.
+// Converting between abseil's times and protobuf's, and a clock for waits.
 
 #ifndef KERNCACHE_COMMON_TIME_H_
 #define KERNCACHE_COMMON_TIME_H_
@@ -13,6 +13,12 @@ absl::Duration FromProto(const google::protobuf::Duration& duration);
 absl::Time FromProto(const google::protobuf::Timestamp& time);
 google::protobuf::Duration ToProto(absl::Duration duration);
 google::protobuf::Timestamp ToProto(absl::Time time);
+
+// A clock that nobody sets. Only the differences of its readings mean anything.
+absl::Time SteadyNow();
+
+// Returns between half and one and a half of `duration`, so that nodes fall out of step.
+absl::Duration Jitter(absl::Duration duration);
 
 }  // namespace kerncache
 

@@ -53,8 +53,8 @@ Finding CheckDaemon(const absl::StatusOr<v1::DaemonStatus>& daemon) {
             DaemonRemedy(daemon.status().code())};
   }
   if (!daemon->warnings().empty()) {
-    return {"daemon", kWarning, absl::StrJoin(daemon->warnings(), "\n"),
-            "its log says more: journalctl -u kerncached"};
+    return {"daemon", daemon->errors().empty() ? kWarning : kFailed,
+            absl::StrJoin(daemon->warnings(), "\n"), "its log says more: journalctl -u kerncached"};
   }
   if (daemon->version() != KERNCACHE_VERSION) {
     return {"daemon", kWarning,

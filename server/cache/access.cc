@@ -83,6 +83,18 @@ std::optional<Caller> Policy::CallerWithRedisPassword(std::string_view password)
   return std::nullopt;
 }
 
+std::vector<std::string> Policy::Warnings() const {
+  std::vector<std::string> warnings;
+  for (const auto& [name, shared] : namespaces) {
+    if (!shared.read_first || !shared.writers.everyone) continue;
+    warnings.push_back(
+        fmt::format("anyone may write namespace {}, which all jobs read first, and so run code in "
+                    "every job: name its writers, or drop read_first",
+                    Quote(name)));
+  }
+  return warnings;
+}
+
 bool Policy::HasRedisPasswords() const {
   return std::ranges::any_of(
       namespaces, [](const auto& named) { return !named.second.redis_password_digest.empty(); });

@@ -81,6 +81,9 @@ struct Policy {
   std::optional<Caller> CallerWithToken(std::string_view token) const;
   std::optional<Caller> CallerWithRedisPassword(std::string_view password) const;
   bool HasRedisPasswords() const;
+
+  // The rules that are allowed, but most likely a mistake.
+  std::vector<std::string> Warnings() const;
 };
 
 }  // namespace kerncache::cache

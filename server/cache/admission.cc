@@ -1,23 +1,61 @@
 #include "server/cache/admission.h"
 
+#include <algorithm>
+
+#include "common/files.h"
+#include "common/status.h"
 #include "common/text.h"
+#include "common/time.h"
 #include "fmt/core.h"
 
 namespace kerncache::cache {
+namespace {
+
+absl::Status OutOfMemory() {
+  return absl::ResourceExhaustedError(
+      "this user's connections, calls and unread replies take up their share of the daemon's "
+      "memory (memory_size)");
+}
+
+}  // namespace
+
+uint64_t BuffersFor(uint64_t value_size) {
+  return value_size <= kSmall ? 0 : 4 * std::min(value_size, kChunkSize);
+}
+
+absl::Status AwaitBuffers(Charge& charge, uint64_t size, absl::FunctionRef<bool()> cancelled) {
+  if (size == charge.size()) return absl::OkStatus();
+  const absl::Time deadline = SteadyNow() + absl::Minutes(1);
+  auto give_up = [&] { return cancelled() || SteadyNow() > deadline; };
+  return charge.Resize(size, kBufferLimit, give_up) ? absl::OkStatus() : OutOfMemory();
+}
+
+absl::Status Admission::Pass::Hold(uint64_t bytes) {
+  return memory_.TryResize(memory_.size() + bytes, kOpenLimit) ? absl::OkStatus() : OutOfMemory();
+}
+
+Admission::Admission(uint64_t memory)
+    : memory_(memory),
+      transfers_(std::clamp(UsableCores(), 2, 16)),
+      scans_(std::clamp(UsableCores() / 4, 1, 2)) {}
 
 absl::StatusOr<Admission::Pass> Admission::Admit(const Caller& caller, Resource resource) {
   const int index = static_cast<int>(resource);
-  const absl::MutexLock lock(&mu_);
-  Account& account = accounts_[caller.name];
-  if (account.held[index] >= limits_[index]) {
-    return absl::ResourceExhaustedError(
-        fmt::format("{0} already has {1} {2} open, which is the limit (limits.{2})",
-                    Printable(caller.name), limits_[index], kLimitNames[index]));
-  }
-  ++account.held[index];
   Pass pass;
-  pass.account_ = &account;
-  pass.held_.reset(&account.held[index]);
+  {
+    const absl::MutexLock lock(&mu_);
+    Account& account = accounts_[caller.name];
+    if (account.held[index] >= limits_[index]) {
+      return absl::ResourceExhaustedError(
+          fmt::format("{0} already has {1} {2} open, which is the limit (limits.{2})",
+                      Printable(caller.name), limits_[index], kLimitNames[index]));
+    }
+    ++account.held[index];
+    pass.account_ = &account;
+    pass.held_.reset(&account.held[index]);
+  }
+  pass.memory_ = memory_.Open(caller.name);
+  KC_RETURN_IF_ERROR(pass.Hold(kResourceMemory[index]));
   return pass;
 }
 

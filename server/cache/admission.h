@@ -12,7 +12,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "common/units.h"
 #include "server/cache/access.h"
+#include "server/cache/shares.h"
+#include "server/cache/turns.h"
 
 namespace kerncache::cache {
 
@@ -22,6 +25,22 @@ enum class Resource { kConnection, kCall, kUpload, kLease };
 using Limits = std::array<int64_t, 4>;
 inline constexpr Limits kDefaultLimits = {2048, 1024, 512, 4096};
 inline constexpr const char* kLimitNames[] = {"connections", "calls", "uploads", "leases"};
+
+// What one of each takes of the daemon's memory, with buffers of up to kSmall.
+inline constexpr uint64_t kResourceMemory[] = {32 * kKiB, 64 * kKiB, 0, 16 * kKiB};
+inline constexpr uint64_t kSmall = 16 * kKiB;
+
+// A user has two accounts in the one budget for memory. What is open (connections, calls, leases
+// and their messages) is there already when it is charged, and so past the limit it is refused.
+// Buffers are charged before they are filled, and wait.
+inline constexpr Shares::Limit kOpenLimit = {1.0, kMiB};
+inline constexpr Shares::Limit kBufferLimit = {0.5, 4 * kMiB};
+
+// What it takes to move a value: a piece as it travels, as it is stored, and a copy of each.
+uint64_t BuffersFor(uint64_t value_size);
+
+// Resizes a charge of buffers. Waits for up to a minute, unless `cancelled` returns true.
+absl::Status AwaitBuffers(Charge& charge, uint64_t size, absl::FunctionRef<bool()> cancelled);
 
 // Thread-safe.
 class Admission {
@@ -37,6 +56,13 @@ class Admission {
    public:
     void CountRequests(uint64_t count) const { account_->requests += count; }
 
+    // Charges for something that is kept for as long as the pass. Never waits.
+    absl::Status Hold(uint64_t bytes);
+    void LetGo(uint64_t bytes) { memory_.Shrink(memory_.size() - bytes); }
+
+    // Gives back the unit, but not yet the memory.
+    void Finish() { held_.reset(); }
+
    private:
     friend class Admission;
 
@@ -46,6 +72,7 @@ class Admission {
 
     Account* account_ = nullptr;
     std::unique_ptr<std::atomic<int64_t>, GiveBack> held_;
+    Charge memory_;
   };
 
   struct Client {
@@ -54,13 +81,27 @@ class Admission {
     uint64_t active;  // Connections and calls.
   };
 
-  // Never waits: over the limit it is RESOURCE_EXHAUSTED.
+  // `memory` is for all that is in flight.
+  explicit Admission(uint64_t memory);
+
+  // Never waits: over a limit it is RESOURCE_EXHAUSTED.
   absl::StatusOr<Pass> Admit(const Caller& caller, Resource resource);
+
+  // Returns an empty charge on a user's account of buffers.
+  Charge OpenBuffers(const std::string& user) { return memory_.Open(user + " buffers"); }
+  uint64_t memory() const { return memory_.total(); }
+
+  // For reading or writing a large piece, and for a page of a listing.
+  Turns& transfers() { return transfers_; }
+  Turns& scans() { return scans_; }
 
   void SetLimits(const Limits& limits);
   std::vector<Client> clients() const;
 
  private:
+  Shares memory_;
+  Turns transfers_;
+  Turns scans_;
   mutable absl::Mutex mu_;
   Limits limits_ ABSL_GUARDED_BY(mu_) = kDefaultLimits;
   std::map<std::string, Account> accounts_ ABSL_GUARDED_BY(mu_);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/files.h"
 #include "common/log.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -12,7 +13,6 @@ namespace kerncache::cache {
 namespace {
 
 constexpr char kDefaultKind[] = "blob";
-constexpr absl::Duration kDefaultWait = absl::Minutes(5);
 
 void FillDefaults(const Policy& policy, const Caller& caller, v1::Key& key) {
   if (key.namespace_().empty()) key.set_namespace_(policy.HomeOf(caller));
@@ -21,17 +21,24 @@ void FillDefaults(const Policy& policy, const Caller& caller, v1::Key& key) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Cache>> Cache::Open(store::Store::Options options) {
-  std::unique_ptr<Cache> cache(new Cache(options.clock));
+absl::StatusOr<std::unique_ptr<Cache>> Cache::Open(store::Store::Options options,
+                                                   uint64_t flight_memory,
+                                                   Leases::Clock steady_clock) {
+  std::unique_ptr<Cache> cache(new Cache(options.clock, flight_memory, std::move(steady_clock)));
   options.on_removal = std::bind_front(&Cache::OnRemoval, cache.get());
   KC_ASSIGN_OR_RETURN(cache->store_, store::Store::Open(std::move(options)));
   cache->labels_ = std::make_unique<Labels>(cache->store_.get(), [&self = *cache](auto& list) {
-    if (Tier* tier = self.TierFor(list.namespace_())) tier->Push(list);
+    if (Replicator* replicator = self.ReplicatorFor(list.namespace_())) replicator->Push(list);
   });
   cache->journal_ = std::make_unique<Journal>(cache->store_->directory().path() / "activity",
                                               cache->store_->now(), &cache->counters_,
                                               &cache->runs_, &cache->history_);
   return cache;
+}
+
+absl::Status Cache::Attach(std::unique_ptr<Tier> tier) {
+  replicator_ = std::make_unique<Replicator>(this, std::move(tier));
+  return replicator_->Resume();
 }
 
 absl::StatusOr<Caller> Cache::JoinRun(Caller caller, const v1::RunIdentity& identity) {
@@ -41,10 +48,9 @@ absl::StatusOr<Caller> Cache::JoinRun(Caller caller, const v1::RunIdentity& iden
 }
 
 absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
-                                                   const v1::GetRequest& request,
-                                                   absl::Time start) {
+                                                   const v1::GetRequest& request, Reach reach) {
   KC_ASSIGN_OR_RETURN(std::vector<v1::Key> candidates, Candidates(caller, request));
-  KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, Find(candidates, request.peek(), start));
+  KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, Find(candidates, request.peek(), reach));
   Counters::Row& counters = request.peek() ? uncounted_ : counters_.For(candidates.back());
   Run* const run = request.peek() ? nullptr : caller.run.get();
   if (reader && run != nullptr) {
@@ -80,21 +86,57 @@ void Cache::AddRunLabel(const Caller& caller, const std::string& space, const v1
 }
 
 absl::StatusOr<std::optional<store::Reader>> Cache::Find(const std::vector<v1::Key>& candidates,
-                                                         bool peek, absl::Time start) {
+                                                         bool peek, Reach reach) {
   // Any local hit comes first, so that none waits for the tier.
   for (const v1::Key& key : candidates) {
     KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader,
                         peek ? store_->Peek(key) : store_->Read(key));
     if (reader) return reader;
   }
-  if (peek || tier_ == nullptr) return std::nullopt;
-  const absl::Time deadline = start + tier_->patience();
+  if (peek || reach == Reach::kNode || replicator_ == nullptr) return std::nullopt;
+  const absl::Time deadline = SteadyNow() + replicator_->patience();
   for (const v1::Key& key : candidates) {
-    if (!tier_->Covers(key.namespace_()) || !tier_->Fetch(key, deadline)) continue;
+    if (!replicator_->Covers(key.namespace_())) continue;
+    if (!replicator_->Fetch(key, deadline - SteadyNow())) continue;
     KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, store_->Read(key));
     if (reader) return reader;
   }
   return std::nullopt;
+}
+
+std::vector<bool> Cache::FetchAhead(const Caller& caller, const GetRequests& requests,
+                                    bool briefly) {
+  std::vector<bool> open(requests.size());
+  if (replicator_ == nullptr) return open;
+  const absl::Time deadline = SteadyNow() + replicator_->patience();
+  auto has_time = [&] { return !briefly || SteadyNow() < deadline; };
+  auto is_here = [&](const v1::Key& key) { return store_->ChecksumOf(key).has_value(); };
+
+  // Each round asks for the next candidate of every request that still has no value.
+  bool has_answers = false;
+  for (size_t round = 0;; ++round) {
+    std::vector<v1::Key> keys;
+    std::vector<int> askers;
+    for (int i = 0; i < requests.size(); ++i) {
+      if (requests[i].peek() || open[i]) continue;
+      auto candidates = Candidates(caller, requests[i]).value_or(std::vector<v1::Key>());
+      if (std::ranges::any_of(candidates, is_here)) continue;
+      std::erase_if(candidates, [&](auto& key) { return !replicator_->Covers(key.namespace_()); });
+      if (round >= candidates.size()) continue;
+      keys.push_back(std::move(candidates[round]));
+      askers.push_back(i);
+    }
+    if (keys.empty()) break;
+    const std::vector<bool> done =
+        has_time() ? replicator_->FetchAll(keys, has_time) : std::vector<bool>(keys.size());
+    for (size_t k = 0; k < keys.size(); ++k) {
+      open[askers[k]] = !done[k];
+      has_answers = has_answers || done[k];
+    }
+  }
+  // A request that had the tier to itself, or a tier that is silent, has had a get's full wait.
+  if (requests.size() == 1 || !has_answers) open.assign(open.size(), false);
+  return open;
 }
 
 absl::StatusOr<std::vector<v1::Key>> Cache::Candidates(const Caller& caller,
@@ -169,7 +211,14 @@ absl::StatusOr<Put> Cache::BeginPut(const Caller& caller, v1::PutHeader header) 
   Counters::Row& counters = counters_.For(header.key());
   auto begin = [&]() -> absl::StatusOr<Put> {
     KC_ASSIGN_OR_RETURN(Admission::Pass pass, admission_.Admit(caller, Resource::kUpload));
+    // The record grows by a piece for each file and each MiB, and the first 64 may hold their
+    // bytes.
     KC_ASSIGN_OR_RETURN(store::Upload upload, store_->BeginUpload(header, caller.name));
+    const uint64_t pieces = header.files_size() + upload.size() / kChunkSize;
+    if (pieces > 8 || header.fields_size() > 0) {
+      KC_RETURN_IF_ERROR(
+          pass.Hold(2 * header.ByteSizeLong() + 400 * pieces + std::min(upload.size(), 64 * kKiB)));
+    }
     std::vector<std::string> labels(header.labels().begin(), header.labels().end());
     if (caller.run != nullptr) labels.push_back(caller.run->label());
     return Put(this, std::move(upload), &counters, std::move(pass), std::move(labels));
@@ -210,6 +259,7 @@ absl::StatusOr<std::unique_ptr<Leases::Ticket>> Cache::Lease(const Caller& calle
   KC_ASSIGN_OR_RETURN(const v1::Key key, Resolve(caller, Right::kWrite, request.lookup().key()));
   KC_ASSIGN_OR_RETURN(const std::vector<v1::Key> candidates, Candidates(caller, request.lookup()));
   KC_ASSIGN_OR_RETURN(Admission::Pass pass, admission_.Admit(caller, Resource::kLease));
+  KC_RETURN_IF_ERROR(pass.Hold(3 * request.ByteSizeLong()));
 
   auto is_stored = [&] {
     for (const v1::Key& candidate : candidates) {
@@ -218,10 +268,8 @@ absl::StatusOr<std::unique_ptr<Leases::Ticket>> Cache::Lease(const Caller& calle
     }
     return false;
   };
-  const absl::Time now = store_->now();
-  const absl::Duration wait = request.has_max_wait() ? FromProto(request.max_wait()) : kDefaultWait;
-  return leases_.Join(key, {{caller.name, request.process()}, now, now + wait, listener},
-                      std::move(pass), TierFor(key.namespace_()), is_stored);
+  return leases_.Join(key, caller.name, request, listener, std::move(pass),
+                      ReplicatorFor(key.namespace_()), is_stored);
 }
 
 absl::StatusOr<std::optional<v1::Entry>> Cache::Describe(const Caller& caller, const v1::Key& key) {
@@ -239,14 +287,18 @@ absl::StatusOr<std::optional<v1::Entry>> Cache::Pin(const Caller& caller, const 
 
 absl::StatusOr<bool> Cache::Delete(const Caller& caller, const v1::Key& key, bool in_tier_too) {
   KC_ASSIGN_OR_RETURN(const v1::Key resolved, Resolve(caller, Right::kDelete, key));
-  Tier* tier = TierFor(resolved.namespace_());
-  if (in_tier_too && tier == nullptr) {
+  Replicator* replicator = ReplicatorFor(resolved.namespace_());
+  if (in_tier_too && replicator == nullptr) {
     return absl::FailedPreconditionError(
         fmt::format("namespace {} is not kept in a bucket", Quote(resolved.namespace_())));
   }
   KC_ASSIGN_OR_RETURN(const bool was_here, store_->Delete(resolved));
+  // What the tier has is older still than the value that was on its way there.
+  if (was_here && replicator != nullptr && replicator->IsPushing(resolved)) {
+    replicator->PushDeletion(resolved);
+  }
   if (!in_tier_too) return was_here;
-  KC_ASSIGN_OR_RETURN(const bool was_in_tier, tier->Delete(resolved));
+  KC_ASSIGN_OR_RETURN(const bool was_in_tier, replicator->Delete(resolved));
   return was_here || was_in_tier;
 }
 
@@ -296,8 +348,8 @@ std::shared_ptr<const Policy> Cache::policy() const {
   return policy_;
 }
 
-Tier* Cache::TierFor(const std::string& space) const {
-  return tier_ != nullptr && tier_->Covers(space) ? tier_ : nullptr;
+Replicator* Cache::ReplicatorFor(const std::string& space) const {
+  return replicator_ != nullptr && replicator_->Covers(space) ? replicator_.get() : nullptr;
 }
 
 std::string FormatKey(const v1::Key& key) {

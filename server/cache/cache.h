@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "common/time.h"
 #include "kerncache/v1/cache.pb.h"
 #include "server/cache/access.h"
 #include "server/cache/admission.h"
@@ -20,8 +21,8 @@
 #include "server/cache/journal.h"
 #include "server/cache/labels.h"
 #include "server/cache/leases.h"
+#include "server/cache/replicator.h"
 #include "server/cache/runs.h"
-#include "server/cache/tier.h"
 #include "server/cache/transfers.h"
 #include "server/store/store.h"
 
@@ -31,16 +32,28 @@ namespace kerncache::cache {
 // has no right to make is PERMISSION_DENIED.
 class Cache {
  public:
-  // The cache supplies `options.on_removal`.
-  static absl::StatusOr<std::unique_ptr<Cache>> Open(store::Store::Options options);
+  // How far a get looks.
+  enum class Reach { kNode, kTier };
+
+  using GetRequests = google::protobuf::RepeatedPtrField<v1::GetRequest>;
+
+  // The cache supplies `options.on_removal`. `flight_memory` is for all that callers have in
+  // flight.
+  static absl::StatusOr<std::unique_ptr<Cache>> Open(store::Store::Options options,
+                                                     uint64_t flight_memory = 128 * kMiB,
+                                                     Leases::Clock steady_clock = SteadyNow);
 
   // Returns the caller as part of a run.
   absl::StatusOr<Caller> JoinRun(Caller caller, const v1::RunIdentity& identity);
 
-  // Waits for the tier only until its patience has passed since `start`, which the gets of one
-  // batch should have in common.
   absl::StatusOr<std::optional<Download>> Get(const Caller& caller, const v1::GetRequest& request,
-                                              absl::Time start = absl::Now());
+                                              Reach reach = Reach::kTier);
+
+  // Fetches in parallel what these gets would fetch one by one, so that they can reach for kNode.
+  // Waits for as long as answers keep coming, or with `briefly` no longer than a get would. Returns
+  // for each request whether it was cut short like that, and so is not known to be a miss.
+  std::vector<bool> FetchAhead(const Caller& caller, const GetRequests& requests, bool briefly);
+
   absl::StatusOr<Put> BeginPut(const Caller& caller, v1::PutHeader header);
 
   // Counts what came of earlier gets. After an error, nothing was counted.
@@ -67,18 +80,18 @@ class Cache {
   // statistics.
   absl::Status Maintain();
 
-  // Saves those at once. Call last, while the tier is still there, and not beside Maintain.
+  // Saves those at once. Call last, and not beside Maintain.
   void Save();
 
   void SetPolicy(Policy policy);
   std::shared_ptr<const Policy> policy() const;
 
-  // Call before serving. The tier must stay until the cache is no longer called.
-  void SetTier(Tier* tier) { tier_ = tier; }
-  Tier* tier() const { return tier_; }
+  // Call before serving.
+  absl::Status Attach(std::unique_ptr<Tier> tier);
 
-  // Null unless the tier covers the namespace.
-  Tier* TierFor(const std::string& space) const;
+  // Null without a tier, and the second also unless the namespace is kept in it.
+  Replicator* replicator() const { return replicator_.get(); }
+  Replicator* ReplicatorFor(const std::string& space) const;
 
   store::Store& store() { return *store_; }
   Admission& admission() { return admission_; }
@@ -90,7 +103,10 @@ class Cache {
   absl::Time count_start() const { return journal_->count_start(); }
 
  private:
-  explicit Cache(const std::function<absl::Time()>& clock) : clock_(clock), leases_(&counters_, clock) {}
+  Cache(const Leases::Clock& clock, uint64_t flight_memory, Leases::Clock steady_clock)
+      : clock_(clock),
+        admission_(flight_memory),
+        leases_(&counters_, clock, std::move(steady_clock)) {}
 
   // Checks the key and the caller's right to it, and fills in its defaults.
   absl::StatusOr<v1::Key> Resolve(const Caller& caller, Right right, v1::Key key) const;
@@ -101,7 +117,7 @@ class Cache {
                                                   const v1::GetRequest& request) const;
 
   absl::StatusOr<std::optional<store::Reader>> Find(const std::vector<v1::Key>& candidates,
-                                                    bool peek, absl::Time start);
+                                                    bool peek, Reach reach);
   void AddMiss(const Caller& caller, Miss miss);
   // Gives an entry the label of the caller's run, if any, in the list in `space` or else in the
   // caller's own namespace.
@@ -118,10 +134,11 @@ class Cache {
   std::unique_ptr<store::Store> store_;
   std::unique_ptr<Labels> labels_;
   std::unique_ptr<Journal> journal_;
-  Tier* tier_ = nullptr;
 
   mutable absl::Mutex policy_mu_;
   std::shared_ptr<const Policy> policy_ ABSL_GUARDED_BY(policy_mu_) = std::make_shared<Policy>();
+
+  std::unique_ptr<Replicator> replicator_;  // Last, since its threads use all of the above.
 };
 
 // Returns "alice/fx_graph/NAME (config hash H, rank 0)", fit for a log.

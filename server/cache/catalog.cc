@@ -16,6 +16,8 @@ constexpr int kMaxPageSize = 1000;
 constexpr size_t kMaxPageBytes = 2 * kMiB;
 constexpr int kMaxSkippedPerPage = 100'000;
 constexpr size_t kMaxGroups = 1000;
+constexpr uint64_t kGroupMemory = 512;
+constexpr size_t kFetchStep = 256;
 
 using Purpose = Selection::Purpose;
 
@@ -130,9 +132,10 @@ absl::StatusOr<v1::SummarizeResponse> Summarize(Cache& cache, const Caller& call
   KC_RETURN_IF_ERROR(selection.ForEachLocal([&](const v1::Entry& entry) {
     std::vector<std::string> labels;
     for (const int dimension : request.group_by()) labels.push_back(Label(dimension, entry, now));
-    Add(entry, totals[std::move(labels)]);
+    const auto [group, is_new] = totals.try_emplace(std::move(labels));
+    Add(entry, group->second);
     Add(entry, *response.mutable_total());
-    return absl::OkStatus();
+    return is_new && totals.size() > kMaxGroups ? selection.Hold(kGroupMemory) : absl::OkStatus();
   }));
 
   std::vector<decltype(totals)::const_pointer> groups;
@@ -228,7 +231,11 @@ absl::Status Verify(Cache& cache, const Caller& caller, const v1::VerifyRequest&
 
   auto check = [&](const v1::Entry& entry) -> absl::Status {
     KC_ASSIGN_OR_RETURN(const std::optional<store::Reader> reader, cache.store().Peek(entry.key()));
-    return record(entry, reader ? reader->Verify() : absl::OkStatus());
+    const absl::Status status = [&] {
+      const Turns::Turn turn = cache.admission().transfers().Take(caller.name);
+      return reader ? reader->Verify() : absl::OkStatus();
+    }();
+    return record(entry, status);
   };
   KC_RETURN_IF_ERROR(selection.ForEachLocal(check));
   return reporter.Report();
@@ -241,17 +248,34 @@ absl::Status Prefetch(Cache& cache, const Caller& caller, const v1::PrefetchRequ
   KC_ASSIGN_OR_RETURN(const auto selection,
                       Selection::Remote(cache, caller, Purpose::kRead, request.filter(), pause));
   v1::PrefetchProgress& progress = reporter.progress;
-  auto fetch = [&](const v1::Entry& entry) {
-    if (entry.key().kind() == kLabelKind) return AwaitFetch(*cache.tier(), entry.key(), pause);
-    auto is_here = [&] { return cache.store().ChecksumOf(entry.key()).has_value(); };
-    const bool was_here = is_here();
-    if (!was_here) KC_RETURN_IF_ERROR(AwaitFetch(*cache.tier(), entry.key(), pause));
-    Add(entry, was_here    ? *progress.mutable_present()
-               : is_here() ? *progress.mutable_fetched()
-                           : *progress.mutable_failed());
+  Replicator& replicator = *cache.replicator();
+  auto is_here = [&](const v1::Key& key) { return cache.store().ChecksumOf(key).has_value(); };
+  std::vector<v1::Entry> wanted;
+  auto fetch = [&]() -> absl::Status {
+    std::vector<v1::Key> keys;
+    for (const v1::Entry& entry : wanted) keys.push_back(entry.key());
+    absl::Status going_on;
+    const std::vector<bool> done =
+        replicator.FetchAll(keys, [&] { return (going_on = pause()).ok(); });
+    KC_RETURN_IF_ERROR(going_on);
+    for (size_t i = 0; i < keys.size(); ++i) {
+      if (!done[i] && !is_here(keys[i])) KC_RETURN_IF_ERROR(AwaitFetch(replicator, keys[i], pause));
+      if (keys[i].kind() == kLabelKind) continue;
+      Add(wanted[i], is_here(keys[i]) ? *progress.mutable_fetched() : *progress.mutable_failed());
+    }
+    wanted.clear();
     return absl::OkStatus();
   };
-  KC_RETURN_IF_ERROR(selection.ForEachRemote(fetch, pause));
+  auto note = [&](const v1::Entry& entry) {
+    if (entry.key().kind() != kLabelKind && is_here(entry.key())) {
+      Add(entry, *progress.mutable_present());
+    } else {
+      wanted.push_back(entry);
+    }
+    return wanted.size() == kFetchStep ? fetch() : absl::OkStatus();
+  };
+  KC_RETURN_IF_ERROR(selection.ForEachRemote(note, pause));
+  KC_RETURN_IF_ERROR(fetch());
   return reporter.Report();
 }
 
@@ -270,11 +294,11 @@ absl::Status PurgeRemote(Cache& cache, const Caller& caller, const v1::PurgeRemo
     }
     if (entry.pinned() && !request.include_pinned()) return absl::OkStatus();
     Add(entry, reporter.progress);
-    return request.dry_run() ? absl::OkStatus() : cache.tier()->Delete(entry.key()).status();
+    return request.dry_run() ? absl::OkStatus() : cache.replicator()->Delete(entry.key()).status();
   };
   KC_RETURN_IF_ERROR(selection.ForEachRemote(remove, pause));
   for (const v1::Entry& list : lists) {
-    if (!request.dry_run()) KC_RETURN_IF_ERROR(cache.tier()->Delete(list.key()).status());
+    if (!request.dry_run()) KC_RETURN_IF_ERROR(cache.replicator()->Delete(list.key()).status());
   }
   return reporter.Report();
 }

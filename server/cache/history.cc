@@ -9,6 +9,7 @@ namespace kerncache::cache {
 namespace {
 
 constexpr size_t kMissesPerUser = 200;
+constexpr size_t kMissBytesPerUser = 2 * kMiB;
 constexpr size_t kSamplesPerUser = 50;
 constexpr int kSampledPerKind = 10;
 constexpr size_t kMaxSampleBytes = 64 * kKiB;
@@ -41,9 +42,11 @@ void History::AddMiss(const std::string& user, Miss miss) {
       *miss.mutable_removal_time() = ToProto(found->second.time);
     }
   }
-  auto& [samples, recent] = users_[user];
+  auto& [samples, recent, recent_bytes] = users_[user];
+  recent_bytes += miss.ByteSizeLong();
   recent.push_back(std::move(miss));
-  if (recent.size() > kMissesPerUser) {
+  while (recent.size() > kMissesPerUser || recent_bytes > kMissBytesPerUser) {
+    recent_bytes -= recent.front().GetCachedSize();
     KeepSample(std::move(recent.front()), samples);
     recent.pop_front();
   }

@@ -46,6 +46,7 @@ class History {
   struct User {
     std::deque<Sample> samples;
     std::deque<Miss> recent;
+    size_t recent_bytes = 0;
   };
 
   static void KeepSample(Miss miss, std::deque<Sample>& samples);

@@ -1,5 +1,6 @@
 #include "server/cache/leases.h"
 
+#include "common/time.h"
 #include "fmt/core.h"
 #include "server/store/encoding.h"
 
@@ -8,6 +9,7 @@ namespace {
 
 using State = v1::LeaseEvent::State;
 
+constexpr absl::Duration kDefaultWait = absl::Minutes(5);
 constexpr char kWouldNeverEnd[] = "the holder is this process, or is waiting for it";
 constexpr char kStopping[] = "the daemon is stopping";
 
@@ -20,14 +22,18 @@ void Tell(const Leases::Party& party, State state, std::string detail = "") {
 }
 
 void TellToWait(const Leases::Lease& lease, const Leases::Party& waiter) {
-  const std::optional<Leases::Party>& holder = lease.holder;
-  Tell(waiter, v1::LeaseEvent::WAITING,
-       holder ? fmt::format("{} ({})", holder->process.second, holder->process.first)
-              : fmt::format("node {}", lease.holding_node));
+  Tell(waiter, v1::LeaseEvent::WAITING, lease.HolderName());
+}
+
+void TellOfStop(const Leases::Party& waiter) {
+  if (waiter.resumable) return waiter.listener->OnInterrupt();
+  Tell(waiter, v1::LeaseEvent::DECLINED, kStopping);
 }
 
 // Whether it is known yet whom the waiters wait for.
-bool IsSettled(const Leases::Lease& lease) { return lease.holder || !lease.holding_node.empty(); }
+bool IsSettled(const Leases::Lease& lease) {
+  return lease.holder || lease.grace_end || !lease.holding_node.empty();
+}
 
 void DeclineWaiters(Leases::Lease& lease, const char* reason,
                     absl::FunctionRef<bool(const Leases::Party&)> matches) {
@@ -40,43 +46,92 @@ void DeclineWaiters(Leases::Lease& lease, const char* reason,
 
 }  // namespace
 
-std::unique_ptr<Leases::Ticket> Leases::Join(const v1::Key& key, Party party, Admission::Pass pass,
-                                             Tier* tier, absl::FunctionRef<bool()> is_stored) {
+std::string Leases::Lease::HolderName() const {
+  if (holder) return fmt::format("{} ({})", holder->process.second, holder->process.first);
+  return grace_end && holding_node.empty() ? "the holder from before the daemon's restart"
+                                           : "node " + holding_node;
+}
+
+std::unique_ptr<Leases::Ticket> Leases::Join(const v1::Key& key, const std::string& user,
+                                             const v1::LeaseRequest& request,
+                                             LeaseListener* listener, Admission::Pass pass,
+                                             Replicator* replicator,
+                                             absl::FunctionRef<bool()> is_stored) {
   const std::string id = store::EncodeKey(key);
-  auto ticket = std::make_unique<Ticket>(this, id, party.listener, std::move(pass));
+  auto ticket = std::make_unique<Ticket>(this, id, listener, std::move(pass));
+  const absl::Time now = steady_clock_();
+  Party party{{user, request.process()},
+              wall_clock_(),
+              now + (request.has_max_wait() ? FromProto(request.max_wait()) : kDefaultWait),
+              listener,
+              request.resumable()};
   const absl::MutexLock lock(&mu_);
-  const auto existing = leases_.find(id);
   if (is_stored()) {
     Tell(party, v1::LeaseEvent::READY);
-  } else if (closed_) {
-    Tell(party, v1::LeaseEvent::DECLINED, kStopping);
-  } else if (existing == leases_.end()) {
-    const auto lease =
-        leases_.emplace(id, Lease{.key = key, .waiters = {std::move(party)}, .tier = tier}).first;
-    if (tier == nullptr) {
-      PassOn(lease);
-    } else {
-      tier->Acquire(key, [this, id](const Tier::Claim& claim) { OnClaim(id, claim); });
-    }
-  } else if (Lease& lease = existing->second; AheadOf(lease).contains(party.process)) {
+    return ticket;
+  }
+  if (closed_) {
+    TellOfStop(party);
+    return ticket;
+  }
+
+  const auto [found, is_new] = leases_.try_emplace(id, Lease{.key = key, .replicator = replicator});
+  Lease& lease = found->second;
+  if (request.has_held_for()) {
+    Resume(found, std::move(party), FromProto(request.held_for()));
+  } else if (AheadOf(lease).contains(party.process)) {
     Tell(party, v1::LeaseEvent::DECLINED, kWouldNeverEnd);
   } else {
-    counters_->For(key).Add(Counter::kLeaseWaits);
+    if (is_new && request.was_waiting()) lease.grace_end = now + kResumeTime;
+    if (!is_new && !request.was_waiting()) counters_->For(key).Add(Counter::kLeaseWaits);
     lease.waiters.push_back(std::move(party));
     if (IsSettled(lease)) TellToWait(lease, lease.waiters.back());
+    if (is_new) Claim(found, false);
   }
   return ticket;
 }
 
-void Leases::OnClaim(const std::string& id, const Tier::Claim& claim) {
+void Leases::Claim(Table::iterator found, bool resumes) {
+  Lease& lease = found->second;
+  if (lease.replicator != nullptr) {
+    return lease.replicator->Acquire(lease.key, resumes,
+                                     std::bind_front(&Leases::OnVerdict, this, found->first));
+  }
+  lease.claimed = true;
+  if (!lease.holder && !lease.grace_end) PassOn(found);
+}
+
+// The value is being made whatever the other nodes say, so the holder does not wait for them.
+void Leases::Resume(Table::iterator found, Party holder, absl::Duration held_for) {
+  Lease& lease = found->second;
+  if (lease.holder && lease.holder->process != holder.process) {
+    return Tell(holder, v1::LeaseEvent::DECLINED, "the lease has passed to another process");
+  }
+  // Its old connection may be broken without the daemon knowing yet.
+  if (lease.holder) lease.holder->listener->OnEnd();
+  lease.grace_end.reset();
+  Grant(lease, std::move(holder), held_for);
+  Claim(found, true);
+}
+
+void Leases::OnVerdict(const std::string& id, const Claims::Verdict& verdict) {
   const absl::MutexLock lock(&mu_);
   const auto found = leases_.find(id);
   if (found == leases_.end() || found->second.holder) return;
   Lease& lease = found->second;
-  if (claim.granted) return PassOn(found);
+  lease.claimed = verdict.granted;
+  if (verdict.granted) {
+    if (!lease.grace_end) PassOn(found);
+    return;
+  }
   if (!IsSettled(lease)) counters_->For(lease.key).Add(Counter::kLeaseWaits);
-  lease.holding_node = claim.holder;
+  lease.holding_node = verdict.holder;
   for (const Party& waiter : lease.waiters) TellToWait(lease, waiter);
+}
+
+void Leases::SetMaxHold(absl::Duration hold) {
+  const absl::MutexLock lock(&mu_);
+  max_hold_ = hold;
 }
 
 void Leases::Leave(const std::string& id, const LeaseListener* listener) {
@@ -96,7 +151,7 @@ void Leases::Fulfil(const v1::Key& key) {
 }
 
 void Leases::Tick() {
-  const absl::Time now = clock_();
+  const absl::Time now = steady_clock_();
   const absl::MutexLock lock(&mu_);
   for (auto next = leases_.begin(); next != leases_.end();) {
     const auto current = next++;
@@ -104,10 +159,14 @@ void Leases::Tick() {
     DeclineWaiters(lease, "the wait ran out",
                    [&](const Party& waiter) { return IsSettled(lease) && waiter.deadline <= now; });
     for (const Party& waiter : lease.waiters) TellToWait(lease, waiter);
-    if (lease.holder) {
+    if (lease.grace_end && *lease.grace_end <= now) lease.grace_end.reset();
+    if (lease.holder && lease.holder->deadline > now) {
       Tell(*lease.holder, v1::LeaseEvent::GRANTED);
-    } else if (lease.waiters.empty()) {
-      Erase(current);
+    } else if (lease.holder) {
+      lease.holder->listener->OnEnd();
+      PassOn(current);
+    } else if (lease.waiters.empty() || (lease.claimed && !lease.grace_end)) {
+      PassOn(current);
     }
   }
 }
@@ -117,8 +176,13 @@ void Leases::Close() {
   closed_ = true;
   while (!leases_.empty()) {
     Lease& lease = leases_.begin()->second;
-    DeclineWaiters(lease, kStopping, [](const Party&) { return true; });
-    if (lease.holder) lease.holder->listener->OnEnd();
+    for (const Party& waiter : lease.waiters) TellOfStop(waiter);
+    if (lease.holder && lease.holder->resumable) {
+      lease.holder->listener->OnInterrupt();
+      lease.replicator = nullptr;  // The claim stays, so that other nodes go on waiting.
+    } else if (lease.holder) {
+      lease.holder->listener->OnEnd();
+    }
     Erase(leases_.begin());
   }
 }
@@ -133,10 +197,16 @@ std::vector<Leases::Lease> Leases::List() const {
 void Leases::PassOn(Table::iterator found) {
   Lease& lease = found->second;
   if (lease.waiters.empty()) return Erase(found);
-  lease.holder = std::move(lease.waiters.front());
-  lease.holder->since = clock_();
+  Party next = std::move(lease.waiters.front());
   lease.waiters.pop_front();
   counters_->For(lease.key).Add(Counter::kLeaseGrants);
+  Grant(lease, std::move(next), absl::ZeroDuration());
+}
+
+void Leases::Grant(Lease& lease, Party party, absl::Duration held_for) {
+  party.since = wall_clock_() - held_for;
+  party.deadline = steady_clock_() + max_hold_ - held_for;
+  lease.holder = std::move(party);
   Tell(*lease.holder, v1::LeaseEvent::GRANTED);
 
   const std::set<Process> ahead = AheadOf(lease);
@@ -153,7 +223,7 @@ void Leases::EndWithValue(Table::iterator found) {
 }
 
 void Leases::Erase(Table::iterator lease) {
-  if (lease->second.tier != nullptr) lease->second.tier->Release(lease->second.key);
+  if (lease->second.replicator != nullptr) lease->second.replicator->Release(lease->second.key);
   leases_.erase(lease);
 }
 

@@ -16,7 +16,7 @@
 #include "absl/time/time.h"
 #include "server/cache/admission.h"
 #include "server/cache/counters.h"
-#include "server/cache/tier.h"
+#include "server/cache/replicator.h"
 
 namespace kerncache::cache {
 
@@ -29,6 +29,9 @@ class LeaseListener {
   // after READY or DECLINED, or once the holder's value is stored.
   virtual void OnEvent(const v1::LeaseEvent& event) = 0;
   virtual void OnEnd() = 0;
+
+  // Takes the place of both for a resumable party, when the daemon stops.
+  virtual void OnInterrupt() { OnEnd(); }
 };
 
 // Thread-safe. No thread waits here.
@@ -39,17 +42,24 @@ class Leases {
 
   struct Party {
     Process process;
-    absl::Time since;
-    absl::Time deadline;
+    absl::Time since;     // For people.
+    absl::Time deadline;  // Of the wait or the hold, by the steady clock.
     LeaseListener* listener;
+    bool resumable = false;
   };
 
   struct Lease {
     v1::Key key;
-    std::optional<Party> holder;  // None while the tier has not granted it.
+    std::optional<Party> holder;  // None while the tier has not granted it, or during the grace.
     std::string holding_node;
     std::list<Party> waiters;
-    Tier* tier = nullptr;
+    Replicator* replicator = nullptr;
+    bool claimed = false;  // Whether this node may grant it.
+    // Until then it is kept for the holder from before a restart.
+    std::optional<absl::Time> grace_end;
+
+    // Whom the waiters wait for, for people.
+    std::string HolderName() const;
   };
 
   // A place as holder or waiter. Destroying it gives that up, and silences the listener.
@@ -67,18 +77,30 @@ class Leases {
     const Admission::Pass pass_;
   };
 
-  Leases(Counters* counters, std::function<absl::Time()> clock)
-      : counters_(counters), clock_(std::move(clock)) {}
+  using Clock = std::function<absl::Time()>;
 
-  // May call the listener before returning. `is_stored` is asked under the
-  // lock, so that no put can slip between it and the wait. With a tier, other nodes are asked too.
-  std::unique_ptr<Ticket> Join(const v1::Key& key, Party party, Admission::Pass pass, Tier* tier,
+  static constexpr absl::Duration kDefaultMaxHold = absl::Hours(1);
+
+  Leases(Counters* counters, Clock wall_clock, Clock steady_clock)
+      : counters_(counters),
+        wall_clock_(std::move(wall_clock)),
+        steady_clock_(std::move(steady_clock)) {}
+
+  // May call the listener before returning. `is_stored` is asked under the lock, so that no put can
+  // slip between it and the wait. With a replicator, other nodes are asked too.
+  std::unique_ptr<Ticket> Join(const v1::Key& key, const std::string& user,
+                               const v1::LeaseRequest& request, LeaseListener* listener,
+                               Admission::Pass pass, Replicator* replicator,
                                absl::FunctionRef<bool()> is_stored);
+
+  // After this long, a holder that is alive but stuck loses its lease. Applies to later grants.
+  void SetMaxHold(absl::Duration hold);
 
   // Call after each put.
   void Fulfil(const v1::Key& key);
 
-  // Call about once a second. Ends the waits that have run out, and repeats the others' states.
+  // Call about once a second. Ends the waits and holds that have run out, and repeats the others'
+  // states.
   void Tick();
 
   // Sends everyone on their way, now and from now on.
@@ -90,8 +112,12 @@ class Leases {
   using Table = std::map<std::string, Lease>;
 
   void Leave(const std::string& id, const LeaseListener* listener);
-  void OnClaim(const std::string& id, const Tier::Claim& claim);
+  void OnVerdict(const std::string& id, const Claims::Verdict& verdict);
 
+  void Claim(Table::iterator lease, bool resumes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Resume(Table::iterator lease, Party holder, absl::Duration held_for)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Grant(Lease& lease, Party party, absl::Duration held_for) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void PassOn(Table::iterator lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void EndWithValue(Table::iterator lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Erase(Table::iterator lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -100,10 +126,12 @@ class Leases {
   std::set<Process> AheadOf(const Lease& lease) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   Counters* const counters_;
-  const std::function<absl::Time()> clock_;
+  const Clock wall_clock_;
+  const Clock steady_clock_;
 
   mutable absl::Mutex mu_;
   Table leases_ ABSL_GUARDED_BY(mu_);
+  absl::Duration max_hold_ ABSL_GUARDED_BY(mu_) = kDefaultMaxHold;
   bool closed_ ABSL_GUARDED_BY(mu_) = false;
 };
 

@@ -19,7 +19,8 @@ void Describe(const Leases::Party& party, v1::ListLeasesResponse::Party& out) {
 
 std::vector<std::string> Warnings(Cache& cache) {
   std::vector<std::string> warnings;
-  if (cache.tier() != nullptr) warnings = cache.tier()->health().warnings;
+  if (cache.replicator() != nullptr) warnings = cache.replicator()->health().warnings;
+  std::ranges::move(cache.policy()->Warnings(), std::back_inserter(warnings));
   const store::DataDir& directory = cache.store().directory();
   if (const absl::Status disk = directory.CheckFreeSpace(); !disk.ok()) {
     warnings.emplace_back(Message(disk));
@@ -90,9 +91,8 @@ v1::ListLeasesResponse ListLeases(Cache& cache, const Caller& caller) {
     if (!policy->Allows(caller, Right::kRead, lease.key.namespace_())) continue;
     v1::ListLeasesResponse::Lease& out = *response.add_leases();
     *out.mutable_key() = lease.key;
-    Describe(lease.holder
-                 ? *lease.holder
-                 : Leases::Party{{"", "node " + lease.holding_node}, lease.waiters.front().since},
+    Describe(lease.holder ? *lease.holder
+                          : Leases::Party{{"", lease.HolderName()}, lease.waiters.front().since},
              *out.mutable_holder());
     for (const Leases::Party& waiter : lease.waiters) Describe(waiter, *out.add_waiters());
   }

@@ -111,6 +111,7 @@ absl::Status CheckRequest(const v1::LeaseRequest& request) {
   KC_RETURN_IF_ERROR(CheckRequest(request.lookup()));
   if (request.process().empty()) return absl::InvalidArgumentError("the lease names no process");
   KC_RETURN_IF_ERROR(CheckText("process", request.process(), kMaxProcessSize));
+  KC_RETURN_IF_ERROR(CheckDuration("time held", request.held_for()));
   return CheckDuration("wait", request.max_wait());
 }
 

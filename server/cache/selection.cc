@@ -15,6 +15,7 @@ namespace kerncache::cache {
 namespace {
 
 constexpr size_t kScanStep = 1000;
+constexpr uint64_t kPageMemory = 4 * kMiB;
 
 std::vector<std::string> LocalNamespaces(Cache& cache) {
   std::vector<std::string> spaces;
@@ -39,7 +40,7 @@ absl::Status ForEachListed(
 absl::StatusOr<Selection> Selection::Local(Cache& cache, const Caller& caller, Purpose purpose,
                                            const v1::Filter& filter) {
   cache.labels().Flush();
-  Selection selection(&cache, &filter);
+  Selection selection(&cache, &caller, &filter);
   KC_RETURN_IF_ERROR(selection.ChooseNamespaces(caller, purpose, LocalNamespaces(cache)));
   KC_RETURN_IF_ERROR(selection.FindLabelled(caller, purpose));
   return selection;
@@ -47,10 +48,10 @@ absl::StatusOr<Selection> Selection::Local(Cache& cache, const Caller& caller, P
 
 absl::StatusOr<Selection> Selection::Remote(Cache& cache, const Caller& caller, Purpose purpose,
                                             const v1::Filter& filter, Pause pause) {
-  const Tier* tier = cache.tier();
+  const Replicator* tier = cache.replicator();
   if (tier == nullptr) return absl::FailedPreconditionError("the daemon runs without --remote");
   cache.labels().Flush();
-  Selection selection(&cache, &filter);
+  Selection selection(&cache, &caller, &filter);
   KC_RETURN_IF_ERROR(selection.ChooseNamespaces(caller, purpose, tier->namespaces()));
   for (const std::string& space : selection.spaces_) {
     if (tier->Covers(space)) continue;
@@ -65,6 +66,8 @@ absl::StatusOr<Selection> Selection::Remote(Cache& cache, const Caller& caller, 
 absl::Status Selection::ChooseNamespaces(const Caller& caller, Purpose purpose,
                                          std::vector<std::string> existing) {
   KC_RETURN_IF_ERROR(CheckRequest(*filter_));
+  memory_ = cache_->admission().OpenBuffers(caller.name);
+  KC_RETURN_IF_ERROR(AwaitBuffers(memory_, kPageMemory, [] { return false; }));
   const std::shared_ptr<const Policy> policy = cache_->policy();
   // Whoever may delete an entry may also keep it.
   const Right right = purpose == Purpose::kRead ? Right::kRead : Right::kDelete;
@@ -77,14 +80,21 @@ absl::Status Selection::ChooseNamespaces(const Caller& caller, Purpose purpose,
   return absl::OkStatus();
 }
 
+absl::Status Selection::Hold(uint64_t bytes) const {
+  if (memory_.TryResize(memory_.size() + bytes, kOpenLimit)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      "this takes more than the user's share of the daemon's memory (memory_size): select less");
+}
+
 absl::Status Selection::FetchLists(Purpose purpose, Pause pause) {
   if (filter_->label().empty()) return absl::OkStatus();
   // To spare other labels' entries takes their lists too.
   const auto label = purpose == Purpose::kRemove ? std::nullopt : std::optional(filter_->label());
   for (const std::string& space : spaces_) {
-    KC_RETURN_IF_ERROR(cache_->tier()->List(space, label, [&](const v1::Entry& entry) {
-      return entry.key().kind() == kLabelKind ? AwaitFetch(*cache_->tier(), entry.key(), pause)
-                                              : pause();
+    KC_RETURN_IF_ERROR(cache_->replicator()->List(space, label, [&](const v1::Entry& entry) {
+      return entry.key().kind() == kLabelKind
+                 ? AwaitFetch(*cache_->replicator(), entry.key(), pause)
+                 : pause();
     }));
   }
   return absl::OkStatus();
@@ -95,11 +105,15 @@ absl::Status Selection::FindLabelled(const Caller& caller, Purpose purpose) {
   if (wanted.empty()) return absl::OkStatus();
   const std::shared_ptr<const Policy> policy = cache_->policy();
   const std::vector<std::string> spaces = LocalNamespaces(*cache_);
+  const Turns::Turn turn = cache_->admission().scans().Take(caller.name);
   labelled_.emplace();
   for (const std::string& space : spaces) {
     if (!policy->Allows(caller, Right::kRead, space)) continue;
-    KC_RETURN_IF_ERROR(
-        ForEachListed(*cache_, space, wanted, [&](auto&, auto& key) { labelled_->insert(key); }));
+    uint64_t bytes = 0;
+    KC_RETURN_IF_ERROR(ForEachListed(*cache_, space, wanted, [&](auto&, auto& key) {
+      if (labelled_->insert(key).second) bytes += key.size() + 80;
+    }));
+    KC_RETURN_IF_ERROR(Hold(bytes));
   }
   if (purpose != Purpose::kRemove) return absl::OkStatus();
   for (const std::string& space : spaces) {
@@ -140,7 +154,10 @@ absl::Status Selection::Walk(const std::string& cursor, size_t step, Visitor vis
     const std::string prefix = store::KeyPrefix(space, filter_->kind(), filter_->name_prefix());
     store::Store::Page page{.cursor = cursor};
     do {
-      KC_ASSIGN_OR_RETURN(page, cache_->store().Scan(prefix, page.cursor, step));
+      {
+        const Turns::Turn turn = cache_->admission().scans().Take(caller_->name);
+        KC_ASSIGN_OR_RETURN(page, cache_->store().Scan(prefix, page.cursor, step));
+      }
       for (const v1::Entry& entry : page.entries) KC_RETURN_IF_ERROR(visit(entry));
     } while (!page.cursor.empty());
   }
@@ -167,7 +184,7 @@ absl::Status Selection::ForEachRemote(Visitor visit, Pause pause) const {
       configs.emplace(std::nullopt);
     }
     for (const std::optional<std::string>& config : configs) {
-      KC_RETURN_IF_ERROR(cache_->tier()->List(space, config, [&](const v1::Entry& entry) {
+      KC_RETURN_IF_ERROR(cache_->replicator()->List(space, config, [&](const v1::Entry& entry) {
         if (entry.key().kind() == kLabelKind || Matches(entry)) KC_RETURN_IF_ERROR(visit(entry));
         return pause();
       }));
@@ -199,6 +216,7 @@ absl::Status FillLabels(Cache& cache, const Caller& caller, const std::string& f
     by_key[store::EncodeKey(entry.key())] = &entry;
   }
   if (by_key.empty()) return absl::OkStatus();
+  const Turns::Turn turn = cache.admission().scans().Take(caller.name);
   for (const std::string& space : LocalNamespaces(cache)) {
     if (!cache.policy()->Allows(caller, Right::kRead, space)) continue;
     KC_RETURN_IF_ERROR(ForEachListed(cache, space, "", [&](auto& label, auto& key) {
@@ -212,8 +230,8 @@ absl::Status FillLabels(Cache& cache, const Caller& caller, const std::string& f
   return absl::OkStatus();
 }
 
-absl::Status AwaitFetch(Tier& tier, const v1::Key& key, Selection::Pause pause) {
-  while (!tier.Fetch(key, absl::Now() + absl::Seconds(1))) KC_RETURN_IF_ERROR(pause());
+absl::Status AwaitFetch(Replicator& replicator, const v1::Key& key, Selection::Pause pause) {
+  while (!replicator.Fetch(key, absl::Seconds(1))) KC_RETURN_IF_ERROR(pause());
   return absl::OkStatus();
 }
 

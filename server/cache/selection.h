@@ -14,7 +14,8 @@
 
 namespace kerncache::cache {
 
-// Not thread-safe. Its arguments must outlive it.
+// Waits for the caller's share of memory, and takes turns with the caller's other listings. Not
+// thread-safe. Its arguments must outlive it.
 class Selection {
  public:
   using Visitor = absl::FunctionRef<absl::Status(const v1::Entry&)>;
@@ -32,6 +33,9 @@ class Selection {
   const std::vector<std::string>& namespaces() const { return spaces_; }
   bool Matches(const v1::Entry& entry) const;
 
+  // Charges for what the work keeps beside a page of entries.
+  absl::Status Hold(uint64_t bytes) const;
+
   // Whether the filter selects by age alone, if at all, and this entry is old enough.
   bool TakesAllAsOldAs(const v1::Entry& entry) const;
 
@@ -46,8 +50,8 @@ class Selection {
   absl::StatusOr<std::vector<v1::Entry>> WholeLabel() const;
 
  private:
-  Selection(Cache* cache, const v1::Filter* filter)
-      : cache_(cache), filter_(filter), now_(cache->store().now()) {}
+  Selection(Cache* cache, const Caller* caller, const v1::Filter* filter)
+      : cache_(cache), caller_(caller), filter_(filter), now_(cache->store().now()) {}
 
   absl::Status ChooseNamespaces(const Caller& caller, Purpose purpose,
                                 std::vector<std::string> existing);
@@ -55,6 +59,8 @@ class Selection {
   absl::Status FindLabelled(const Caller& caller, Purpose purpose);
 
   Cache* cache_;
+  const Caller* caller_;
+  mutable Charge memory_;
   const v1::Filter* filter_;
   absl::Time now_;
   std::vector<std::string> spaces_;
@@ -66,7 +72,7 @@ absl::Status FillLabels(Cache& cache, const Caller& caller, const std::string& f
                         google::protobuf::RepeatedPtrField<v1::Entry>& entries);
 
 // Waits until the tier has copied an entry to this node, or has failed to.
-absl::Status AwaitFetch(Tier& tier, const v1::Key& key, Selection::Pause pause);
+absl::Status AwaitFetch(Replicator& replicator, const v1::Key& key, Selection::Pause pause);
 
 }  // namespace kerncache::cache
 

@@ -58,7 +58,10 @@ absl::StatusOr<v1::Entry> Put::Commit() && {
     cache_->labels().Add(entry->key().namespace_(), label, entry->key());
   }
   // In this order, so that the tier keeps its lease until the value has arrived.
-  if (Tier* tier = cache_->TierFor(entry->key().namespace_())) tier->Push(entry->key());
+  if (Replicator* replicator = cache_->ReplicatorFor(entry->key().namespace_())) {
+    replicator->Push(entry->key(), entry->has_expire_time() ? FromProto(entry->expire_time())
+                                                            : absl::InfiniteFuture());
+  }
   cache_->leases().Fulfil(entry->key());
   return entry;
 }

@@ -27,6 +27,7 @@ class Download {
   const v1::Entry& entry() const { return reader_.entry(); }
   v1::Entry Describe() const { return reader_.Describe(); }
   bool done() const { return reader_.done(); }
+  uint64_t memory() const { return reader_.memory(); }
 
   absl::StatusOr<store::Bytes> Next();
   absl::StatusOr<v1::Chunk> NextCompressed();
@@ -52,6 +53,8 @@ class Put {
         labels_(std::move(labels)) {}
 
   absl::Status Append(std::string_view bytes);
+  uint64_t missing() const { return upload_.missing(); }
+  bool holds_bytes() const { return upload_.holds_bytes(); }
   void set_lifetime(absl::Duration lifetime) { upload_.set_lifetime(lifetime); }
   absl::StatusOr<v1::Entry> Commit() &&;
 

@@ -5,5 +5,5 @@ kerncache_library(config SOURCES config.cc config_file.cc settings.cc DEPS cache
 target_link_libraries(config PRIVATE tomlplusplus::tomlplusplus)
 
 kerncache_program(kerncached
-  SOURCES daemon.cc flags.cc main.cc metrics.cc systemd.cc
+  SOURCES daemon.cc flags.cc main.cc metrics.cc resources.cc systemd.cc
   DEPS config remote resp rpc CLI11::CLI11 PkgConfig::prometheus)

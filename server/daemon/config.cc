@@ -43,7 +43,8 @@ absl::Status CheckTogether(const Config& config) {
     return absl::InvalidArgumentError(
         "--remote needs s3.cluster_secret_file, a file with the same secret on every node");
   }
-  if (config.remote.access_key_id.empty() || config.remote.secret_access_key.empty()) {
+  if (config.remote.credentials.access_key_id.empty() ||
+      config.remote.credentials.secret_access_key.empty()) {
     return absl::InvalidArgumentError(
         "--remote needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or s3.access_key_id and "
         "s3.secret_access_key");

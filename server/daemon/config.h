@@ -43,11 +43,12 @@ struct Config {
   net::TcpSecurity tcp;
   remote::Options remote;
 
-  // A reload changes only these.
+  // A reload changes only these, and the credentials in `remote`.
   store::Budget budget;
   cache::Policy policy;
   cache::Limits limits{};
   absl::Duration redis_max_wait;
+  absl::Duration max_lease_hold;
   LogLevel log_level = LogLevel::kInfo;
 
   WrittenSettings written;

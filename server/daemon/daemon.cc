@@ -7,17 +7,17 @@
 #include "common/paths.h"
 #include "common/status.h"
 #include "common/units.h"
-#include "server/remote/s3_tier.h"
 #include "server/store/repair.h"
 
 namespace kerncache::daemon {
 namespace {
 
-store::Store::Options StoreOptions(const Config& config) {
+store::Store::Options StoreOptions(const Config& config, const Resources& resources) {
   return {.directory = config.data_dir,
           .budget = config.budget,
-          .memory_size = config.memory_size + 16 * kMiB,
-          .index_size = config.memory_size / 2 + 16 * kMiB};
+          .memory_size = resources.store_memory,
+          .index_size = resources.index_memory,
+          .max_open_files = resources.store_files};
 }
 
 absl::Status PrepareDefaultDataDir(const Config& config) {
@@ -42,22 +42,27 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(Config config) {
 
 absl::Status Daemon::Serve() {
   KC_RETURN_IF_ERROR(PrepareDefaultDataDir(config_));
-  KC_ASSIGN_OR_RETURN(cache_, cache::Cache::Open(StoreOptions(config_)));
+  KC_ASSIGN_OR_RETURN(
+      cache_, cache::Cache::Open(StoreOptions(config_, resources_), resources_.flight_memory));
   KC_RETURN_IF_ERROR(ClaimRuntimeDir());
   Reload(config_);
   if (!config_.remote.bucket.empty()) {
-    KC_ASSIGN_OR_RETURN(tier_, remote::StartS3Tier(config_.remote, cache_.get()));
-    cache_->SetTier(tier_.get());
+    auto tier = std::make_unique<remote::S3Tier>(config_.remote);
+    tier_ = tier.get();
+    KC_RETURN_IF_ERROR(cache_->Attach(std::move(tier)));
   }
   if (!config_.metrics_listen.empty()) {
     KC_ASSIGN_OR_RETURN(metrics_, MetricsServer::Start(config_.metrics_listen, cache_.get()));
   }
-  KC_ASSIGN_OR_RETURN(redis_, resp::Server::Start(config_.runtime_dir, config_.redis_listen,
-                                                  config_.tcp, cache_.get()));
+  KC_ASSIGN_OR_RETURN(redis_,
+                      resp::Server::Start({config_.runtime_dir, config_.redis_listen, config_.tcp,
+                                           &descriptors_, resources_.redis_loops},
+                                          cache_.get()));
   redis_->SetMaxWait(config_.redis_max_wait);
   tuner_ = std::make_unique<tuner::Tuner>(cache_.get(), config_.gpus);
-  KC_ASSIGN_OR_RETURN(grpc_, rpc::Server::Start({config_.runtime_dir, config_.listen, config_.tcp},
-                                                cache_.get(), tuner_.get()));
+  KC_ASSIGN_OR_RETURN(
+      grpc_, rpc::Server::Start({config_.runtime_dir, config_.listen, config_.tcp, &descriptors_},
+                                cache_.get(), tuner_.get()));
   maintenance_ = std::jthread([this] { MaintainUntilStopped(); });
   last_busy_ = absl::Now();
   return absl::OkStatus();
@@ -103,7 +108,13 @@ void Daemon::Reload(const Config& config) {
   cache_->SetPolicy(config.policy);
   cache_->store().SetBudget(config.budget);
   cache_->admission().SetLimits(config.limits);
+  cache_->leases().SetMaxHold(config.max_lease_hold);
   if (redis_ != nullptr) redis_->SetMaxWait(config.redis_max_wait);
+  if (tier_ != nullptr && !config.remote.bucket.empty()) {
+    tier_->SetCredentials(config.remote.credentials);
+  }
+  for (const std::string& warning : config.policy.Warnings())
+    Log(LogLevel::kWarning, "{}", warning);
   for (const Setting& setting : AllSettings()) {
     if ((setting.traits & Setting::kReloads) == 0 &&
         config.written.at(setting.key).text != config_.written.at(setting.key).text) {
@@ -142,6 +153,7 @@ void Daemon::MaintainUntilStopped() {
   bool was_ok = true;
   while (!stopping_.WaitForNotificationWithTimeout(absl::Seconds(1))) {
     const absl::Status status = cache_->Maintain();
+    resources_.TrimHeap();
     if (std::exchange(was_ok, status.ok()) == status.ok()) continue;
     if (status.ok()) {
       Log(LogLevel::kInfo, "the store can be written again");
@@ -152,7 +164,7 @@ void Daemon::MaintainUntilStopped() {
 }
 
 absl::Status RepairDataDir(const Config& config) {
-  return store::Repair(StoreOptions(config));
+  return store::Repair(StoreOptions(config, Resources(config.memory_size)));
 }
 
 }  // namespace kerncache::daemon

@@ -10,6 +10,8 @@
 #include "server/cache/cache.h"
 #include "server/daemon/config.h"
 #include "server/daemon/metrics.h"
+#include "server/daemon/resources.h"
+#include "server/remote/s3_tier.h"
 #include "server/resp/server.h"
 #include "server/rpc/server.h"
 #include "server/tuner/tuner.h"
@@ -23,7 +25,8 @@ class Daemon {
   static absl::StatusOr<std::unique_ptr<Daemon>> Start(Config config);
   ~Daemon();
 
-  // Takes over the limits and access rules, and logs the changes that need a restart.
+  // Takes over the limits, access rules and the bucket's credentials, and logs the changes that
+  // need a restart.
   void Reload(const Config& config);
 
   // Call about once a second. It returns only if the cache's locks can still be had.
@@ -33,20 +36,25 @@ class Daemon {
   std::string ReasonToStop() const;
 
  private:
-  explicit Daemon(Config config) : config_(std::move(config)) {}
+  explicit Daemon(Config config)
+      : config_(std::move(config)),
+        resources_(config_.memory_size),
+        descriptors_(resources_.connection_files) {}
 
   absl::Status ClaimRuntimeDir();
   absl::Status Serve();
   void MaintainUntilStopped();
 
   const Config config_;
+  const Resources resources_;
+  cache::Shares descriptors_;
   uint64_t requests_ = 0;
   absl::Time last_busy_ = absl::Now();
 
   // Each needs only those above it.
   Descriptor runtime_lock_;
   std::unique_ptr<cache::Cache> cache_;
-  std::unique_ptr<cache::Tier> tier_;
+  remote::S3Tier* tier_ = nullptr;  // The cache's, if any.
   std::unique_ptr<MetricsServer> metrics_;
   std::unique_ptr<resp::Server> redis_;
   std::unique_ptr<tuner::Tuner> tuner_;

@@ -76,6 +76,7 @@ absl::Status Run(const Flags& flags) {
   KC_ASSIGN_OR_RETURN(const Config config, LoadConfig(flags.config_file, flags.settings));
   if (flags.check_config) {
     std::fputs(DescribeConfig(config).c_str(), stdout);
+    for (const std::string& text : config.policy.Warnings()) Log(LogLevel::kWarning, "{}", text);
     return absl::OkStatus();
   }
   return flags.repair ? RepairDataDir(config) : Serve(config, flags);

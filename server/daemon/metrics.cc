@@ -62,6 +62,7 @@ class Collector : public prometheus::Collectable {
         sum(usage, [](auto& u) { return u.second.size; }));
     add("used_bytes", "What counts against the budget.",
         sum(usage, [](auto& u) { return u.second.used; }));
+    add("index_bytes", "What the index of the entries takes in memory.", store::TotalMemory(usage));
     add("max_bytes", "The budget.", store.budget()->max_size);
     add("disk_bytes", "The size of the database.", store.directory().DatabaseSize());
     add("disk_full", "1 while writes are stopped for lack of disk space.",
@@ -71,8 +72,8 @@ class Collector : public prometheus::Collectable {
     add("leases", "Values that are being made.", leases.size());
     add("lease_waiters", "Callers that wait for them.",
         sum(leases, [](auto& lease) { return lease.waiters.size(); }));
-    const cache::Tier::Health tier =
-        cache_.tier() ? cache_.tier()->health() : cache::Tier::Health();
+    const cache::Replicator::Health tier =
+        cache_.replicator() ? cache_.replicator()->health() : cache::Replicator::Health();
     add("remote_down", "1 while the bucket is out of use because it fails.", tier.down ? 1 : 0);
     add("remote_queued", "Values that wait to be written to the bucket.", tier.queued);
   }

@@ -67,6 +67,20 @@ absl::StatusOr<absl::Duration> Seconds(const std::string& text) {
   return duration;
 }
 
+absl::StatusOr<absl::Duration> AtLeastASecond(const std::string& text) {
+  KC_ASSIGN_OR_RETURN(const absl::Duration duration, ParseDuration(text));
+  if (duration < absl::Seconds(1)) return NotA("at least 1s", text);
+  return duration;
+}
+
+absl::StatusOr<remote::Addressing> Addressing(const std::string& text) {
+  for (int style = 0; const char* word : {"auto", "virtual", "path"}) {
+    if (absl::EqualsIgnoreCase(text, word)) return static_cast<remote::Addressing>(style);
+    ++style;
+  }
+  return NotA("auto, virtual or path", text);
+}
+
 absl::StatusOr<int64_t> Count(const std::string& text) {
   int count = 0;
   if (!absl::SimpleAtoi(text, &count) || count < 1) return NotA("a number from 1 up", text);
@@ -125,7 +139,8 @@ std::vector<Setting> MakeSettings() {
        "Where the sockets are", KC_INTO(runtime_dir, Directory)},
       {"max_size", kFlag | kReloads, "50G", "The budget for stored values, after compression",
        KC_INTO(budget.max_size, MaxSize)},
-      {"memory_size", kFlag, "1G", "How much memory keeps hot values ready",
+      {"memory_size", kFlag, "1G",
+       "Memory for hot values, the index and transfers; the daemon takes up to 256M more",
        KC_INTO(memory_size, ParseSize)},
       {"gpus", kFlag, "all", "The GPUs on which to tune: all, none, or a list like 0,1",
        KC_INTO(gpus, Gpus)},
@@ -145,6 +160,7 @@ std::vector<Setting> MakeSettings() {
 
       {"default_quota", kReloads, "0", "", KC_INTO(budget.default_quota, ParseSize)},
       {"redis_max_wait", kReloads, "5m", "", KC_INTO(redis_max_wait, ParseDuration)},
+      {"max_lease_hold", kReloads, "1h", "", KC_INTO(max_lease_hold, AtLeastASecond)},
       {"tls.cert_file", 0, "", "", KC_INTO(tcp.certificate, Optional<ReadSmallFile>)},
       {"tls.key_file", 0, "", "", KC_INTO(tcp.key, Optional<ReadSecretFile>)},
       {"tls.client_ca_file", 0, "", "", KC_INTO(tcp.client_ca, Optional<ReadSmallFile>)},
@@ -162,19 +178,25 @@ std::vector<Setting> MakeSettings() {
        "",
        KC_INTO(remote.region, Text),
        {"AWS_REGION", "AWS_DEFAULT_REGION"}},
-      {"s3.access_key_id", 0, "", "", KC_INTO(remote.access_key_id, Text), {"AWS_ACCESS_KEY_ID"}},
+      {"s3.access_key_id",
+       kReloads,
+       "",
+       "",
+       KC_INTO(remote.credentials.access_key_id, Text),
+       {"AWS_ACCESS_KEY_ID"}},
       {"s3.secret_access_key",
-       kSecret,
+       kSecret | kReloads,
        "",
        "",
-       KC_INTO(remote.secret_access_key, Text),
+       KC_INTO(remote.credentials.secret_access_key, Text),
        {"AWS_SECRET_ACCESS_KEY"}},
       {"s3.session_token",
-       kSecret,
+       kSecret | kReloads,
        "",
        "",
-       KC_INTO(remote.session_token, Text),
+       KC_INTO(remote.credentials.session_token, Text),
        {"AWS_SESSION_TOKEN"}},
+      {"s3.addressing", 0, "auto", "", KC_INTO(remote.addressing, Addressing)},
       {"s3.ca_file", 0, "", "", KC_INTO(remote.ca_bundle, Text), {"AWS_CA_BUNDLE"}},
       {"s3.timeout", 0, "3s", "", KC_INTO(remote.timeout, Seconds)},
       {"s3.lease_time", 0, "30s", "", KC_INTO(remote.lease_time, Seconds)},

@@ -1,1 +1,1 @@
-kerncache_library(net SOURCES identity.cc listener.cc DEPS cache Threads::Threads)
+kerncache_library(net SOURCES identity.cc listener.cc reception.cc DEPS cache Threads::Threads)

@@ -24,8 +24,7 @@ absl::StatusOr<LocalPeer> IdentifyPeer(const Descriptor& socket) {
     groups.clear();
   groups.push_back(peer.gid);
 
-  KC_ASSIGN_OR_RETURN(std::string name, UserName(peer.uid));
-  return LocalPeer{{std::move(name), peer.uid, std::move(groups)}, peer.pid};
+  return LocalPeer{{"", peer.uid, std::move(groups)}, peer.pid};
 }
 
 absl::StatusOr<std::string> UserName(uid_t uid) {

@@ -32,10 +32,10 @@ struct LocalPeer {
   pid_t pid;
 };
 
-// Asks the kernel about a Unix socket.
+// Asks the kernel about a Unix socket. The caller's name is left empty.
 absl::StatusOr<LocalPeer> IdentifyPeer(const Descriptor& socket);
 
-// Returns the user's name, or "uid:1234" if there is no such user.
+// Returns the user's name, or "uid:1234" if there is no such user. May take seconds, as with LDAP.
 absl::StatusOr<std::string> UserName(uid_t uid);
 
 }  // namespace kerncache::net

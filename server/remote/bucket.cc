@@ -4,9 +4,12 @@
 #include <random>
 #include <sstream>
 
+#include "absl/strings/str_replace.h"
 #include "common/log.h"
 #include "common/status.h"
+#include "common/time.h"
 #include "common/units.h"
+#include "server/cache/tier.h"
 
 namespace kerncache::remote {
 namespace {
@@ -14,7 +17,9 @@ namespace {
 constexpr int kMaxAttempts = 5;
 constexpr absl::Duration kFirstBackoff = absl::Milliseconds(100);
 constexpr absl::Duration kProbeEvery = absl::Seconds(2);
-constexpr size_t kPartSize = 16 * kMiB;
+constexpr size_t kPartSize = cache::Tier::kMaxBuffered;
+// The store joins the parts before it answers, and sends at most white space meanwhile.
+constexpr absl::Duration kTimeToJoinParts = absl::Minutes(10);
 
 pugi::xml_document ParseXml(const std::string& text) {
   pugi::xml_document document;
@@ -36,8 +41,9 @@ absl::Status Refusal(const Request& request, const Response& response) {
 
 bool IsWorthRetrying(const Request& request, const Response& response) {
   const std::string code = ErrorCode(request, response);
-  return (response.status >= 500 && response.status != 501) || response.status == 429 ||
-         code == "RequestTimeout" || (response.ok() && !code.empty());
+  return (response.status >= 500 && response.status != 501) ||
+         (response.status == 429 && !request.is_contested) || code == "RequestTimeout" ||
+         (response.ok() && !code.empty());
 }
 
 // Whether the fault is in the address or the credentials, so that every request would meet it.
@@ -47,21 +53,39 @@ bool IsMisconfigured(const Request& request, const Response& response) {
          code == "NoSuchBucket" || code == "ExpiredToken" || code == "AuthorizationHeaderMalformed";
 }
 
-}  // namespace
-
-absl::Duration Jitter(absl::Duration duration) {
-  thread_local std::minstd_rand random(std::random_device{}());
-  return duration * std::uniform_real_distribution(0.5, 1.5)(random);
+// Stores limit the writes to one object, so no two daemons probe the same.
+std::string RandomName() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}", random(), random());
 }
 
-Bucket::Bucket(Options options, std::string probe_object)
+}  // namespace
+
+Bucket::Bucket(Options options, const std::string& probe_prefix)
     : options_(std::move(options)),
-      probe_object_(std::move(probe_object)),
+      probe_object_(probe_prefix + RandomName()),
+      credentials_(options_.credentials),
       prober_([this] { ProbeWhenInDoubt(); }) {}
 
 Bucket::~Bucket() {
   Cancel();
   closing_.Notify();
+  prober_.join();
+  if (failure().ok()) AbortUploads();
+}
+
+void Bucket::SetCredentials(Credentials credentials) {
+  const absl::MutexLock lock(&mu_);
+  credentials_ = std::move(credentials);
+}
+
+absl::StatusOr<Response> Bucket::Attempt(const Request& request,
+                                         const std::atomic<bool>& cancelled) {
+  const Credentials credentials = [this] {
+    const absl::MutexLock lock(&mu_);
+    return credentials_;
+  }();
+  return SendOnce(options_, credentials, request, cancelled);
 }
 
 absl::StatusOr<Response> Bucket::Send(const Request& request) {
@@ -82,13 +106,17 @@ absl::StatusOr<Response> Bucket::SendWithRetries(const Request& request) {
       return request.sink(bytes);
     };
   }
-  const absl::Time deadline = absl::Now() + options_.timeout;
+  const absl::Time deadline = SteadyNow() + options_.timeout;
   for (int attempt = 1;; ++attempt) {
-    absl::StatusOr<Response> response = SendOnce(options_, watched, cancelled_);
+    absl::StatusOr<Response> response = Attempt(watched, cancelled_);
+    if (response.ok() && hides_absence_ && request.method == "GET" && !request.object.empty() &&
+        ErrorCode(request, *response) == "AccessDenied") {
+      response->status = 404;
+    }
     if (response.ok() && IsMisconfigured(request, *response)) return Refusal(request, *response);
     if (response.ok() && !IsWorthRetrying(request, *response)) return response;
     const absl::Duration pause = Jitter(kFirstBackoff * (1 << (attempt - 1)));
-    if (attempt == kMaxAttempts || delivered || cancelled_ || absl::Now() + pause > deadline) {
+    if (attempt == kMaxAttempts || delivered || cancelled_ || SteadyNow() + pause > deadline) {
       return response.ok() ? Refusal(request, *response) : response.status();
     }
     absl::SleepFor(pause);
@@ -101,12 +129,23 @@ absl::StatusOr<Response> Bucket::SendExpectingSuccess(const Request& request) {
   return response;
 }
 
+absl::StatusOr<bool> Bucket::Download(
+    const std::string& object, absl::FunctionRef<absl::StatusOr<bool>(std::string_view)> take) {
+  absl::StatusOr<bool> wants_more = true;
+  auto sink = [&](std::string_view bytes) { return (wants_more = take(bytes)).value_or(false); };
+  KC_ASSIGN_OR_RETURN(const Response response,
+                      Send({.method = "GET", .object = object, .sink = sink}));
+  KC_RETURN_IF_ERROR(wants_more.status());
+  return response.ok();
+}
+
 absl::Status Bucket::Put(const std::string& object,
                          absl::FunctionRef<absl::StatusOr<bool>(std::string&)> next) {
   std::string part;
   bool more = true;
   auto fill = [&]() -> absl::StatusOr<bool> {
     while (more && part.size() <= kPartSize) {
+      if (part.size() > kMiB) part.reserve(kPartSize + 2 * kMiB);  // Doubling would overshoot.
       KC_ASSIGN_OR_RETURN(more, next(part));
     }
     return part.size() > kPartSize;
@@ -118,8 +157,24 @@ absl::Status Bucket::Put(const std::string& object,
                       SendExpectingSuccess({"POST", object, {{"uploads", ""}}}));
   const std::string upload_id = ParseXml(begun.body).document_element().child_value("UploadId");
   absl::Status status = PutInParts(object, upload_id, fill, part);
-  if (!status.ok()) Send({"DELETE", object, {{"uploadId", upload_id}}}).IgnoreError();
+  if (status.ok()) return status;
+  const absl::MutexLock lock(&mu_);
+  aborts_.push_back({"DELETE", object, {{"uploadId", upload_id}}});
   return status;
+}
+
+// Also while the daemon stops, at the price of one timeout.
+void Bucket::AbortUploads() {
+  const std::atomic<bool> never = false;
+  const absl::MutexLock lock(&mu_);
+  while (!aborts_.empty()) {
+    const Request request = aborts_.front();
+    mu_.Unlock();
+    const absl::StatusOr<Response> response = Attempt(request, never);
+    mu_.Lock();
+    if (!response.ok() || IsWorthRetrying(request, *response)) return;
+    aborts_.erase(aborts_.begin());
+  }
 }
 
 // All parts but the last have one size, which some stores insist on.
@@ -142,7 +197,9 @@ absl::Status Bucket::PutInParts(const std::string& object, const std::string& up
   }
   std::ostringstream body;
   document.save(body);
-  return SendExpectingSuccess({"POST", object, {{"uploadId", upload_id}}, {}, body.str()}).status();
+  return SendExpectingSuccess(
+             {"POST", object, {{"uploadId", upload_id}}, {}, body.str(), nullptr, kTimeToJoinParts})
+      .status();
 }
 
 absl::Status Bucket::List(const std::string& prefix, Visitor visit) {
@@ -152,14 +209,27 @@ absl::Status Bucket::List(const std::string& prefix, Visitor visit) {
     const pugi::xml_document document = ParseXml(response.body);
     const pugi::xml_node page = document.child("ListBucketResult");
     if (!page) return absl::FailedPreconditionError("the store's listing is not S3's XML");
+    std::vector<Listed> objects;
     for (const pugi::xml_node object : page.children("Contents")) {
-      absl::Time written = absl::Now();
-      absl::ParseTime(absl::RFC3339_full, object.child_value("LastModified"), &written, nullptr);
-      KC_RETURN_IF_ERROR(visit(object.child_value("Key"), written));
+      Listed& listed = objects.emplace_back(Listed{object.child_value("Key"), absl::Now()});
+      absl::ParseTime(absl::RFC3339_full, object.child_value("LastModified"), &listed.written,
+                      nullptr);
     }
+    KC_RETURN_IF_ERROR(visit(objects));
     if (!page.child("IsTruncated").text().as_bool()) return absl::OkStatus();
-    request.query["continuation-token"] = page.child_value("NextContinuationToken");
+    // Tokens may hold '+', which some releases of curl sign wrongly. But a page may be empty.
+    request.query.erase("continuation-token");
+    if (objects.empty()) {
+      request.query["continuation-token"] = page.child_value("NextContinuationToken");
+    } else if (std::exchange(request.query["start-after"], objects.back().object) ==
+               objects.back().object) {
+      return absl::FailedPreconditionError("the store ignores start-after in a listing");
+    }
   }
+}
+
+std::string Bucket::IfMatch(const std::string& etag) const {
+  return "If-Match: " + (wants_bare_etags_ ? absl::StrReplaceAll(etag, {{"\"", ""}}) : etag);
 }
 
 absl::Status Bucket::failure() const {
@@ -167,9 +237,9 @@ absl::Status Bucket::failure() const {
   return failure_;
 }
 
-void Bucket::AwaitRecovery(absl::Duration patience) const {
+bool Bucket::AwaitUse(absl::Duration patience) const {
   const absl::MutexLock lock(&mu_);
-  mu_.AwaitWithTimeout(absl::Condition(&failure_, &absl::Status::ok), patience);
+  return mu_.AwaitWithTimeout(absl::Condition(&is_in_use_), patience);
 }
 
 void Bucket::SetFailure(absl::Status failure) {
@@ -180,6 +250,7 @@ void Bucket::SetFailure(absl::Status failure) {
   const absl::MutexLock lock(&mu_);
   if (failure_.ok() && !failure.ok()) Log(LogLevel::kWarning, "{}", Message(failure));
   if (!failure_.ok() && failure.ok()) Log(LogLevel::kInfo, "the bucket is in use again");
+  is_in_use_ = failure.ok();
   failure_ = std::move(failure);
 }
 
@@ -188,21 +259,57 @@ absl::Status Bucket::Probe() {
   KC_ASSIGN_OR_RETURN(const Response written, SendWithRetries(plain));
   if (!written.ok()) return Refusal(plain, written);
 
-  for (const char* false_condition : {"If-None-Match: *", "If-Match: \"0\""}) {
-    KC_ASSIGN_OR_RETURN(const Response response,
-                        SendWithRetries({"PUT", probe_object_, {}, {false_condition}, "probe"}));
-    if (response.status != 412 && response.status != 409 && !ignores_conditions_.exchange(true)) {
-      Log(LogLevel::kWarning, "{}", kNoConditionalWrites);
+  const Request absent{"GET", probe_object_ + "-absent"}, present{"GET", probe_object_};
+  KC_ASSIGN_OR_RETURN(const Response missing, Attempt(absent, cancelled_));
+  if (missing.status == 403) {
+    KC_ASSIGN_OR_RETURN(const Response read, Attempt(present, cancelled_));
+    if (!read.ok()) return Refusal(present, read);
+    if (!hides_absence_.exchange(true)) Log(LogLevel::kWarning, "{}", kNoListing);
+  } else if (missing.status == 404) {
+    hides_absence_ = false;
+  }
+
+  KC_RETURN_IF_ERROR(ProbeConditions(written.etag));
+  Attempt({"DELETE", probe_object_}, cancelled_).IgnoreError();
+  return absl::OkStatus();
+}
+
+absl::Status Bucket::ProbeConditions(const std::string& etag) {
+  // Some stores allow one write a second to an object. Nothing stands for a lasting refusal.
+  auto holds = [&](const std::string& condition) -> absl::StatusOr<std::optional<bool>> {
+    for (int attempt = 0; attempt < 3; ++attempt) {
+      const Request request{"PUT", probe_object_, {}, {condition}, "probe", nullptr, {}, true};
+      KC_ASSIGN_OR_RETURN(const Response response, SendWithRetries(request));
+      if (response.status != 409 && response.status != 429) return response.status != 412;
+      if (closing_.WaitForNotificationWithTimeout(absl::Seconds(1.1))) break;
     }
+    return std::nullopt;
+  };
+  bool works = true;
+  for (const char* false_condition : {"If-None-Match: *", "If-Match: \"0\""}) {
+    KC_ASSIGN_OR_RETURN(const std::optional<bool> held, holds(false_condition));
+    works = works && held != true;
+  }
+  // Some releases of Ceph compare the header with the ETag without its quotes.
+  for (int form = 0; works; ++form) {
+    KC_ASSIGN_OR_RETURN(const std::optional<bool> held, holds(IfMatch(etag)));
+    if (held != false) break;
+    wants_bare_etags_ = !wants_bare_etags_;
+    works = form == 0;
+  }
+  if (!works && !ignores_conditions_.exchange(true)) {
+    Log(LogLevel::kWarning, "{}", kNoConditionalWrites);
   }
   return absl::OkStatus();
 }
 
 void Bucket::ProbeWhenInDoubt() {
   do {
-    if (!needs_probe_.exchange(false) && failure().ok()) continue;
-    absl::Status status = Probe();
-    if (!cancelled_) SetFailure(std::move(status));
+    if (needs_probe_.exchange(false) || !failure().ok()) {
+      absl::Status status = Probe();
+      if (!cancelled_) SetFailure(std::move(status));
+    }
+    if (failure().ok()) AbortUploads();
   } while (!closing_.WaitForNotificationWithTimeout(Jitter(kProbeEvery)));
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "common/sha256.h"
+#include "common/time.h"
 #include "common/units.h"
 #include "fmt/core.h"
 
@@ -24,7 +25,7 @@ struct Transfer {
   Response response;
   bool sink_is_done = false;
   curl_off_t bytes_at_progress = 0;
-  absl::Time last_progress = absl::Now();
+  absl::Time last_progress = SteadyNow();
 };
 
 int StatusOf(CURL* curl) {
@@ -41,9 +42,9 @@ std::string HeaderOf(CURL* curl, const char* name) {
 
 size_t OnBody(char* data, size_t, size_t size, Transfer* transfer) {
   if (transfer->request.sink && StatusOf(transfer->curl) / 100 == 2) {
-    const absl::Time start = absl::Now();
+    const absl::Time start = SteadyNow();
     transfer->sink_is_done = !transfer->request.sink({data, size});
-    transfer->last_progress += absl::Now() - start;  // A slow local disk is not the store's fault.
+    transfer->last_progress += SteadyNow() - start;  // A slow local disk is not the store's fault.
     return transfer->sink_is_done ? 0 : size;
   }
   transfer->response.body.append(data, size);
@@ -53,9 +54,11 @@ size_t OnBody(char* data, size_t, size_t size, Transfer* transfer) {
 int OnProgress(Transfer* transfer, curl_off_t, curl_off_t received, curl_off_t, curl_off_t sent) {
   if (received + sent >= transfer->bytes_at_progress + kLeastProgress) {
     transfer->bytes_at_progress = received + sent;
-    transfer->last_progress = absl::Now();
+    transfer->last_progress = SteadyNow();
   }
-  const bool stalled = absl::Now() - transfer->last_progress > transfer->options.timeout;
+  absl::Duration patience = transfer->options.timeout;
+  if (sent >= std::ssize(transfer->request.body)) patience += transfer->request.thinking_time;
+  const bool stalled = SteadyNow() - transfer->last_progress > patience;
   return stalled || transfer->cancelled ? 1 : 0;
 }
 
@@ -74,14 +77,19 @@ const char* HostsCertificates() {
 
 // The query comes out sorted and escaped, which is the form that the signature covers.
 std::string UrlOf(CURL* curl, const Options& options, const Request& request) {
-  const bool is_host_name =
-      options.endpoint.empty() && options.bucket.find('.') == std::string::npos;
-  const std::string amazon = fmt::format("s3.{}.amazonaws.com", options.region);
-  std::string url =
-      is_host_name ? fmt::format("https://{}.{}/{}", options.bucket, amazon, request.object)
-                   : fmt::format("{}/{}/{}",
-                                 options.endpoint.empty() ? "https://" + amazon : options.endpoint,
-                                 options.bucket, request.object);
+  // Amazon's certificates do not cover a bucket's name with a dot in it.
+  const bool is_virtual = options.addressing == Addressing::kVirtual ||
+                          (options.addressing == Addressing::kAuto && options.endpoint.empty() &&
+                           options.bucket.find('.') == std::string::npos);
+  std::string url = options.endpoint.empty()
+                        ? fmt::format("https://s3.{}.amazonaws.com", options.region)
+                        : options.endpoint;
+  if (is_virtual) {
+    url.insert(url.find("://") + 3, options.bucket + ".");
+  } else {
+    url += "/" + options.bucket;
+  }
+  url += "/" + request.object;
   for (char separator = '?'; const auto& [name, value] : request.query) {
     const std::unique_ptr<char, decltype(&curl_free)> escaped(
         curl_easy_escape(curl, value.c_str(), 0), curl_free);
@@ -92,8 +100,8 @@ std::string UrlOf(CURL* curl, const Options& options, const Request& request) {
 
 }  // namespace
 
-absl::StatusOr<Response> SendOnce(const Options& options, const Request& request,
-                                  const std::atomic<bool>& cancelled) {
+absl::StatusOr<Response> SendOnce(const Options& options, const Credentials& credentials,
+                                  const Request& request, const std::atomic<bool>& cancelled) {
   thread_local const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle(curl_easy_init(),
                                                                                 curl_easy_cleanup);
   CURL* curl = handle.get();
@@ -101,8 +109,8 @@ absl::StatusOr<Response> SendOnce(const Options& options, const Request& request
 
   std::vector<std::string> lines = request.headers;
   lines.push_back("x-amz-content-sha256: " + Sha256Hex(request.body));
-  if (!options.session_token.empty())
-    lines.push_back("x-amz-security-token: " + options.session_token);
+  if (!credentials.session_token.empty())
+    lines.push_back("x-amz-security-token: " + credentials.session_token);
   if (request.method == "PUT" || request.method == "POST") {
     lines.emplace_back("Content-Type: application/octet-stream");
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
@@ -116,8 +124,8 @@ absl::StatusOr<Response> SendOnce(const Options& options, const Request& request
   curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request.method.c_str());
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
   curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", options.region).c_str());
-  curl_easy_setopt(curl, CURLOPT_USERNAME, options.access_key_id.c_str());
-  curl_easy_setopt(curl, CURLOPT_PASSWORD, options.secret_access_key.c_str());
+  curl_easy_setopt(curl, CURLOPT_USERNAME, credentials.access_key_id.c_str());
+  curl_easy_setopt(curl, CURLOPT_PASSWORD, credentials.secret_access_key.c_str());
   static const char* const hosts_certificates = HostsCertificates();
   const char* trusted = options.ca_bundle.empty() ? hosts_certificates : options.ca_bundle.c_str();
   if (trusted != nullptr) curl_easy_setopt(curl, CURLOPT_CAINFO, trusted);

@@ -23,6 +23,10 @@ struct Request {
   // If set, takes the body of a successful response in pieces. Returning false ends the transfer,
   // which is no error.
   std::function<bool(std::string_view)> sink;
+  // How much longer than usual the store may be silent, once it has the request.
+  absl::Duration thinking_time;
+  // Whether 429 is an answer, since other nodes are writing this object, and no reason to retry.
+  bool is_contested = false;
 };
 
 struct Response {
@@ -36,8 +40,8 @@ struct Response {
 
 // Sends one signed request, over a connection that the calling thread keeps. UNAVAILABLE if the
 // store cannot be reached, stalls for `options.timeout`, or `cancelled` turns true. Thread-safe.
-absl::StatusOr<Response> SendOnce(const Options& options, const Request& request,
-                                  const std::atomic<bool>& cancelled);
+absl::StatusOr<Response> SendOnce(const Options& options, const Credentials& credentials,
+                                  const Request& request, const std::atomic<bool>& cancelled);
 
 }  // namespace kerncache::remote
 

@@ -3,6 +3,10 @@
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "common/sha256.h"
 #include "common/status.h"
 #include "common/units.h"
@@ -46,11 +50,17 @@ std::string LeaseObject(const v1::Key& key) {
   return NamespacePrefix(key.namespace_()) + "leases/" + Sha256Hex(store::EncodeKey(key));
 }
 
-bool IsEntryObject(const std::string& space, std::string_view name) {
-  const std::string prefix = EntriesPrefix(space, std::nullopt);
-  return name.starts_with(prefix) &&
-         name.find_first_not_of("0123456789abcdef/", prefix.size()) == std::string_view::npos;
+bool IsEntryObject(std::string_view name) {
+  constexpr std::string_view kEntries = "/entries/";
+  const size_t end = name.find('/', std::string_view{kFormatPrefix}.size());
+  auto is_plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-", c); };
+  return name.starts_with(kFormatPrefix) && end != std::string_view::npos &&
+         name.substr(end).starts_with(kEntries) && std::ranges::all_of(name, is_plain) &&
+         name.find_first_not_of("0123456789abcdef/", end + kEntries.size()) ==
+             std::string_view::npos;
 }
+
+std::string SecretCheck(std::string_view secret) { return Sha256Hex(Sign("", secret)) + "\n"; }
 
 std::string EncodeHead(const store::Record& record, std::string_view secret) {
   const std::string bytes = record.SerializeAsString();

@@ -24,8 +24,13 @@ namespace kerncache::remote {
 std::string EntriesPrefix(const std::string& space, const std::optional<std::string>& config_hash);
 std::string EntryObject(const v1::Key& key);
 std::string LeaseObject(const v1::Key& key);
-bool IsEntryObject(const std::string& space, std::string_view name);
-inline constexpr char kProbeObject[] = "v1/probe";
+bool IsEntryObject(std::string_view name);
+inline constexpr char kFormatPrefix[] = "v1/";
+inline constexpr char kProbePrefix[] = "v1/probes/";
+inline constexpr char kSecretCheckObject[] = "v1/secret-check";
+
+// What that object holds: a signature of no record, which shows the secret to nobody.
+std::string SecretCheck(std::string_view secret);
 
 // Returns all of an object that comes before its chunks.
 std::string EncodeHead(const store::Record& record, std::string_view secret);

@@ -7,15 +7,23 @@
 
 namespace kerncache::remote {
 
+struct Credentials {
+  std::string access_key_id;
+  std::string secret_access_key;
+  std::string session_token;
+};
+
+// Where a URL names the bucket: before the endpoint's host, or in the path.
+enum class Addressing { kAuto, kVirtual, kPath };
+
 struct Options {
   std::string bucket;  // Empty for no tier.
   std::string prefix;  // Empty, or ends with '/'.
 
   std::string endpoint;  // Empty for Amazon's own.
   std::string region;
-  std::string access_key_id;
-  std::string secret_access_key;
-  std::string session_token;
+  Addressing addressing = Addressing::kAuto;
+  Credentials credentials;
   std::string ca_bundle;
 
   std::string cluster_secret;

@@ -1,9 +1,7 @@
 #include "server/resp/connection.h"
 
-#include <sched.h>
-
 #include <deque>
-#include <thread>
+#include <list>
 #include <utility>
 
 #include "asio/co_spawn.hpp"
@@ -13,18 +11,19 @@
 #include "asio/redirect_error.hpp"
 #include "asio/ssl.hpp"
 #include "asio/steady_timer.hpp"
-#include "asio/thread_pool.hpp"
 #include "asio/use_awaitable.hpp"
 #include "asio/write.hpp"
 #include "common/files.h"
+#include "common/log.h"
 #include "common/status.h"
 #include "fmt/core.h"
+#include "server/resp/crew.h"
 #include "server/resp/parser.h"
 
 namespace kerncache::resp {
 namespace {
 
-using Executor = asio::io_context::executor_type;
+using Executor = Crew::Executor;
 using Socket = asio::basic_stream_socket<asio::generic::stream_protocol, Executor>;
 using Timer = asio::basic_waitable_timer<std::chrono::steady_clock,
                                          asio::wait_traits<std::chrono::steady_clock>, Executor>;
@@ -33,15 +32,23 @@ constexpr asio::use_awaitable_t<Executor> kAwait;
 
 constexpr std::chrono::seconds kMaxStall(60);
 constexpr absl::Duration kDrainTime = absl::Seconds(5);
-constexpr std::chrono::microseconds kLinger(50);
 constexpr size_t kCommandBuffer = 16 * kKiB;
 constexpr size_t kValueBuffer = 256 * kKiB;
 constexpr int kMaxStrangers = 256;
 
-// A client may send a whole pipeline before it reads a reply, so reading goes on until this much
-// waits to be written.
-constexpr size_t kMaxBacklog = 16 * kMiB;
-constexpr size_t kBacklogPerValue = 256;
+// This much of a command, or of unsent replies, comes with the connection's own charge.
+constexpr size_t kIncluded = 8 * kKiB;
+
+// A client may send a whole pipeline before it reads a reply, so reading goes on until its user is
+// at cache::kBufferLimit. Sending must get further, since it is what frees the rest. Replies are
+// charged once they are made, and a connection whose replies pass the last limit is closed.
+constexpr cache::Shares::Limit kSendingLimit = {0.75, 6 * kMiB};
+constexpr cache::Shares::Limit kBacklogLimit = {1.0, 8 * kMiB};
+
+// Commands that waited for memory bit by bit could all end up half read. So there are two sizes.
+uint64_t RoomForCommand(uint64_t size) {
+  return size <= kIncluded ? 0 : size <= 128 * kKiB ? 128 * kKiB : 4 * kMiB;
+}
 
 // Counts something for as long as it lasts.
 class Tally {
@@ -60,16 +67,17 @@ struct Environment {
   std::optional<asio::ssl::context> tls;
   std::atomic<int> busy = 0;       // Commands and replies that are under way.
   std::atomic<int> strangers = 0;  // TCP connections that have not logged in.
-  // In the order of `Lane`, without kNone.
-  asio::thread_pool lanes[4] = {asio::thread_pool(4), asio::thread_pool(2), asio::thread_pool(8),
-                                asio::thread_pool(16)};
 };
 
 // Errors on the socket are exceptions, which end the coroutines and so the connection.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Environment* environment, Socket socket, std::string process)
+  Connection(Environment* environment, Crew* crew, cache::Charge seat, Socket socket,
+             std::string process)
       : environment_(*environment),
+        crew_(*crew),
+        in_crew_(crew->connections),
+        seat_(std::move(seat)),
         socket_(std::move(socket)),
         session_(environment->shared, std::move(process), [signal = signal_] {
           asio::post(signal->get_executor(), [signal] { signal->cancel(); });
@@ -113,16 +121,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::vector<char> buffer(kCommandBuffer);
     std::string_view input;
     std::optional<Tally> in_value;
+    uint64_t room_for_value = 0;
     while (!session_.has_quit()) {
       switch (parser_.Next(input)) {
         case Parser::Event::kHungry: {
           Flush();
-          while (backlog_size_ > kMaxBacklog) co_await Signal();
+          if (!in_value && buffer.size() > kCommandBuffer)
+            buffer = std::vector<char>(kCommandBuffer);
+          const uint64_t room = RoomForCommand(parser_.Trim()) + (in_value ? room_for_value : 0);
+          input_memory_.Shrink(room);
+          while (IsTooFarBehind()) co_await Signal();
+          if (room > input_memory_.size())
+            co_await Afford(input_memory_, room, cache::kBufferLimit);
           if (stranger_ && session_.logged_in()) {
             stranger_.reset();
             login_deadline_.reset();
           }
-          const std::unique_ptr<Timer> deadline = in_value ? CloseOnStall() : nullptr;
+          const std::unique_ptr<Timer> deadline = room > 0 ? CloseOnStall() : nullptr;
           if (in_value) buffer.resize(kValueBuffer);
           auto read = tls_ ? tls_->async_read_some(asio::buffer(buffer), kAwait)
                            : socket_.async_read_some(asio::buffer(buffer), kAwait);
@@ -131,17 +146,24 @@ class Connection : public std::enable_shared_from_this<Connection> {
         }
         case Parser::Event::kValueStart:
           in_value.emplace(environment_.busy);
+          room_for_value = kValueBuffer + cache::BuffersFor(parser_.value_size()) / 2;
           session_.StartValue(parser_.words()[1], parser_.value_size());
           break;
         case Parser::Event::kValuePiece:
           co_await InLane(Lane::kWriting, [this] { session_.AppendValue(parser_.piece()); });
           break;
         case Parser::Event::kCommand:
-          if (const Lane lane = session_.LaneOf(parser_.words()); lane == Lane::kNone) {
-            session_.Execute(parser_.words(), reply_);
-          } else {
-            co_await InLane(lane, [this] { session_.Execute(parser_.words(), reply_); });
-          }
+          do {
+            reply_.is_backed_up = !backlog_.empty();
+            if (const Lane lane = session_.LaneOf(parser_.words()); lane == Lane::kNone) {
+              session_.Execute(parser_.words(), reply_);
+            } else {
+              co_await InLane(lane, [this] { session_.Execute(parser_.words(), reply_); });
+            }
+            if (reply_.memory() < Reply::kFull) continue;
+            Flush();
+            while (IsTooFarBehind()) co_await Signal();
+          } while (session_.has_unfinished_mget());
           if (session_.has_unfinished_get()) co_await FinishGet();
           in_value.reset();
           break;
@@ -149,6 +171,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
           reply_.Error("ERR Protocol error: " + parser_.error());
           co_return;
       }
+    }
+  }
+
+  bool IsTooFarBehind() const {
+    return backlog_memory_.size() > 0 && !backlog_memory_.AccountIsWithin(cache::kBufferLimit);
+  }
+
+  // Grows a charge as soon as the user's account allows.
+  Task Afford(cache::Charge& charge, uint64_t size, cache::Shares::Limit limit) {
+    if (charge.size() == 0) charge = session_.OpenBuffers();
+    if (charge.TryResize(size, limit)) co_return;
+    const std::unique_ptr<Timer> deadline = CloseOnStall();
+    Timer pause(socket_.get_executor());
+    for (int tries = 1; !charge.TryResize(size, limit); ++tries) {
+      if (!socket_.is_open()) throw std::runtime_error("closed");
+      pause.expires_after(std::chrono::milliseconds(std::min(tries, 100)));
+      co_await pause.async_wait(kAwait);
     }
   }
 
@@ -168,22 +207,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
                                 MSG_DONTWAIT | MSG_NOSIGNAL);
       if (sent > 0) reply_.text.erase(0, sent);
     }
-    if (reply_.long_values.empty() && reply_.text.empty()) return;
-    Reply& queued = backlog_.emplace_back();
-    queued.long_values.swap(reply_.long_values);
-    queued.text.swap(reply_.text);
-    backlog_size_ += SizeOf(queued);
+    if (reply_.long_values.empty() && reply_.text.empty()) {
+      if (reply_.text.capacity() > kIncluded) reply_.text.shrink_to_fit();
+      return;
+    }
+    backlog_size_ += sizeof(Reply) + backlog_.emplace_back(reply_.Take()).memory();
+    if (backlog_size_ > kIncluded) {
+      if (backlog_memory_.size() == 0) backlog_memory_ = session_.OpenBuffers();
+      if (!backlog_memory_.TryResize(backlog_size_, kBacklogLimit)) {
+        Close();
+        throw std::runtime_error("too many unread replies");
+      }
+    }
     if (backlog_.size() > 1) return;
     asio::co_spawn(socket_.get_executor(), WriteBacklog(shared_from_this()),
                    [self = shared_from_this()](const std::exception_ptr& error) {
                      if (error) self->Close();
                    });
-  }
-
-  static size_t SizeOf(const Reply& reply) {
-    size_t size = reply.text.size();
-    for (const auto& value : reply.long_values) size += value.text_before.size() + kBacklogPerValue;
-    return size;
   }
 
   static Task WriteBacklog(std::shared_ptr<Connection> self) {
@@ -192,7 +232,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
       Reply& reply = self->backlog_.front();
       for (Reply::LongValue& value : reply.long_values) co_await self->WriteValue(value);
       if (!reply.text.empty()) co_await self->Write(reply.text);
-      self->backlog_size_ -= SizeOf(reply);
+      self->backlog_size_ -= sizeof(Reply) + reply.memory();
+      self->backlog_memory_.Shrink(self->backlog_size_);
       self->signal_->cancel();
     }
   }
@@ -200,6 +241,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Task WriteValue(Reply::LongValue& long_value) {
     // Once its size is sent, a value can no longer be a miss. So all of it is checked first.
     cache::Download value = std::move(long_value.value);
+    cache::Charge piece_memory;
+    if (value.entry().size() > cache::kSmall) {
+      co_await Afford(piece_memory, std::min(value.entry().size(), kChunkSize), kSendingLimit);
+    }
     absl::Status checked;
     if (value.entry().size() <= kChunkSize) {
       checked = value.Preload();
@@ -235,7 +280,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Runs `work` on a thread of the lane, and comes back to this connection's loop.
   Task InLane(Lane lane, absl::FunctionRef<void()> work) {
     const Tally busy(environment_.busy);
-    asio::thread_pool& pool = environment_.lanes[static_cast<int>(lane) - 1];
+    asio::thread_pool& pool = crew_.PoolOf(lane);
     auto start = [&pool, work](auto resume) {
       asio::post(pool, [work, resume = std::move(resume)]() mutable {
         work();
@@ -268,6 +313,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   Environment& environment_;
+  Crew& crew_;
+  const Tally in_crew_;
+  const cache::Charge seat_;
   Socket socket_;
   std::optional<asio::ssl::stream<Socket&>> tls_;
   std::optional<Tally> stranger_;
@@ -280,6 +328,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Reply reply_;
   std::deque<Reply> backlog_;  // The first is being written.
   size_t backlog_size_ = 0;
+  cache::Charge backlog_memory_;
+  cache::Charge input_memory_;
 };
 
 absl::StatusOr<asio::ssl::context> TlsContext(const net::TcpSecurity& security) try {
@@ -296,63 +346,61 @@ absl::StatusOr<asio::ssl::context> TlsContext(const net::TcpSecurity& security) 
   return absl::InvalidArgumentError(fmt::format("the TLS files are bad: {}", error.what()));
 }
 
-// Half of the cores, since the clients need the others.
-int LoopCount() {
-  cpu_set_t cores;
-  sched_getaffinity(0, sizeof(cores), &cores);
-  return std::clamp(CPU_COUNT(&cores) / 2, 1, 8);
-}
-
 }  // namespace
 
 struct ConnectionPool::Threads {
-  struct Loop {
-    asio::io_context context{1};
-    asio::executor_work_guard<Executor> keep_running = asio::make_work_guard(context);
-    std::thread thread{&Loop::Run, this};
-
-    // Waking a thread costs the client more than a hit costs us, so the loop lingers before
-    // sleeping.
-    void Run() {
-      using Clock = std::chrono::steady_clock;
-      while (context.run_one() > 0) {
-        for (Clock::time_point last_work = Clock::now(); Clock::now() - last_work < kLinger;) {
-          if (context.poll() > 0) last_work = Clock::now();
-        }
-      }
-    }
+  // TCP callers are unknown at this point, and so are all one user.
+  struct Hired {
+    std::optional<uid_t> user;
+    Crew crew;
   };
 
-  void Serve(Descriptor descriptor, std::optional<net::LocalPeer> peer) {
-    const Executor loop = loops[next_loop++ % loops.size()].context.get_executor();
+  // The user's own crew, else an idle one, else a new one, else the least busy.
+  Crew& CrewFor(std::optional<uid_t> user) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) {
+    const auto own = std::ranges::find(crews, user, &Hired::user);
+    if (own != crews.end()) return own->crew;
+    auto chosen = std::ranges::min_element(
+        crews, {}, [](const Hired& hired) { return hired.crew.connections.load(); });
+    if (chosen == crews.end() || (chosen->crew.connections > 0 && crews.size() < max_crews)) {
+      chosen = crews.emplace(crews.end());
+    }
+    if (chosen->crew.connections == 0) chosen->user = user;
+    return chosen->crew;
+  }
+
+  void Serve(Descriptor descriptor, cache::Charge seat, std::optional<net::LocalPeer> peer) try {
+    const absl::MutexLock lock(&mu);
+    Crew& crew = CrewFor(peer ? peer->caller.uid : std::nullopt);
+    const Executor loop = crew.NextLoop();
     Socket socket(loop);
-    asio::error_code error;
-    socket.assign({peer ? AF_UNIX : AF_INET, 0}, descriptor.get(), error);
-    if (error) return;
+    socket.assign({peer ? AF_UNIX : AF_INET, 0}, descriptor.get());
     descriptor.Release();
     auto connection = std::make_shared<Connection>(
-        &environment, std::move(socket),
+        &environment, &crew, std::move(seat), std::move(socket),
         peer && peer->pid != 0 ? fmt::format("pid {}", peer->pid) : "");
     asio::co_spawn(loop,
                    Connection::Run(std::move(connection),
                                    peer ? std::optional(std::move(peer->caller)) : std::nullopt),
                    asio::detached);
+  } catch (const std::system_error& error) {
+    Log(LogLevel::kWarning, "cannot serve a connection: {}", error.what());
   }
 
   Environment environment;
-  std::deque<Loop> loops;
-  std::atomic<size_t> next_loop = 0;
+  size_t max_crews = 1;
+  absl::Mutex mu;
+  std::list<Hired> crews ABSL_GUARDED_BY(mu);
 };
 
 absl::StatusOr<std::unique_ptr<ConnectionPool>> ConnectionPool::Start(
-    Shared* shared, const net::TcpSecurity& security) {
+    Shared* shared, const net::TcpSecurity& security, int max_loops) {
   auto threads = std::make_unique<Threads>();
   threads->environment.shared = shared;
   threads->environment.security = security;
   if (!security.certificate.empty()) {
     KC_ASSIGN_OR_RETURN(threads->environment.tls, TlsContext(security));
   }
-  threads->loops.resize(LoopCount());
+  threads->max_crews = std::clamp(max_loops / Crew::LoopCount(), 1, 32);
   return std::unique_ptr<ConnectionPool>(new ConnectionPool(std::move(threads)));
 }
 
@@ -363,23 +411,18 @@ ConnectionPool::~ConnectionPool() {
   while (threads_->environment.busy > 0 && absl::Now() < deadline) {
     absl::SleepFor(absl::Milliseconds(5));
   }
-  for (Threads::Loop& loop : threads_->loops) {
-    loop.context.stop();
-    loop.thread.join();
-  }
-  // The lanes hand their connections back to the loops, which then destroy them.
-  for (asio::thread_pool& lane : threads_->environment.lanes) lane.join();
 }
 
-void ConnectionPool::ServeLocal(Descriptor socket, net::LocalPeer peer) {
+void ConnectionPool::ServeLocal(net::Guest guest) {
   // Room for a whole chunk saves the writer a trip through the event loop.
   const int size = 2 * kChunkSize;
-  setsockopt(socket.get(), SOL_SOCKET, SO_SNDBUF, &size, sizeof(size));
-  threads_->Serve(std::move(socket), std::move(peer));
+  setsockopt(guest.socket.get(), SOL_SOCKET, SO_SNDBUF, &size, sizeof(size));
+  threads_->Serve(std::move(guest.socket), std::move(guest.seat), std::move(guest.peer));
 }
 
-void ConnectionPool::ServeTcp(Descriptor socket) {
-  if (threads_->environment.strangers < kMaxStrangers) threads_->Serve(std::move(socket), {});
+void ConnectionPool::ServeTcp(Descriptor socket, cache::Charge seat) {
+  if (threads_->environment.strangers >= kMaxStrangers) return;
+  threads_->Serve(std::move(socket), std::move(seat), {});
 }
 
 }  // namespace kerncache::resp

@@ -8,24 +8,25 @@
 #include <optional>
 
 #include "common/descriptor.h"
-#include "server/net/identity.h"
+#include "server/net/reception.h"
 #include "server/resp/session.h"
 
 namespace kerncache::resp {
 
-// The threads on which connections run. A connection stays on one event loop, and sends whatever
-// may block to a pool for that lane. Thread-safe.
+// The threads on which connections run. A connection stays on one event loop of its user's
+// crew, and sends whatever may block to that crew's pool for the lane. Thread-safe.
 class ConnectionPool {
  public:
-  // `shared` must outlive the pool. Fails if the TLS files are bad.
+  // `shared` must outlive the pool. Fails if the TLS files are bad. Past `max_loops`, users share.
   static absl::StatusOr<std::unique_ptr<ConnectionPool>> Start(Shared* shared,
-                                                               const net::TcpSecurity& security);
+                                                               const net::TcpSecurity& security,
+                                                               int max_loops);
 
   // Gives the commands in flight a few seconds, then closes every connection.
   ~ConnectionPool();
 
-  void ServeLocal(Descriptor socket, net::LocalPeer peer);
-  void ServeTcp(Descriptor socket);
+  void ServeLocal(net::Guest guest);
+  void ServeTcp(Descriptor socket, cache::Charge seat);
 
  private:
   struct Threads;

@@ -13,6 +13,8 @@
 namespace kerncache::resp {
 namespace {
 
+constexpr size_t kKeysPerStep = 256;
+
 void ReplyError(const absl::Status& status, Reply& reply) {
   reply.Error(fmt::format("ERR {}", Message(status)));
 }
@@ -49,16 +51,18 @@ v1::Filter Session::Everything() const {
 // A Redis client expects a deleted key to stay deleted, which it would not if a tier kept it.
 absl::StatusOr<bool> Session::Delete(const v1::Key& key) {
   absl::StatusOr<bool> found = cache_.Delete(*caller_, key);
-  cache::Tier* tier = cache_.TierFor(space_);
-  if (tier != nullptr && !absl::IsInvalidArgument(found.status())) tier->Push(key);
+  cache::Replicator* replicator = cache_.ReplicatorFor(space_);
+  if (replicator != nullptr && !absl::IsInvalidArgument(found.status())) {
+    replicator->PushDeletion(key);
+  }
   return found;
 }
 
 // Any failure counts as a miss, which is the one outcome that every client survives.
-bool Session::ReplyIfStored(v1::Key key, Reply& reply, absl::Time start) {
+bool Session::ReplyIfStored(v1::Key key, Reply& reply, cache::Cache::Reach reach) {
   v1::GetRequest request;
   *request.mutable_key() = std::move(key);
-  absl::StatusOr<std::optional<cache::Download>> download = cache_.Get(*caller_, request, start);
+  absl::StatusOr<std::optional<cache::Download>> download = cache_.Get(*caller_, request, reach);
   if (!download.ok() || !*download) return false;
   reply.Value(**std::move(download));
   return true;
@@ -107,12 +111,30 @@ void Session::ContinueGet(Reply& reply) {
   if (state != v1::LeaseEvent::READY || !ReplyIfStored(lease_key_, reply)) reply.Null();
 }
 
+// The keys that a GET or an MGET is about to look for in the tier.
+Session::Words Session::NextKeys(Words words) const {
+  if (mget_next_ < mget_fetched_) return {};
+  const Words rest = words.subspan(std::max<size_t>(mget_next_, 1));
+  return rest.first(std::min(rest.size(), kKeysPerStep));
+}
+
 void Session::MGet(Words words, Reply& reply) {
-  const absl::Time start = absl::Now();
-  reply.Array(words.size() - 1);
-  for (const std::string& key : words.subspan(1)) {
-    if (!ReplyIfStored(KeyOf(key), reply, start)) reply.Null();
+  if (!has_unfinished_mget()) {
+    reply.Array(words.size() - 1);
+    mget_next_ = 1;
   }
+  if (const Words keys = NextKeys(words); !keys.empty()) {
+    mget_fetched_ = mget_next_ + keys.size();
+    if (cache_.ReplicatorFor(space_) != nullptr) {
+      cache::Cache::GetRequests requests;
+      for (const std::string& key : keys) *requests.Add()->mutable_key() = KeyOf(key);
+      cache_.FetchAhead(*caller_, requests, false);
+    }
+  }
+  do {
+    if (!ReplyIfStored(KeyOf(words[mget_next_]), reply, cache::Cache::Reach::kNode)) reply.Null();
+  } while (++mget_next_ < mget_fetched_ && reply.memory() < Reply::kFull);
+  if (mget_next_ == words.size()) mget_next_ = mget_fetched_ = 0;
 }
 
 void Session::StartValue(const std::string& redis_key, uint64_t size) {
@@ -142,11 +164,15 @@ void Session::Set(Words words, Reply& reply) {
   }
 
   // An error would crash stock PyTorch. It is told OK, so the old value must not be served either.
+  // But the other nodes' copy stays: this node's trouble is not theirs.
   const v1::Key key = KeyOf(words[1]);
   if (!status.ok()) {
     Log(LogLevel::kWarning, "could not keep {}: {}", cache::FormatKey(key), Message(status));
-    if (!cache::CheckRequest(key).ok()) cache_.counters().For(key).Add(cache::Counter::kFailedPuts);
-    Delete(key).IgnoreError();
+    if (cache::CheckRequest(key).ok()) {
+      cache_.store().Delete(key).IgnoreError();
+    } else {
+      cache_.counters().For(key).Add(cache::Counter::kFailedPuts);
+    }
   }
   if (key.name() == lease_key_.name()) {
     ticket_.reset();
@@ -169,7 +195,7 @@ void Session::Del(Words words, Reply& reply) {
 
 void Session::Exists(Words words, Reply& reply) {
   reply.Integer(std::ranges::count_if(words.subspan(1), [&](const std::string& key) {
-    return cache_.Describe(*caller_, KeyOf(key)).value_or(std::nullopt).has_value();
+    return cache_.store().ChecksumOf(KeyOf(key)).has_value();
   }));
 }
 

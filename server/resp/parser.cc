@@ -55,6 +55,18 @@ Parser::Event Parser::Next(std::string_view& input) {
   return Event::kHungry;
 }
 
+uint64_t Parser::Trim() {
+  constexpr size_t kFewWords = 16;
+  constexpr size_t kPerWord = 2 * sizeof(std::string);
+  if (partial_line_.empty()) partial_line_.shrink_to_fit();
+  if (state_ != State::kCommandLine) {
+    return command_size_ + kPerWord * word_count_ + partial_line_.size();
+  }
+  words_.clear();
+  if (words_.capacity() > kFewWords) words_.shrink_to_fit();
+  return partial_line_.size() * kPerWord / 2;
+}
+
 Parser::Event Parser::OnLine(std::string_view line) {
   if (state_ == State::kCommandLine) return OnCommandLine(line);
   if (state_ == State::kSizeLine) return OnSizeLine(line);
@@ -104,6 +116,7 @@ Parser::Event Parser::OnSizeLine(std::string_view line) {
   if (command_size_ > kMaxCommandSize) {
     return Malformed("invalid bulk length: apart from the value of a SET, the limit is 1 MiB");
   }
+  words_.back().reserve(left_);
   state_ = State::kWord;
   return Event::kHungry;
 }

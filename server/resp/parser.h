@@ -27,6 +27,9 @@ class Parser {
   // Takes bytes from the front of `input`, up to the next event.
   Event Next(std::string_view& input);
 
+  // Call between events. Frees the last command, and returns the most that the one under way takes.
+  uint64_t Trim();
+
   const std::vector<std::string>& words() const { return words_; }
   uint64_t value_size() const { return left_; }
   std::string_view piece() const { return piece_; }

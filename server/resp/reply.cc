@@ -6,9 +6,9 @@
 namespace kerncache::resp {
 namespace {
 
-// A value is copied into the text unless it, or the text, is larger than this.
+// A value of up to this size is copied into the text. The second is about what a LongValue takes.
 constexpr uint64_t kMaxCopiedValue = 16 * kKiB;
-constexpr uint64_t kMaxText = 256 * kKiB;
+constexpr uint64_t kMaxCopiedIntoBacklog = 2 * kKiB;
 
 }  // namespace
 
@@ -35,7 +35,8 @@ void Reply::Heartbeat() {
 }
 
 void Reply::Value(cache::Download value) {
-  if (value.entry().size() > kMaxCopiedValue || text.size() > kMaxText || !long_values.empty()) {
+  if (value.entry().size() > (is_backed_up ? kMaxCopiedIntoBacklog : kMaxCopiedValue)) {
+    long_memory_ += text.capacity() + 2 * sizeof(LongValue) + value.memory();
     long_values.push_back({std::exchange(text, {}), std::move(value), NullText()});
     return;
   }
@@ -50,6 +51,15 @@ void Reply::Value(cache::Download value) {
     text += **piece;
   }
   text += "\r\n";
+}
+
+Reply Reply::Take() {
+  Reply taken;
+  taken.long_values.swap(long_values);
+  taken.text.swap(text);
+  if (taken.text.capacity() > 2 * taken.text.size()) taken.text.shrink_to_fit();
+  taken.long_memory_ = std::exchange(long_memory_, 0);
+  return taken;
 }
 
 void Reply::Line(char type, std::string_view rest) {

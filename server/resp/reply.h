@@ -20,6 +20,9 @@ class Reply {
     std::string_view if_damaged;
   };
 
+  // From this memory() on, replies should be sent before more are added.
+  static constexpr size_t kFull = 64 << 10;
+
   int protocol() const { return protocol_; }
   void set_protocol(int version) { protocol_ = version; }
 
@@ -38,6 +41,15 @@ class Reply {
   // A bulk string, or a null if the value proves damaged.
   void Value(cache::Download value);
 
+  // What all of this keeps in memory.
+  size_t memory() const { return text.size() + long_memory_; }
+
+  // Returns the replies so far, and starts afresh.
+  Reply Take();
+
+  // While the client is behind, only the smallest values are copied.
+  bool is_backed_up = false;
+
   // To be sent in this order.
   std::vector<LongValue> long_values;
   std::string text;
@@ -47,6 +59,7 @@ class Reply {
   void Line(char type, std::string_view rest);
 
   int protocol_ = 2;
+  size_t long_memory_ = 0;
 };
 
 }  // namespace kerncache::resp

@@ -14,20 +14,27 @@ namespace kerncache::resp {
 // Thread-safe.
 class Server {
  public:
-  // `tcp_address` is empty for none. The cache must outlive the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(const std::string& runtime_dir,
-                                                       const std::string& tcp_address,
-                                                       const net::TcpSecurity& security,
-                                                       cache::Cache* cache);
+  struct Options {
+    std::string runtime_dir;
+    std::string tcp_address;  // Empty for none.
+    net::TcpSecurity security;
+    cache::Shares* descriptors;
+    int max_loops;  // Each takes three descriptors besides.
+  };
+
+  // The cache and the descriptors must outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const Options& options, cache::Cache* cache);
 
   // How long a GET may wait for another client's compile.
   void SetMaxWait(absl::Duration wait) { shared_.max_wait_ms = absl::ToInt64Milliseconds(wait); }
 
  private:
-  explicit Server(cache::Cache* cache);
+  Server(cache::Cache* cache, cache::Shares* descriptors);
 
   Shared shared_;
   std::unique_ptr<ConnectionPool> connections_;
+  net::Reception::Service service_;
+  net::Reception reception_;
   std::unique_ptr<net::Listener> unix_listener_;
   std::unique_ptr<net::Listener> tcp_listener_;
 };

@@ -16,6 +16,7 @@ namespace {
 
 constexpr size_t kAny = SIZE_MAX;
 constexpr uint32_t kDatabases = 16;
+constexpr size_t kMaxClientName = 1024;
 
 bool Is(const std::string& word, const char* keyword) {
   return absl::EqualsIgnoreCase(word, keyword);
@@ -74,18 +75,22 @@ absl::Status Session::LogIn(cache::Caller caller) {
   return absl::OkStatus();
 }
 
+cache::Charge Session::OpenBuffers() const {
+  return cache_.admission().OpenBuffers(logged_in() ? caller_->name : "tcp:stranger");
+}
+
 Lane Session::LaneOf(Words words) const {
   const Command* command = FindCommand(words[0]);
   if (command == nullptr || !logged_in()) return Lane::kNone;
   if (command->lane != Lane::kTier) return command->lane;
   auto is_absent = [&](const std::string& key) { return !cache_.store().ChecksumOf(KeyOf(key)); };
   const bool needs_tier =
-      cache_.TierFor(space_) != nullptr && std::ranges::any_of(words.subspan(1), is_absent);
+      cache_.ReplicatorFor(space_) != nullptr && std::ranges::any_of(NextKeys(words), is_absent);
   return needs_tier ? Lane::kTier : Lane::kNone;
 }
 
 void Session::Execute(Words words, Reply& reply) {
-  if (pass_) pass_->CountRequests(1);
+  if (pass_ && !has_unfinished_mget()) pass_->CountRequests(1);
   Dispatch(words, reply);
   put_.reset();
 }
@@ -130,7 +135,7 @@ void Session::Hello(Words words, Reply& reply) {
       if (!Authenticate(rest[2], reply)) return;
       rest = rest.subspan(3);
     } else if (Is(rest[0], "setname") && rest.size() >= 2) {
-      client_name_ = rest[1];
+      client_name_ = rest[1].substr(0, kMaxClientName);
       rest = rest.subspan(2);
     } else {
       return reply.Error("ERR Syntax error in HELLO option " + Quote(rest[0]));
@@ -151,7 +156,7 @@ void Session::Hello(Words words, Reply& reply) {
 void Session::Client(Words words, Reply& reply) {
   const std::string& verb = words[1];
   if (Is(verb, "setname") && words.size() == 3) {
-    client_name_ = words[2];
+    client_name_ = words[2].substr(0, kMaxClientName);
     reply.Ok();
   } else if (Is(verb, "getname") && words.size() == 2) {
     client_name_.empty() ? reply.Null() : reply.Bulk(client_name_);

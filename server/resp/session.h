@@ -30,7 +30,7 @@ struct Shared {
   cache::Cache* cache;
   std::atomic<int64_t> max_wait_ms;  // For a lease.
   std::atomic<uint64_t> next_id;     // Of a session or a cursor.
-  store::MemoryCache<Cursor> cursors{16 * kMiB};
+  store::MemoryCache<Cursor> cursors{4 * kMiB};
 };
 
 // What a command may have to wait for, and so where it should run.
@@ -49,6 +49,9 @@ class Session : private cache::LeaseListener {
   absl::Status LogIn(cache::Caller caller);
   bool logged_in() const { return caller_.has_value(); }
 
+  // Returns an empty charge on the buffers of whoever is logged in.
+  cache::Charge OpenBuffers() const;
+
   Lane LaneOf(Words words) const;
   void Execute(Words words, Reply& reply);
 
@@ -60,6 +63,9 @@ class Session : private cache::LeaseListener {
   // ContinueGet at once and after each `wake`.
   bool has_unfinished_get() const { return unfinished_get_; }
   void ContinueGet(Reply& reply);
+
+  // An MGET is answered a few keys at a time. Until it is done, execute the same words again.
+  bool has_unfinished_mget() const { return mget_next_ != 0; }
 
   bool has_quit() const { return has_quit_; }
 
@@ -93,7 +99,9 @@ class Session : private cache::LeaseListener {
   v1::Filter Everything() const;
   absl::StatusOr<uint64_t> CountKeys() const;
   absl::StatusOr<bool> Delete(const v1::Key& key);
-  bool ReplyIfStored(v1::Key key, Reply& reply, absl::Time start = absl::Now());
+  bool ReplyIfStored(v1::Key key, Reply& reply,
+                     cache::Cache::Reach reach = cache::Cache::Reach::kTier);
+  Words NextKeys(Words words) const;
   bool AskForLease(v1::Key key);
 
   void OnEvent(const v1::LeaseEvent& event) override;
@@ -111,6 +119,8 @@ class Session : private cache::LeaseListener {
   uint32_t database_ = 0;
   std::string client_name_;
   bool has_quit_ = false;
+  size_t mget_next_ = 0;     // Both count words.
+  size_t mget_fetched_ = 0;  // Those before this need not be asked of the tier again.
 
   std::optional<absl::StatusOr<cache::Put>> put_;  // From StartValue to the end of its command.
 

@@ -23,38 +23,36 @@ class AdminService final : public v1::Admin::Service {
       status->set_admin(cache_.policy()->IsAdmin(caller));
       status->set_keeps_runs(true);
       for (std::string& text : cache::Warnings(cache_)) status->add_warnings(std::move(text));
-      if (cache_.tier() != nullptr) status->set_remote(cache_.tier()->name());
+      if (const cache::Replicator* replicator = cache_.replicator()) {
+        status->set_remote(replicator->name());
+        for (const std::string& text : replicator->health().errors) status->add_errors(text);
+      }
       return absl::OkStatus();
     });
   }
 
-  grpc::Status GetStats(grpc::ServerContext* context, const v1::GetStatsRequest*,
+  grpc::Status GetStats(grpc::ServerContext* context, const v1::GetStatsRequest* request,
                         v1::Stats* response) override {
-    return gate_.Serve(context, [&](const Caller& caller) {
-      *response = cache::GetStats(cache_, caller);
-      return absl::OkStatus();
-    });
+    return Tell(cache::GetStats, context, *request, response);
   }
 
-  grpc::Status ListRuns(grpc::ServerContext* context, const v1::ListRunsRequest*,
+  grpc::Status ListRuns(grpc::ServerContext* context, const v1::ListRunsRequest* request,
                         v1::ListRunsResponse* response) override {
-    return gate_.Serve(context, [&](const Caller& caller) {
-      *response = cache::ListRuns(cache_, caller);
-      return absl::OkStatus();
-    });
+    return Tell(cache::ListRuns, context, *request, response);
   }
 
-  grpc::Status ListLeases(grpc::ServerContext* context, const v1::ListLeasesRequest*,
+  grpc::Status ListLeases(grpc::ServerContext* context, const v1::ListLeasesRequest* request,
                           v1::ListLeasesResponse* response) override {
-    return gate_.Serve(context, [&](const Caller& caller) {
-      *response = cache::ListLeases(cache_, caller);
-      return absl::OkStatus();
-    });
+    return Tell(cache::ListLeases, context, *request, response);
   }
 
   grpc::Status ExplainMisses(grpc::ServerContext* context, const v1::ExplainMissesRequest* request,
                              v1::ExplainMissesResponse* response) override {
-    return Answer(cache::ExplainMisses, context, *request, response);
+    auto in_turn = [](cache::Cache& cache, const Caller& caller, const auto& request) {
+      const cache::Turns::Turn turn = cache.admission().scans().Take(caller.name);
+      return cache::ExplainMisses(cache, caller, request);
+    };
+    return Answer(in_turn, context, *request, response);
   }
 
   grpc::Status Summarize(grpc::ServerContext* context, const v1::SummarizeRequest* request,
@@ -69,9 +67,10 @@ class AdminService final : public v1::Admin::Service {
 
   grpc::Status Pin(grpc::ServerContext* context, const v1::PinRequest* request,
                    v1::Entry* response) override {
-    return gate_.Serve(context, [&](const Caller& caller) {
-      return Respond(cache_.Pin(caller, request->key(), request->pinned()), response);
-    });
+    auto pin = [](cache::Cache& cache, const Caller& caller, const v1::PinRequest& request) {
+      return cache.Pin(caller, request.key(), request.pinned());
+    };
+    return Answer(pin, context, *request, response);
   }
 
   grpc::Status PinMatching(grpc::ServerContext* context, const v1::PinMatchingRequest* request,
@@ -97,18 +96,29 @@ class AdminService final : public v1::Admin::Service {
  private:
   grpc::Status Answer(auto work, grpc::ServerContext* context, const auto& request,
                       auto* response) {
-    return gate_.Serve(context, [&](const Caller& caller) {
+    auto answer = [&](const Caller& caller) {
       return Respond(work(cache_, caller, request), response);
-    });
+    };
+    return gate_.Serve(context, answer, &request, response);
+  }
+
+  // For work that has no arguments and cannot fail.
+  grpc::Status Tell(auto work, grpc::ServerContext* context, const auto& request, auto* response) {
+    auto tell = [&](const Caller& caller) {
+      *response = work(cache_, caller);
+      return absl::OkStatus();
+    };
+    return gate_.Serve(context, tell, &request, response);
   }
 
   grpc::Status Report(auto work, grpc::ServerContext* context, const auto& request, auto* stream) {
-    return gate_.Serve(context, [&](const Caller& caller) {
+    auto report = [&](const Caller& caller) {
       return work(cache_, caller, request, [&](const auto& progress) {
         const Gate::StallGuard guard(&gate_, context);
         return stream->Write(progress);
       });
-    });
+    };
+    return gate_.Serve(context, report, &request);
   }
 
   Gate& gate_;

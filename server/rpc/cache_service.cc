@@ -15,6 +15,8 @@ using Caller = cache::Caller;
 constexpr int kMaxBatchSize = 1000;
 constexpr size_t kMaxBatchBytes = 3 * kMiB;
 constexpr size_t kChunkFraming = 8;
+// A batch of more gets than this is bulk work, however small their values.
+constexpr int kSmallBatch = 16;
 
 // Adds pieces to `response` until it has about `size` bytes, or the value ends.
 absl::Status Fill(cache::Download& download, bool compressed, size_t size,
@@ -31,6 +33,35 @@ absl::Status Fill(cache::Download& download, bool compressed, size_t size,
   }
   return absl::OkStatus();
 }
+
+// A call's claim on its user's buffers, and on their turns at heavy work.
+class Buffers {
+ public:
+  Buffers(cache::Admission& admission, const Caller& caller, const grpc::ServerContext& context)
+      : admission_(admission), user_(caller.name), context_(context) {}
+
+  // Waits behind the user's other transfers, unless this one still holds some.
+  absl::Status Take(uint64_t size) {
+    if (size == 0 || charge_.size() > 0) return absl::OkStatus();
+    charge_ = admission_.OpenBuffers(user_);
+    return cache::AwaitBuffers(charge_, size, [this] { return context_.IsCancelled(); });
+  }
+
+  void GiveBack() { charge_.Shrink(0); }
+
+  // A call that needs no buffers needs no turn either.
+  absl::Status InTurn(absl::FunctionRef<absl::Status()> work) {
+    if (charge_.size() == 0) return work();
+    const cache::Turns::Turn turn = admission_.transfers().Take(user_);
+    return work();
+  }
+
+ private:
+  cache::Admission& admission_;
+  const std::string& user_;
+  const grpc::ServerContext& context_;
+  cache::Charge charge_;
+};
 
 // One Lease call. It owns itself, and occupies no thread.
 class LeaseStream : public grpc::ServerWriteReactor<v1::LeaseEvent>, public cache::LeaseListener {
@@ -72,6 +103,7 @@ class LeaseStream : public grpc::ServerWriteReactor<v1::LeaseEvent>, public cach
   }
 
   void OnEnd() override { End(grpc::Status::OK); }
+  void OnInterrupt() override { End({grpc::StatusCode::UNAVAILABLE, "the daemon is stopping"}); }
   void OnCancel() override { End(grpc::Status::CANCELLED); }
   void OnDone() override {
     ticket_.reset();
@@ -104,30 +136,15 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
 
   grpc::Status Get(grpc::ServerContext* context, const v1::GetRequest* request,
                    grpc::ServerWriter<v1::GetResponse>* stream) override {
-    return gate_.Serve(context, [&](const Caller& caller) -> absl::Status {
-      KC_ASSIGN_OR_RETURN(std::optional<cache::Download> download, cache_.Get(caller, *request));
-      if (!download) return NoSuchEntry();
-      Gate::StallGuard guard(&gate_, context);
-      v1::GetResponse response;
-      *response.mutable_entry() = download->Describe();
-      do {
-        KC_RETURN_IF_ERROR(Fill(*download, request->accept_zstd(), kChunkSize, response));
-        // A small value leaves in one packet with the status, and cannot stall.
-        grpc::WriteOptions options;
-        if (download->done() && download->entry().size() <= 4 * kKiB) options.set_last_message();
-        if (!stream->Write(response, options)) return absl::CancelledError();
-        guard.Progress();
-        response.Clear();
-      } while (!download->done());
-      return absl::OkStatus();
-    });
+    return gate_.Serve(
+        context, [&](Call& call) { return SendValue(call, *context, *request, *stream); }, request);
   }
 
   // Streamed, so that the large reply is written within the caller's limits.
   grpc::Status StreamedBatchGet(
       grpc::ServerContext* context,
       grpc::ServerUnaryStreamer<v1::BatchGetRequest, v1::BatchGetResponse>* stream) override {
-    return gate_.Serve(context, [&](const Caller& caller) {
+    return gate_.Serve(context, [&](Call& call) -> absl::Status {
       const Gate::StallGuard guard(&gate_, context);
       v1::BatchGetRequest batch;
       if (!stream->Read(&batch)) return absl::InvalidArgumentError("the call has no request");
@@ -135,41 +152,19 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
         return absl::InvalidArgumentError(fmt::format("the batch has {} requests; the limit is {}",
                                                       batch.requests_size(), kMaxBatchSize));
       }
-      const absl::Time start = absl::Now();
-      v1::BatchGetResponse response;
-      size_t room = kMaxBatchBytes;
-      for (const v1::GetRequest& request : batch.requests()) {
-        v1::BatchGetResponse::Result& result = *response.add_results();
-        const absl::Status status = GetIfItFits(caller, request, start, room, result);
-        result.set_code(static_cast<int>(status.code()));
-        *result.mutable_message() = Message(status);
-        room -= std::min(room, result.ByteSizeLong());
-      }
+      KC_RETURN_IF_ERROR(call.Hold(batch.ByteSizeLong() + 200 * batch.requests_size()));
+      Buffers buffers(cache_.admission(), call, *context);
+      KC_ASSIGN_OR_RETURN(const v1::BatchGetResponse response, AnswerBatch(call, batch, buffers));
       return stream->Write(response) ? absl::OkStatus() : absl::CancelledError();
     });
   }
 
   grpc::Status Put(grpc::ServerContext* context, grpc::ServerReader<v1::PutRequest>* stream,
                    v1::Entry* response) override {
-    return gate_.Serve(context, [&](const Caller& caller) -> absl::Status {
-      Gate::StallGuard guard(&gate_, context);
-      v1::PutRequest request;
-      if (!stream->Read(&request) || !request.has_header()) {
-        return absl::InvalidArgumentError("the first message of a put needs a header");
-      }
-      KC_ASSIGN_OR_RETURN(cache::Put put, cache_.BeginPut(caller, request.header()));
-      KC_RETURN_IF_ERROR(put.Append(request.data()));
-      while (stream->Read(&request)) {
-        if (request.has_header()) return absl::InvalidArgumentError("a put has only one header");
-        KC_RETURN_IF_ERROR(put.Append(request.data()));
-        guard.Progress();
-      }
-      // Read ends alike for a close and an abort. After one more trip through the transport, the
-      // context knows which it was.
-      stream->SendInitialMetadata();
-      if (context->IsCancelled()) return absl::CancelledError("the upload was aborted");
-      return Respond(std::move(put).Commit(), response);
-    });
+    auto receive = [&](Call& call) {
+      return Respond(TakeValue(call, *context, *stream), response);
+    };
+    return gate_.Serve(context, receive, nullptr, response);
   }
 
   grpc::ServerWriteReactor<v1::LeaseEvent>* Lease(grpc::CallbackServerContext* context,
@@ -179,48 +174,137 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
 
   grpc::Status Report(grpc::ServerContext* context, const v1::ReportRequest* request,
                       v1::ReportResponse*) override {
-    return gate_.Serve(context,
-                       [&](const Caller& caller) { return cache_.Report(caller, *request); });
+    return gate_.Serve(
+        context, [&](const Caller& caller) { return cache_.Report(caller, *request); }, request);
   }
 
   grpc::Status Describe(grpc::ServerContext* context, const v1::DescribeRequest* request,
                         v1::Entry* response) override {
-    return gate_.Serve(context, [&](const Caller& caller) {
+    auto describe = [&](const Caller& caller) {
       return Respond(cache_.Describe(caller, request->key()), response);
-    });
+    };
+    return gate_.Serve(context, describe, request, response);
   }
 
   grpc::Status List(grpc::ServerContext* context, const v1::ListRequest* request,
                     v1::ListResponse* response) override {
-    return gate_.Serve(context, [&](const Caller& caller) {
+    auto list = [&](const Caller& caller) {
       return Respond(cache::List(cache_, caller, *request), response);
-    });
+    };
+    return gate_.Serve(context, list, request, response);
   }
 
   grpc::Status Delete(grpc::ServerContext* context, const v1::DeleteRequest* request,
                       v1::DeleteResponse*) override {
-    return gate_.Serve(context, [&](const Caller& caller) -> absl::Status {
+    auto remove = [&](const Caller& caller) -> absl::Status {
       KC_ASSIGN_OR_RETURN(const bool found,
                           cache_.Delete(caller, request->key(), request->remote()));
       return found ? absl::OkStatus() : NoSuchEntry();
-    });
+    };
+    return gate_.Serve(context, remove, request);
   }
 
  private:
-  absl::Status GetIfItFits(const Caller& caller, const v1::GetRequest& request, absl::Time start,
-                           size_t room, v1::BatchGetResponse::Result& result) {
-    auto is_too_large = [&](const std::optional<cache::Download>& found) {
-      return found && found->entry().ByteSizeLong() + found->entry().size() > room;
-    };
-    // A value that is left for Get should count as used only then.
-    v1::GetRequest peek = request;
-    peek.set_peek(true);
-    if (is_too_large(cache_.Get(caller, peek).value_or(std::nullopt))) return absl::OkStatus();
-
-    KC_ASSIGN_OR_RETURN(std::optional<cache::Download> download,
-                        cache_.Get(caller, request, start));
+  // Buffers are taken for one message at a time, so that a user's transfers all make progress.
+  absl::Status SendValue(Call& call, grpc::ServerContext& context, const v1::GetRequest& request,
+                         grpc::ServerWriter<v1::GetResponse>& stream) {
+    KC_ASSIGN_OR_RETURN(std::optional<cache::Download> download, cache_.Get(call, request));
     if (!download) return NoSuchEntry();
-    if (is_too_large(download)) return absl::OkStatus();
+    KC_RETURN_IF_ERROR(call.Hold(download->memory()));
+    Gate::StallGuard guard(&gate_, &context);
+    Buffers buffers(cache_.admission(), call, context);
+    for (bool is_first = true; is_first || !download->done(); is_first = false) {
+      buffers.GiveBack();
+      KC_RETURN_IF_ERROR(buffers.Take(cache::BuffersFor(download->entry().size())));
+      v1::GetResponse response;
+      if (is_first) *response.mutable_entry() = download->Describe();
+      KC_RETURN_IF_ERROR(buffers.InTurn(
+          [&] { return Fill(*download, request.accept_zstd(), kChunkSize, response); }));
+      // A small value leaves in one packet with the status, and cannot stall.
+      grpc::WriteOptions options;
+      if (download->done() && download->entry().size() <= 4 * kKiB) options.set_last_message();
+      if (!stream.Write(response, options)) return absl::CancelledError();
+      guard.Progress();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<v1::Entry> TakeValue(Call& call, grpc::ServerContext& context,
+                                      grpc::ServerReader<v1::PutRequest>& stream) {
+    Gate::StallGuard guard(&gate_, &context);
+    Buffers buffers(cache_.admission(), call, context);
+    std::optional<v1::PutRequest> request(std::in_place);
+    if (!stream.Read(&*request) || !request->has_header()) {
+      return absl::InvalidArgumentError("the first message of a put needs a header");
+    }
+    KC_ASSIGN_OR_RETURN(cache::Put put,
+                        cache_.BeginPut(call, std::move(*request->mutable_header())));
+    {
+      // Nothing could be known of the first message before it was here.
+      const uint64_t size = request->data().size();
+      if (size > cache::kSmall) KC_RETURN_IF_ERROR(call.pass.Hold(size));
+      KC_RETURN_IF_ERROR(buffers.Take(cache::BuffersFor(put.missing())));
+      if (size > cache::kSmall) call.pass.LetGo(size);
+    }
+    while (true) {
+      KC_RETURN_IF_ERROR(buffers.InTurn([&] { return put.Append(request->data()); }));
+      guard.Progress();
+      request.emplace();  // Clearing it would keep its memory.
+      if (!put.holds_bytes()) buffers.GiveBack();
+      KC_RETURN_IF_ERROR(buffers.Take(cache::BuffersFor(put.missing())));
+      if (!stream.Read(&*request)) break;
+      if (request->has_header()) return absl::InvalidArgumentError("a put has only one header");
+    }
+    // Read ends alike for a close and an abort. After one more trip through the transport, the
+    // context knows which it was.
+    stream.SendInitialMetadata();
+    if (context.IsCancelled()) return absl::CancelledError("the upload was aborted");
+    return std::move(put).Commit();
+  }
+
+  absl::StatusOr<v1::BatchGetResponse> AnswerBatch(const Caller& caller,
+                                                   const v1::BatchGetRequest& batch,
+                                                   Buffers& buffers) {
+    const std::vector<bool> open = cache_.FetchAhead(caller, batch.requests(), true);
+    const bool is_bulk = batch.requests_size() > kSmallBatch;
+    if (is_bulk) KC_RETURN_IF_ERROR(buffers.Take(2 * kMaxBatchBytes));
+    v1::BatchGetResponse response;
+    size_t used = 0;
+    for (int i = 0; i < batch.requests_size(); ++i) {
+      const v1::GetRequest& request = batch.requests(i);
+      v1::BatchGetResponse::Result& result = *response.add_results();
+      const std::optional<size_t> size = SizeOf(caller, request);
+      // A value that is left for Get counts as used, or as missed, only then.
+      if (size ? used + *size > kMaxBatchBytes : open[i]) continue;
+      if (used + size.value_or(0) > cache::kSmall) {
+        const bool is_last = i + 1 == batch.requests_size();
+        KC_RETURN_IF_ERROR(buffers.Take(2 * (is_last ? used + size.value_or(0) : kMaxBatchBytes)));
+      }
+      const absl::Status status = buffers.InTurn(
+          [&] { return GetIfItFits(caller, request, size.value_or(0) + cache::kSmall, result); });
+      result.set_code(static_cast<int>(status.code()));
+      *result.mutable_message() = Message(status);
+      used += result.ByteSizeLong();
+    }
+    return response;
+  }
+
+  static size_t SizeOf(const cache::Download& download) {
+    return download.entry().ByteSizeLong() + download.entry().size();
+  }
+
+  std::optional<size_t> SizeOf(const Caller& caller, v1::GetRequest request) {
+    request.set_peek(true);
+    const std::optional<cache::Download> found = cache_.Get(caller, request).value_or(std::nullopt);
+    return found ? std::optional(SizeOf(*found)) : std::nullopt;
+  }
+
+  absl::Status GetIfItFits(const Caller& caller, const v1::GetRequest& request, size_t room,
+                           v1::BatchGetResponse::Result& result) {
+    KC_ASSIGN_OR_RETURN(std::optional<cache::Download> download,
+                        cache_.Get(caller, request, cache::Cache::Reach::kNode));
+    if (!download) return NoSuchEntry();
+    if (SizeOf(*download) > room) return absl::OkStatus();  // It was replaced just now.
     v1::GetResponse value;
     *value.mutable_entry() = download->Describe();
     KC_RETURN_IF_ERROR(Fill(*download, request.accept_zstd(), SIZE_MAX, value));

@@ -1,12 +1,11 @@
 #include "server/rpc/gate.h"
 
+#include <grpcpp/server.h>
 #include <grpcpp/server_context.h>
-#include <openssl/rand.h>
 
-#include "absl/strings/escaping.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "common/run.h"
-#include "common/sha256.h"
 #include "common/status.h"
 #include "fmt/core.h"
 
@@ -24,17 +23,23 @@ std::string BearerToken(const grpc::ServerContextBase& context) {
                                                                 : "");
 }
 
-// The server hands gRPC its Unix connections as descriptors, and nothing else.
-bool IsLocal(const grpc::ServerContextBase& context) {
-  const std::string peer = context.peer();
-  return peer.starts_with("fd:") || peer.starts_with("unix:");  // By the release of gRPC.
-}
+// gRPC sends a response after its handler has returned, on the same thread, and waits for as long
+// as the client does not read. This is what the call holds meanwhile.
+struct Sending {
+  cache::Admission::Pass pass;
+  std::optional<Gate::StallGuard> guard;
+};
 
-std::string RandomToken() {
-  std::string bytes(32, '\0');
-  if (RAND_bytes(reinterpret_cast<unsigned char*>(bytes.data()), 32) != 1) std::abort();
-  return absl::BytesToHexString(bytes);
-}
+thread_local Sending sending;
+
+class CallWatcher : public grpc::Server::GlobalCallbacks {
+ public:
+  void PreSynchronousRequest(grpc::ServerContext*) override {}
+  void PostSynchronousRequest(grpc::ServerContext*) override {
+    sending.guard.reset();
+    sending.pass = {};
+  }
+};
 
 }  // namespace
 
@@ -53,15 +58,7 @@ Gate::StallGuard::~StallGuard() {
   gate_->guards_.erase(this);
 }
 
-std::string Gate::LogIn(const cache::Caller& caller) {
-  const absl::MutexLock lock(&mu_);
-  std::string& token = tokens_[caller];
-  if (token.empty()) {
-    token = RandomToken();
-    callers_by_digest_.emplace(Sha256(token), caller);
-  }
-  return token;
-}
+void Gate::WatchCalls() { grpc::Server::SetGlobalCallbacks(new CallWatcher); }
 
 absl::StatusOr<cache::Caller> Gate::Identify(const grpc::ServerContextBase& context) const {
   KC_ASSIGN_OR_RETURN(cache::Caller caller, Authenticate(context));
@@ -76,16 +73,13 @@ absl::StatusOr<cache::Caller> Gate::Identify(const grpc::ServerContextBase& cont
 
 absl::StatusOr<cache::Caller> Gate::Authenticate(const grpc::ServerContextBase& context) const {
   const std::string token = BearerToken(context);
-  const bool local = IsLocal(context);
-  if (local) {
-    const std::string digest = Sha256(token);
-    const absl::ReaderMutexLock lock(&mu_);
-    const auto found = callers_by_digest_.find(digest);
-    if (found != callers_by_digest_.end()) return found->second;
+  if (std::optional<cache::Caller> caller = peer_ ? logins_->CallerWith(token) : std::nullopt) {
+    if (caller->uid == peer_) return *std::move(caller);
+    return absl::UnauthenticatedError("a login token works only for the user who got it");
   }
   const std::shared_ptr<const cache::Policy> policy = cache_->policy();
   if (std::optional<cache::Caller> caller = policy->CallerWithToken(token)) return *caller;
-  if (local) {
+  if (peer_) {
     return absl::UnauthenticatedError(
         "the call has no current token: read one from login.sock, or run `kerncache token`");
   }
@@ -102,14 +96,27 @@ absl::StatusOr<cache::Caller> Gate::Authenticate(const grpc::ServerContextBase& 
       "a call over TCP needs a configured token or client certificate");
 }
 
-grpc::Status Gate::Serve(const grpc::ServerContextBase* context,
-                         absl::FunctionRef<absl::Status(const cache::Caller&)> handler) {
+grpc::Status Gate::Serve(grpc::ServerContextBase* context, Handler handler,
+                         const google::protobuf::Message* request,
+                         const google::protobuf::Message* response) {
+  ++serving_;
+  const absl::Cleanup served = [this] { --serving_; };
   return ToGrpc([&]() -> absl::Status {
-    KC_ASSIGN_OR_RETURN(const cache::Caller caller, Identify(*context));
-    KC_ASSIGN_OR_RETURN(const cache::Admission::Pass pass,
+    KC_ASSIGN_OR_RETURN(cache::Caller caller, Identify(*context));
+    KC_ASSIGN_OR_RETURN(cache::Admission::Pass pass,
                         cache_->admission().Admit(caller, cache::Resource::kCall));
     pass.CountRequests(1);
-    return handler(caller);
+    Call call{std::move(caller), std::move(pass)};
+    if (request != nullptr) KC_RETURN_IF_ERROR(call.Hold(request->ByteSizeLong()));
+    KC_RETURN_IF_ERROR(handler(call));
+    if (const size_t size = response ? response->ByteSizeLong() : 0; size > cache::kSmall) {
+      KC_RETURN_IF_ERROR(call.Hold(2 * size));  // A parsed listing is thrice its encoded size.
+      sending.guard.emplace(this, context);
+    }
+    // The client may make its next call as soon as it has the status.
+    call.pass.Finish();
+    sending.pass = std::move(call.pass);
+    return absl::OkStatus();
   }());
 }
 

@@ -4,7 +4,7 @@
 #define KERNCACHE_SERVER_RPC_GATE_H_
 
 #include <atomic>
-#include <map>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -13,6 +13,7 @@
 #include "absl/synchronization/mutex.h"
 #include "server/cache/cache.h"
 #include "server/net/identity.h"
+#include "server/rpc/logins.h"
 
 namespace grpc {
 class ServerContextBase;
@@ -22,6 +23,16 @@ class Status;
 namespace kerncache::rpc {
 
 grpc::Status ToGrpc(const absl::Status& status);
+
+// A caller, for the length of one call.
+struct Call : cache::Caller {
+  // Charges for a message that is kept until the call ends.
+  absl::Status Hold(uint64_t message_size) {
+    return message_size <= cache::kSmall ? absl::OkStatus() : pass.Hold(2 * message_size);
+  }
+
+  cache::Admission::Pass pass;
+};
 
 // Thread-safe.
 class Gate {
@@ -44,19 +55,27 @@ class Gate {
     std::atomic<int> idle_ticks_ = 0;
   };
 
-  // The cache must outlive the gate.
-  Gate(cache::Cache* cache, net::TcpSecurity security)
-      : cache_(cache), security_(std::move(security)) {}
+  using Handler = absl::FunctionRef<absl::Status(Call&)>;
 
-  // Returns the token that stands for a local caller, on the Unix socket, until the daemon stops.
-  std::string LogIn(const cache::Caller& caller);
+  // Call once, before any server is built.
+  static void WatchCalls();
+
+  // `peer` is the user at the other end of all of the gate's connections, or none for TCP. The
+  // cache and the logins must outlive the gate.
+  Gate(cache::Cache* cache, const Logins* logins, net::TcpSecurity security,
+       std::optional<uid_t> peer)
+      : cache_(cache), logins_(logins), security_(std::move(security)), peer_(peer) {}
 
   // Says who is calling, and for which run.
   absl::StatusOr<cache::Caller> Identify(const grpc::ServerContextBase& context) const;
 
-  // Runs a blocking handler for whoever is calling, within their limit of calls.
-  grpc::Status Serve(const grpc::ServerContextBase* context,
-                     absl::FunctionRef<absl::Status(const cache::Caller&)> handler);
+  // Runs a blocking handler for whoever is calling, within their limits. The request is charged to
+  // them, and so is the response of a unary call, until gRPC has sent it.
+  grpc::Status Serve(grpc::ServerContextBase* context, Handler handler,
+                     const google::protobuf::Message* request = nullptr,
+                     const google::protobuf::Message* response = nullptr);
+
+  bool is_idle() const { return serving_ == 0; }
 
   // Call about once a second.
   void Tick();
@@ -65,13 +84,12 @@ class Gate {
   absl::StatusOr<cache::Caller> Authenticate(const grpc::ServerContextBase& context) const;
 
   cache::Cache* const cache_;
+  const Logins* const logins_;
   const net::TcpSecurity security_;
+  const std::optional<uid_t> peer_;
+  std::atomic<int> serving_ = 0;
 
   mutable absl::Mutex mu_;
-  // One token for each identity, however often it logs in.
-  std::map<cache::Caller, std::string> tokens_ ABSL_GUARDED_BY(mu_);
-  // Looking up a digest takes a time that says nothing about any token.
-  std::map<std::string, cache::Caller> callers_by_digest_ ABSL_GUARDED_BY(mu_);
   std::set<StallGuard*> guards_ ABSL_GUARDED_BY(mu_);
 };
 

@@ -1,127 +1,107 @@
 #include "server/rpc/server.h"
 
 #include <fcntl.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/impl/service_type.h>
-#include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server_builder.h>
-#include <grpcpp/server_posix.h>
-#include <poll.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
+
+#include <thread>
 
 #include "common/log.h"
 #include "common/paths.h"
 #include "common/status.h"
-#include "server/rpc/services.h"
 
 namespace kerncache::rpc {
 namespace {
 
-constexpr std::chrono::seconds kDrainTime(5);
-
-std::shared_ptr<grpc::ServerCredentials> Credentials(const net::TcpSecurity& security) {
-  if (security.certificate.empty()) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions options(security.client_ca.empty()
-                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                                                : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = security.client_ca;
-  options.pem_key_cert_pairs.push_back({security.key, security.certificate});
-  return grpc::SslServerCredentials(options);
-}
+constexpr absl::Duration kDrainTime = absl::Seconds(5);
+constexpr int kTicksToKeepAWing = 60;
+// What gRPC takes for a connection, beyond what any connection is charged.
+constexpr uint64_t kTransportMemory = 32 * kKiB;
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, cache::Cache* cache,
                                                       tuner::Tuner* tuner) {
   std::unique_ptr<Server> server(new Server(options, cache, tuner));
-  KC_RETURN_IF_ERROR(server->StartGrpc(options));
-  KC_ASSIGN_OR_RETURN(server->grpc_listener_,
-                      net::Listener::Unix(options.runtime_dir + "/" + kGrpcSocket,
-                                          std::bind_front(&Server::AcceptGrpc, server.get())));
-  KC_ASSIGN_OR_RETURN(server->login_listener_,
-                      net::Listener::Unix(options.runtime_dir + "/" + kLoginSocket,
-                                          std::bind_front(&Server::AcceptLogin, server.get())));
+  if (!server->hang_ups_.valid()) return ErrnoError("cannot watch connections");
+  if (!options.tcp_address.empty()) {
+    KC_ASSIGN_OR_RETURN(server->tcp_, Wing::ForTcp(server->shared_, options.tcp_address));
+  }
+  auto listen = [&, self = server.get()](const char* name, const net::Reception::Service* service) {
+    return net::Listener::Unix(options.runtime_dir + "/" + name, [=](Descriptor socket) {
+      self->ForgetClosedConnections();
+      self->reception_->Receive(service, std::move(socket));
+    });
+  };
+  KC_ASSIGN_OR_RETURN(server->grpc_listener_, listen(kGrpcSocket, &server->grpc_service_));
+  KC_ASSIGN_OR_RETURN(server->login_listener_, listen(kLoginSocket, &server->login_service_));
   return server;
 }
 
 Server::Server(const Options& options, cache::Cache* cache, tuner::Tuner* tuner)
-    : cache_(cache), gate_(cache, options.security) {
-  services_.push_back(NewCacheService(&gate_, cache));
-  services_.push_back(NewAdminService(&gate_, cache));
-  services_.push_back(NewTunerService(&gate_, tuner));
+    : shared_{cache, tuner, &logins_, options.security},
+      login_service_{.serve = std::bind_front(&Server::ServeLogin, this)},
+      grpc_service_{.serve = std::bind_front(&Server::ServeGrpc, this), .descriptors = 2},
+      hang_ups_(epoll_create1(EPOLL_CLOEXEC)),
+      reception_(options.descriptors) {
+  // gRPC shuts itself down with its last server, so the daemon's own user keeps one.
+  users_[geteuid()] = {.wing = Wing::ForUser(shared_, geteuid()), .connections = 1};
 }
 
 Server::~Server() {
   login_listener_.reset();
   grpc_listener_.reset();
-  if (grpc_ != nullptr) grpc_->Shutdown(std::chrono::system_clock::now() + kDrainTime);
-}
-
-absl::Status Server::StartGrpc(const Options& options) {
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  grpc::ServerBuilder builder;
-  for (const auto& service : services_) builder.RegisterService(service.get());
-  if (!options.tcp_address.empty()) {
-    builder.AddListeningPort(options.tcp_address, Credentials(options.security));
-  }
-  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 16);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  // These pings are the heartbeat of a lease's holder.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 5'000);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 25'000);
-  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", 25'000);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  // A fixed window bounds what an upload buffers, which a measured one would not.
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 1 << 20);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20);
-  grpc_ = builder.BuildAndStart();
-  if (grpc_ != nullptr) return absl::OkStatus();
-  return absl::FailedPreconditionError(fmt::format(
-      "cannot listen on {}: the address is in use or not this machine's, or the TLS files are bad",
-      options.tcp_address));
-}
-
-void Server::AcceptLogin(Descriptor socket) {
-  const absl::StatusOr<net::LocalPeer> peer = net::IdentifyPeer(socket);
-  if (!peer.ok()) return Log(LogLevel::kWarning, "{}", Message(peer.status()));
-  const std::string line = gate_.LogIn(peer->caller) + "\n";
-  send(socket.get(), line.data(), line.size(), MSG_NOSIGNAL);
-}
-
-void Server::AcceptGrpc(Descriptor socket) {
-  auto admit = [&]() -> absl::StatusOr<cache::Admission::Pass> {
-    KC_ASSIGN_OR_RETURN(const net::LocalPeer peer, net::IdentifyPeer(socket));
-    auto pass = cache_->admission().Admit(peer.caller, cache::Resource::kConnection);
-    if (pass.ok()) return pass;
-    ForgetClosedConnections();
-    return cache_->admission().Admit(peer.caller, cache::Resource::kConnection);
-  };
-  absl::StatusOr<cache::Admission::Pass> pass = admit();
-  if (!pass.ok())
-    return Log(LogLevel::kWarning, "refused a connection: {}", Message(pass.status()));
-  const int for_grpc = fcntl(socket.get(), F_DUPFD_CLOEXEC, 0);
-  if (for_grpc < 0) return;
-  grpc::AddInsecureChannelFromFd(grpc_.get(), for_grpc);
+  reception_.reset();
   const absl::MutexLock lock(&mu_);
-  connections_.push_back({std::move(socket), *std::move(pass)});
+  std::vector<std::jthread> draining;
+  if (tcp_ != nullptr) draining.emplace_back(&Wing::Drain, tcp_.get(), kDrainTime);
+  for (auto& [uid, user] : users_) draining.emplace_back(&Wing::Drain, user.wing.get(), kDrainTime);
+}
+
+void Server::ServeLogin(net::Guest guest) {
+  const std::string line = logins_.LogIn(guest.peer.caller) + "\n";
+  send(guest.socket.get(), line.data(), line.size(), MSG_NOSIGNAL);
+}
+
+void Server::ServeGrpc(net::Guest guest) {
+  absl::StatusOr<cache::Admission::Pass> pass =
+      shared_.cache->admission().Admit(guest.peer.caller, cache::Resource::kConnection);
+  const absl::Status admitted = pass.ok() ? pass->Hold(kTransportMemory) : pass.status();
+  if (!admitted.ok()) return Log(LogLevel::kWarning, "refused a connection: {}", Message(admitted));
+
+  const int socket = guest.socket.get();
+  const absl::MutexLock lock(&mu_);
+  Descriptor for_grpc(fcntl(socket, F_DUPFD_CLOEXEC, 0));
+  epoll_event hang_up{.events = EPOLLRDHUP, .data = {.fd = socket}};
+  if (!for_grpc.valid() || epoll_ctl(hang_ups_.get(), EPOLL_CTL_ADD, socket, &hang_up) != 0) return;
+  User& user = users_[*guest.peer.caller.uid];
+  if (user.wing == nullptr) user.wing = Wing::ForUser(shared_, *guest.peer.caller.uid);
+  user.wing->Serve(std::move(for_grpc));
+  ++user.connections;
+  user.idle_ticks = 0;
+  connections_.emplace(socket, Connection{std::move(guest), *std::move(pass)});
 }
 
 void Server::ForgetClosedConnections() {
   const absl::MutexLock lock(&mu_);
-  std::erase_if(connections_, [](const Connection& connection) {
-    pollfd hang_up{.fd = connection.socket.get(), .events = POLLRDHUP};
-    return poll(&hang_up, 1, 0) > 0;
-  });
+  for (epoll_event event{}; epoll_wait(hang_ups_.get(), &event, 1, 0) > 0;) {
+    const int socket = event.data.fd;
+    epoll_ctl(hang_ups_.get(), EPOLL_CTL_DEL, socket, nullptr);
+    --users_[*connections_.extract(socket).mapped().guest.peer.caller.uid].connections;
+  }
 }
 
 void Server::Tick() {
-  gate_.Tick();
+  if (tcp_ != nullptr) tcp_->gate().Tick();
   ForgetClosedConnections();
+  std::vector<std::unique_ptr<Wing>> unused;  // Destroyed after the lock is released.
+  const absl::MutexLock lock(&mu_);
+  for (auto& [uid, user] : users_) {
+    user.wing->gate().Tick();
+    if (user.connections > 0 || !user.wing->gate().is_idle()) continue;
+    if (++user.idle_ticks > kTicksToKeepAWing) unused.push_back(std::move(user.wing));
+  }
+  std::erase_if(users_, [](const auto& user) { return user.second.wing == nullptr; });
 }
 
 }  // namespace kerncache::rpc

@@ -1,24 +1,17 @@
 #ifndef KERNCACHE_SERVER_RPC_SERVER_H_
 #define KERNCACHE_SERVER_RPC_SERVER_H_
 
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/cache/cache.h"
 #include "server/net/listener.h"
-#include "server/rpc/gate.h"
-
-namespace grpc {
-class Server;
-class Service;
-}  // namespace grpc
-
-namespace kerncache::tuner {
-class Tuner;
-}  // namespace kerncache::tuner
+#include "server/net/reception.h"
+#include "server/rpc/wing.h"
 
 namespace kerncache::rpc {
 
@@ -30,9 +23,10 @@ class Server {
     std::string runtime_dir;
     std::string tcp_address;  // Empty for none.
     net::TcpSecurity security;
+    cache::Shares* descriptors;
   };
 
-  // The cache and the tuner must outlive the server.
+  // The cache, the tuner and the descriptors must outlive the server.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const Options& options, cache::Cache* cache,
                                                        tuner::Tuner* tuner);
 
@@ -44,26 +38,36 @@ class Server {
  private:
   // gRPC does not say when a connection ends, so a second descriptor for it is kept here.
   struct Connection {
-    Descriptor socket;
+    net::Guest guest;
     cache::Admission::Pass pass;
+  };
+
+  struct User {
+    std::unique_ptr<Wing> wing;
+    int connections = 0;
+    int idle_ticks = 0;
   };
 
   Server(const Options& options, cache::Cache* cache, tuner::Tuner* tuner);
 
-  absl::Status StartGrpc(const Options& options);
-  void AcceptLogin(Descriptor socket);
-  void AcceptGrpc(Descriptor socket);
+  void ServeLogin(net::Guest guest);
+  void ServeGrpc(net::Guest guest);
   void ForgetClosedConnections();
 
-  cache::Cache* const cache_;
-  Gate gate_;
-  std::vector<std::unique_ptr<grpc::Service>> services_;
-  std::unique_ptr<grpc::Server> grpc_;
-  std::unique_ptr<net::Listener> grpc_listener_;
-  std::unique_ptr<net::Listener> login_listener_;
+  Logins logins_;
+  const Wing::Shared shared_;
+  const net::Reception::Service login_service_;
+  const net::Reception::Service grpc_service_;
+  const Descriptor hang_ups_;  // An epoll set of the connections.
+  std::unique_ptr<Wing> tcp_;
 
   absl::Mutex mu_;
-  std::vector<Connection> connections_ ABSL_GUARDED_BY(mu_);
+  std::map<uid_t, User> users_ ABSL_GUARDED_BY(mu_);
+  std::map<int, Connection> connections_ ABSL_GUARDED_BY(mu_);  // By descriptor.
+
+  std::optional<net::Reception> reception_;
+  std::unique_ptr<net::Listener> grpc_listener_;
+  std::unique_ptr<net::Listener> login_listener_;
 };
 
 }  // namespace kerncache::rpc

@@ -54,7 +54,8 @@ struct Budget {
 uint64_t TotalUsed(const UsageMap& usage);
 uint64_t TotalMemory(const UsageMap& usage);
 
-// Puts memory in the place of disk space, so that a Budget shares out the indexes by the same rules.
+// Puts memory in the place of disk space, so that a Budget shares out the indexes by the same
+// rules.
 UsageMap InMemory(UsageMap usage);
 
 }  // namespace kerncache::store

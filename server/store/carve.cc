@@ -102,7 +102,8 @@ std::optional<std::string> EntriesAt(std::string_view file, Extent extent) {
     content = stored;
   }
   if (content.size() < 4) return std::nullopt;
-  const uint64_t tail = 4 + 4 * Fields(std::string_view{content}.substr(content.size() - 4)).Fixed(4);
+  const uint64_t tail =
+      4 + 4 * Fields(std::string_view{content}.substr(content.size() - 4)).Fixed(4);
   if (tail > content.size()) return std::nullopt;
   content.resize(content.size() - tail);
   return content;

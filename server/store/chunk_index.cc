@@ -25,7 +25,8 @@ ChunkHold::~ChunkHold() {
 }
 
 bool ChunkHold::HoldsAnyOf(const std::vector<uint64_t>& ids) const {
-  return std::ranges::any_of(ids_, [&](uint64_t id) { return std::ranges::binary_search(ids, id); });
+  return std::ranges::any_of(ids_,
+                             [&](uint64_t id) { return std::ranges::binary_search(ids, id); });
 }
 
 void ChunkIndex::SkipTo(uint64_t id) {

@@ -74,7 +74,7 @@ class ChunkIndex {
 
   uint64_t LiveBytes(uint64_t first_id, uint64_t last_id) const;
   std::vector<uint64_t> LiveIds(absl::FunctionRef<bool(uint64_t)> wanted) const;  // In order.
-  std::vector<std::pair<std::string, Totals>> totals() const;  // By namespace.
+  std::vector<std::pair<std::string, Totals>> totals() const;                     // By namespace.
 
  private:
   friend class ChunkHold;

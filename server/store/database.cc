@@ -224,7 +224,8 @@ struct Database::Instance {
     for (const Table table : wanted) {
       std::string name = kFamilyNames[static_cast<int>(table)];
       // Release 0.1.0 mended a table by moving it there.
-      if (std::ranges::count(existing, name) == 0 && std::ranges::count(existing, name + "-2") > 0) {
+      if (std::ranges::count(existing, name) == 0 &&
+          std::ranges::count(existing, name + "-2") > 0) {
         name += "-2";
       }
       families.emplace_back(name, table == Table::kChunks ? ChunkOptions(&filter) : rows);

@@ -45,8 +45,8 @@ inline constexpr Segment kAllChunks = {0, UINT64_MAX};
 // `segments` are in order of their ids.
 bool Covers(const std::vector<Segment>& segments, uint64_t id);
 
-// Thread-safe, but a visitor must not call the database. Damage is reported as DATA_LOSS, and a full
-// disk as RESOURCE_EXHAUSTED. While it is being opened again, calls wait.
+// Thread-safe, but a visitor must not call the database. Damage is reported as DATA_LOSS, and a
+// full disk as RESOURCE_EXHAUSTED. While it is being opened again, calls wait.
 class Database {
  public:
   struct Options {

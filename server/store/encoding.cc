@@ -107,7 +107,8 @@ bool IsSoundRecord(std::string_view row_key, std::string_view row) {
 
 absl::Status ParseRecord(std::string_view row_key, std::string_view row, Record& record) {
   if (!IsSoundRecord(row_key, row) ||
-      !record.ParseFromArray(row.data() + kNumberSize, static_cast<int>(row.size() - kNumberSize))) {
+      !record.ParseFromArray(row.data() + kNumberSize,
+                             static_cast<int>(row.size() - kNumberSize))) {
     return absl::DataLossError("a record fails its checksum");
   }
   record.mutable_entry()->set_checksum(DecodeNumber(row));

@@ -43,7 +43,11 @@ uint64_t EntryIndex::MemoryOf(std::string_view key, bool expires, size_t chunks)
 EntryIndex::Totals EntryIndex::TotalsOf(std::string_view key, const Slot& slot) {
   const uint64_t memory = MemoryOf(key, slot.expire_us != kNever, slot.chunks.size());
   const uint64_t with_chunks = memory + slot.chunks.size() * ChunkIndex::kMemory;
-  return {1, slot.size, slot.record_bytes, slot.pinned_bytes, memory,
+  return {1,
+          slot.size,
+          slot.record_bytes,
+          slot.pinned_bytes,
+          memory,
           slot.pinned_bytes == 0 ? 0 : with_chunks};
 }
 

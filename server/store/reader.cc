@@ -15,14 +15,6 @@ v1::Entry Reader::Describe() const {
 
 uint64_t Reader::memory() const { return MemoryOf(*record_, record_->ByteSizeLong()); }
 
-Bytes Reader::NextIfHot() {
-  const Piece& piece = record_->pieces(next_);
-  Bytes bytes = piece.chunk_id() == 0 ? Bytes(record_, &piece.data())
-                                      : store_->hot_chunks_.Find(piece.chunk_id());
-  if (bytes != nullptr) ++next_;
-  return bytes;
-}
-
 absl::StatusOr<Bytes> Reader::Next() { return Load(record_->pieces(next_++)); }
 
 absl::StatusOr<v1::Chunk> Reader::NextCompressed() {

@@ -29,9 +29,6 @@ class Reader {
   // What holding this reader may keep in memory.
   uint64_t memory() const;
 
-  // Returns the next piece if that is in memory, and else null without moving on.
-  Bytes NextIfHot();
-
   // Each returns the next piece, which is never empty and lies within one file.
   absl::StatusOr<Bytes> Next();
   absl::StatusOr<v1::Chunk> NextCompressed();

@@ -142,7 +142,8 @@ absl::StatusOr<std::vector<v1::Key>> Store::Mend() {
   const absl::Status damage = database_.damage();
   if (damage.ok()) return std::vector<v1::Key>();
   KC_RETURN_IF_ERROR(WithContext(CheckFreeSpace(), "cannot mend the database"));
-  // Reads from disk wait meanwhile, so a salvage that keeps failing must leave them most of the time.
+  // Reads from disk wait meanwhile, so a salvage that keeps failing must leave them most of the
+  // time.
   const absl::Time start = now();
   if (start < next_mend_) return damage;
   const absl::StatusOr<Salvaged> salvaged = ReplaceDatabase();

@@ -182,7 +182,8 @@ absl::StatusOr<Survey> SurveyRecords(const Database::Options& from) {
     }
     last_key = row.key;
     last_sequence = std::max(last_sequence.value_or(0), row.sequence);
-    if (IsChunkKey(row.key) || (row.value && TableOf(row.key, *row.value) != Table::kEntries)) return;
+    if (IsChunkKey(row.key) || (row.value && TableOf(row.key, *row.value) != Table::kEntries))
+      return;
     // A deletion in any table is taken for the entry's, which errs on the side of a miss.
     LatestWrite& latest = writes[std::string(row.key)];
     if (row.sequence < latest.sequence) return;

@@ -170,7 +170,8 @@ absl::Status Store::WriteChunk(const std::string& space, std::string encoded, Pi
   const absl::MutexLock lock(&write_mu_);
   // Ranks tend to upload the same bytes at the same time.
   if (chunks_.HoldEqual(space, piece, hold)) return absl::OkStatus();
-  KC_RETURN_IF_ERROR(MakeRoom(space, {encoded.size() + ChunkIndex::kOverhead, ChunkIndex::kMemory}));
+  KC_RETURN_IF_ERROR(
+      MakeRoom(space, {encoded.size() + ChunkIndex::kOverhead, ChunkIndex::kMemory}));
   piece.set_chunk_id(chunks_.next_id());
   piece.set_stored_size(encoded.size());
   const Database::Change change[] = {
@@ -188,8 +189,9 @@ absl::Status Store::Publish(const std::string& key, Record& record, ChunkHold ho
   const uint64_t record_bytes = EntryIndex::RecordBytes(key, row_size);
   const uint64_t memory = EntryIndex::MemoryOf(key, record.entry().has_expire_time(), hold.size());
   const uint64_t memory_before =
-      previous ? EntryIndex::MemoryOf(key, previous->entry().has_expire_time(), previous->hold_.size())
-               : 0;
+      previous
+          ? EntryIndex::MemoryOf(key, previous->entry().has_expire_time(), previous->hold_.size())
+          : 0;
   if (record.entry().pinned()) {
     Need pin = {record.entry().stored_size() + record_bytes,
                 memory + hold.size() * ChunkIndex::kMemory};
@@ -256,7 +258,8 @@ absl::StatusOr<std::vector<std::pair<v1::Key, Unsent>>> Store::ListUnsent() {
   auto list = [&] {
     marks.clear();
     return database_.ScanAll(Table::kUnsent, [&](auto key, auto mark) {
-      marks.emplace_back(DecodeKey(key), mark == kDeletionMark ? Unsent::kDeletion : Unsent::kValue);
+      marks.emplace_back(DecodeKey(key),
+                         mark == kDeletionMark ? Unsent::kDeletion : Unsent::kValue);
     });
   };
   const absl::MutexLock lock(&write_mu_);

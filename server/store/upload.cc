@@ -54,6 +54,7 @@ absl::Status Upload::Append(std::string_view bytes) {
     left_in_file_ -= piece_size;
     partial_piece_.clear();
   }
+  if (partial_piece_.empty()) partial_piece_.shrink_to_fit();
   return absl::OkStatus();
 }
 

@@ -19,6 +19,10 @@ class Upload {
   // Takes the next bytes of the declared files, cut anywhere.
   absl::Status Append(std::string_view bytes);
 
+  uint64_t size() const { return record_.entry().size(); }
+  uint64_t missing() const { return size() - received_; }
+  bool holds_bytes() const { return !partial_piece_.empty(); }
+
   // Replaces the lifetime that the header gave.
   void set_lifetime(absl::Duration lifetime) { lifetime_ = lifetime; }
 

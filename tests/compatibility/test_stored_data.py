@@ -60,6 +60,17 @@ def test_the_data_directory_opens_whole(upgraded):
         daemon.start()
 
 
+def test_the_data_directory_is_migrated_and_then_keeps_deletions_through_damage(upgraded, tmp_path):
+    daemon, data = upgraded(), tmp_path / "data"
+    assert (data / "FORMAT").read_text() == "kerncache 2\n" * 2
+    daemon.stub("Cache").Delete(pb.DeleteRequest(key=PRIVATE.key))
+    daemon.kill()
+    max((data / "db").glob("*.log")).write_bytes(b"")
+    cache = daemon.start().stub("Cache")
+    assert get(cache, PRIVATE.key) is None
+    assert_whole(cache, SAMPLES, ["checksum"])
+
+
 def test_new_values_join_the_released_ones(upgraded):
     daemon, variants = upgraded(), SAMPLES[-1]
     daemon.stub("Cache").Put(variants.messages([("newest", "REGULAR", b"4" * 5000)]))

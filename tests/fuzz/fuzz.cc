@@ -78,7 +78,9 @@ void FuzzCommands(std::string_view input) {
   Expect(session.LogIn({.name = "alice"}).ok(), "the session logs in");
   for (const std::vector<std::string>& words : Commands(input, input.size())) {
     resp::Reply reply;
-    session.Execute(words, reply);
+    do {
+      session.Execute(words, reply);
+    } while (session.has_unfinished_mget());
     if (session.has_unfinished_get()) session.ContinueGet(reply);
     Expect(reply.text.ends_with("\r\n") || !reply.long_values.empty(), "each command is answered");
     Expect(resp::ToRedisKey(resp::ToKey("", 0, words.back())) == words.back(), "a key round-trips");

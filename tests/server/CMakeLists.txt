@@ -1,3 +1,3 @@
 kerncache_test(server_test
-  SOURCES cache_test.cc damage_test.cc rounds_test.cc store_test.cc
-  DEPS cache tuner_rounds PkgConfig::rocksdb)
+  SOURCES cache_test.cc damage_test.cc replicator_test.cc rounds_test.cc shares_test.cc store_test.cc
+  DEPS cache net tuner_rounds PkgConfig::rocksdb)

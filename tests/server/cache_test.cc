@@ -21,8 +21,8 @@ const Caller kAlice = {.name = "alice"};
 // One process's request for one lease.
 class Party : public LeaseListener {
  public:
-  Party(Cache& cache, const std::string& name, const std::string& process) {
-    v1::LeaseRequest request;
+  Party(Cache& cache, const std::string& name, const std::string& process,
+        v1::LeaseRequest request = {}) {
     *request.mutable_lookup()->mutable_key() = MakeKey(name);
     request.set_process(process);
     ticket_ = cache.Lease(kAlice, request, this).value();
@@ -59,7 +59,8 @@ class CacheTest : public ::testing::Test, public StoreFixture {
     return ExplainMisses(*cache_, kAlice, {}).value().misses(0);
   }
 
-  const std::unique_ptr<Cache> cache_ = Cache::Open(Options(4 * kMiB)).value();
+  const std::unique_ptr<Cache> cache_ =
+      Cache::Open(Options(4 * kMiB), 128 * kMiB, Options(0).clock).value();
 };
 
 TEST_F(CacheTest, AWaitEndsAtItsDeadline) {
@@ -71,6 +72,48 @@ TEST_F(CacheTest, AWaitEndsAtItsDeadline) {
   cache_->leases().Tick();
   EXPECT_EQ(waiter.state, Event::DECLINED);
   EXPECT_FALSE(holder.ended);
+}
+
+TEST_F(CacheTest, AfterARestartWaitersGiveTheHolderTimeToComeBack) {
+  v1::LeaseRequest waited, held;
+  waited.set_was_waiting(true);
+  *held.mutable_held_for() = ToProto(absl::Minutes(1));
+  const Party waiter(*cache_, "a", "q", waited), newcomer(*cache_, "a", "r");
+  const Party orphan(*cache_, "b", "s", waited);
+  Advance(absl::Seconds(9));
+  cache_->leases().Tick();
+  const Party holder(*cache_, "a", "p", held), pretender(*cache_, "a", "t", held);
+  EXPECT_EQ(orphan.state, Event::WAITING);
+  Advance(absl::Seconds(1));
+  cache_->leases().Tick();
+  EXPECT_EQ(holder.state, Event::GRANTED);
+  EXPECT_EQ(pretender.state, Event::DECLINED);
+  EXPECT_EQ(waiter.state, Event::WAITING);
+  EXPECT_EQ(newcomer.state, Event::WAITING);
+  EXPECT_EQ(orphan.state, Event::GRANTED);
+}
+
+TEST_F(CacheTest, AHoldEndsAtItsLimitWhichARestartDoesNotRenew) {
+  cache_->leases().SetMaxHold(absl::Minutes(3));
+  v1::LeaseRequest held;
+  *held.mutable_held_for() = ToProto(absl::Minutes(1));
+  const Party holder(*cache_, "a", "p", held), waiter(*cache_, "a", "q");
+  Advance(absl::Seconds(119));
+  cache_->leases().Tick();
+  EXPECT_FALSE(holder.ended);
+  Advance(absl::Seconds(1));
+  cache_->leases().Tick();
+  EXPECT_TRUE(holder.ended);
+  EXPECT_EQ(waiter.state, Event::GRANTED);
+}
+
+TEST_F(CacheTest, SettingTheDateEndsNoWait) {
+  StoreFixture other;
+  const std::unique_ptr<Cache> cache = Cache::Open(other.Options(kMiB)).value();
+  const Party holder(*cache, "a", "p"), waiter(*cache, "a", "q");
+  other.Advance(absl::Hours(24));
+  cache->leases().Tick();
+  EXPECT_EQ(waiter.state, Event::WAITING);
 }
 
 TEST_F(CacheTest, ACycleThatInheritanceClosesIsBroken) {

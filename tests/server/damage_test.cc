@@ -55,7 +55,8 @@ class DamageTest : public ::testing::Test, public StoreFixture {
 
   // Returns the seed of the value that is served, which must be whole and have kept its pin.
   uint64_t Served(int number) {
-    std::optional<Reader> reader = store_->Read(MakeKey(std::to_string(number))).value_or(std::nullopt);
+    std::optional<Reader> reader =
+        store_->Read(MakeKey(std::to_string(number))).value_or(std::nullopt);
     if (!reader) return 0;
     const Bytes bytes = reader->Next().value_or(nullptr);
     if (bytes == nullptr) return 0;
@@ -154,8 +155,8 @@ TEST_F(DamageTest, ABadBitCostsItsBlockAndBringsNothingBack) {
   }
   int within = 0;
   for (const auto& [lost, count] : flips_by_loss) within += lost <= entries / 100 ? count : 0;
-  fmt::print("of {} flips in {} entries, {} lost none and {} at most 1%; the worst lost {}\n", flips,
-             entries, flips_by_loss[0], within, flips_by_loss.rbegin()->first);
+  fmt::print("of {} flips in {} entries, {} lost none and {} at most 1%; the worst lost {}\n",
+             flips, entries, flips_by_loss[0], within, flips_by_loss.rbegin()->first);
   EXPECT_GE(within, kLong ? 950 : 0);
 }
 
@@ -232,14 +233,14 @@ TEST_F(DamageTest, APowerCutLosesOnlyWhatWasNotSynced) {
       }
     }
     store_.reset();
-    disk_->LoseUnsynced(random_);
+    disk_->LoseUnsynced(data_, random_);
   }
 }
 
 TEST_F(DamageTest, AnErrorThatHasPassedCostsNothingThatWasAcknowledged) {
   constexpr std::pair<int, int> kFaults[] = {
-      {FaultyDisk::kWrite, EIO},   {FaultyDisk::kWrite, ENOSPC}, {FaultyDisk::kWrite, EDQUOT},
-      {FaultyDisk::kSync, EIO},    {FaultyDisk::kOpen, EMFILE},  {FaultyDisk::kRead, EIO},
+      {FaultyDisk::kWrite, EIO},  {FaultyDisk::kWrite, ENOSPC}, {FaultyDisk::kWrite, EDQUOT},
+      {FaultyDisk::kSync, EIO},   {FaultyDisk::kOpen, EMFILE},  {FaultyDisk::kRead, EIO},
       {FaultyDisk::kName, EROFS}, {FaultyDisk::kAll, EIO}};
   std::vector<uint64_t> seeds = Populate(200);
   for (size_t round = 0; round < (kLong ? 40 : 2) * std::size(kFaults) && !HasFailure(); ++round) {

@@ -1,7 +1,6 @@
 """Who may do what, with real Unix users and real TLS."""
 
 import contextlib
-import os
 import pwd
 import random
 import signal
@@ -15,7 +14,7 @@ from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
 from support import calls
 from support.calls import Lease, MiB, connect, get, names, put, redis_client, refused
-from support.daemon import make_stub, wait_until
+from support.daemon import acting_as, make_stub, wait_until
 
 # Every Debian and Ubuntu system has these users, each with a group of its name.
 ALICE, BOB = "daemon", "bin"
@@ -23,27 +22,39 @@ TOKEN, PASSWORD = "token-0123456789abcdef", "password-0123456789abcdef"
 GRAPH = "pt2:fx-graph-v1::abc:c1"
 
 
-@contextlib.contextmanager
-def acting_as(name):
-    """The kernel tells the daemon who had made a connection, whoever uses it later."""
-    user = pwd.getpwnam(name)
-    os.setegid(user.pw_gid)
-    os.seteuid(user.pw_uid)
-    try:
-        yield
-    finally:
-        os.seteuid(0)
-        os.setegid(0)
+def ids_of(name):
+    return pwd.getpwnam(name).pw_uid, pwd.getpwnam(name).pw_gid
 
 
 def log_in(daemon, name):
     client = redis_client(daemon.redis_socket)
     client.connection.disconnect()
-    with acting_as(name):
-        token = daemon.token()
+    with acting_as(*ids_of(name)):
         client.connection.connect()
-    cache, admin = daemon.stub("Cache", token), daemon.stub("Admin", token)
-    return types.SimpleNamespace(cache=cache, admin=admin, redis=client)
+    channel, token = daemon.log_in_as(*ids_of(name))
+    cache, admin = make_stub(channel, "Cache", token), make_stub(channel, "Admin", token)
+    return types.SimpleNamespace(
+        cache=cache, admin=admin, redis=client, channel=channel, token=token
+    )
+
+
+@pytest.mark.root
+def test_a_login_token_works_only_for_the_user_who_got_it(daemon):
+    alice, bob = log_in(daemon, ALICE), log_in(daemon, BOB)
+    put(alice.cache, "a", b"alice's")
+    for channel in bob.channel, daemon.channel():
+        with_hers = make_stub(channel, "Cache", alice.token)
+        with refused("UNAUTHENTICATED", "only for the user who got it"):
+            get(with_hers, "a")
+        with refused("UNAUTHENTICATED"):
+            Lease(with_hers, "b", "p")
+    assert get(make_stub(log_in(daemon, ALICE).channel, "Cache", alice.token), "a") == b"alice's"
+
+
+def test_a_namespace_that_lets_anyone_into_every_job_is_warned_of(start_daemon):
+    daemon = start_daemon(config='namespaces.open = {writers = ["*"], read_first = true}')
+    [warning] = daemon.stub("Admin").GetStatus(admin_pb2.GetStatusRequest()).warnings
+    assert "run code in every job" in warning and warning in daemon.log
 
 
 @pytest.mark.root
@@ -105,12 +116,12 @@ def test_a_greedy_user_neither_stalls_nor_evicts_another(start_daemon):
     with refused("RESOURCE_EXHAUSTED", "limits.calls"):
         get(bob.cache, "large")
     with contextlib.ExitStack() as stack:
-        with acting_as(BOB):
+        with acting_as(*ids_of(BOB)):
             sockets = [stack.enter_context(connect(daemon.redis_socket)) for _ in range(19)]
         for connection in sockets:
             connection.sendall(b"GET large\r\n")
             assert connection.recv(1) == b"$"
-        with acting_as(BOB):
+        with acting_as(*ids_of(BOB)):
             assert b"limits.connections" in stack.enter_context(connect(daemon.redis_socket)).recv(
                 200
             )

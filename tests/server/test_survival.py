@@ -2,18 +2,20 @@
 
 import concurrent.futures
 import itertools
+import os
 import random
 import shutil
 import subprocess
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 import grpc
 import pytest
 from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
-from support.calls import LONG, MiB, get, names, put, redis_client, refused, size_on_disk
+from support.calls import LONG, MiB, get, messages, names, put, redis_client, refused, size_on_disk
 from support.daemon import wait_until
 from support.workers import copy_entries, through_kerncache
 
@@ -85,35 +87,39 @@ def damage(path, generator):
 
 
 def database_files(daemon):
-    files = (daemon.data_dir / "db").iterdir()
+    files = [*(daemon.data_dir / "db").iterdir(), daemon.data_dir / "roster"]
     return sorted(path for path in files if path.stat().st_size and not path.name.startswith("LOG"))
 
 
-def test_damaged_files_never_give_a_wrong_value(daemon, tmp_path):
+def test_damaged_files_never_give_a_wrong_or_older_value(daemon, tmp_path):
+    """damage_test.cc measures the loss, in a larger database."""
     values = {str(n): value_of(str(n), sizes=(10, 900, 3000, 50_000)) for n in range(24)}
+    for name in [*values, "deleted"]:
+        put(daemon.stub("Cache"), name, b"older")
     for batch in range(3):  # The first two end up in tables, and the last in the log.
-        cache = daemon.stub("Cache")
+        cache = daemon.restart().stub("Cache")
         for name in list(values)[batch::3]:
             put(cache, name, values[name])
-        daemon.restart() if batch < 2 else daemon.kill()
+    cache.Delete(pb.DeleteRequest(key={"name": "deleted"}))
+    daemon.kill()
     shutil.copytree(daemon.data_dir, tmp_path / "sound")
 
     generator, outcomes = random.Random(0), Counter()
-    for _ in range(1000 if LONG else 40):
+    for _ in range(1000 if LONG else 20):
         shutil.rmtree(daemon.data_dir)
         shutil.copytree(tmp_path / "sound", daemon.data_dir)
         damage(generator.choice(database_files(daemon)), generator)
         cache = daemon.start().stub("Cache")
         found = {name: get(cache, name) for name in values}
         assert all(found[name] in (None, value) for name, value in values.items())
+        assert get(cache, "deleted") is None
         lost = [name for name in values if found[name] is None]
         for name in lost[:2]:
             put(cache, name, values[name])
             assert get(cache, name) == values[name]
-        was_set_aside = any(daemon.data_dir.glob("damaged-*"))
-        outcomes["set aside" if was_set_aside else "some missed" if lost else "all intact"] += 1
+        outcomes["some missed" if lost else "all intact"] += 1
         daemon.kill()
-    assert len(outcomes) == 3
+    assert len(outcomes) == 2
     print(dict(outcomes))
 
 
@@ -131,7 +137,9 @@ def test_a_damaged_value_is_a_counted_miss_and_can_be_replaced(daemon, protocol)
     cache, key = daemon.start().stub("Cache"), pb.Key(config_hash="redis", name="a")
     with redis_client(daemon.redis_socket) as client:
         assert (get(cache, key) if protocol == "grpc" else client.get("a")) is None
-    assert daemon.counters() == {"misses": 1, "damaged": 2} and names(cache) == []
+    counters = daemon.counters()
+    assert (counters["hits"], counters["misses"], counters["damaged"]) == (0, 1, 2)
+    assert names(cache) == []
     put(cache, key, value)
     assert get(daemon.restart().stub("Cache"), key) == value
 
@@ -154,17 +162,16 @@ def test_damaged_records_cost_only_their_own_entries(daemon, finder):
             put(cache, name, value)
         daemon.restart()
 
-    for family in "entries", "entries-2":  # Mending moves the table from one to the other.
-        cache = daemon.stub("Cache")
-        damage_table(daemon, family)
+    for _ in range(2):  # The second time, in the files that the salvage wrote.
+        cache, before = daemon.stub("Cache"), daemon.counters()["damaged"]
+        damage_table(daemon, "entries")
         if finder == "get":
             assert get(cache, min(values)) is None
-            wait_until(lambda: daemon.counters()["damaged"] > 1, "the table to be mended")
         elif finder == "verify":
             reports = daemon.stub("Admin").Verify(admin_pb2.VerifyRequest())
             reported = {key.name for report in reports for key in report.damaged}
         lost = values.keys() - names(cache)
-        assert 1 < len(lost) == daemon.counters()["damaged"] < 10
+        assert 1 < len(lost) == daemon.counters()["damaged"] - before < 10
         assert finder != "verify" or reported == lost
 
         daemon.kill()
@@ -188,30 +195,59 @@ def test_damage_that_only_compaction_meets_does_not_stop_writes(start_daemon, fa
     def is_mended():
         for number in itertools.islice(numbers, 16):
             put(cache, f"m{number}", value_of(number, sizes=[MiB]))
-        return "rebuilt a damaged table" in daemon.log
+        return "rebuilt the database" in daemon.log
 
     wait_until(is_mended, "compaction to meet the damage")
     assert get(cache, "a") == (b"x" if family == "uses" else None)
 
 
-@pytest.mark.parametrize("victim", ["MANIFEST-*", "CURRENT"])
-def test_a_database_that_will_not_open_is_set_aside_and_repaired(daemon, victim):
+def repair(daemon):
+    return subprocess.run([*daemon.command, "--repair"], capture_output=True, check=True).stderr
+
+
+@pytest.mark.parametrize("victim", ["db/MANIFEST-*", "db/CURRENT", "roster"])
+def test_a_lost_file_without_rows_costs_nothing(daemon, victim):
+    values = {str(number): value_of(str(number)) for number in range(10)}
+    for name, value in values.items():
+        put(daemon.stub("Cache"), name, value, pinned=name == "0")
+    daemon.kill()
+    for path in daemon.data_dir.glob(victim):
+        path.unlink()
+    cache = daemon.start().stub("Cache")
+    assert {name: get(cache, name) for name in values} == values
+    assert cache.Describe(pb.DescribeRequest(key={"name": "0"})).pinned
+
+
+def test_repair_reads_everything_and_counts_what_is_then_served(daemon):
+    values = {f"{n:03}": value_of(str(n), sizes=[900, 20_000]) for n in range(100)}
+    for name, value in values.items():
+        put(daemon.stub("Cache"), name, value)
+    daemon.stop()
+    assert b"saved 100 entries, and found 0 beyond saving" in repair(daemon)
+    for family in "entries", "chunks":
+        damage_table(daemon, family)
+    report = repair(daemon)
+    cache = daemon.start().stub("Cache")
+    saved = sum(get(cache, name) == value for name, value in values.items())
+    assert 85 < saved == len(names(cache)) < 99
+    assert b"saved %d entries, and found %d beyond saving" % (saved, 100 - saved) in report
+
+
+def test_repair_takes_in_a_database_that_the_first_release_set_aside(daemon):
     values = {str(number): value_of(str(number)) for number in range(10)}
     for name, value in values.items():
         put(daemon.stub("Cache"), name, value)
     daemon.stop()
-    for path in (daemon.data_dir / "db").glob(victim):
-        path.unlink()
+    aside = (daemon.data_dir / "db").rename(daemon.data_dir / "damaged-20250101T000000Z")
+    (aside / "CURRENT").unlink()
+    (daemon.data_dir / "FORMAT").write_text("kerncache 1\n")
     cache = daemon.start().stub("Cache")
-    assert names(cache) == []
     assert "--repair" in daemon.stub("Admin").GetStatus(admin_pb2.GetStatusRequest()).warnings[0]
     put(cache, "0", b"newer")
     daemon.stop()
 
-    [aside] = daemon.data_dir.glob("damaged-*")
     before = {path.name: path.read_bytes() for path in aside.iterdir()}
-    repair = subprocess.run([*daemon.command, "--repair"], capture_output=True, check=True)
-    assert b"saved 9 entries" in repair.stderr
+    assert b"saved 9 entries, and found 0 beyond saving" in repair(daemon)
     [kept] = daemon.data_dir.glob("repaired-*")
     assert {path.name: path.read_bytes() for path in kept.iterdir()} == before
     cache = daemon.start().stub("Cache")
@@ -246,22 +282,22 @@ def test_the_budget_holds_on_the_disk(start_daemon):
     print(f"budget {budget // MiB} MiB, at most {max(sizes) // MiB} MiB in {len(sizes)} samples")
 
 
-def test_gets_go_on_while_puts_saturate_the_store(start_daemon):
-    daemon = start_daemon("--max-size", "32M")
-    put(daemon.stub("Cache"), "hot", b"x", pinned=True)
+def test_gets_go_on_while_a_put_is_stuck_in_the_store(daemon):
+    cache = daemon.stub("Cache")
+    put(cache, "cold", value := value_of("cold", sizes=[3 * MiB]))
+    cache = daemon.restart().stub("Cache")
+    # Opening a FIFO blocks until it has a reader, and one of these is RocksDB's next log.
+    last = max(int(path.stem) for path in (daemon.data_dir / "db").glob("*.log"))
+    for number in range(last + 1, last + 30):
+        os.mkfifo(daemon.data_dir / "db" / f"{number:06}.log")
 
-    def flood(seed):
-        cache, generator = daemon.stub("Cache"), random.Random(seed)
-        for number in range(6):
-            put(cache, f"{seed}/{number}", generator.randbytes(3 * MiB))
+    def is_stuck():
+        tasks = Path(f"/proc/{daemon.process.pid}/task").glob("*/wchan")
+        return any(task.read_text() in ("wait_for_partner", "fifo_open") for task in tasks)
 
-    cache, gets = daemon.stub("Cache"), 0
-    with concurrent.futures.ThreadPoolExecutor(8) as threads:
-        floods = [threads.submit(flood, seed) for seed in range(8)]
-        while not all(future.done() for future in floods):
-            assert get(cache, "hot") == b"x"
-            gets += 1
-    assert gets and [future.exception() for future in floods] == [None] * 8
+    stuck = cache.Put.future(messages("large", value_of("large", sizes=[20 * MiB])))
+    wait_until(is_stuck, "the put to need a new log")
+    assert get(cache, "cold") == value and names(cache) == ["cold"] and not stuck.done()
 
 
 @pytest.fixture
@@ -307,7 +343,7 @@ def test_a_full_disk_stops_only_writes_and_they_resume(
 
     if meanwhile == "restart":
         cache = daemon.restart().stub("Cache")
-        assert get(cache, "a") == value
+        assert get(cache, "a") == value and names(cache, config_hash="redis") == []
     elif meanwhile == "worker":
         outcome = workers.run("worker.py", "--depth", "1", env=through_kerncache(daemon))
         assert outcome.report["error"] < 1e-3

@@ -70,6 +70,9 @@ class SeaweedFs:
     def write(self, bucket, name, data):
         self._filer("PUT", f"buckets/{bucket}/{name}", data)
 
+    def delete(self, bucket, name):
+        self._filer("DELETE", f"buckets/{bucket}/{name}")
+
     def _filer(self, method, path, data=None):
         headers = {"Accept": "application/json", "Content-Type": "application/octet-stream"}
         return _fetch(f"http://127.0.0.1:{self._ports['filer.port']}/{path}", data, headers, method)
@@ -104,6 +107,6 @@ def node_options(directory, endpoint, bucket, cluster_secret="cluster-0123456789
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_ACCESS_KEY_ID": ACCESS_KEY,
         "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
-        "no_proxy": "127.0.0.1",
+        "no_proxy": "127.0.0.1,localhost",
     }
     return {"config": config, "env": environment}

@@ -1,5 +1,6 @@
 """Runs the real daemon, and the real command line against it."""
 
+import contextlib
 import importlib
 import os
 import shutil
@@ -35,6 +36,18 @@ def clean_environment():
     """Returns this process's environment without the settings of any cache."""
     prefixes = ("KERNCACHE_", "TORCHINDUCTOR_", "TORCH_COMPILE_", "TRITON_CACHE_", "TRITON_REDIS_")
     return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
+
+
+@contextlib.contextmanager
+def acting_as(uid, gid=0):
+    """The kernel tells the daemon who had made a connection, whoever uses it later."""
+    os.setegid(gid)
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(0)
 
 
 class Daemon:
@@ -138,6 +151,14 @@ class Daemon:
         }
         self._connections.append(grpc.insecure_channel(self.endpoint, list(options.items())))
         return self._connections[-1]
+
+    def log_in_as(self, uid, gid=0):
+        """Returns a channel and a token of another user. Needs root."""
+        channel = self.channel()
+        health = channel.unary_unary("/grpc.health.v1.Health/Check")
+        with acting_as(uid, gid):
+            health(b"", timeout=30)
+            return channel, self.token()
 
     def stub(self, service, token=None):
         """Returns a raw stub for "Cache", "Admin" or "Tuner", good until the daemon restarts."""

@@ -3,6 +3,8 @@
 #ifndef KERNCACHE_TESTS_SUPPORT_FAULTY_DISK_H_
 #define KERNCACHE_TESTS_SUPPORT_FAULTY_DISK_H_
 
+#include <sys/stat.h>
+
 #include <atomic>
 #include <cstring>
 #include <filesystem>
@@ -10,7 +12,6 @@
 #include <map>
 #include <mutex>
 #include <random>
-#include <set>
 #include <sstream>
 #include <string>
 
@@ -47,12 +48,14 @@ class FaultyDisk : public rocksdb::FileSystemWrapper {
   bool has_failed() const { return failing_ != 0 && spared_ < 0; }
 
   // Takes back any part of what was not synced, and heals. No file may be open.
-  void LoseUnsynced(std::mt19937& random) {
+  void LoseUnsynced(const std::filesystem::path& directory, std::mt19937& random) {
     constexpr size_t kPage = 4096;
-    for (const auto& [path, synced] : synced_sizes_) {
-      std::error_code gone;
-      const uint64_t size = std::filesystem::file_size(path, gone);
-      if (gone || size <= synced) continue;
+    for (const std::filesystem::path& path :
+         std::filesystem::recursive_directory_iterator(directory)) {
+      const auto noted = synced_sizes_.find(InodeOf(path));
+      if (noted == synced_sizes_.end() || !is_regular_file(path)) continue;
+      const uint64_t size = file_size(path), synced = noted->second;
+      if (size <= synced) continue;
       const uint64_t kept = synced + (random() % 3 == 0 ? 0 : random() % (size - synced + 1));
       std::filesystem::resize_file(path, kept);
       // Some file systems have the new size without the new bytes.
@@ -74,8 +77,9 @@ class FaultyDisk : public rocksdb::FileSystemWrapper {
   Status NewWritableFile(const std::string& path, const rocksdb::FileOptions& options,
                          std::unique_ptr<rocksdb::FSWritableFile>* file, Debug debug) override {
     if (Status status = Check(kOpen | kName); !status.ok()) return status;
-    NoteSynced(path, 0);
-    return Wrap<Appended>(target()->NewWritableFile(path, options, file, debug), path, file);
+    const Status opened = target()->NewWritableFile(path, options, file, debug);
+    NoteSynced(InodeOf(path), 0);
+    return Wrap<Appended>(opened, path, file);
   }
 
   Status NewRandomRWFile(const std::string& path, const rocksdb::FileOptions& options,
@@ -99,11 +103,8 @@ class FaultyDisk : public rocksdb::FileSystemWrapper {
 
   Status RenameFile(const std::string& from, const std::string& to, Options options,
                     Debug debug) override {
-    if (Status status = Check(kName); !status.ok()) return status;
-    const std::lock_guard lock(mu_);
-    synced_sizes_.erase(to);
-    if (auto moved = synced_sizes_.extract(from)) synced_sizes_[to] = moved.mapped();
-    return target()->RenameFile(from, to, options, debug);
+    const Status status = Check(kName);
+    return status.ok() ? target()->RenameFile(from, to, options, debug) : status;
   }
 
  private:
@@ -133,11 +134,12 @@ class FaultyDisk : public rocksdb::FileSystemWrapper {
     Status Sync(Options, Debug) override {
       const uint64_t written = size;
       Status status = disk.Check(kSync);
-      if (status.ok()) disk.NoteSynced(path, written);
+      if (status.ok()) disk.NoteSynced(inode, written);
       return status;
     }
     Status Fsync(Options options, Debug debug) override { return Sync(options, debug); }
 
+    const ino_t inode = InodeOf(path);
     std::atomic<uint64_t> size = 0;
   };
 
@@ -178,13 +180,16 @@ class FaultyDisk : public rocksdb::FileSystemWrapper {
                             : Status::IOError("injected", std::strerror(error_));
   }
 
-  // A salvage moves its files, all of them synced, over names that are noted here.
-  void NoteSynced(const std::filesystem::path& path, uint64_t size) {
+  // Names change, and a salvage gives old files the names of others.
+  static ino_t InodeOf(const std::string& path) {
+    struct stat status {};
+    stat(path.c_str(), &status);
+    return status.st_ino;
+  }
+
+  void NoteSynced(ino_t file, uint64_t size) {
     const std::lock_guard lock(mu_);
-    if (path.parent_path().filename() == "salvaging") {
-      synced_sizes_.erase(path.parent_path().parent_path() / "db" / path.filename());
-    }
-    synced_sizes_[path] = size;
+    synced_sizes_[file] = size;
   }
 
   void NoteSyncedBytes(const std::string& path) {
@@ -196,7 +201,7 @@ class FaultyDisk : public rocksdb::FileSystemWrapper {
   std::atomic<int> error_ = 0;
   std::atomic<int64_t> spared_ = 0;
   std::mutex mu_;
-  std::map<std::string, uint64_t> synced_sizes_;     // Of the files that only grow.
+  std::map<ino_t, uint64_t> synced_sizes_;           // Of the files that only grow.
   std::map<std::string, std::string> synced_bytes_;  // Of the others.
 };
 

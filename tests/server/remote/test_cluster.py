@@ -58,7 +58,7 @@ def test_only_listed_namespaces_travel_and_they_travel_compressed(start_node, st
     assert (entry.cost.seconds, entry.fields, entry.writer) == (7, {"f": "v"}, "root")
     assert get(second.cache, team("files")) is get(second.cache, "private") is None
     assert (second.counters()["remote_hits"], second.counters()["remote_misses"]) == (3, 1)
-    objects = set(store.objects(bucket, "caches/")) - {"caches/a/v1/probe"}
+    objects = set(store.objects(bucket, "caches/")) - {"caches/a/v1/secret-check"}
     assert len(objects) == 3 and all(name.startswith(ENTRIES) for name in objects)
     assert sum(len(store.read(bucket, name)) for name in objects) < 40.1 * MiB
     assert not warnings(first)
@@ -137,6 +137,29 @@ def test_a_tampered_object_is_never_served(start_node, store, bucket):
     store.write(bucket, name, sound)
     assert get(start_node(cluster_secret="another-0123456789abcdef").cache, team("a")) is None
     assert get(reader.cache, team("a")) == value
+
+
+@pytest.mark.parametrize("check", ["is there", "was never written"])
+def test_a_node_with_the_wrong_secret_says_so_and_writes_nothing(start_node, store, bucket, check):
+    put((first := start_node()).cache, team("a"), b"good")
+    await_uploads(first, 1)
+    first.stop()
+    if check == "was never written":  # As by the first release.
+        store.delete(bucket, "caches/a/v1/secret-check")
+    stray = start_node(cluster_secret="another-0123456789abcdef")
+    assert Lease(stray.cache, team("b"), "p").state == "GRANTED"
+    put(stray.cache, team("a"), b"stray")
+    with refused("UNAVAILABLE", "secret"):
+        stray.cache.Delete(pb.DeleteRequest(key=team("a"), remote=True))
+    doctor = stray.cli("doctor", "--json", "--python", "true", check=False)
+    [finding] = [c for c in json.loads(doctor.stdout)["checks"] if "cluster secret" in str(c)]
+    assert doctor.returncode and finding["verdict"] == "failed"
+
+    third = start_node()
+    assert get(third.cache, team("a")) == b"good" and not store.objects(bucket, LEASES)
+    put(third.cache, team("c"), b"x")
+    await_uploads(third, 1)
+    assert not warnings(third) and not stray.counters()["remote_uploads"]
 
 
 def test_prefetch_rm_and_gc_reach_the_bucket(start_node, store, bucket):

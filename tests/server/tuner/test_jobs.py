@@ -1,7 +1,6 @@
 """The queue, and the commands `tune` and `jobs`."""
 
 import json
-import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +10,7 @@ import pytest
 from kerncache import gemm
 from kerncache.gemm import Matmul, Problem
 from kerncache.v1 import tuner_pb2 as pb
-from support.daemon import wait_until
+from support.daemon import make_stub, wait_until
 
 
 def product(m):
@@ -33,12 +32,8 @@ def tuned_sizes(daemon):
 
 
 def as_user(daemon, uid):
-    os.seteuid(uid)
-    try:
-        token = daemon.token()
-    finally:
-        os.seteuid(0)
-    return daemon.stub("Tuner", token)
+    channel, token = daemon.log_in_as(uid)
+    return make_stub(channel, "Tuner", token)
 
 
 def test_sixteen_callers_share_one_job(scripted):

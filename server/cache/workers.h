@@ -1,8 +1,9 @@
-#ifndef KERNCACHE_SERVER_REMOTE_WORKERS_H_
-#define KERNCACHE_SERVER_REMOTE_WORKERS_H_
+#ifndef KERNCACHE_SERVER_CACHE_WORKERS_H_
+#define KERNCACHE_SERVER_CACHE_WORKERS_H_
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -10,9 +11,10 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 
-namespace kerncache::remote {
+namespace kerncache::cache {
 
 // Threads that work on keys, step by step, and never on one key twice at a time. Thread-safe.
 // Destroying them waits for the steps that are running, and abandons the rest.
@@ -31,16 +33,21 @@ class Workers {
   // Moves a key that is waiting for a thread to the front.
   void Hurry(const std::string& key);
 
-  // Starts on the key unless that has happened already, and returns whether it was done in time.
-  bool Finish(const std::string& key, absl::Time deadline);
+  // Like Wake, unless the key is being worked on already.
+  void Start(const std::string& key);
+
+  // Returns whether the key is done, or was in time.
+  bool Await(const std::string& key, absl::Duration patience);
 
   bool Has(const std::string& key) const;
   size_t size() const;
+  size_t memory() const;  // That the keys take.
 
  private:
   struct Task {
     absl::Time due = absl::InfiniteFuture();
     bool running = false;
+    std::shared_ptr<absl::Notification> done;  // Null until someone waits.
   };
 
   void WakeLocked(const std::string& key, absl::Time due) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -49,12 +56,14 @@ class Workers {
   const Step step_;
   mutable absl::Mutex mu_;
   absl::CondVar changed_;
-  std::map<std::string, Task> tasks_ ABSL_GUARDED_BY(mu_);
-  std::set<std::pair<absl::Time, std::string>> queue_ ABSL_GUARDED_BY(mu_);  // Those not running.
+  std::map<std::string, Task, std::less<>> tasks_ ABSL_GUARDED_BY(mu_);
+  // Those not running, by the steady clock. The views are of the keys above.
+  std::set<std::pair<absl::Time, std::string_view>> queue_ ABSL_GUARDED_BY(mu_);
+  size_t key_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
   std::vector<std::jthread> threads_;
 };
 
-}  // namespace kerncache::remote
+}  // namespace kerncache::cache
 
-#endif  // KERNCACHE_SERVER_REMOTE_WORKERS_H_
+#endif  // KERNCACHE_SERVER_CACHE_WORKERS_H_

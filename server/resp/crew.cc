@@ -1,0 +1,53 @@
+#include "server/resp/crew.h"
+
+#include <algorithm>
+
+namespace kerncache::resp {
+namespace {
+
+constexpr std::chrono::microseconds kLinger(50);
+
+}  // namespace
+
+int Crew::LoopCount() { return std::clamp(cache::UsableCores() / 2, 1, 8); }
+
+// Waking a thread costs the client more than a hit costs us, so the loop lingers before sleeping.
+void Crew::Loop::Run() {
+  using Clock = std::chrono::steady_clock;
+  while (context.run_one() > 0) {
+    for (Clock::time_point last_work = Clock::now(); Clock::now() - last_work < kLinger;) {
+      if (context.poll() > 0) last_work = Clock::now();
+    }
+  }
+}
+
+Crew::~Crew() {
+  for (Loop& loop : loops_) {
+    loop.context.stop();
+    loop.thread.join();
+  }
+  // The pools hand their connections back to the loops, which then destroy them.
+  for (Pool& pool : pools_) {
+    if (pool.threads) pool.threads->join();
+  }
+}
+
+Crew::Executor Crew::NextLoop() {
+  if (std::ssize(loops_) < std::min(connections + 1, LoopCount())) {
+    return loops_.emplace_back().context.get_executor();
+  }
+  return loops_[next_loop_++ % loops_.size()].context.get_executor();
+}
+
+asio::thread_pool& Crew::PoolOf(Lane lane) {
+  const int index = static_cast<int>(lane) - 1;
+  Pool& pool = pools_[index];
+  std::call_once(pool.started, [&] {
+    const int cores = std::max(cache::UsableCores(), 2);
+    const int sizes[] = {std::min(cores, 4), 2, std::min(cores, 8), 16};
+    pool.threads.emplace(sizes[index]);
+  });
+  return *pool.threads;
+}
+
+}  // namespace kerncache::resp
