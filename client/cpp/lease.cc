@@ -8,6 +8,7 @@
 #include <random>
 #include <thread>
 
+#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "client/cpp/connection.h"
 #include "client/cpp/requests.h"
@@ -20,6 +21,7 @@ namespace {
 
 // The daemon repeats a lease's state every second.
 constexpr absl::Duration kLeasePause = absl::Seconds(2);
+constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
 constexpr absl::Duration kLongestWait = absl::Hours(365 * 24);
 
 // Containers can share both pid and host name, hence the random part.
@@ -31,16 +33,20 @@ std::string PartyName(bool per_thread) {
   return fmt::format("pid {}{} on {} ({:08x})", getpid(), thread, host.data(), nonce);
 }
 
-absl::StatusOr<Lease::State> AwaitVerdict(Rpc& rpc, const LeaseOptions& options,
-                                          absl::Time give_up) {
-  std::string holder;
+// Whether a call ended as it does while the daemon is away, or has only just come back.
+bool IsAway(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsUnauthenticated(status);
+}
+
+absl::StatusOr<Lease::State> AwaitVerdict(Rpc& rpc, absl::Time give_up,
+                                          absl::FunctionRef<void(const std::string&)> on_wait) {
   for (v1::LeaseEvent event; rpc.Read(event);) {
     if (event.state() == v1::LeaseEvent::GRANTED) return Lease::State::kGranted;
     if (event.state() == v1::LeaseEvent::READY) return Lease::State::kReady;
-    if (event.state() != v1::LeaseEvent::WAITING || absl::Now() > give_up) {
+    if (event.state() != v1::LeaseEvent::WAITING || SteadyNow() > give_up) {
       return Lease::State::kDeclined;
     }
-    if (options.on_wait && event.detail() != holder) options.on_wait(holder = event.detail());
+    on_wait(event.detail());
   }
   KC_RETURN_IF_ERROR(rpc.Finish());
   return absl::InternalError("the daemon ended the lease without an answer");
@@ -49,25 +55,56 @@ absl::StatusOr<Lease::State> AwaitVerdict(Rpc& rpc, const LeaseOptions& options,
 }  // namespace
 
 // Keeps reading a granted lease's stream: gRPC answers the daemon's pings only while someone does.
+// Whenever the stream breaks, it takes the lease again.
 class Lease::Holder {
  public:
-  explicit Holder(std::shared_ptr<Rpc> rpc) : rpc_(std::move(rpc)) {
-    rpc_->SetPatience(absl::InfiniteDuration());
-    reader_ = std::thread([this] {
-      v1::LeaseEvent event;
-      while (rpc_->Read(event)) {
-      }
-    });
-  }
+  Holder(const ClientOptions& options, v1::LeaseRequest request, std::shared_ptr<Rpc> rpc)
+      : connection_(options),
+        request_(std::move(request)),
+        rpc_(rpc),
+        reader_([this, rpc] { Keep(*rpc); }) {}
 
   ~Holder() {
+    const absl::MutexLock lock(&mutex_);
+    released_.Notify();
     rpc_->Cancel();
-    reader_.join();
   }
 
  private:
-  const std::shared_ptr<Rpc> rpc_;
-  std::thread reader_;
+  void Keep(Rpc& first) {
+    const absl::Time since = SteadyNow();
+    const auto take_again = [&](const std::shared_ptr<Rpc>& rpc) {
+      {
+        const absl::MutexLock lock(&mutex_);
+        if (released_.HasBeenNotified()) return absl::OkStatus();
+        rpc_ = rpc;
+      }
+      *request_.mutable_held_for() = ToProto(SteadyNow() - since);
+      rpc->WriteLast(request_);
+      return ReadWhileGranted(*rpc);
+    };
+    absl::Status status = ReadWhileGranted(first);
+    while ((IsAway(status) || absl::IsDeadlineExceeded(status)) &&
+           !released_.WaitForNotificationWithTimeout(kRetryPause)) {
+      status = connection_.Invoke(*request_.GetDescriptor(), take_again);
+    }
+  }
+
+  static absl::Status ReadWhileGranted(Rpc& rpc) {
+    rpc.SetPatience(absl::InfiniteDuration());
+    for (v1::LeaseEvent event; rpc.Read(event);) {
+      // An older daemon would have the holder wait for whoever came back first.
+      if (event.state() != v1::LeaseEvent::GRANTED) rpc.Cancel();
+    }
+    return rpc.Finish();
+  }
+
+  Connection connection_;  // Of its own, since a lease may outlive its client. Opened when needed.
+  v1::LeaseRequest request_;
+  absl::Mutex mutex_;
+  absl::Notification released_;
+  std::shared_ptr<Rpc> rpc_ ABSL_GUARDED_BY(mutex_);
+  std::jthread reader_;
 };
 
 Lease::Lease(State state, std::unique_ptr<Holder> holder)
@@ -84,20 +121,38 @@ absl::StatusOr<Lease> Client::AcquireLease(const v1::Key& key, const LeaseOption
   KC_ASSIGN_OR_RETURN(*request.mutable_lookup(), MakeGetRequest(key, {}, *connection_));
   request.set_process(PartyName(options.per_thread));
   request.set_unusable_checksum(options.unusable_checksum);
+  request.set_resumable(true);
   *request.mutable_max_wait() = ToProto(std::min(options.max_wait, kLongestWait));
-  const absl::Time give_up = absl::Now() + options.max_wait + client.timeout;
+  const absl::Time deadline = SteadyNow() + std::min(options.max_wait, kLongestWait);
 
+  std::string holder;
+  std::optional<absl::Time> last_told_to_wait;
+  const auto on_wait = [&](const std::string& detail) {
+    last_told_to_wait = SteadyNow();
+    if (options.on_wait && detail != holder) options.on_wait(holder = detail);
+  };
   Lease lease(Lease::State::kDeclined, nullptr);
   const auto talk = [&](const std::shared_ptr<Rpc>& rpc) -> absl::Status {
     rpc->WriteLast(request);
     rpc->SetPatience(client.timeout + kLeasePause);
-    KC_ASSIGN_OR_RETURN(lease.state_, AwaitVerdict(*rpc, options, give_up));
-    if (lease.state_ == Lease::State::kGranted)
-      lease.holder_ = std::make_unique<Lease::Holder>(rpc);
+    KC_ASSIGN_OR_RETURN(lease.state_, AwaitVerdict(*rpc, deadline + client.timeout, on_wait));
+    if (lease.state_ == Lease::State::kGranted) {
+      lease.holder_ = std::make_unique<Lease::Holder>(client, request, rpc);
+    }
     return absl::OkStatus();
   };
-  KC_RETURN_IF_ERROR(connection_->Invoke(*request.GetDescriptor(), talk));
-  return lease;
+  while (true) {
+    const absl::Status status = connection_->Invoke(*request.GetDescriptor(), talk);
+    if (status.ok()) return lease;
+    // A waiter gives a daemon that has gone twice the timeout to come back.
+    if (!IsAway(status) || !last_told_to_wait ||
+        SteadyNow() > std::min(deadline, *last_told_to_wait + 2 * client.timeout)) {
+      return status;
+    }
+    absl::SleepFor(kRetryPause);
+    request.set_was_waiting(true);
+    *request.mutable_max_wait() = ToProto(std::max(deadline - SteadyNow(), absl::ZeroDuration()));
+  }
 }
 
 }  // namespace kerncache

@@ -117,7 +117,7 @@ def test_a_greedy_user_neither_stalls_nor_evicts_another(start_daemon):
         get(bob.cache, "large")
     with contextlib.ExitStack() as stack:
         with acting_as(*ids_of(BOB)):
-            sockets = [stack.enter_context(connect(daemon.redis_socket)) for _ in range(19)]
+            sockets = [stack.enter_context(connect(daemon.redis_socket)) for _ in range(18)]
         for connection in sockets:
             connection.sendall(b"GET large\r\n")
             assert connection.recv(1) == b"$"

@@ -96,7 +96,13 @@ def test_waiters_hold_no_threads_and_are_limited(start_daemon):
     wait_until(lambda: not leases(daemon), "the leases to end")
 
 
-def test_stopping_releases_the_waiters(daemon, cache):
+def test_a_holder_that_never_finishes_loses_its_lease(start_daemon):
+    cache = start_daemon(config='max_lease_hold = "1s"').stub("Cache")
+    holder, waiter = Lease(cache, "a", "p"), Lease(cache, "a", "q")
+    assert (holder.advance(), waiter.advance()) == ("ENDED", "GRANTED")
+
+
+def test_stopping_releases_the_waiters_that_would_not_come_back(daemon, cache):
     holder, waiter = Lease(cache, "a", "p"), Lease(cache, "a", "q")
     daemon.process.terminate()
     assert (waiter.advance(), waiter.detail) == ("DECLINED", "the daemon is stopping")

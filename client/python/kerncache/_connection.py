@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 import grpc
 from google.protobuf.message import Message
 
-from kerncache import _own_daemon, _run
+from kerncache import _lease, _own_daemon, _run
 from kerncache._endpoint import default_endpoint, dial, is_named, is_service
 from kerncache._errors import Error
 from kerncache._settings import parse_timeout, setting
+from kerncache.v1 import cache_pb2 as pb
 
 if TYPE_CHECKING:
     from kerncache._relay import Relay
@@ -57,6 +58,7 @@ class Connection:
         self.timeout = min(timeout, _LONGEST_TIMEOUT)
         self._lock = threading.Lock()
         self._session: tuple[grpc.Channel, _Metadata] | None = None
+        self._closings = 0
         self._reached = ""  # The endpoint of the latest session.
         self._all.add(self)
 
@@ -118,24 +120,34 @@ class Connection:
     ) -> Generator[_Reply, None, None]:
         """Sends one message and yields the replies. Closing the generator cancels the call.
 
-        `pause` is a silence that is normal for this method, and adds to the timeout.
+        `pause` is a silence that is normal for this method, and adds to the timeout. A lease is
+        asked for again if the daemon restarts.
         """
         if self.forked:
             yield from self._relay.stream(method, request, reply, pause)
             return
+        closings = self._closings
 
-        def attempt(channel: grpc.Channel, metadata: _Metadata) -> tuple[_Watched, Any]:
-            stub = channel.unary_stream(_path(method), _serialize, reply.FromString)
-            call = _Watched(stub(request, metadata=metadata), self.timeout + pause)
-            return call, call.read()
+        def ask(message: Message) -> tuple[_Watched, Any]:
+            def attempt(channel: grpc.Channel, metadata: _Metadata) -> tuple[_Watched, Any]:
+                stub = channel.unary_stream(_path(method), _serialize, reply.FromString)
+                call = _Watched(stub(message, metadata=metadata), self.timeout + pause)
+                first = call.read()
+                call.translate = functools.partial(self._error, channel=channel)
+                return call, first
 
-        call, message = self._logged_in(method, attempt)
+            if self._closings != closings:
+                raise Error("CANCELLED", "the client was closed")
+            return self._logged_in(method, attempt)
+
+        if isinstance(request, pb.LeaseRequest):
+            yield from cast(Iterator[_Reply], _lease.follow(ask, request, 2 * self.timeout))
+            return
+        call, message = ask(request)
         try:
             while message is not None:
                 yield message
                 message = call.read()
-        except grpc.RpcError as failure:
-            raise self._error(failure) from None
         finally:
             call.cancel()
 
@@ -145,6 +157,7 @@ class Connection:
             self._relay.close()
         with self._lock:
             session, self._session = self._session, None
+            self._closings += 1
         if session:
             session[0].close()
 
@@ -173,7 +186,7 @@ class Connection:
                 session = self._connect(replacing=session)
                 return attempt(session[0], session[1] + run)
         except grpc.RpcError as failure:
-            raise self._error(failure) from None
+            raise self._error(failure, session[0]) from None
 
     def _connect(self, replacing: object = None) -> tuple[grpc.Channel, _Metadata]:
         with self._lock:
@@ -196,11 +209,13 @@ class Connection:
             channel.close()
         return session
 
-    def _error(self, failure: grpc.RpcError) -> Error:
+    def _error(self, failure: grpc.RpcError, channel: grpc.Channel) -> Error:
         code, message = failure.code().name, failure.details() or ""
         if code == "UNAVAILABLE":
             # Whoever listens there next has yet to be checked.
-            self._session = None
+            with self._lock:
+                if self._session and self._session[0] is channel:
+                    self._session = None
             message = f"cannot reach a daemon at {self.endpoint}: {message}"
         elif code == "DEADLINE_EXCEEDED":
             message = f"{self.endpoint} did not answer in time"
@@ -256,20 +271,23 @@ class _Watched:
         self._call = call
         self._silence = _Silence(timeout)
         self._timed_out = False
+        self.translate: Callable[[grpc.RpcError], Error] | None = None
         self._ended = threading.Event()
         self._pid = os.getpid()
         self._open.add(self)
         threading.Thread(target=self._watch, name="kerncache-watch", daemon=True).start()
 
-    def read(self) -> Any:
-        """Returns the next message, or None at the end."""
+    def read(self, patient: bool = False) -> Any:
+        """Returns the next message, or None at the end. If `patient`, no silence is too long."""
         try:
-            with self._silence:
+            with contextlib.nullcontext() if patient else self._silence:
                 return next(self._call, None)
-        except BaseException:
+        except BaseException as failure:
             self.cancel()
             if self._timed_out:
                 raise self._silence.error() from None
+            if self.translate and isinstance(failure, grpc.RpcError):
+                raise self.translate(failure) from None
             raise
 
     def cancel(self) -> None:

@@ -6,7 +6,7 @@ import pwd
 import re
 import socket
 import struct
-import urllib.parse
+import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -102,16 +102,16 @@ def dial(endpoint: str, timeout: float) -> tuple["grpc.Channel", str]:
         return _tcp_channel(endpoint), token
     try:
         path = Path(endpoint.removeprefix(_UNIX)).absolute()
-        token = _log_in(path, timeout)
+        pinned, token = _log_in(path, timeout)
     except TimeoutError:
         raise Error("DEADLINE_EXCEEDED", f"{endpoint} did not answer in {timeout:g} s") from None
     except OSError as error:
         code = "PERMISSION_DENIED" if isinstance(error, PermissionError) else "UNAVAILABLE"
         raise Error(code, f"cannot reach a daemon at {endpoint}: {error}") from None
-    # gRPC reads its target as a URI.
-    target = _UNIX + urllib.parse.quote(bytes(path))
     options = (*_CHANNEL_OPTIONS, ("grpc.default_authority", "localhost"))
-    return grpc.insecure_channel(target, options), token
+    channel = grpc.insecure_channel(_UNIX + _name_of(pinned), options)
+    weakref.finalize(channel, os.close, pinned).atexit = False
+    return channel, token
 
 
 def _parse_endpoint(text: str) -> str:
@@ -123,7 +123,24 @@ def _parse_endpoint(text: str) -> str:
     raise ValueError(f"{text!r} is neither unix:DIR/grpc.sock nor HOST:PORT")
 
 
-def _log_in(grpc_socket: Path, timeout: float) -> str:
+def _name_of(descriptor: int) -> str:
+    return f"/proc/self/fd/{descriptor}"
+
+
+def _listener_of(connection: socket.socket, path: str, timeout: float) -> int:
+    """Connects, and returns the user at the other end."""
+    connection.settimeout(timeout)
+    connection.connect(path)
+    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    return int(struct.unpack("iII", peer)[1])
+
+
+def _log_in(grpc_socket: Path, timeout: float) -> tuple[int, str]:
+    """Returns a descriptor of the socket's file, whose listener is trusted, and a token.
+
+    grpcio connects by name, whenever it likes, and does not tell to whom. A path can be given to
+    another socket meanwhile. The file that a descriptor names has only ever one listener.
+    """
     login_socket = grpc_socket.parent / "login.sock"
     for path in (grpc_socket, login_socket):
         if len(bytes(path)) > _MAX_SOCKET_PATH:
@@ -132,27 +149,29 @@ def _log_in(grpc_socket: Path, timeout: float) -> str:
                 f"the socket path {path} is longer than the system's limit of"
                 f" {_MAX_SOCKET_PATH} bytes",
             )
-    with socket.socket(socket.AF_UNIX) as login:
-        login.settimeout(timeout)
-        login.connect(str(login_socket))
-        peer = login.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-        _, daemon_uid, _ = struct.unpack("iII", peer)
+    with contextlib.ExitStack() as on_failure, socket.socket(socket.AF_UNIX) as login:
+        daemon_uid = _listener_of(login, str(login_socket), timeout)
         if daemon_uid not in _trusted_uids():
             raise Error(
                 "PERMISSION_DENIED",
                 f"the daemon at {grpc_socket} runs as user {daemon_uid}, who could make this"
                 " process run any code; name that user in KERNCACHE_TRUSTED_USERS to allow it",
             )
-        if (owner := grpc_socket.stat().st_uid) != daemon_uid:
+        on_failure.callback(os.close, pinned := os.open(grpc_socket, os.O_PATH))
+        with socket.socket(socket.AF_UNIX) as probe:
+            owners = {_listener_of(probe, _name_of(pinned), timeout), os.fstat(pinned).st_uid}
+        if others := owners - {daemon_uid}:
             raise Error(
                 "PERMISSION_DENIED",
-                f"{grpc_socket} belongs to user {owner}, but the daemon runs as user {daemon_uid}",
+                f"{grpc_socket} belongs to user {others.pop()}, but the daemon runs as user"
+                f" {daemon_uid}",
             )
         with login.makefile("rb") as reply:
             line = reply.readline(1024)
-    if not (line.endswith(b"\n") and line.isascii() and line[:-1].decode().isprintable()):
-        raise Error("UNAVAILABLE", f"the daemon at {grpc_socket} sent no token")
-    return line[:-1].decode()
+        if not (line.endswith(b"\n") and line.isascii() and line[:-1].decode().isprintable()):
+            raise Error("UNAVAILABLE", f"the daemon at {grpc_socket} sent no token")
+        on_failure.pop_all()
+    return pinned, line[:-1].decode()
 
 
 def _trusted_uids() -> set[int]:

@@ -187,7 +187,7 @@ class Transport:
         def requests() -> Iterator[pb.PutRequest]:
             yield pb.PutRequest(header=header)
             size = sum(file.size for file in header.files)
-            for piece in _with_progress(pieces(), f"storing {header.key.name}", size, len):
+            for piece in _with_progress(_joined(pieces()), f"storing {header.key.name}", size, len):
                 yield pb.PutRequest(data=piece)
 
         self.connection.upload("Cache/Put", requests, pb.Entry)
@@ -258,6 +258,20 @@ class Transport:
             else:
                 raise Error("INTERNAL", "the daemon ended a lease's stream without a decision")
         yield pb.LeaseEvent.DECLINED
+
+
+def _joined(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Each message costs a trip through grpcio's threads, so small files travel together."""
+    batch: list[bytes] = []
+    size = 0
+    for piece in pieces:
+        if batch and size + len(piece) > PIECE_SIZE:
+            yield b"".join(batch)
+            batch, size = [], 0
+        batch.append(piece)
+        size += len(piece)
+    if batch:
+        yield b"".join(batch)
 
 
 def _batches(messages: Iterable[_Message]) -> Iterator[list[_Message]]:

@@ -15,15 +15,20 @@ Commands that start with "daemon" act on the stage instead: see `Stagehand`.
 """
 
 import dataclasses
+import os
 import re
+import select
+import socket
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
 from kerncache.v1 import cache_pb2 as pb
 from support.calls import Lease, MiB, put
-from support.daemon import BIN_DIR, clean_environment, wait_until
+from support.daemon import BIN_DIR, acting_as, clean_environment, wait_until
 
 DRIVERS = {
     "cpp": [BIN_DIR / "conformance_driver"],
@@ -154,6 +159,24 @@ SCENARIOS = [
              "lease a inf -> make", "lease b 1 -> make", "daemon await-leases 2 -> ok",
              "put a 1 -> ok", "daemon await-leases 1 -> ok", "lease a 1 -> stored",
              "release -> ok", "daemon await-leases 0 -> ok"),
+    *(scenario(f"a holder takes its lease again after a {end}", "local",
+               "lease a inf -> make", f"daemon {end} -> ok", "daemon start -> ok",
+               "daemon await-leases 1 -> ok", "release -> ok", "daemon await-leases 0 -> ok")
+      for end in ("kill", "stop")),
+    scenario("a lease that was released meanwhile is not taken again", "local",
+             "lease a inf -> make", "lease b inf -> make", "put b 1 -> ok", "daemon kill -> ok",
+             "release -> ok", "daemon start -> ok", "lease c inf -> make",
+             "daemon await-leases 1 -> ok"),
+    *(scenario(f"a waiter goes on waiting after a {end}", "local",
+               "daemon lease a -> ok", f"daemon interrupt-the-wait {end} -> ok",
+               "lease a inf -> stored", "daemon count puts -> 1")
+      for end in ("kill", "stop")),
+    scenario("a waiter gives up on a daemon that stays away", "local", "daemon lease a -> ok",
+             "daemon interrupt-the-wait kill for-good -> ok", "lease a inf -> UNAVAILABLE: .*",
+             timeout="1"),
+    scenario("a stranger's socket in the place of the daemon's", "local", "put a 1 -> ok",
+             "daemon give-the-path-away -> ok", "get a -> (UNAVAILABLE|PERMISSION_DENIED): .*",
+             "daemon bytes-to-the-stranger -> 0"),
     scenario("a wait runs out", "local",
              "daemon lease a -> ok", "lease a 0.1 -> make", "daemon count lease_waits -> 1",
              "daemon count lease_grants -> 1"),
@@ -180,7 +203,7 @@ class Stagehand:
         self._leases = []
 
     def run(self, command, *arguments):
-        if command in ("start", "kill", "freeze", "thaw"):
+        if command in ("start", "stop", "kill", "freeze", "thaw"):
             getattr(self._daemon, command)()
             return "ok"
         return getattr(self, command.replace("-", "_"))(*arguments) or "ok"
@@ -197,6 +220,43 @@ class Stagehand:
 
     def lease(self, name):
         self._leases.append(Lease(self._daemon.stub("Cache"), name, "another process"))
+
+    def interrupt_the_wait(self, end, for_good=""):
+        """Ends the daemon once there is a waiter, and puts its value once it waits again."""
+
+        def has_waiter():
+            return any(lease.waiters for lease in self._daemon.leases())
+
+        def interrupt():
+            wait_until(has_waiter, "a waiter")
+            time.sleep(0.3)  # For it to hear that it waits.
+            getattr(self._daemon, end)()
+            if not for_good:
+                self._daemon.start()
+                wait_until(has_waiter, "the waiter to come back")
+                put(self._daemon.stub("Cache"), "a", b"")
+
+        threading.Thread(target=interrupt, daemon=True).start()
+
+    def give_the_path_away(self):
+        """Another user listens on grpc.sock, and the client's connection is lost."""
+        if os.geteuid() != 0:
+            pytest.skip("needs root, to act as several users")
+        self._daemon.kill()
+        (path := self._daemon.runtime_dir / "grpc.sock").unlink()
+        self._stranger = socket.socket(socket.AF_UNIX)
+        self._stranger.bind(str(path))
+        with acting_as(65534):
+            self._stranger.listen()
+        time.sleep(0.3)  # For the client to notice, so that its next call connects anew.
+
+    def bytes_to_the_stranger(self):
+        received = 0
+        with self._stranger:
+            while select.select([self._stranger], [], [], 0)[0]:
+                with self._stranger.accept()[0] as connection:
+                    received += len(connection.recv(100))
+        return str(received)
 
     def await_leases(self, count):
         wait_until(lambda: len(self._daemon.leases()) == int(count), f"{count} leases")

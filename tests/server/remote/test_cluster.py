@@ -4,8 +4,11 @@ import concurrent.futures
 import json
 import random
 import signal
+import threading
+import time
 
 import pytest
+from kerncache import Key
 from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
 from support.bucket import node_options
@@ -14,6 +17,7 @@ from support.daemon import wait_until
 from support.workers import copy_entries, through_kerncache
 
 ENTRIES, LEASES = "caches/a/v1/team/entries/", "caches/a/v1/team/leases/"
+LEASE_COUNTERS = "lease_grants", "lease_waits"
 
 
 @pytest.fixture
@@ -99,6 +103,34 @@ def test_a_lease_is_renewed_and_a_killed_nodes_is_taken_over(start_node, store, 
     )
     put(heir.cache, team("a"), b"x")
     assert sorted(lease.advance() for lease in waiters) == ["GRANTED", "READY"]
+
+
+@pytest.mark.parametrize("restarting", ["the holder's", "a waiter's"])
+def test_eight_nodes_make_a_value_once_while_one_dies_and_one_restarts(start_node, restarting):
+    nodes, finish = [start_node() for _ in range(8)], threading.Event()
+
+    def worker(client):
+        with client.lease(Key("graph")) as granted:
+            if granted:
+                finish.wait(120)
+                client.put(Key("graph"), b"made")
+        return granted, client.get(Key("graph"))
+
+    with concurrent.futures.ThreadPoolExecutor(8) as threads:
+        try:
+            workers = []
+            for node in nodes:
+                workers.append(threads.submit(worker, node.client(namespace="team", timeout=5)))
+                wait_until(lambda n=node: any(n.counters()[c] for c in LEASE_COUNTERS), "a lease")
+            time.sleep(0.5)  # For the last to hear that it waits.
+            nodes[7].kill()
+            wait_until(
+                nodes[0 if restarting == "the holder's" else 1].restart().leases, "its return"
+            )
+            time.sleep(2.5)  # The others look at least every 3 s, and this soon more often.
+        finally:
+            finish.set()
+    assert [each.result() for each in workers[:7]] == [(True, b"made")] + [(False, b"made")] * 6
 
 
 def test_a_lease_that_is_released_without_a_value_passes_on(start_node):

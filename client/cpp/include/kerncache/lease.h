@@ -6,7 +6,8 @@
 namespace kerncache {
 
 // The answer to Client::AcquireLease. A granted lease lasts until the value is put, Release() is
-// called or this object is destroyed; a thread of its own keeps it alive meanwhile.
+// called or this object is destroyed; a thread of its own keeps it alive meanwhile, and takes it
+// again if the daemon restarts.
 //
 // Movable. Not thread-safe. May outlive its Client.
 class Lease {
