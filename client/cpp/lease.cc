@@ -33,9 +33,10 @@ std::string PartyName(bool per_thread) {
   return fmt::format("pid {}{} on {} ({:08x})", getpid(), thread, host.data(), nonce);
 }
 
-// Whether a call ended as it does while the daemon is away, or has only just come back.
+// Whether a call ended as it does while the daemon is going, is away, or has only just come back.
 bool IsAway(const absl::Status& status) {
-  return absl::IsUnavailable(status) || absl::IsUnauthenticated(status);
+  return absl::IsCancelled(status) || absl::IsUnknown(status) || absl::IsUnavailable(status) ||
+         absl::IsUnauthenticated(status);
 }
 
 absl::StatusOr<Lease::State> AwaitVerdict(Rpc& rpc, absl::Time give_up,
@@ -94,7 +95,9 @@ class Lease::Holder {
     rpc.SetPatience(absl::InfiniteDuration());
     for (v1::LeaseEvent event; rpc.Read(event);) {
       // An older daemon would have the holder wait for whoever came back first.
-      if (event.state() != v1::LeaseEvent::GRANTED) rpc.Cancel();
+      if (event.state() == v1::LeaseEvent::GRANTED) continue;
+      rpc.Cancel();
+      return absl::OkStatus();
     }
     return rpc.Finish();
   }

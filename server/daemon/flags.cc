@@ -19,7 +19,8 @@ Flags ParseFlagsOrExit(int argc, char** argv) {
   app.add_option("--config", flags.config_file, "A TOML file of settings and access rules")
       ->envname("KERNCACHED_CONFIG");
   app.add_flag("--check-config", flags.check_config, "Show each setting and its origin, and exit");
-  app.add_flag("--repair", flags.repair, "Save what a damaged database still holds, and exit");
+  app.add_flag("--repair", flags.repair,
+               "Check every file, rebuild the database of what is sound, and exit");
 
   for (const Setting& setting : AllSettings()) {
     if ((setting.traits & Setting::kFlag) == 0) continue;

@@ -67,6 +67,8 @@ class Collector : public prometheus::Collectable {
     add("disk_bytes", "The size of the database.", store.directory().DatabaseSize());
     add("disk_full", "1 while writes are stopped for lack of disk space.",
         store.directory().CheckFreeSpace().ok() ? 0 : 1);
+    add("salvages", "How often damage has had the database rebuilt since the daemon started.",
+        store.salvages());
     add("damaged_databases", "Databases that were set aside and await repair.",
         store.directory().DamagedDatabases().size());
     add("leases", "Values that are being made.", leases.size());

@@ -242,7 +242,7 @@ struct Database::Instance {
         access == Access::kWrite
             ? rocksdb::DB::Open(settings, options.path, families, &handles, &opened)
             : rocksdb::DB::OpenForReadOnly(settings, options.path, families, &handles, &opened)));
-    db = std::unique_ptr<rocksdb::DB>(std::move(opened));
+    db = std::unique_ptr<rocksdb::DB>(std::exchange(opened, nullptr));
     delete handles.front();
     for (size_t i = 0; i < wanted.size(); ++i) {
       tables[static_cast<int>(wanted[i])].reset(handles[i + 1]);
@@ -377,7 +377,7 @@ absl::Status Database::Replace(absl::FunctionRef<absl::Status()> work) {
     health_->ForgetDamage();
     return OpenAsFarAsPossible();
   }
-  // Opening for writes could cost files that the next try would save.
+  // At the start, opening for writes could cost files that the next try would save.
   OpenLocked(Access::kRead).IgnoreError();
   health_->set_stoppage(status);
   return status;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/log.h"
 #include "common/status.h"
 #include "server/store/encoding.h"
@@ -128,6 +129,11 @@ absl::StatusOr<std::vector<v1::Key>> Store::DropChunkless(const std::vector<Segm
 
 absl::StatusOr<Salvaged> Store::ReplaceDatabase() {
   const std::vector<Segment> suspects = database_.suspects();
+  // A salvage that ran out of space must not leave the disk full.
+  const absl::Cleanup remove_draft = [this] {
+    std::error_code ignored;
+    std::filesystem::remove_all(directory_.draft_path(), ignored);
+  };
   Salvaged salvaged;
   KC_RETURN_IF_ERROR(database_.Replace([&]() -> absl::Status {
     write_mu_.AssertHeld();
@@ -166,7 +172,8 @@ absl::StatusOr<std::vector<v1::Key>> Store::Mend() {
   return dropped;
 }
 
-void Store::LogSalvage(const absl::Status& cause, size_t lost) const {
+void Store::LogSalvage(const absl::Status& cause, size_t lost) {
+  ++salvages_;
   Log(options_.repair ? LogLevel::kInfo : LogLevel::kWarning,
       "rebuilt the database ({}): saved {} entries, and found {} beyond saving", Message(cause),
       roster_->in_use(), lost);

@@ -96,6 +96,7 @@ class Store {
   void SetBudget(Budget budget);
   std::shared_ptr<const Budget> budget() const;
   UsageMap usage() const;
+  uint64_t salvages() const { return salvages_; }  // Since the start, and with it.
   absl::Time now() const { return options_.clock(); }
   const DataDir& directory() const { return directory_; }
 
@@ -130,7 +131,7 @@ class Store {
   absl::StatusOr<Salvaged> ReplaceDatabase() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   // Salvages the database if damage has been met, and returns the entries that this cost.
   absl::StatusOr<std::vector<v1::Key>> Mend() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
-  void LogSalvage(const absl::Status& cause, size_t lost) const;
+  void LogSalvage(const absl::Status& cause, size_t lost);
 
   absl::StatusOr<std::optional<Reader>> OpenReader(const std::string& key,
                                                    std::optional<EntryIndex::Found> found);
@@ -179,6 +180,7 @@ class Store {
   // `index_size`, or what the indexes have come down to if they started larger.
   uint64_t index_ceiling_ ABSL_GUARDED_BY(write_mu_) = 0;
   std::atomic<uint64_t> written_since_reclaim_ = 0;
+  std::atomic<uint64_t> salvages_ = 0;
   std::atomic<bool> disk_is_scarce_ = false;  // As of the last CheckFreeSpace.
 
   mutable absl::Mutex budget_mu_;

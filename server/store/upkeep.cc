@@ -123,13 +123,14 @@ absl::Status Store::Sync() {
 
 absl::Status Store::Maintain() {
   const absl::Status disk = CheckFreeSpace();
+  absl::Status mended;
   bool is_time_to_save = false;
   {
     const absl::MutexLock lock(&write_mu_);
     ShareMemory();
     KC_RETURN_IF_ERROR(roster_->RetryStrikes());
     if (disk.ok()) {
-      KC_RETURN_IF_ERROR(Mend().status());
+      mended = Mend().status();  // If it lacks space, the rest may free some.
       KC_RETURN_IF_ERROR(database_.Resume());
     }
     for (const auto& [space, unused] : usage()) KC_RETURN_IF_ERROR(MakeRoom(space, {}));
@@ -147,7 +148,7 @@ absl::Status Store::Maintain() {
   }
   if (is_time_to_save) KC_RETURN_IF_ERROR(Sync());
   KC_RETURN_IF_ERROR(Reclaim());
-  return disk;
+  return disk.ok() ? mended : disk;
 }
 
 }  // namespace kerncache::store

@@ -6,8 +6,12 @@ Needs redis-server and redis-benchmark on PATH, the redis package, and an otherw
 import argparse
 import concurrent.futures
 import csv
+import ctypes
 import multiprocessing
+import operator
+import os
 import random
+import resource
 import statistics
 import subprocess
 import sys
@@ -18,8 +22,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import kerncache
-from support.calls import MiB, peak_memory, redis_client, redis_server
+from kerncache.v1 import admin_pb2
+from support.calls import MiB, connect, peak_memory, redis_client, redis_server
 from support.daemon import Daemon
+from support.greed import command
 
 
 def fill(socket, numbers, size):
@@ -124,8 +130,8 @@ def seconds_to_start(daemon):
 
 
 def scale(options):
-    """100,000 entries of 200 B, and then 1,000,000, with 64 MiB for hot values."""
-    with Daemon("--memory-size", "64M") as daemon:
+    """100,000 entries of 200 B, and then 1,000,000, in about the least memory that holds them."""
+    with Daemon("--memory-size", "512M") as daemon:
         for first, entries in (0, 100_000), (100_000, 1_000_000):
             fill(daemon.redis_socket, range(first, entries), 200)
             ready = statistics.median(seconds_to_start(daemon) for _ in range(options.repeats))
@@ -137,12 +143,105 @@ def scale(options):
             )
 
 
+def resident(options):
+    """The same counts with the default memory_size, of entries with 190-byte keys and a chunk."""
+
+    def megabytes(daemon):
+        pages = Path(f"/proc/{daemon.process.pid}/statm").read_text().split()[1]
+        return int(pages) * resource.getpagesize() // MiB
+
+    with Daemon() as daemon:
+        for first, entries in (0, 100_000), (100_000, 1_000_000):
+            with connect(daemon.redis_socket) as redis, redis.makefile("rb") as replies:
+                for start in range(first, entries, 1000):
+                    numbers = range(start, start + 1000)
+                    sets = [command("SET", f"{n:0172}", b"%01100d" % n) for n in numbers]
+                    redis.sendall(b"".join(sets))
+                    assert replies.read(5000) == b"+OK\r\n" * 1000
+            peak, ready = peak_memory(daemon) // MiB, seconds_to_start(daemon)
+            [usage] = daemon.stub("Admin").GetStats(admin_pb2.GetStatsRequest()).usage
+            assert usage.entries == entries
+            after = megabytes(daemon)
+            daemon.stop()
+            (daemon.data_dir / "db/CURRENT").unlink()
+            print(
+                f"{entries:,} entries: peak {peak} MiB while storing, {after} MiB after a restart "
+                f"of {ready:.1f} s; a start with a salvage takes {seconds_to_start(daemon):.1f} s "
+                f"and peaks at {peak_memory(daemon) // MiB} MiB"
+            )
+
+
+def cpu_seconds(daemon):
+    """Of all its threads, ended ones too."""
+    clock = ctypes.c_int()
+    ctypes.CDLL(None).clock_getcpuclockid(daemon.process.pid, ctypes.byref(clock))
+    return time.clock_gettime(clock.value)
+
+
+def versus(options):
+    """This build beside the one in --other, in turns: the daemon's CPU time, and the whole."""
+
+    def by_redis(test, keys, size, requests):
+        def run(daemon):
+            command = ["redis-benchmark", "-s", daemon.redis_socket, "-t", test, "-q", "-c", 32]
+            command += ["-r", keys, "-d", size, "-n", requests]
+            subprocess.run(list(map(str, command)), capture_output=True, check=True)
+
+        return f"Redis {test.upper()} {size} B", keys, size, requests, run
+
+    def by_grpc(test, keys, size, requests):
+        value = random.Random(0).randbytes(size)
+
+        def run(daemon):
+            with daemon.client(timeout=60) as client:
+                for number in range(requests):
+                    key = kerncache.Key(f"key:{number % keys:012}", config_hash="redis")
+                    if test == "put":
+                        client.put(key, os.urandom(16) + value[16:])
+                    else:
+                        assert client.get(key)
+
+        return f"gRPC {test} {size} B", keys, size, requests, run
+
+    print(f"{'median of the turns':22} CPU us, this  other  ratio   time, ratio   load")
+    for name, keys, size, requests, run in (
+        by_redis("get", 10_000, 200, 40_000),
+        by_redis("get", 100, MiB, 500),
+        by_redis("set", 10_000, 200, 8_000),
+        by_grpc("get", 1000, 200, 1000),
+        by_grpc("get", 20, 4 * MiB, 40),
+        by_grpc("put", 1000, 200, 400),
+        by_grpc("put", 20, MiB, 40),
+    ):
+        with Daemon() as ours, Daemon(bin_dir=options.other) as theirs:
+            cpu, wall = {ours: [], theirs: []}, {ours: [], theirs: []}
+            for daemon in cpu:
+                fill(daemon.redis_socket, range(keys), size)
+                run(daemon)
+            for turn in range(options.repeats):
+                for daemon in (ours, theirs) if turn % 2 else (theirs, ours):
+                    start, used = time.perf_counter(), cpu_seconds(daemon)
+                    run(daemon)
+                    cpu[daemon].append((cpu_seconds(daemon) - used) / requests * 1e6)
+                    wall[daemon].append(time.perf_counter() - start)
+        this, other = map(statistics.median, cpu.values())
+        ratios = [statistics.median(map(operator.truediv, *each.values())) for each in (cpu, wall)]
+        print(
+            f"{name:22} {this:12.1f} {other:6.1f} {ratios[0]:6.2f} {ratios[1]:13.2f}",
+            f"{os.getloadavg()[0]:6.1f}",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
-    scenarios = {"get": gets, "crowd": crowd, "scale": scale}
+    scenarios = {"get": gets} | {each.__name__: each for each in (crowd, scale, resident, versus)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenario", nargs="+", choices=scenarios)
     parser.add_argument("--threads", type=int, default=0, help="for redis-benchmark")
     parser.add_argument("--repeats", type=int, default=3, help="the median is reported")
+    parser.add_argument("--other", help="for versus: the bin directory of another build")
     options = parser.parse_args()
+    if "versus" in options.scenario and not options.other:
+        parser.error("versus needs --other")
     for name in options.scenario:
         scenarios[name](options)

@@ -1,4 +1,4 @@
-"""One user asks too much. tests/bench/greed.py times the same kinds."""
+"""One user asks too much. tests/bench/fairness.py times the same kinds."""
 
 import concurrent.futures
 import contextlib

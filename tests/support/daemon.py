@@ -57,7 +57,7 @@ class Daemon:
     goes to subprocess.Popen. As a context manager, it starts and at the end leaves nothing behind.
     """
 
-    def __init__(self, *args, gpus="none", config=None, **popen):
+    def __init__(self, *args, gpus="none", config=None, bin_dir=BIN_DIR, **popen):
         # A socket's path has room for 107 bytes, which pytest's directories can exceed.
         self.root = Path(tempfile.mkdtemp(prefix="kc-", dir="/tmp"))
         self.root.chmod(0o755)
@@ -70,6 +70,7 @@ class Daemon:
         if config is not None:
             self.config_file.write_text(config)
             self.args += ["--config", self.config_file]
+        self.program = Path(bin_dir, "kerncached")
         self.process = None
         self._popen = popen
         self._connections = []
@@ -87,7 +88,7 @@ class Daemon:
     @property
     def command(self):
         directories = ["--data-dir", self.data_dir, "--runtime-dir", self.runtime_dir]
-        return [str(part) for part in (BIN_DIR / "kerncached", *directories, *self.args)]
+        return [str(part) for part in (self.program, *directories, *self.args)]
 
     @property
     def log(self):
@@ -98,7 +99,7 @@ class Daemon:
         """Returns once the daemon serves."""
         with open(self.root / "log", "ab") as log:
             self.process = subprocess.Popen(self.command, stdout=log, stderr=log, **self._popen)
-        wait_until(self._serves, "the daemon to serve")
+        wait_until(self._serves, "the daemon to serve", timeout=120)
         return self
 
     def stop(self):

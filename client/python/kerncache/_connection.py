@@ -126,7 +126,7 @@ class Connection:
         if self.forked:
             yield from self._relay.stream(method, request, reply, pause)
             return
-        closings = self._closings
+        closings, asked = self._closings, itertools.count()
 
         def ask(message: Message) -> tuple[_Watched, Any]:
             def attempt(channel: grpc.Channel, metadata: _Metadata) -> tuple[_Watched, Any]:
@@ -136,12 +136,16 @@ class Connection:
                 call.translate = functools.partial(self._error, channel=channel)
                 return call, first
 
-            if self._closings != closings:
-                raise Error("CANCELLED", "the client was closed")
             return self._logged_in(method, attempt)
 
+        def ask_unless_closed(message: Message) -> tuple[_Watched, Any]:
+            if next(asked) > 0 and self._closings != closings:
+                raise _lease.Closed
+            return ask(message)
+
         if isinstance(request, pb.LeaseRequest):
-            yield from cast(Iterator[_Reply], _lease.follow(ask, request, 2 * self.timeout))
+            events = _lease.follow(ask_unless_closed, request, 2 * self.timeout)
+            yield from cast(Iterator[_Reply], events)
             return
         call, message = ask(request)
         try:

@@ -12,8 +12,12 @@ from kerncache._errors import Error
 from kerncache.v1 import cache_pb2 as pb
 
 _RETRY_PAUSE = 0.2
-# What a call ends with while the daemon is away, or has only just come back.
-_AWAY = ("UNAVAILABLE", "UNAUTHENTICATED")
+# What a call ends with while the daemon is going, is away, or has only just come back.
+_AWAY = ("CANCELLED", "UNKNOWN", "UNAVAILABLE", "UNAUTHENTICATED")
+
+
+class Closed(Exception):
+    """The caller has closed the client, which ends its leases."""
 
 
 class Stream(Protocol):
@@ -21,7 +25,7 @@ class Stream(Protocol):
     def cancel(self) -> None: ...
 
 
-# Starts a call, and returns it with its first event.
+# Starts a call, and returns it with its first event. Raises `Closed` once the client is closed.
 Ask = Callable[[pb.LeaseRequest], tuple[Stream, Any]]
 
 
@@ -61,6 +65,8 @@ def _wait_again(
         request.max_wait.FromTimedelta(timedelta(seconds=max(deadline - time.monotonic(), 0)))
         try:
             return ask(request)
+        except Closed:
+            raise Error("CANCELLED", "the client was closed") from None
         except Error as error:
             if error.code not in _AWAY or time.monotonic() > give_up:
                 raise
@@ -82,8 +88,9 @@ class _Holder:
             self._stream.cancel()
 
     def _keep(self) -> None:
-        while self._breaks() and self._take_again():
-            pass
+        with contextlib.suppress(Closed):
+            while self._breaks() and self._take_again():
+                pass
         self._stream.cancel()
 
     def _breaks(self) -> bool:

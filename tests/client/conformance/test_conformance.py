@@ -201,8 +201,11 @@ class Stagehand:
     def __init__(self, daemon):
         self._daemon = daemon
         self._leases = []
+        self._interruption = None
 
     def run(self, command, *arguments):
+        if self._interruption:
+            self._interruption.join()
         if command in ("start", "stop", "kill", "freeze", "thaw"):
             getattr(self._daemon, command)()
             return "ok"
@@ -236,7 +239,8 @@ class Stagehand:
                 wait_until(has_waiter, "the waiter to come back")
                 put(self._daemon.stub("Cache"), "a", b"")
 
-        threading.Thread(target=interrupt, daemon=True).start()
+        self._interruption = threading.Thread(target=interrupt, daemon=True)
+        self._interruption.start()
 
     def give_the_path_away(self):
         """Another user listens on grpc.sock, and the client's connection is lost."""

@@ -193,3 +193,13 @@ def test_a_slow_source_is_not_held_against_the_daemon(daemon):
     transport.upload(pb.PutHeader(key={"name": "value"}, files=[{"size": 2}]), pieces)
     transport.connection.close()
     assert daemon.client().get(Key("value")) == b"ab"
+
+
+def test_a_closed_client_does_not_take_its_lease_again(daemon, client):
+    with client.lease(Key("a")):
+        client.close()
+        for thread in threading.enumerate():
+            if thread.name == "kerncache-lease":
+                thread.join(30)
+                assert not thread.is_alive()
+        assert not daemon.leases()
