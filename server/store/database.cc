@@ -342,9 +342,10 @@ absl::Status Database::Create(const std::vector<SegmentFile>& segments) {
   KC_RETURN_IF_ERROR(instance->Open(options_, Access::kWrite, kRowTables, health_));
 
   // RocksDB hides rows whose sequence numbers are above the last that it is told of, and only the
-  // MANIFEST knew those. They start near the ids, and grow more slowly than microseconds pass.
-  const uint64_t last_sequence = std::max<uint64_t>(
-      absl::ToUnixMicros(absl::Now()), segments.back().segment.last_id + (uint64_t{1} << 32));
+  // MANIFEST knew those. They grow more slowly than microseconds pass, so the time is above them
+  // all. Ids start from them, and so show if the clock has been set back.
+  const uint64_t now = absl::ToUnixMicros(absl::Now()), last_id = segments.back().segment.last_id;
+  const uint64_t last_sequence = now > last_id ? now : last_id + (uint64_t{1} << 32);
   const rocksdb::ColumnFamilyOptions chunks = ChunkOptions(&instance->filter);
   rocksdb::ExportImportFilesMetaData files{.db_comparator_name = chunks.comparator->Name()};
   for (const SegmentFile& segment : segments) {

@@ -90,7 +90,8 @@ class Sieve {
       return;
     }
     if (table == Table::kChunks) {
-      if (Covers(salvaged_.linked, DecodeNumber(row.key))) return;
+      const bool may_be_there = Covers(salvaged_.linked, DecodeNumber(row.key));
+      if (may_be_there && to_.Get(table, row.key).value_or(std::nullopt)) return;
       has_chunks_ = true;
     } else if (table == Table::kEntries) {
       const auto listed = wanted_.find(DecodeNumber(*row.value));

@@ -201,7 +201,9 @@ TEST_F(DamageTest, APowerCutLosesOnlyWhatWasNotSynced) {
     std::vector<std::set<uint64_t>> current;
     for (int key = 0; key < kKeys; ++key) {
       current.push_back({Served(key)});
-      EXPECT_TRUE(allowed[key].contains(*current.back().begin()) || disk_->has_failed()) << key;
+      EXPECT_TRUE(allowed[key].contains(*current.back().begin()) || disk_->has_failed())
+          << key << " has " << *current.back().begin() << ", and not one of "
+          << testing::PrintToString(allowed[key]);
     }
     if (!disk_->has_failed()) allowed = current;
   };
