@@ -64,6 +64,9 @@ Wing::Wing(const Shared& shared, std::optional<uid_t> peer, const std::string& t
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(memory).SetMaxThreads(static_cast<int>(memory / kPerCall)));
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 16);
+  // In gRPC 1.51 the threads for callbacks nap for 100 ms each second, and the sockets then go
+  // unwatched until some other thread starts to poll anew.
+  builder.SetSyncServerOption(grpc::ServerBuilder::CQ_TIMEOUT_MSEC, 20);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // These pings are the heartbeat of a lease's holder.
