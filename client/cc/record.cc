@@ -321,7 +321,9 @@ class Recorder {
       file.set_digest(files_[i].digest);
       file.set_system(!is_users[i]);
       const File& read = files_[i];
-      if (read.directives.has_pragma_once && read.directives.has_code) {
+      // GCC goes by times, and those of a package's headers differ with each installation.
+      const bool may_matter = is_users[i] || search_.toolchain().is_clang();
+      if (read.directives.has_pragma_once && read.directives.has_code && may_matter) {
         const std::string identity = search_.OnceIdentity({read.path, read.stat}, read.digest);
         file.set_once(numbers.try_emplace(identity, i + 1).first->second);
       }

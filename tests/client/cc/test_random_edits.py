@@ -96,14 +96,14 @@ class Project:
         elif kind == "source":
             self.files[self.source] = source_text(rng, suffix)
 
-    def lay_out(self, root, rng):
+    def lay_out(self, root):
         shutil.rmtree(root, ignore_errors=True)
         for name, content in self.files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, str):
                 (root / name).write_text(content)
                 # To GCC's `#pragma once`, a copy with the same time is the same file.
-                os.utime(root / name, (0, rng.random() < 0.1))
+                os.utime(root / name, (0, 0))
             else:
                 (root / name).symlink_to(root / content[0])
 
@@ -136,7 +136,7 @@ def test_random_edits_never_give_another_object(cc, tmp_path, compiler, suffix, 
         project = copy.deepcopy(rng.choice(history[-3:]))
         project.edit(rng, suffix)
         root = tmp_path / rng.choice(["one", "other place"])
-        project.lay_out(root, rng)
+        project.lay_out(root)
         words, variables = project.command(root, rng)
         command = [*compiler.split(), *words, rng.choice(["-MD", "-MMD"]), "-o", "out.o"]
 

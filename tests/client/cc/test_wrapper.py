@@ -199,13 +199,18 @@ def test_the_times_of_equal_headers_count_only_for_copies_of_one(cc, project):
     """To GCC's `#pragma once`, files with the same content and time are one file."""
     declares, defines = "#pragma once\nint f();\n", "#pragma once\nint g() { return 0; }\n"
     files = {"a.h": declares, "b.h": declares, "one/c.h": defines, "two/c.h": defines}
-    source = "".join(f"#include <{name}>\n" for name in files)
+    installed = {"x/d.h": declares + "int h();\n", "y/d.h": declares + "int h();\n"}
+    source = "".join(f"#include <{name}>\n" for name in files | installed)
     write(project / "include", files)
+    write(project / "system", installed)
+    for name in installed:
+        os.utime(project / "system" / name, (0, 0))
     write(project, {"main.cpp": source})
     for name in files:
         os.utime(project / "include" / name, (0, 0))
     assert cc.outcome(COMPILE, project) == "stored"
     os.utime(project / "include/b.h", (0, 1))
+    os.utime(project / "system/y/d.h", (0, 1))
     assert cc.outcome(COMPILE, project) == "hit"
     os.utime(project / "include/two/c.h", (0, 1))
     assert "redefinition" in cc.run(COMPILE, project).stderr
