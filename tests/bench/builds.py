@@ -107,7 +107,7 @@ class Bench:
             if job == "jax_step":
                 own.append(self.run(python, job, factor, cached=False, **directory)["seconds"])
         stored, again = (filled - before)["puts"], self.daemon.counters(kind) - filled
-        compiled = again["misses"] + again["rejected"] + again["bypassed"]
+        compiled = again["misses"] + again["rejected"]  # Not bypasses: `nvcc --version` is one.
         results = [cold["result"], *(each["result"] for each in warm)]
         if job == "helion_search":
             results = [result["block_sizes"] for result in results]
