@@ -16,6 +16,7 @@ dependencies:
   - fmt=9.1
 
   - libgrpc=1.83
+  - lz4-c=1.10
   - prometheus-cpp=1.3
   - pugixml=1.15
   - rocksdb=11.8.*=*default
