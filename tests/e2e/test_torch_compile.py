@@ -29,6 +29,7 @@ def test_a_warm_start_after_a_restart_compiles_nothing(first_start, workers):
     assert cold.work["graph_compile"] == 1
     assert cold.work["compiler"] > 0
 
+    earlier_hits = daemon.counters()["hits"]
     run = [BIN_DIR / "kerncache", "run", "--"]
     env = {"KERNCACHE_ENDPOINT": daemon.endpoint, "RANK": 5, "WORLD_SIZE": 8}
     warm = workers.run("worker.py", env=env, prefix=run)
@@ -37,7 +38,7 @@ def test_a_warm_start_after_a_restart_compiles_nothing(first_start, workers):
     assert warm.work == {}
     (summary,) = warm.messages
     hits, misses, waits, saved = map(float, SUMMARY.fullmatch(summary).groups())
-    assert (hits, misses, waits) == (daemon.counters()["hits"], 0, 0)
+    assert (hits, misses, waits) == (daemon.counters()["hits"] - earlier_hits, 0, 0)
     assert saved > 0
 
 

@@ -20,7 +20,8 @@ def test_each_edit_is_noticed_ignored_or_refused(run_cases, reasons):
     assert traced(edited) == noticed.keys() | refused.keys()
     assert traced(again) == refused.keys()
     # Skipping changes nothing about when Dynamo compiles again.
-    assert again["recompiles"]["frames"] == first["recompiles"]["frames"] == 3
+    assert first["recompiles"]["traced"] == 3
+    assert again["recompiles"]["frames"] == first["recompiles"]["frames"]
 
     for name, text in refused.items():
         words = text.splitlines()[0].removeprefix("# ")
