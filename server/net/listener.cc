@@ -17,6 +17,10 @@
 namespace kerncache::net {
 namespace {
 
+// The kernel lowers this to its own limit. An old glibc, such as the wheel's, has a SOMAXCONN of
+// 128.
+constexpr int kBacklog = 4096;
+
 void Enable(const Descriptor& socket, int level, int option) {
   const int on = 1;
   setsockopt(socket.get(), level, option, &on, sizeof(on));
@@ -37,7 +41,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Unix(const std::string& path
   Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   unlink(staged.c_str());
   if (bind(fd.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0 ||
-      chmod(staged.c_str(), 0666) != 0 || listen(fd.get(), SOMAXCONN) != 0 ||
+      chmod(staged.c_str(), 0666) != 0 || listen(fd.get(), kBacklog) != 0 ||
       rename(staged.c_str(), path.c_str()) != 0) {
     return ErrnoError("cannot listen on " + path);
   }
@@ -59,7 +63,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Tcp(const std::string& addre
   Enable(fd, SOL_SOCKET, SO_REUSEADDR);
   Enable(fd, SOL_SOCKET, SO_KEEPALIVE);
   Enable(fd, IPPROTO_TCP, TCP_NODELAY);
-  if (bind(fd.get(), found->ai_addr, found->ai_addrlen) != 0 || listen(fd.get(), SOMAXCONN) != 0) {
+  if (bind(fd.get(), found->ai_addr, found->ai_addrlen) != 0 || listen(fd.get(), kBacklog) != 0) {
     return ErrnoError("cannot listen on " + address);
   }
   return std::unique_ptr<Listener>(new Listener(std::move(fd), "", std::move(handler)));
