@@ -34,7 +34,7 @@ PARTS_BY_CLASS: dict[str, Callable[[Any], object]] = {
 MISSING = "<missing>"
 _MAX_OBJECTS = 200_000
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _CLASS_BOOKKEEPING = {
     "__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__static_attributes__",
     "__annotations__", "__annotate_func__", "__annotations_cache__", "__dataclass_fields__",
@@ -225,7 +225,7 @@ def _instance_parts(value: Any) -> list[object]:
     elif isinstance(value, set | frozenset):
         parts.append(set(value))
     elif library := next((c for c in cls.__mro__[:-1] if not is_users(c.__module__)), None):
-        parts.append(_ADDRESS.sub("", library.__repr__(value)) if _has_repr(library) else None)
+        parts.append(ADDRESS.sub("", library.__repr__(value)) if _has_repr(library) else None)
     if is_users(cls.__module__) or dataclasses.is_dataclass(cls):
         slots = [each for base in cls.__mro__ for each in vars(base).values() if _is_slot(each)]
         parts += [getattr(value, "__dict__", None), [_slot(each, value) for each in slots]]

@@ -22,6 +22,7 @@ HOOKS = (hook,)
 
 _CODECACHE = "torch._inductor.codecache"
 _AUTOGRAD_CACHE = "torch._functorch._aot_autograd.autograd_cache"
+_FX_GRAPH_MISSING = "an FX graph that it points to is gone, or does not suit"
 
 
 @dataclasses.dataclass
@@ -222,7 +223,7 @@ def load_aot_graph(pointer: Pointer) -> Function | None:
         try:
             compiled: Function = entry.wrap_post_compile([], entry.sanitized_aot_config, options)
         except autograd_cache.FXGraphCacheMiss:
-            lookup.reject("an FX graph that it points to is gone, or does not suit")
+            lookup.reject(_FX_GRAPH_MISSING)
             return None
         lookup.succeed()
     autograd_cache.counters["aot_autograd"]["autograd_cache_hit"] += 1
@@ -343,7 +344,7 @@ def _should_try_next(compile: _Compile, error: Exception | None, raised: bool) -
         return lookup.fail(error or ValueError("torch could not use it"))
     is_local = lookup.taken.is_local
     if not is_local:
-        lookup.reject("an FX graph that it points to is gone, or does not suit")
+        lookup.reject(_FX_GRAPH_MISSING)
     return raised and not is_local
 
 

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kerncache._dependencies.fingerprint import UncheckableError
+from kerncache._dependencies.fingerprint import ADDRESS, UncheckableError
 from kerncache._plugins.tracing.frame import Frame
 from kerncache._plugins.tracing.identity import Identities
 
@@ -27,7 +27,6 @@ _KNOWN = re.compile(
 )
 # Their text has an address or a version. The object is described instead.
 _BY_ADDRESS = ("ID_MATCH", "TYPE_MATCH", "DICT_VERSION")
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _LIVE_FIELDS = ("local_scope", "global_scope", "torch_function_mode_stack", "global_state_guard")
 
 
@@ -148,7 +147,7 @@ def _line(source: str, guard: Any) -> str:
         return f"{source}: {kind}"
     text = " ".join(guard.verbose_code_parts()).replace(source, "")
     if " at 0x" in text:
-        text = _ADDRESS.sub("", text)
+        text = ADDRESS.sub("", text)
     # A set's order is the process's own.
     is_unordered = kind == "EQUALS_MATCH" and "{" in text
     return f"{source}: {kind} {''.join(sorted(text)) if is_unordered else text.rstrip()}"
