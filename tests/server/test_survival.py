@@ -1,6 +1,7 @@
 """Kills, damage, and disks that fill. LONG_TESTS=1 runs the long forms."""
 
 import concurrent.futures
+import contextlib
 import itertools
 import os
 import random
@@ -292,8 +293,11 @@ def test_gets_go_on_while_a_put_is_stuck_in_the_store(daemon):
         os.mkfifo(daemon.data_dir / "db" / f"{number:06}.log")
 
     def is_stuck():
-        tasks = Path(f"/proc/{daemon.process.pid}/task").glob("*/wchan")
-        return any(task.read_text() in ("wait_for_partner", "fifo_open") for task in tasks)
+        for task in Path(f"/proc/{daemon.process.pid}/task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # Threads come and go.
+                if (task / "wchan").read_text() in ("wait_for_partner", "fifo_open"):
+                    return True
+        return False
 
     stuck = cache.Put.future(messages("large", value_of("large", sizes=[20 * MiB])))
     wait_until(is_stuck, "the put to need a new log")

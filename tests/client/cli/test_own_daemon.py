@@ -1,5 +1,6 @@
 """The daemon that is started for a user who has none, and where it keeps its data."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -67,8 +68,12 @@ def test_eight_jobs_at_once_get_one_daemon(account):
 def test_it_holds_nothing_of_the_job(account):
     account.run("sh", "-c", "exec 7>held; kerncache run -- true")
     process = Path(f"/proc/{account.daemon_pid()}")
-    held = [os.readlink(each) for each in [*process.glob("fd/*"), process / "cwd"]]
-    assert not [path for path in held if path in (str(account.home), f"{account.home}/held")]
+    held = {os.readlink(process / "cwd")}
+    for descriptor in (process / "fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # It is still closing the job's connections.
+            held.add(os.readlink(descriptor))
+    assert str(account.data_dir / "kerncached.log") in held
+    assert not held & {str(account.home), f"{account.home}/held"}
     assert os.getsid(account.daemon_pid()) != os.getsid(0)
     assert "libcuda" not in (process / "maps").read_text()
 
