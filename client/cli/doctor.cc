@@ -124,13 +124,18 @@ Finding CheckGpus(Connection& connection) {
     const std::string_view reason =
         tuner.ok() ? std::string_view{tuner->unavailable_reason()} : Message(tuner.status());
     return {"gpus", kWarning, fmt::format("the daemon caches, but cannot tune GEMMs: {}", reason),
-            "check its gpus setting, NVIDIA's driver, and NVRTC and cuBLAS of CUDA 12 or 13; then "
-            "restart it"};
+            "check its gpus setting, NVIDIA's driver, and NVRTC and cuBLAS of CUDA 12 or 13"};
   }
   std::vector<std::string> lines;
-  for (const auto& gpu : tuner->gpus())
+  for (const auto& gpu : tuner->gpus()) {
     lines.push_back(fmt::format("{}: {}", gpu.index(), gpu.model()));
-  return {"gpus", kOk, absl::StrJoin(lines, "\n")};
+    if (!gpu.pci_bus_id().empty()) lines.back() += " at " + gpu.pci_bus_id();
+    if (!gpu.unavailable_reason().empty()) lines.push_back(gpu.unavailable_reason());
+  }
+  if (std::ssize(lines) == tuner->gpus_size()) return {"gpus", kOk, absl::StrJoin(lines, "\n")};
+  return {"gpus", kWarning, absl::StrJoin(lines, "\n"),
+          "see nvidia-smi --query --display=COMPUTE, or list the GPUs to tune on in the daemon's "
+          "gpus setting"};
 }
 
 Finding CheckPython(const std::string& python) {

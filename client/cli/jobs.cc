@@ -22,11 +22,17 @@ absl::Status Jobs(const JobsArguments& args, Context& context) {
   } else if (response.gpus().empty()) {
     fmt::print("This daemon cannot tune: {}\n", Printable(response.unavailable_reason()));
   } else {
-    Table gpus({">GPU", "MODEL", "STATE"});
+    Table gpus({">GPU", "MODEL", "STATE", "BUS"});
     for (const v1::ListJobsResponse::Gpu& gpu : response.gpus()) {
-      gpus.Add({std::to_string(gpu.index()), gpu.model(), gpu.busy() ? "tuning" : "idle"});
+      const char* const rest = gpu.unavailable_reason().empty() ? "idle" : "unusable";
+      gpus.Add({std::to_string(gpu.index()), gpu.model(), gpu.busy() ? "tuning" : rest,
+                gpu.pci_bus_id()});
     }
     gpus.Print();
+    for (const v1::ListJobsResponse::Gpu& gpu : response.gpus()) {
+      if (!gpu.unavailable_reason().empty())
+        fmt::print("{}\n", Printable(gpu.unavailable_reason()));
+    }
     if (!response.jobs().empty()) fmt::print("\n{}", JobTable(response).Render());
   }
   return absl::OkStatus();

@@ -10,9 +10,7 @@ BlockingLease::BlockingLease(Cache& cache, const v1::Key& key, absl::Duration ma
   *request.mutable_max_wait() = ToProto(max_wait);
   request.set_process("the daemon");
   auto ticket = cache.Lease(Caller::Daemon(), request, this);
-  if (!ticket.ok()) return;
-  ticket_ = *std::move(ticket);
-  decided_.WaitForNotification();
+  if (ticket.ok()) ticket_ = *std::move(ticket);
 }
 
 void BlockingLease::OnEvent(const v1::LeaseEvent& event) {

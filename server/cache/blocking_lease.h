@@ -8,11 +8,15 @@
 
 namespace kerncache::cache {
 
-// A lease for a value that the daemon makes itself, on a thread that can afford to wait. Once it is
-// constructed, either the value is stored or it is this thread's turn to make it.
+// A lease for a value that the daemon makes itself, on a thread that can afford to wait.
 class BlockingLease : private LeaseListener {
  public:
   BlockingLease(Cache& cache, const v1::Key& key, absl::Duration max_wait);
+
+  // Once this returns true, either the value is stored or it is the caller's turn to make it.
+  bool Await(absl::Duration patience) const {
+    return ticket_ == nullptr || decided_.WaitForNotificationWithTimeout(patience);
+  }
 
  private:
   void OnEvent(const v1::LeaseEvent& event) override;

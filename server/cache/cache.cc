@@ -228,12 +228,12 @@ absl::StatusOr<Put> Cache::BeginPut(const Caller& caller, v1::PutHeader header) 
   return put;
 }
 
-absl::StatusOr<std::optional<std::string>> Cache::GetBytes(const Caller& caller,
-                                                           const v1::Key& key) {
+absl::StatusOr<std::optional<std::string>> Cache::GetBytes(const Caller& caller, const v1::Key& key,
+                                                           std::string_view writer) {
   v1::GetRequest request;
   *request.mutable_key() = key;
   KC_ASSIGN_OR_RETURN(std::optional<Download> download, Get(caller, request));
-  if (!download) return std::nullopt;
+  if (!download || (!writer.empty() && download->entry().writer() != writer)) return std::nullopt;
   std::string bytes;
   while (!download->done()) {
     const absl::StatusOr<store::Bytes> piece = download->Next();

@@ -59,8 +59,10 @@ class Cache {
   // Counts what came of earlier gets. After an error, nothing was counted.
   absl::Status Report(const Caller& caller, const v1::ReportRequest& request);
 
-  // For values that are plain bytes and fit in memory. PutBytes fills in the header's files.
-  absl::StatusOr<std::optional<std::string>> GetBytes(const Caller& caller, const v1::Key& key);
+  // For values that are plain bytes and fit in memory. PutBytes fills in the header's files. With
+  // a `writer`, a value that anyone else wrote is a miss.
+  absl::StatusOr<std::optional<std::string>> GetBytes(const Caller& caller, const v1::Key& key,
+                                                      std::string_view writer = {});
   absl::StatusOr<v1::Entry> PutBytes(const Caller& caller, v1::PutHeader header,
                                      std::string_view bytes);
 

@@ -142,7 +142,7 @@ std::vector<Setting> MakeSettings() {
       {"memory_size", kFlag, "1G",
        "Memory for hot values, the index and transfers; the daemon takes up to 256M more",
        KC_INTO(memory_size, ParseSize)},
-      {"gpus", kFlag, "all", "The GPUs on which to tune: all, none, or a list like 0,1",
+      {"gpus", kFlag, "all", "The GPUs on which to tune: all, none, or CUDA's numbers, like 0,1",
        KC_INTO(gpus, Gpus)},
       {"idle_timeout", kFlag, "0s", "Stop after this long without a client; 0s for never",
        KC_INTO(idle_timeout, ParseDuration)},

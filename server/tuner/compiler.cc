@@ -1,5 +1,6 @@
 #include "server/tuner/compiler.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/sha256.h"
@@ -30,67 +31,89 @@ absl::StatusOr<std::string> RunNvrtc(Child& nvrtc, const Kernel& kernel) {
 
 }  // namespace
 
-Compiler::Compiler(Storage storage, int processes, std::string nvrtc_version)
-    : storage_(std::move(storage)), nvrtc_version_(std::move(nvrtc_version)) {
-  for (int i = 0; i < processes; ++i) threads_.emplace_back(&Compiler::Work, this);
+NvrtcPool::NvrtcPool(int processes, std::string nvrtc_version)
+    : nvrtc_version_(std::move(nvrtc_version)) {
+  for (int i = 0; i < processes; ++i) threads_.emplace_back(&NvrtcPool::Work, this);
 }
 
-Compiler::~Compiler() {
+NvrtcPool::~NvrtcPool() {
   {
-    absl::MutexLock lock(&mutex_);
+    const absl::MutexLock lock(&mutex_);
     stopping_ = true;
-    for (Task& task : queue_)
-      task.cubin.set_value(absl::UnavailableError("the daemon is stopping"));
   }
   for (std::thread& thread : threads_) thread.join();
 }
 
-std::optional<Compiler::Cubin> Compiler::Find(const Kernel& kernel) {
+bool NvrtcPool::ShouldWake() const {
+  return stopping_ ||
+         std::ranges::any_of(lines_, [](const Line& line) { return !line.tasks.empty(); });
+}
+
+void NvrtcPool::Work() {
+  Child nvrtc(kCompilerProgram, nvrtc_version_);
+  while (true) {
+    std::shared_ptr<Task> task;
+    CubinStorage storage;
+    {
+      const absl::MutexLock lock(&mutex_);
+      mutex_.AwaitWithTimeout(absl::Condition(this, &NvrtcPool::ShouldWake),
+                              nvrtc.running() ? kIdleTime : absl::InfiniteDuration());
+      if (stopping_) return;
+      const auto line =
+          std::ranges::find_if(lines_, [](const Line& each) { return !each.tasks.empty(); });
+      if (line != lines_.end()) {
+        task = std::move(line->tasks.front());
+        line->tasks.pop_front();
+        if (std::exchange(task->begun, true)) continue;
+        storage = line->storage;
+        lines_.splice(lines_.end(), lines_, line);
+      }
+    }
+    if (task == nullptr) {
+      nvrtc.Stop();
+      continue;
+    }
+
+    absl::StatusOr<std::string> cubin = RunNvrtc(nvrtc, task->kernel);
+    if (cubin.ok()) storage.save(task->name, *cubin);
+    task->promise.set_value(std::move(cubin));
+    const absl::MutexLock lock(&mutex_);
+    pending_.erase(task->name);
+  }
+}
+
+Compiler::Compiler(NvrtcPool* pool, CubinStorage storage) : pool_(*pool) {
+  const absl::MutexLock lock(&pool_.mutex_);
+  line_ = pool_.lines_.insert(pool_.lines_.begin(), {std::move(storage)});
+}
+
+Compiler::~Compiler() {
+  const absl::MutexLock lock(&pool_.mutex_);
+  pool_.lines_.erase(line_);
+  std::erase_if(pool_.pending_, [](const auto& named) {
+    return !named.second->begun && named.second.use_count() == 1;
+  });
+}
+
+std::optional<Cubin> Compiler::Find(const Kernel& kernel) {
   const std::string name = NameOf(kernel);
   {
-    absl::MutexLock lock(&mutex_);
-    if (const auto pending = pending_.find(name); pending != pending_.end()) return pending->second;
+    const absl::MutexLock lock(&pool_.mutex_);
+    if (const auto pending = pool_.pending_.find(name); pending != pool_.pending_.end()) {
+      return line_->tasks.emplace_back(pending->second)->cubin;
+    }
   }
-  std::optional<std::string> stored = storage_.load(name);
+  std::optional<std::string> stored = line_->storage.load(name);
   if (!stored) return std::nullopt;
   std::promise<absl::StatusOr<std::string>> cubin;
   cubin.set_value(*std::move(stored));
   return cubin.get_future();
 }
 
-Compiler::Cubin Compiler::Compile(const Kernel& kernel) {
-  Task task = {.name = NameOf(kernel), .kernel = kernel};
-  absl::MutexLock lock(&mutex_);
-  const auto [pending, added] = pending_.emplace(task.name, task.cubin.get_future());
-  if (added) queue_.push_back(std::move(task));
-  return pending->second;
-}
-
-void Compiler::Work() {
-  Child nvrtc(kCompilerProgram, nvrtc_version_);
-  while (true) {
-    std::optional<Task> task;
-    {
-      absl::MutexLock lock(&mutex_);
-      mutex_.AwaitWithTimeout(absl::Condition(this, &Compiler::ShouldWake),
-                              nvrtc.running() ? kIdleTime : absl::InfiniteDuration());
-      if (stopping_) return;
-      if (!queue_.empty()) {
-        task = std::move(queue_.front());
-        queue_.pop_front();
-      }
-    }
-    if (!task) {
-      nvrtc.Stop();
-      continue;
-    }
-
-    absl::StatusOr<std::string> cubin = RunNvrtc(nvrtc, task->kernel);
-    if (cubin.ok()) storage_.save(task->name, *cubin);
-    task->cubin.set_value(std::move(cubin));
-    absl::MutexLock lock(&mutex_);
-    pending_.erase(task->name);
-  }
+Cubin Compiler::Compile(const Kernel& kernel) {
+  const std::shared_ptr<NvrtcPool::Task> task(new NvrtcPool::Task{NameOf(kernel), kernel});
+  const absl::MutexLock lock(&pool_.mutex_);
+  return line_->tasks.emplace_back(pool_.pending_.emplace(task->name, task).first->second)->cubin;
 }
 
 }  // namespace kerncache::tuner

@@ -4,7 +4,9 @@
 #include <deque>
 #include <functional>
 #include <future>
+#include <list>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <thread>
@@ -16,47 +18,68 @@
 
 namespace kerncache::tuner {
 
-// Compiles kernels in parallel, each once. Its processes end when they have been idle for a while.
-// Thread-safe.
-class Compiler {
+using Cubin = std::shared_future<absl::StatusOr<std::string>>;
+
+// Where cubins are kept. Both are called from any thread, also after their Compiler has gone.
+struct CubinStorage {
+  std::function<std::optional<std::string>(const std::string& name)> load;
+  std::function<void(const std::string& name, const std::string& cubin)> save;
+};
+
+// The NVRTC processes, which compile in parallel, and each kernel once. Their Compilers take turns.
+// They end when they have been idle for a while. Thread-safe.
+class NvrtcPool {
  public:
-  using Cubin = std::shared_future<absl::StatusOr<std::string>>;
-
-  // Where cubins are kept. Both are called from any thread.
-  struct Storage {
-    std::function<std::optional<std::string>(const std::string& name)> load;
-    std::function<void(const std::string& name, const std::string& cubin)> save;
-  };
-
   // With an `nvrtc_version`, compiles fail rather than use another.
-  Compiler(Storage storage, int processes, std::string nvrtc_version = "");
-  ~Compiler();  // Fails the compiles that have not begun, and waits for the others.
-
-  // Returns the cubin if it is stored or on its way.
-  std::optional<Cubin> Find(const Kernel& kernel) ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // Queues a compile, unless one is on its way.
-  Cubin Compile(const Kernel& kernel) ABSL_LOCKS_EXCLUDED(mutex_);
+  explicit NvrtcPool(int processes, std::string nvrtc_version = "");
+  ~NvrtcPool();  // Waits for the compiles that have begun.
 
  private:
+  friend class Compiler;
+
   struct Task {
-    std::string name;
-    Kernel kernel;
-    std::promise<absl::StatusOr<std::string>> cubin;
+    const std::string name;
+    const Kernel kernel;
+    std::promise<absl::StatusOr<std::string>> promise;
+    const Cubin cubin = promise.get_future();
+    bool begun = false;
+  };
+
+  // A task stands in the line of each Compiler that needs it, so none waits behind another's.
+  struct Line {
+    const CubinStorage storage;
+    std::deque<std::shared_ptr<Task>> tasks;
   };
 
   void Work() ABSL_LOCKS_EXCLUDED(mutex_);
-  bool ShouldWake() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
-    return stopping_ || !queue_.empty();
-  }
+  bool ShouldWake() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
-  const Storage storage_;
   const std::string nvrtc_version_;
   absl::Mutex mutex_;
-  std::deque<Task> queue_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, Cubin> pending_ ABSL_GUARDED_BY(mutex_);
+  std::list<Line> lines_ ABSL_GUARDED_BY(mutex_);  // The one that was served last is last.
+  std::map<std::string, std::shared_ptr<Task>> pending_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::thread> threads_;
+};
+
+// One job's compiles. Thread-safe.
+class Compiler {
+ public:
+  // The pool must outlive this, and this every wait for one of its cubins.
+  Compiler(NvrtcPool* pool, CubinStorage storage);
+  Compiler(const Compiler&) = delete;
+  Compiler& operator=(const Compiler&) = delete;
+  ~Compiler();  // Withdraws the compiles that have not begun, and that nobody else needs.
+
+  // Returns the cubin if it is stored or on its way.
+  std::optional<Cubin> Find(const Kernel& kernel);
+
+  // Queues a compile, unless one is on its way.
+  Cubin Compile(const Kernel& kernel);
+
+ private:
+  NvrtcPool& pool_;
+  std::list<NvrtcPool::Line>::iterator line_;
 };
 
 }  // namespace kerncache::tuner

@@ -5,6 +5,7 @@
 
 #include "absl/time/clock.h"
 #include "common/status.h"
+#include "common/time.h"
 #include "fmt/core.h"
 
 namespace kerncache::tuner {
@@ -50,6 +51,19 @@ Device DeviceOf(const worker::Gpu& gpu) {
           .bytes_per_microsecond = gpu.bytes_per_microsecond()};
 }
 
+Gpu::Gpu(worker::Gpu description, std::string cublas_version, bool may_exclude_others)
+    : description_(std::move(description)),
+      may_exclude_others_(may_exclude_others),
+      child_(kGpuProgram, std::move(cublas_version)) {
+  if (!may_exclude_others_ && !description_.restriction().empty()) {
+    SetFault(absl::FailedPreconditionError(description_.restriction()));
+  }
+}
+
+void Gpu::SetFault(const absl::Status& status) {
+  fault_ = WithContext(status, fmt::format("cannot use GPU {}", description_.index()));
+}
+
 bool Gpu::must_rest() const { return absl::Now() + kAdvance < repaid_at_; }
 
 absl::StatusOr<worker::Response> Gpu::Call(worker::Request request, absl::Duration timeout) {
@@ -63,13 +77,17 @@ absl::StatusOr<worker::Response> Gpu::Call(worker::Request request, absl::Durati
 }
 
 absl::Status Gpu::Open() {
-  if (child_.running()) return absl::OkStatus();
+  if (child_.running() || SteadyNow() < retry_at_) return fault_;
   prepared_ = false;
   worker::Request request;
   request.mutable_open()->set_index(description_.index());
-  const absl::Status status = Call(std::move(request), kStartTime).status();
-  if (!status.ok()) Close();
-  return WithContext(status, fmt::format("cannot use GPU {}", description_.index()));
+  request.mutable_open()->set_may_exclude_others(may_exclude_others_);
+  SetFault(Call(std::move(request), kStartTime).status());
+  if (!fault_.ok()) {
+    Close();
+    retry_at_ = SteadyNow() + kRetryTime;
+  }
+  return fault_;
 }
 
 absl::Status Gpu::Prepare(worker::Prepare problem) {

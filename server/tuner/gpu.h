@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "kernels/device.h"
 #include "server/tuner/child.h"
 #include "server/tuner/worker.pb.h"
@@ -22,20 +23,28 @@ struct Machine {
 // Asks the child programs what there is, or returns why nothing can be tuned. Takes no GPU memory.
 absl::StatusOr<Machine> ProbeMachine();
 
+// How long a failure to find or open a GPU stands before it is tried again.
+inline constexpr absl::Duration kRetryTime = absl::Seconds(5);
+
 Device DeviceOf(const worker::Gpu& gpu);
 
 // Runs plans on one GPU, in a process that a bad plan may take down: the next call then starts
 // another. Not thread-safe.
 class Gpu {
  public:
-  // With a `cublas_version`, Open() fails rather than use another.
-  explicit Gpu(worker::Gpu description, std::string cublas_version = "")
-      : description_(std::move(description)), child_(kGpuProgram, std::move(cublas_version)) {}
+  // With a `cublas_version`, Open() fails rather than use another. It takes a GPU that is in
+  // exclusive-process mode only if `may_exclude_others`.
+  explicit Gpu(worker::Gpu description, std::string cublas_version = "",
+               bool may_exclude_others = true);
 
   const worker::Gpu& description() const { return description_; }
 
-  // Starts the process, which takes a while, if it is not running.
+  // Starts the process, which takes a while, if it is not running. A failure is remembered for some
+  // seconds, and so costs a queue of jobs no time.
   absl::Status Open();
+
+  // What the last Open() returned, or else what the description says that the first would.
+  const absl::Status& fault() const { return fault_; }
 
   // Ends the process, and so frees all of its GPU memory.
   void Close() { child_.Stop(); }
@@ -59,10 +68,14 @@ class Gpu {
   bool must_rest() const;
 
  private:
+  void SetFault(const absl::Status& status);
   absl::StatusOr<worker::Response> Call(worker::Request request, absl::Duration timeout);
 
   const worker::Gpu description_;
+  const bool may_exclude_others_;
   Child child_;
+  absl::Status fault_;
+  absl::Time retry_at_ = absl::InfinitePast();
   bool prepared_ = false;
   double turn_ = 0;
   absl::Time repaid_at_ = absl::InfinitePast();  // When our share covers all that we have taken.

@@ -59,11 +59,15 @@ absl::StatusOr<v1::TuneEvent> JobQueue::Await(const Job& job, absl::Duration pat
   return event;
 }
 
-std::shared_ptr<JobQueue::Job> JobQueue::Next(const std::string& gpu_model) const {
+std::shared_ptr<JobQueue::Job> JobQueue::Next(const worker::Gpu& gpu) const {
   std::shared_ptr<Job> next;
   uint64_t longest_ago = UINT64_MAX;
   for (const std::shared_ptr<Job>& job : jobs_) {
-    if (job->description_.has_gpu_index() || job->order_.gpu_model != gpu_model) continue;
+    const v1::Job& description = job->description_;
+    if (job->order_.gpu_model != gpu.model() || job->failed_gpus_.contains(gpu.index()) ||
+        (description.has_gpu_index() && description.gpu_index() != gpu.index())) {
+      continue;
+    }
     const auto turn = last_turn_.find(job->order_.caller.name);
     const uint64_t when = turn == last_turn_.end() ? 0 : turn->second;
     if (when >= longest_ago) continue;
@@ -77,13 +81,32 @@ std::shared_ptr<JobQueue::Job> JobQueue::Take(const worker::Gpu& gpu, absl::Dura
   const absl::Time deadline = absl::Now() + patience;
   const absl::MutexLock lock(&mutex_);
   std::shared_ptr<Job> job;
-  while ((job = Next(gpu.model())) == nullptr) {
+  while ((job = Next(gpu)) == nullptr) {
     if (closed_ || added_.WaitWithDeadline(&mutex_, deadline)) return nullptr;
   }
   last_turn_[job->order_.caller.name] = ++turns_;
   job->description_.set_gpu_index(gpu.index());
   job->description_.set_state(v1::Job::SEARCHING);
   return job;
+}
+
+bool JobQueue::GiveWay(Job& job, const worker::Gpu& gpu) {
+  const absl::MutexLock lock(&mutex_);
+  if (job.outcome_) return false;
+  const std::string& user = job.order_.caller.name;
+  last_turn_[user] = ++turns_;
+  if (Next(gpu)->order_.caller.name == user) return false;
+  job.description_.set_state(v1::Job::QUEUED);
+  return true;
+}
+
+void JobQueue::PassOn(Job& job, int gpus, const absl::Status& fault) {
+  const absl::MutexLock lock(&mutex_);
+  job.failed_gpus_.insert(job.description_.gpu_index());
+  if (std::ssize(job.failed_gpus_) == gpus) return EndLocked(job, fault);
+  job.description_.clear_gpu_index();
+  job.description_.set_state(v1::Job::QUEUED);
+  added_.SignalAll();
 }
 
 absl::Status JobQueue::Report(Job& job, v1::Job::State state, int done, int candidates) {
@@ -97,6 +120,11 @@ absl::Status JobQueue::Report(Job& job, v1::Job::State state, int done, int cand
 void JobQueue::End(Job& job, absl::StatusOr<v1::TuneResult> outcome) {
   const absl::MutexLock lock(&mutex_);
   EndLocked(job, std::move(outcome));
+}
+
+bool JobQueue::HasEnded(const Job& job) const {
+  const absl::MutexLock lock(&mutex_);
+  return job.outcome_.has_value();
 }
 
 void JobQueue::EndLocked(Job& job, absl::StatusOr<v1::TuneResult> outcome) {

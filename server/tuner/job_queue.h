@@ -16,7 +16,8 @@
 
 namespace kerncache::tuner {
 
-// The jobs that wait or run. Users take turns, and each one's jobs run in order. Thread-safe.
+// The jobs that wait or run. Users take turns, and each one's jobs run in order. A job that has
+// begun stays on its GPU, and may be paused there. Thread-safe.
 class JobQueue {
  public:
   class Job {
@@ -34,6 +35,7 @@ class JobQueue {
     // Guarded by the queue's mutex.
     v1::Job description_;
     std::set<std::string> users_;
+    std::set<int> failed_gpus_;
     std::optional<absl::StatusOr<v1::TuneResult>> outcome_;
   };
 
@@ -43,14 +45,22 @@ class JobQueue {
   // Waits for the job to end. Returns its result or its error, or else how far it has come.
   absl::StatusOr<v1::TuneEvent> Await(const Job& job, absl::Duration patience) const;
 
-  // Waits for a job for this GPU, and marks it as running there. Returns null if none came.
+  // Waits for a job for this GPU, new or paused, and marks it as running there. Returns null if
+  // none came.
   std::shared_ptr<Job> Take(const worker::Gpu& gpu, absl::Duration patience);
+
+  // Marks a running job as paused if another user has a job for its GPU, and returns whether.
+  bool GiveWay(Job& job, const worker::Gpu& gpu);
+
+  // Hands a job whose GPU cannot be used to the others, or ends it once `gpus` have failed it.
+  void PassOn(Job& job, int gpus, const absl::Status& fault);
 
   // Returns an error if the job has been ended, and so should be abandoned.
   absl::Status Report(Job& job, v1::Job::State state, int done, int candidates);
 
   // Only a job's first ending counts.
   void End(Job& job, absl::StatusOr<v1::TuneResult> outcome);
+  bool HasEnded(const Job& job) const;
 
   // Adds the jobs that `user` may see, and marks their GPUs, and those of all others, as busy.
   void List(const std::string& user, bool admin, v1::ListJobsResponse& response) const;
@@ -62,7 +72,7 @@ class JobQueue {
   bool closed() const;
 
  private:
-  std::shared_ptr<Job> Next(const std::string& gpu_model) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  std::shared_ptr<Job> Next(const worker::Gpu& gpu) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   void EndLocked(Job& job, absl::StatusOr<v1::TuneResult> outcome)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -111,34 +111,42 @@ void Results::Save(const Order& order, const v1::TuneResult& result) const {
   Put(order.caller, header, all.SerializeAsString());
 }
 
-Compiler::Storage Results::CubinStorage() const {
-  const auto key_of = [hash = HashOf(toolchain_)](const std::string& name) {
+CubinStorage Results::CubinsFor(const Order& order) const {
+  const std::string space =
+      order.configs.empty() ? cache::kTunedNamespace : cache_.policy()->HomeOf(order.caller);
+  const auto key_of = [hash = HashOf(toolchain_)](const std::string& in, const std::string& name) {
     v1::Key key;
-    key.set_namespace_(cache::kTunedNamespace);
+    key.set_namespace_(in);
     key.set_config_hash(hash);
     key.set_kind("cubin");
     key.set_name(name);
     return key;
   };
-  return {.load = [this, key_of](const std::string& name) { return GetIfThere(key_of(name)); },
-          .save =
-              [this, key_of](const std::string& name, const std::string& cubin) {
-                v1::PutHeader header;
-                *header.mutable_key() = key_of(name);
-                Put(cache::Caller::Daemon(), header, cubin);
-              }};
+  const auto load = [this, key_of, space](const std::string& name) {
+    std::optional<std::string> cubin = GetIfThere(key_of(cache::kTunedNamespace, name));
+    if (cubin || space == cache::kTunedNamespace) return cubin;
+    // Users can write their own namespaces, and the daemon must not run their machine code.
+    return GetIfThere(key_of(space, name), cache::Caller::Daemon().name);
+  };
+  const auto save = [this, key_of, space](const std::string& name, const std::string& cubin) {
+    v1::PutHeader header;
+    *header.mutable_key() = key_of(space, name);
+    Put(cache::Caller::Daemon(), header, cubin);
+  };
+  return {load, save};
 }
 
-std::optional<std::string> Results::Get(const v1::Key& key) const {
-  absl::StatusOr<std::optional<std::string>> bytes = cache_.GetBytes(cache::Caller::Daemon(), key);
+std::optional<std::string> Results::Get(const v1::Key& key, std::string_view writer) const {
+  absl::StatusOr<std::optional<std::string>> bytes =
+      cache_.GetBytes(cache::Caller::Daemon(), key, writer);
   if (bytes.ok()) return *std::move(bytes);
   Log(LogLevel::kWarning, "cannot read {}: {}", cache::FormatKey(key), Message(bytes.status()));
   return std::nullopt;
 }
 
-std::optional<std::string> Results::GetIfThere(const v1::Key& key) const {
+std::optional<std::string> Results::GetIfThere(const v1::Key& key, std::string_view writer) const {
   const auto entry = cache_.Describe(cache::Caller::Daemon(), key);
-  return entry.ok() && entry->has_value() ? Get(key) : std::nullopt;
+  return entry.ok() && entry->has_value() ? Get(key, writer) : std::nullopt;
 }
 
 void Results::Put(const cache::Caller& writer, const v1::PutHeader& header,

@@ -4,8 +4,9 @@
 //   kind          namespace     name                 value
 //   gemm          @tuned        PROBLEM              v1::TuneResult
 //   gemm          the caller's  PROBLEM configs=HASH v1::TuneResult, for the caller's own configs
-//   gemm_timings  the caller's  PROBLEM              v1::TuneResult without a plan: all timed so
-//   far cubin         @tuned        ARCHITECTURE-HASH    a compiled kernel
+//   gemm_timings  the caller's  PROBLEM              v1::TuneResult, with all timings and no plan
+//   cubin         @tuned        ARCHITECTURE-HASH    a compiled kernel
+//   cubin         the caller's  ARCHITECTURE-HASH    the same, made for the caller's own configs
 
 #ifndef KERNCACHE_SERVER_TUNER_RESULTS_H_
 #define KERNCACHE_SERVER_TUNER_RESULTS_H_
@@ -13,6 +14,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kerncache/v1/tuner.pb.h"
@@ -51,15 +53,16 @@ class Results {
 
   void Save(const Order& order, const v1::TuneResult& result) const;
 
-  Compiler::Storage CubinStorage() const;
+  CubinStorage CubinsFor(const Order& order) const;
 
  private:
   using Fields = std::map<std::string, std::string>;
 
   Fields FieldsOf(const Order& order) const;
   v1::Key TimingsKey(const Order& order) const;
-  std::optional<std::string> Get(const v1::Key& key) const;
-  std::optional<std::string> GetIfThere(const v1::Key& key) const;
+  // With a `writer`, what anyone else wrote is a miss.
+  std::optional<std::string> Get(const v1::Key& key, std::string_view writer = {}) const;
+  std::optional<std::string> GetIfThere(const v1::Key& key, std::string_view writer = {}) const;
   void Put(const cache::Caller& writer, const v1::PutHeader& header,
            const std::string& bytes) const;
 

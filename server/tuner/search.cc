@@ -61,12 +61,12 @@ struct Candidate {
   std::optional<Tiling> tiling;  // Unset if the config is impossible.
   double estimate = 0;
   v1::Plan plan;
-  std::vector<Compiler::Cubin> cubins;  // One for each step, once asked for.
+  std::vector<Cubin> cubins;  // One for each step, once asked for.
   bool from_earlier = false;
   int session = 0;  // Which of the job's GPU processes has the plan loaded.
 };
 
-bool Ready(const Compiler::Cubin& cubin) {
+bool Ready(const Cubin& cubin) {
   return cubin.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
@@ -169,8 +169,8 @@ class Searcher {
     for (const Kernel& kernel : draft.kernels) candidate.cubins.push_back(Build(kernel));
   }
 
-  Compiler::Cubin Build(const Kernel& kernel) {
-    if (std::optional<Compiler::Cubin> cubin = compiler_.Find(kernel)) return *std::move(cubin);
+  Cubin Build(const Kernel& kernel) {
+    if (std::optional<Cubin> cubin = compiler_.Find(kernel)) return *std::move(cubin);
     result_.set_compiled(result_.compiled() + 1);
     return compiler_.Compile(kernel);
   }
@@ -376,7 +376,7 @@ class Searcher {
   Compiler& compiler_;
   Gpu& gpu_;
 
-  Compiler::Cubin harness_;
+  Cubin harness_;
   std::deque<Candidate> candidates_;
   int session_ = 0;
   v1::TuneResult result_;

@@ -31,7 +31,8 @@ struct SearchOptions {
   int max_candidates = 72;
   int max_compiles = 12;
 
-  // Called between steps. An error ends the search, which returns it.
+  // Called between steps. An error ends the search, which returns it. It may release the GPU, and
+  // have it used for other problems, before it returns.
   std::function<absl::Status(v1::Job::State state, int done, int candidates)> on_progress;
 };
 

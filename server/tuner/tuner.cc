@@ -1,7 +1,6 @@
 #include "server/tuner/tuner.h"
 
 #include <algorithm>
-#include <functional>
 #include <set>
 #include <utility>
 
@@ -11,17 +10,13 @@
 #include "common/time.h"
 #include "common/units.h"
 #include "fmt/format.h"
-#include "kernels/names.h"
-#include "server/cache/blocking_lease.h"
-#include "server/tuner/probes.h"
+#include "server/tuner/search.h"
 
 namespace kerncache::tuner {
 namespace {
 
 constexpr int kMaxConfigs = 256;
 constexpr int kMaxBatch = 1000;
-constexpr absl::Duration kIdleTime = absl::Seconds(20);
-constexpr absl::Duration kMaxWaitForOtherNodes = absl::Minutes(1);
 constexpr absl::Duration kProgressInterval = absl::Milliseconds(200);
 constexpr absl::Duration kStartPatience = absl::Seconds(8);  // Less than a client's.
 
@@ -57,40 +52,57 @@ Tuner::Tuner(cache::Cache* cache, std::optional<std::vector<int>> gpus)
     : cache_(*cache), starter_([this, gpus = std::move(gpus)] { Start(gpus); }) {}
 
 void Tuner::Start(const std::optional<std::vector<int>>& gpus) {
-  machine_ = FindGpus(gpus);
-  if (machine_.ok()) {
-    results_.emplace(&cache_, *machine_);
-    compiler_.emplace(results_->CubinStorage(),
-                      std::clamp<int>(std::thread::hardware_concurrency(), 1, 32),
-                      machine_->nvrtc_version);
-    for (const worker::Gpu& gpu : machine_->gpus) {
-      Log(LogLevel::kInfo, "tuning on GPU {}, {}, with NVRTC {} and cuBLAS {}", gpu.index(),
-          gpu.model(), machine_->nvrtc_version, machine_->cublas_version);
-      workers_.emplace_back([this, &gpu] { Work(gpu); });
+  // The driver, Fabric Manager or NVIDIA's libraries may come later than the daemon.
+  absl::StatusOr<Machine> machine;
+  while (!(machine = FindGpus(gpus)).ok()) {
+    const absl::Status failure = absl::FailedPreconditionError(machine.status().message());
+    const absl::MutexLock lock(&mutex_);
+    if (found_ != failure) Log(LogLevel::kInfo, "not tuning: {}", Message(failure));
+    found_ = failure;
+    retry_at_ = SteadyNow() + kRetryTime;
+    looking_ = false;
+    const auto is_woken = [this]()
+                              ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return looking_ || closed_; };
+    mutex_.Await(absl::Condition(&is_woken));
+    if (!looking_) return;
+  }
+
+  machine_ = *std::move(machine);
+  results_.emplace(&cache_, machine_);
+  nvrtc_.emplace(std::clamp<int>(std::thread::hardware_concurrency(), 1, 32),
+                 machine_.nvrtc_version);
+  for (const worker::Gpu& gpu : machine_.gpus) {
+    const Runner& runner =
+        runners_.emplace_back(Runner::Shared{cache_, machine_, queue_, *results_, *nvrtc_}, gpu,
+                              /*may_exclude_others=*/gpus.has_value());
+    if (const absl::Status fault = runner.fault(); !fault.ok()) {
+      Log(LogLevel::kWarning, "not tuning for now: {}", Message(fault));
+      continue;
     }
-  } else {
-    Log(LogLevel::kInfo, "not tuning: {}", Message(machine_.status()));
+    Log(LogLevel::kInfo, "tuning on GPU {}, {} at {}, with NVRTC {} and cuBLAS {}", gpu.index(),
+        gpu.model(), gpu.pci_bus_id(), machine_.nvrtc_version, machine_.cublas_version);
   }
-  started_.Notify();
+  const absl::MutexLock lock(&mutex_);
+  found_ = absl::OkStatus();
+  looking_ = false;
 }
 
-absl::Status Tuner::AwaitStart() const {
-  if (!started_.WaitForNotificationWithTimeout(kStartPatience)) {
-    return absl::UnavailableError("CUDA is still starting");
-  }
-  return machine_.ok() ? absl::OkStatus()
-                       : absl::FailedPreconditionError(machine_.status().message());
+absl::Status Tuner::AwaitStart() {
+  const absl::MutexLock lock(&mutex_);
+  if (!found_.ok() && !closed_ && SteadyNow() > retry_at_) looking_ = true;
+  const auto has_looked = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !looking_; };
+  mutex_.AwaitWithTimeout(absl::Condition(&has_looked), kStartPatience);
+  return found_;
 }
 
-absl::StatusOr<Order> Tuner::Check(const cache::Caller& caller,
-                                   const v1::TuneRequest& request) const {
+absl::StatusOr<Order> Tuner::Check(const cache::Caller& caller, const v1::TuneRequest& request) {
   KC_ASSIGN_OR_RETURN(const Gemm gemm, Gemm::From(request.problem()));
   if (request.configs_size() > kMaxConfigs) {
     return absl::InvalidArgumentError(fmt::format("there are {} configs, and the limit is {}",
                                                   request.configs_size(), kMaxConfigs));
   }
   KC_RETURN_IF_ERROR(WithContext(AwaitStart(), "this daemon cannot tune"));
-  KC_ASSIGN_OR_RETURN(const worker::Gpu gpu, GpuOfModel(*machine_, request.gpu_model()));
+  KC_ASSIGN_OR_RETURN(const worker::Gpu gpu, GpuOfModel(machine_, request.gpu_model()));
 
   uint64_t bytes = gemm.outputs() * sizeof(float);  // The reference result.
   for (const Buffer& buffer : gemm.buffers()) bytes += buffer.size;
@@ -170,16 +182,19 @@ absl::Status Tuner::BatchTune(const cache::Caller& caller, const v1::BatchTuneRe
   return absl::OkStatus();
 }
 
-v1::ListJobsResponse Tuner::ListJobs(const cache::Caller& caller) const {
+v1::ListJobsResponse Tuner::ListJobs(const cache::Caller& caller) {
   v1::ListJobsResponse response;
   if (const absl::Status status = AwaitStart(); !status.ok()) {
     response.set_unavailable_reason(std::string(Message(status)));
     return response;
   }
-  for (const worker::Gpu& gpu : machine_->gpus) {
+  for (const Runner& runner : runners_) {
+    const worker::Gpu& gpu = runner.description();
     v1::ListJobsResponse::Gpu& listed = *response.add_gpus();
     listed.set_index(gpu.index());
     listed.set_model(gpu.model());
+    listed.set_pci_bus_id(gpu.pci_bus_id());
+    listed.set_unavailable_reason(std::string(runner.fault().message()));
   }
   queue_.List(caller.name, cache_.policy()->IsAdmin(caller), response);
   return response;
@@ -189,39 +204,10 @@ absl::Status Tuner::CancelJob(const cache::Caller& caller, uint64_t id) {
   return queue_.Cancel(id, caller.name, cache_.policy()->IsAdmin(caller));
 }
 
-void Tuner::Work(const worker::Gpu& description) {
-  Gpu gpu(description, machine_->cublas_version);
-  while (!queue_.closed()) {
-    if (const std::shared_ptr<JobQueue::Job> job = queue_.Take(description, kIdleTime)) {
-      queue_.End(*job, Run(*job, gpu));
-    } else {
-      gpu.Close();
-    }
-  }
-}
-
-absl::StatusOr<v1::TuneResult> Tuner::Run(JobQueue::Job& job, Gpu& gpu) {
-  // The first winner stands, also if another node found it, or a job that ended just after this
-  // one's caller missed.
-  const Order& order = job.order();
-  const cache::BlockingLease lease(cache_, results_->KeyOf(order), kMaxWaitForOtherNodes);
-  if (std::optional<v1::TuneResult> stored = results_->FindAgain(order)) return *std::move(stored);
-
-  const SearchOptions options = {
-      .configs = order.configs,
-      .earlier = results_->EarlierTimings(order),
-      .refine = order.refine,
-      .on_progress = std::bind_front(&JobQueue::Report, &queue_, std::ref(job))};
-  absl::StatusOr<v1::TuneResult> result = SearchWithProbes(order.gemm, options, *compiler_, gpu);
-  const std::string name = ProblemName(order.gemm.problem);
-  if (!result.ok()) {
-    Log(LogLevel::kWarning, "did not tune {}: {}", name, Message(result.status()));
-    return result;
-  }
-  results_->Save(order, *result);
-  Log(LogLevel::kInfo, "tuned {} for {} in {}", name, order.caller.name,
-      kerncache::FormatDuration(FromProto(result->tuning_time())));
-  return result;
+void Tuner::Close() {
+  queue_.Close();
+  const absl::MutexLock lock(&mutex_);
+  closed_ = true;
 }
 
 }  // namespace kerncache::tuner

@@ -4,19 +4,21 @@
 #define KERNCACHE_SERVER_TUNER_TUNER_H_
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <thread>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "absl/synchronization/notification.h"
+#include "absl/synchronization/mutex.h"
 #include "kerncache/v1/tuner.pb.h"
 #include "server/cache/cache.h"
 #include "server/tuner/compiler.h"
 #include "server/tuner/gpu.h"
 #include "server/tuner/job_queue.h"
 #include "server/tuner/results.h"
+#include "server/tuner/runner.h"
 
 namespace kerncache::tuner {
 
@@ -24,7 +26,7 @@ namespace kerncache::tuner {
 class Tuner {
  public:
   // Looks for the GPUs with these indices, or for all, in the background. Finding none is no error
-  // until somebody wants to tune. The cache must outlive the tuner.
+  // until somebody wants to tune, which makes it look again. The cache must outlive the tuner.
   Tuner(cache::Cache* cache, std::optional<std::vector<int>> gpus);
   ~Tuner() { Close(); }
 
@@ -35,30 +37,33 @@ class Tuner {
   absl::Status BatchTune(const cache::Caller& caller, const v1::BatchTuneRequest& batch,
                          absl::FunctionRef<bool(const v1::BatchTuneResponse&)> send);
 
-  v1::ListJobsResponse ListJobs(const cache::Caller& caller) const;
+  v1::ListJobsResponse ListJobs(const cache::Caller& caller);
   absl::Status CancelJob(const cache::Caller& caller, uint64_t id);
 
   // Ends all jobs, and so releases their callers.
-  void Close() { queue_.Close(); }
+  void Close();
 
  private:
   void Start(const std::optional<std::vector<int>>& gpus);
-  absl::Status AwaitStart() const;
-  absl::StatusOr<Order> Check(const cache::Caller& caller, const v1::TuneRequest& request) const;
+  absl::Status AwaitStart();
+  absl::StatusOr<Order> Check(const cache::Caller& caller, const v1::TuneRequest& request);
   absl::StatusOr<v1::TuneEvent> FirstEvent(const cache::Caller& caller, v1::TuneRequest request,
                                            bool stored_only);
-  void Work(const worker::Gpu& description);
-  absl::StatusOr<v1::TuneResult> Run(JobQueue::Job& job, Gpu& gpu);
 
   cache::Cache& cache_;
   JobQueue queue_;
 
-  // Start() sets these, and then notifies.
-  absl::StatusOr<Machine> machine_;
+  absl::Mutex mutex_;
+  bool looking_ ABSL_GUARDED_BY(mutex_) = true;
+  absl::Status found_ ABSL_GUARDED_BY(mutex_) = absl::UnavailableError("CUDA is still starting");
+  absl::Time retry_at_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+
+  // Start() sets these before `found_` is OK.
+  Machine machine_;
   std::optional<Results> results_;
-  std::optional<Compiler> compiler_;
-  std::vector<std::jthread> workers_;  // One for each GPU.
-  absl::Notification started_;
+  std::optional<NvrtcPool> nvrtc_;
+  std::deque<Runner> runners_;
 
   std::jthread starter_;
 };

@@ -43,7 +43,8 @@ absl::Status Sweep(const std::string& csv, const SearchOptions& options) {
   KC_ASSIGN_OR_RETURN(const std::vector<v1::Problem> problems, ParseProblems(csv, {}));
   KC_ASSIGN_OR_RETURN(const Machine machine, ProbeMachine());
   CubinMemory cubins;
-  Compiler compiler(cubins.storage(), std::thread::hardware_concurrency());
+  NvrtcPool pool(std::thread::hardware_concurrency());
+  Compiler compiler(&pool, cubins.storage());
   Gpu gpu(machine.gpus[0]);
 
   fmt::print("problem,config,estimate_us,us,finalist,cublas_us,skip_reason\n");

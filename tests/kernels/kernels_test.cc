@@ -229,14 +229,15 @@ class Compiles : public testing::Test {
 
   void Add(const Gemm& gemm, const Device& device, const Tiling& tiling) {
     for (const Kernel& kernel : DraftPlan(gemm, device, tiling).kernels) {
-      const std::optional<tuner::Compiler::Cubin> known = compiler_.Find(kernel);
+      const std::optional<tuner::Cubin> known = compiler_.Find(kernel);
       if (!known) cubins_.emplace_back(ConfigName(tiling.config), compiler_.Compile(kernel));
     }
   }
 
   tuner::CubinMemory memory_;
-  tuner::Compiler compiler_{memory_.storage(), 4};
-  std::vector<std::pair<std::string, tuner::Compiler::Cubin>> cubins_;
+  tuner::NvrtcPool pool_{4};
+  tuner::Compiler compiler_{&pool_, memory_.storage()};
+  std::vector<std::pair<std::string, tuner::Cubin>> cubins_;
 };
 
 TEST_F(Compiles, EveryPresetConfig) {

@@ -10,10 +10,10 @@
 
 namespace kerncache::tuner {
 
-// Keeps a compiler's cubins where there is no daemon. Must outlive the compiler. Thread-safe.
+// Keeps a compiler's cubins where there is no daemon. Must outlive the NvrtcPool. Thread-safe.
 class CubinMemory {
  public:
-  Compiler::Storage storage() {
+  CubinStorage storage() {
     return {.load = [this](const std::string& name) -> std::optional<std::string> {
               absl::MutexLock lock(&mutex_);
               const auto found = cubins_.find(name);

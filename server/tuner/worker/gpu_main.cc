@@ -7,12 +7,26 @@
 
 #include "client/cpp/launch/driver.h"
 #include "common/status.h"
+#include "fmt/core.h"
 #include "server/tuner/channel.h"
 #include "server/tuner/worker/bench.h"
 #include "server/tuner/worker/cublas.h"
 
 namespace kerncache::tuner {
 namespace {
+
+// A context on an exclusive GPU would keep off the very jobs that it is tuned for.
+std::string Restriction(int compute_mode) {
+  switch (compute_mode) {
+    case CU_COMPUTEMODE_EXCLUSIVE_PROCESS:
+      return "it is in exclusive-process mode, and so left to jobs unless the gpus setting names "
+             "it";
+    case CU_COMPUTEMODE_PROHIBITED:
+      return "its compute mode is prohibited";
+    default:
+      return "";
+  }
+}
 
 absl::Status DescribeGpu(int index, worker::Gpu& gpu) {
   CUdevice device;
@@ -34,6 +48,11 @@ absl::Status DescribeGpu(int index, worker::Gpu& gpu) {
                      get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
   gpu.set_multiprocessors(get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
   gpu.set_shared_memory(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+  // As nvidia-smi prints it.
+  gpu.set_pci_bus_id(fmt::format("{:08X}:{:02X}:{:02X}.0", get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+                                 get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+                                 get(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)));
+  gpu.set_restriction(Restriction(get(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)));
   // From kilohertz and bits, at two transfers a cycle.
   gpu.set_bytes_per_microsecond(2e-3 * get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
                                 get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8);
@@ -70,7 +89,7 @@ class Worker {
  private:
   absl::Status Dispatch(const worker::Request& request, worker::Response& response) {
     if (request.has_describe()) return Describe(response);
-    if (request.has_open()) return Open(request.open().index(), request.version());
+    if (request.has_open()) return Open(request.open(), request.version());
     if (request.has_prepare()) return Prepare(request.prepare());
     if (request.has_release()) {
       bench_.reset();
@@ -83,13 +102,20 @@ class Worker {
     return absl::OkStatus();
   }
 
-  absl::Status Open(int index, const std::string& expected_version) {
+  absl::Status Open(const worker::Open& request, const std::string& expected_version) {
     KC_ASSIGN_OR_RETURN(const std::string version, CublasVersion());
     KC_RETURN_IF_ERROR(CheckVersion("cuBLAS", version, expected_version));
     CUdevice device;
     CUcontext context;
     KC_RETURN_IF_ERROR(KC_CUDA(cuInit, 0));
-    KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceGet, &device, index));
+    KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceGet, &device, request.index()));
+    // Schedulers change the mode from one job to the next.
+    int mode = 0;
+    KC_RETURN_IF_ERROR(
+        KC_CUDA(cuDeviceGetAttribute, &mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device));
+    if (mode != CU_COMPUTEMODE_DEFAULT && !request.may_exclude_others()) {
+      return absl::FailedPreconditionError(Restriction(mode));
+    }
     KC_RETURN_IF_ERROR(KC_CUDA(cuDevicePrimaryCtxRetain, &context, device));
     KC_RETURN_IF_ERROR(KC_CUDA(cuCtxSetCurrent, context));
     CUstream stream;

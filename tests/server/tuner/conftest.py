@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.daemon import BIN_DIR, REPOSITORY, Daemon
+from support.daemon import BIN_DIR, REPOSITORY, Daemon, make_stub
 
 
 class ScriptedDaemon(Daemon):
@@ -44,6 +44,13 @@ class ScriptedDaemon(Daemon):
     def requests(self, action):
         lines = (self.root / "requests.jsonl").read_text().splitlines()
         return [request for request in map(json.loads, lines) if request["action"] == action]
+
+    def tuned_sizes(self):
+        return [request["m"] for request in self.requests("prepare")]
+
+    def stub_of(self, uid, service="Tuner"):
+        channel, token = self.log_in_as(uid)
+        return make_stub(channel, service, token)
 
     def close(self):
         self.script(hold=False)

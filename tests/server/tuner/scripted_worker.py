@@ -11,8 +11,11 @@ requests.jsonl there for each request. The script may have:
     cublas    microseconds
     cublas_by_m  the same for some values of m
     disturbed how many of the first races are disturbed
-    turn      microseconds of one turn on a GPU that is shared, of which each request takes one
+    turn      microseconds of one turn on a GPU that is shared
+    taken     microseconds that each request takes of it, by default a turn
     hold      whether to keep every job waiting
+    delays    by action: seconds that it takes
+    broken    the indices of GPUs that cannot be opened
 """
 
 import importlib
@@ -28,7 +31,7 @@ from pathlib import Path
 DIRECTORY = Path(sys.argv[1])
 sys.path.append(str(DIRECTORY / "server/tuner"))
 pb = importlib.import_module("worker_pb2")
-DATA_LOSS, NOT_FOUND = 15, 5
+DATA_LOSS, NOT_FOUND, UNAVAILABLE = 15, 5, 14
 measured = set()
 m = ""
 
@@ -72,6 +75,13 @@ def compile_kernel(request):
     return pb.Response(cubin=request.source.encode())
 
 
+def open_gpu(request):
+    note("open", index=request.index)
+    if request.index in script().get("broken", []):
+        return pb.Response(code=UNAVAILABLE, message="it is busy or unavailable")
+    return pb.Response()
+
+
 def prepare(request):
     global m
     m = str(request.problem.matmul.m)
@@ -113,6 +123,7 @@ def race(request):
 HANDLERS = {
     "describe": describe,
     "compile": compile_kernel,
+    "open": open_gpu,
     "prepare": prepare,
     "measure": measure,
     "race": race,
@@ -124,7 +135,9 @@ with socket.socket(fileno=0).makefile("rwb") as channel:
         action = request.WhichOneof("action")
         handler = HANDLERS.get(action, lambda _: pb.Response())
         response = handler(getattr(request, action))
-        response.turn_microseconds = response.taken_microseconds = script().get("turn", 0)
+        time.sleep(script().get("delays", {}).get(action, 0))
+        response.turn_microseconds = script().get("turn", 0)
+        response.taken_microseconds = script().get("taken", response.turn_microseconds)
         reply = response.SerializeToString()
         channel.write(struct.pack("I", len(reply)) + reply)
         channel.flush()

@@ -1,5 +1,6 @@
-"""Which NVRTC and cuBLAS the real child programs load, among libraries that only tell versions."""
+"""Which libraries and GPUs the real child programs use, under a driver that only describes."""
 
+import contextlib
 import shutil
 import subprocess
 
@@ -11,15 +12,27 @@ pytestmark = pytest.mark.skipif(
     reason="needs a build with CUDA, and a C compiler",
 )
 
+# It looks for files in the directory $STATE.
 DRIVER = """
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+static int is(const char* state) { return !faccessat(open(getenv("STATE"), 0), state, F_OK, 0); }
+int cuGetErrorString(int error, const char** name) {
+  *name = error == 802 ? "system not yet initialized" : "device is busy or unavailable";
+  return 0;
+}
+int cuDevicePrimaryCtxRetain(void** context, int device) { return 46; }
 int cuDriverGetVersion(int* version) { *version = MAJOR * 1000 + MINOR * 10; return 0; }
-int cuInit(int flags) { return 0; }
+int cuInit(int flags) { return is("without-fabric-manager") ? 802 : 0; }
 int cuDeviceGetCount(int* count) { *count = 1; return 0; }
 int cuDeviceGet(int* device, int index) { *device = index; return 0; }
 int cuDeviceGetName(char* name, int size, int device) { name[0] = 'G'; name[1] = 0; return 0; }
 int cuDeviceTotalMem_v2(long* bytes, int device) { *bytes = 80L << 30; return 0; }
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   *value = attribute == 75 ? 9 : attribute == 76 ? 0 : attribute == 16 ? 132 : 232448;
+  if (attribute == 20) *value = is("exclusive") ? 3 : 0;
+  if (attribute == 33 || attribute == 34 || attribute == 50) *value = attribute == 33 ? 26 : 0;
   return 0;
 }
 """
@@ -36,9 +49,9 @@ def build(path, source, major, minor):
 class Node(Daemon):
     """A daemon in a virtualenv, on a driver for one major version of CUDA."""
 
-    def __init__(self, driver):
+    def __init__(self, driver, gpus="all"):
         self.variables = clean_environment()
-        super().__init__(gpus="all", env=self.variables)
+        super().__init__(gpus=gpus, env=self.variables)
         self.packages = self.root / "venv [1]/lib/python3.12/site-packages"
         self.bin = self.root / "venv [1]/bin"
         self.bin.mkdir(parents=True)
@@ -47,6 +60,7 @@ class Node(Daemon):
         (self.bin.parent / "libexec").symlink_to(BIN_DIR.parent / "libexec")
         build(self.root / "driver/libcuda.so.1", DRIVER, driver, 2)
         self.variables["LD_LIBRARY_PATH"] = str(self.root / "driver")
+        self.variables["STATE"] = str(self.root)
 
     @property
     def command(self):
@@ -111,3 +125,31 @@ def test_libraries_that_are_replaced_under_the_daemon_are_not_used(node):
     node.install(13, 78)
     refusal = node.cli("tune", "64x64x64", check=False).stderr
     assert "was replaced by 13" in refusal and "restart the daemon" in refusal
+
+
+def test_gpus_that_come_later_than_the_daemon_are_found(node):
+    node.install(13, 77)
+    (not_yet := node.root / "without-fabric-manager").touch()
+    assert "cuInit: system not yet initialized" in node.verdict()
+    not_yet.unlink()
+    wait_until(lambda: "00000000:1A:00.0" in node.cli("jobs").stdout, "the GPU to be listed")
+
+
+@pytest.mark.parametrize("since_the_start", [True, False])
+def test_an_exclusive_gpu_is_left_to_jobs(node, since_the_start):
+    node.install(13, 77)
+    if not since_the_start:
+        assert "tuning on GPU 0" in node.verdict()
+    (node.root / "exclusive").touch()
+    if since_the_start:
+        assert "exclusive-process mode" in node.verdict()
+    assert "exclusive-process mode" in node.cli("tune", "64x64x64", check=False).stderr
+    assert "exclusive-process mode" in node.cli("doctor", "--python", "false", check=False).stdout
+
+
+def test_an_exclusive_gpu_that_the_admin_named_is_asked_for_a_context():
+    with contextlib.closing(Node(driver=13, gpus="0")) as node:
+        node.install(13, 77)
+        (node.root / "exclusive").touch()
+        assert "tuning on GPU 0" in node.verdict()
+        assert "cuDevicePrimaryCtxRetain" in node.cli("tune", "64x64x64", check=False).stderr

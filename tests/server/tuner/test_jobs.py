@@ -10,7 +10,7 @@ import pytest
 from kerncache import gemm
 from kerncache.gemm import Matmul, Problem
 from kerncache.v1 import tuner_pb2 as pb
-from support.daemon import make_stub, wait_until
+from support.daemon import wait_until
 
 
 def product(m):
@@ -27,15 +27,6 @@ def jobs(stub):
     return stub.ListJobs(pb.ListJobsRequest()).jobs
 
 
-def tuned_sizes(daemon):
-    return [request["m"] for request in daemon.requests("prepare")]
-
-
-def as_user(daemon, uid):
-    channel, token = daemon.log_in_as(uid)
-    return make_stub(channel, "Tuner", token)
-
-
 def test_sixteen_callers_share_one_job(scripted):
     daemon = scripted(hold=True)
     stub = daemon.stub("Tuner")
@@ -43,7 +34,7 @@ def test_sixteen_callers_share_one_job(scripted):
     assert len({next(stream).job.id for stream in streams}) == 1
     daemon.script(hold=False)
     assert len({list(stream)[-1].result.SerializeToString() for stream in streams}) == 1
-    assert tuned_sizes(daemon) == [8]
+    assert daemon.tuned_sizes() == [8]
 
 
 def test_a_caller_may_carry_on_and_come_back(scripted):
@@ -53,36 +44,55 @@ def test_a_caller_may_carry_on_and_come_back(scripted):
     assert gemm.tune(client, product(8), max_wait=0.1) is None
     daemon.script(hold=False)
     assert wait_until(lambda: gemm.tune(client, product(8), max_wait=0), "the result").plan.steps
-    assert tuned_sizes(daemon) == [8]
+    assert daemon.tuned_sizes() == [8]
 
 
 def test_each_configured_gpu_runs_one_job(scripted):
     daemon = scripted(hold=True, gpus=["H100"] * 3, use_gpus="0,2")
     daemon.cli("tune", "Mx8x8", "--m", "1,2,3", "--no-wait")
-    wait_until(lambda: len(tuned_sizes(daemon)) == 2, "two jobs to start")
+    wait_until(lambda: len(daemon.tuned_sizes()) == 2, "two jobs to start")
     listed = json.loads(daemon.cli("jobs", "--json").stdout)
     assert [gpu["busy"] for gpu in listed["gpus"]] == [True, True]
     assert {job.get("gpu_index") for job in listed["jobs"]} == {0, 2, None}
     assert "queued  3x8x8 bf16 nt" in daemon.cli("jobs").stdout
 
 
+def test_a_gpu_that_cannot_be_opened_leaves_its_jobs_to_the_others(scripted):
+    daemon = scripted(hold=True, gpus=["H100"] * 2, broken=[0])
+    daemon.cli("tune", "Mx8x8", "--m", "1,2,3,4", "--no-wait")
+    wait_until(lambda: "unusable" in daemon.cli("jobs").stdout, "the failure")
+    daemon.script(hold=False)
+    wait_until(lambda: daemon.counters("gemm")["puts"] == 4, "all jobs to end")
+    report = daemon.cli("doctor", "--python", "false", check=False).stdout
+    assert "cannot use GPU 0: it is busy or unavailable" in report
+
+
+def test_a_job_fails_if_no_gpu_can_be_opened_and_a_later_one_tries_again(scripted):
+    daemon = scripted(gpus=["H100", "H100", "Other"], broken=[0, 1])
+    with pytest.raises(kerncache.Error, match="busy or unavailable"):
+        gemm.tune(daemon.client(), product(1))
+    assert sorted(request["index"] for request in daemon.requests("open")) == [0, 1]
+    daemon.script(broken=[])
+    wait_until(lambda: daemon.cli("tune", "1x8x8", check=False).returncode == 0, "a new try")
+
+
 @pytest.mark.root
 def test_users_take_turns(scripted):
-    daemon = scripted(hold=True)
-    alice, bob = as_user(daemon, 61001), as_user(daemon, 61002)
+    daemon = scripted(hold=True, turn=2000, taken=0)  # On a shared GPU, no job is paused soon.
+    alice, bob = daemon.stub_of(61001), daemon.stub_of(61002)
     queue(alice, 1)
-    wait_until(lambda: tuned_sizes(daemon), "the first job to start")
+    wait_until(daemon.tuned_sizes, "the first job to start")
     for stub, m in ((alice, 2), (alice, 3), (bob, 11), (bob, 12)):
         queue(stub, m)
     daemon.script(hold=False)
-    wait_until(lambda: len(tuned_sizes(daemon)) == 5, "all jobs to start")
-    assert tuned_sizes(daemon) == [1, 11, 2, 12, 3]
+    wait_until(lambda: len(daemon.tuned_sizes()) == 5, "all jobs to start")
+    assert daemon.tuned_sizes() == [1, 11, 2, 12, 3]
 
 
 @pytest.mark.root
 def test_users_see_and_cancel_only_their_own_jobs(scripted):
     daemon = scripted(hold=True)
-    alice, bob = as_user(daemon, 61001), as_user(daemon, 61002)
+    alice, bob = daemon.stub_of(61001), daemon.stub_of(61002)
     shared, private = queue(alice, 1), queue(alice, 2)
     assert queue(bob, 1) == shared
     assert [job.id for job in jobs(bob)] == [shared]
@@ -103,13 +113,13 @@ def test_cancelling_releases_callers_and_stores_nothing(scripted):
     stub = daemon.stub("Tuner")
     with ThreadPoolExecutor() as pool:
         waiter = pool.submit(gemm.tune, daemon.client(), product(1))
-        wait_until(lambda: tuned_sizes(daemon), "the job to start")
+        wait_until(daemon.tuned_sizes, "the job to start")
         daemon.cli("jobs", "--cancel", jobs(stub)[0].id, "--cancel", queue(stub, 2))
         with pytest.raises(kerncache.Error, match="cancelled"):
             waiter.result()
     daemon.script(hold=False)
     gemm.tune(daemon.client(), product(3))
-    assert tuned_sizes(daemon) == [1, 3]
+    assert daemon.tuned_sizes() == [1, 3]
     assert daemon.counters("gemm")["puts"] == 1
     assert daemon.cli("jobs", "--cancel", 1, check=False).returncode == 1
 

@@ -132,14 +132,18 @@ class ListJobsRequest(_message.Message):
 class ListJobsResponse(_message.Message):
     __slots__ = ["gpus", "jobs", "unavailable_reason"]
     class Gpu(_message.Message):
-        __slots__ = ["busy", "index", "model"]
+        __slots__ = ["busy", "index", "model", "pci_bus_id", "unavailable_reason"]
         BUSY_FIELD_NUMBER: _ClassVar[int]
         INDEX_FIELD_NUMBER: _ClassVar[int]
         MODEL_FIELD_NUMBER: _ClassVar[int]
+        PCI_BUS_ID_FIELD_NUMBER: _ClassVar[int]
+        UNAVAILABLE_REASON_FIELD_NUMBER: _ClassVar[int]
         busy: bool
         index: int
         model: str
-        def __init__(self, index: _Optional[int] = ..., model: _Optional[str] = ..., busy: bool = ...) -> None: ...
+        pci_bus_id: str
+        unavailable_reason: str
+        def __init__(self, index: _Optional[int] = ..., model: _Optional[str] = ..., busy: bool = ..., pci_bus_id: _Optional[str] = ..., unavailable_reason: _Optional[str] = ...) -> None: ...
     GPUS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
     UNAVAILABLE_REASON_FIELD_NUMBER: _ClassVar[int]
