@@ -11,7 +11,7 @@ function(existing_targets result)
   set(${result} ${found} PARENT_SCOPE)
 endfunction()
 
-existing_targets(programs kerncache kerncached kerncache-gpu kerncache-nvrtc)
+existing_targets(programs kerncache kerncache-cli kerncached kerncache-gpu kerncache-nvrtc)
 existing_targets(test_programs conformance_driver gemm_sweep launch_check)
 
 add_custom_target(programs DEPENDS ${programs})
@@ -19,9 +19,14 @@ add_custom_target(programs DEPENDS ${programs})
 # Unlike RUNPATH, RPATH also applies to the libraries that libraries need.
 foreach(target IN LISTS programs test_programs)
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
-  set_property(TARGET ${target} PROPERTY INSTALL_RPATH "$ORIGIN/../lib" ${CUDA_LIBRARY_DIR})
+  set_property(TARGET ${target} PROPERTY INSTALL_RPATH "$ORIGIN/../lib")
+  # CMake would pad a path of the build's own with empty elements, which mean the current directory.
+  set_property(TARGET ${target} PROPERTY BUILD_WITH_INSTALL_RPATH ON)
   set_property(TARGET ${target} PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
 endforeach()
+
+existing_targets(cuda_programs kerncache-gpu kerncache-nvrtc)
+set_property(TARGET ${cuda_programs} APPEND PROPERTY INSTALL_RPATH ${CUDA_LIBRARY_DIR})
 
 install(TARGETS ${programs} COMPONENT runtime)
 install(FILES kerncached.service DESTINATION lib/systemd/system COMPONENT runtime)

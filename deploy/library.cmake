@@ -2,7 +2,7 @@
 
 include(CMakePackageConfigHelpers)
 
-existing_targets(libraries cache_proto client common launch tuner_proto)
+existing_targets(libraries cache_proto client client_base common launch sha256 tuner_proto)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kerncache)
 add_custom_target(libraries DEPENDS ${libraries})
 

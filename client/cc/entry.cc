@@ -7,7 +7,6 @@
 #include "client/cc/memos.h"
 #include "client/cpp/requests.h"
 #include "client/cpp/settings.h"
-#include "common/files.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "common/time.h"
@@ -22,21 +21,8 @@ namespace {
 constexpr uint32_t kMaxVariants = 4;
 // Compiles that each need another variant would otherwise run one after the other.
 constexpr int kMaxWaits = 2;
-constexpr size_t kMaxReasonSize = 1000;
-// A build has many compiles. Only the first gives a frozen daemon the whole of its timeout.
-constexpr absl::Duration kTimeoutWhenFrozen = absl::Milliseconds(250);
-
-std::string FrozenMemo(const ClientOptions& options) {
-  return "frozen-" + HexDigest(options.endpoint).substr(0, 2);
-}
 
 double SecondsNow() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()); }
-
-double RefreshStart() {
-  if (Variable("KERNCACHE_REFRESH") != "1") return 0;
-  double start = 0;
-  return absl::SimpleAtod(Variable("KERNCACHE_REFRESH_SINCE"), &start) ? start : SecondsNow();
-}
 
 absl::Duration MaxWait() {
   const std::string text = Variable("KERNCACHE_MAX_WAIT");
@@ -48,7 +34,7 @@ absl::Duration MaxWait() {
 }  // namespace
 
 Entry::Entry(const ClientOptions& options)
-    : options_(options), client_(options), connection_(options), refresh_start_(RefreshStart()) {
+    : options_(options), client_(options), connection_(options) {
   if (ReadMemo(FrozenMemo(options)) != options.endpoint) return;
   ClientOptions impatient = options;
   impatient.timeout = std::min(options.timeout, kTimeoutWhenFrozen);
@@ -104,13 +90,11 @@ absl::Status Entry::Download(const v1::Key& key, v1::Entry& entry, std::string& 
                       MakeGetRequest(key, {.fields = item_.fields}, connection_));
   request.set_accept_zstd(false);
   request.set_reports_saving(true);
-  KC_RETURN_IF_ERROR(connection_.Stream<v1::GetResponse>(request, [&](const v1::GetResponse& part) {
+  return connection_.Stream<v1::GetResponse>(request, [&](const v1::GetResponse& part) {
     if (part.has_entry()) entry = part.entry();
     for (const v1::Chunk& chunk : part.chunks()) bytes += chunk.data();
     return absl::OkStatus();
-  }));
-  KC_ASSIGN_OR_RETURN(const uint64_t size, CheckFiles(entry.files()));
-  return size == bytes.size() ? absl::OkStatus() : absl::InternalError("the value is cut short");
+  });
 }
 
 std::optional<v1::Entry> Entry::FetchOne(const v1::Key& key, Use use, bool& taken) {
@@ -120,36 +104,11 @@ std::optional<v1::Entry> Entry::FetchOne(const v1::Key& key, Use use, bool& take
   const absl::Status call = Download(key, entry, bytes);
   if (absl::IsNotFound(call) || absl::IsDataLoss(call) || !Note(call)) return std::nullopt;
 
-  absl::Status newest;  // The newest variant tells the most.
-  bool has_fresh = false;
-  size_t offset = 0;
-  for (const v1::File& file : entry.files()) {
-    google::protobuf::Arena arena;  // A record has thousands of parts.
-    Variant& variant = *Variant::default_instance().New(&arena);
-    absl::Status status;
-    if (!variant.ParseFromArray(bytes.data() + offset, static_cast<int>(file.size()))) {
-      status = absl::DataLossError("it cannot be parsed");
-    } else if (variant.refreshed() < refresh_start_) {
-      status = absl::FailedPreconditionError("this run makes everything again");
-    } else {
-      has_fresh = true;
-      status = use(variant);
-    }
-    if ((taken = status.ok())) break;
-    newest.Update(status);
-    offset += file.size();
-  }
-  if (!has_fresh) outdated_.push_back(entry);
-
-  v1::ReportRequest::Outcome outcome;
-  *outcome.mutable_key() = entry.key();
-  if (taken) {
-    const absl::Duration saved = FromProto(entry.cost()) - (absl::Now() - started);
-    *outcome.mutable_saved() = ToProto(std::max(saved, absl::ZeroDuration()));
-  } else {
-    outcome.set_rejection(FitText(std::string(Message(newest)), kMaxReasonSize));
-  }
-  Report(std::move(outcome));
+  const absl::StatusOr<Choice> choice = Choose(entry, bytes, started, use);
+  if (!Note(choice.status())) return std::nullopt;
+  taken = choice->taken;
+  if (!choice->has_fresh) outdated_.push_back(entry);
+  Report(choice->outcome);
   return entry;
 }
 
@@ -165,7 +124,7 @@ bool Entry::WaitOrLease(absl::Time deadline) {
 }
 
 void Entry::Publish(Variant variant, absl::Duration cost) {
-  if (refresh_start_ > 0) variant.set_refreshed(SecondsNow());
+  if (RefreshStart() > 0) variant.set_refreshed(SecondsNow());
   const std::string bytes = variant.SerializeAsString();
   v1::File file;
   file.set_path(HexDigest(variant.record().SerializeAsString()).substr(0, 16));
@@ -184,7 +143,7 @@ void Entry::Publish(Variant variant, absl::Duration cost) {
     const bool is_same = *current && (*current)->checksum() == old.checksum();
     const absl::Status status = put(old.key(), is_same ? 1 : kMaxVariants);
     is_stored |= old.key().namespace_() == own_namespace_;
-    if (absl::IsPermissionDenied(status) && refresh_start_ > 0) {
+    if (absl::IsPermissionDenied(status) && RefreshStart() > 0) {
       fmt::print(stderr, "kerncache: cannot refresh {} in namespace {}, which you may not write\n",
                  Quote(old.key().name()), Quote(old.key().namespace_()));
     }

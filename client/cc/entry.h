@@ -9,10 +9,10 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 #include "client/cc/key.h"
 #include "client/cc/stored.pb.h"
+#include "client/cc/variants.h"
 #include "client/cpp/connection.h"
 #include "kerncache/client.h"
 
@@ -20,9 +20,6 @@ namespace kerncache::cc {
 
 class Entry {
  public:
-  // Takes a variant and returns OK, or says why that does not suit.
-  using Use = absl::FunctionRef<absl::Status(const Variant&)>;
-
   explicit Entry(const ClientOptions& options);
 
   // Offers the stored variants to `use`, newest first, and returns whether it took one. Before it
@@ -56,8 +53,6 @@ class Entry {
   const ClientOptions options_;
   Client client_;
   Connection connection_;
-  // When this run began to make everything again, in seconds since 1970, or 0.
-  const double refresh_start_;
   bool usable_ = true;
 
   Item item_;

@@ -46,8 +46,9 @@ absl::Status ReplaceFile(const std::string& path, std::string_view content) {
     content.remove_prefix(count);
   }
   // NFS reports a full disk only at the close.
-  if (content.empty() && close(file.Release()) == 0 && rename(draft.c_str(), path.c_str()) == 0) {
-    return absl::OkStatus();
+  if (content.empty() && close(file.Release()) == 0) {
+    unlink(path.c_str());  // ext4 starts to write a file to disk when that replaces another.
+    if (rename(draft.c_str(), path.c_str()) == 0) return absl::OkStatus();
   }
   absl::Status failure = FileError("write", path);
   unlink(draft.c_str());

@@ -9,17 +9,15 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "client/cc/files.h"
+#include "common/descriptor.h"
 
 namespace kerncache::cc {
 
 // A set of pairs of a file's stat and the digest of its content, shared by the user's processes. It
-// is a mapped table of hashes, in which a new one overwrites an old one, so it needs no lock.
+// is a table of hashes, in which a new one overwrites an old one, so it needs no lock.
 class KnownFiles {
  public:
   KnownFiles();
-  KnownFiles(const KnownFiles&) = delete;
-  KnownFiles& operator=(const KnownFiles&) = delete;
-  ~KnownFiles();
 
   bool Has(const Stat& stat, std::string_view digest) const;
 
@@ -27,7 +25,7 @@ class KnownFiles {
   void Add(const std::string& path, const Stat& stat, std::string_view digest);
 
  private:
-  uint64_t* slots_ = nullptr;
+  Descriptor table_;
   absl::flat_hash_map<dev_t, uint32_t> file_systems_;
 };
 

@@ -28,4 +28,8 @@ void RemoveMemo(std::string_view name) {
   if (const auto path = MemoPath(name)) unlink(path->c_str());
 }
 
+std::string FrozenMemo(const ClientOptions& options) {
+  return "frozen-" + HexDigest(options.endpoint).substr(0, 2);
+}
+
 }  // namespace kerncache::cc

@@ -8,6 +8,9 @@
 #include <string>
 #include <string_view>
 
+#include "absl/time/time.h"
+#include "kerncache/client_options.h"
+
 namespace kerncache::cc {
 
 // Returns nothing unless the directory is the user's own: a forged memo could cause a wrong hit.
@@ -16,6 +19,11 @@ std::optional<std::string> MemoPath(std::string_view name);
 std::optional<std::string> ReadMemo(std::string_view name);
 void WriteMemo(std::string_view name, std::string_view content);
 void RemoveMemo(std::string_view name);
+
+// A build has many compiles. Only the first gives a frozen daemon the whole of its timeout, and
+// then writes the endpoint into this memo.
+inline constexpr absl::Duration kTimeoutWhenFrozen = absl::Milliseconds(250);
+std::string FrozenMemo(const ClientOptions& options);
 
 }  // namespace kerncache::cc
 

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_split.h"
 #include "client/cc/directives.h"
+#include "client/cc/scanner.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "fmt/core.h"
@@ -59,8 +60,8 @@ class Macros {
 
 class Recorder {
  public:
-  Recorder(Search* search, const Search* before, absl::Time started)
-      : search_(*search), before_(*before), started_(started) {}
+  Recorder(Search* search, Scanner* scanner, const Search* before, absl::Time started)
+      : search_(*search), scanner_(*scanner), before_(*before), started_(started) {}
 
   absl::StatusOr<Dependencies> Make(const Words& read) {
     const Compile& compile = search_.compile();
@@ -105,9 +106,9 @@ class Recorder {
     const std::optional<Stat> stat = StatOf(path);
     if (!stat) return Unshareable(path, "is gone");
     if (by_id_.contains(IdOf(*stat))) return absl::OkStatus();
-    KC_RETURN_IF_ERROR(ReadFile(path, buffer_));
+    KC_ASSIGN_OR_RETURN(Scanner::Scan scan, scanner_.Take(path));
     KC_RETURN_IF_ERROR(CheckUnchanged(path, StatOf(path)));
-    File file{path, *stat, Digest(buffer_), ScanDirectives(buffer_)};
+    File file{path, *stat, std::move(scan.digest), std::move(scan.directives)};
     search_.known_files().Add(path, file.stat, file.digest);
     if (!file.directives.hazard.empty()) {
       return Unshareable(path, fmt::format("uses {}", file.directives.hazard));
@@ -333,9 +334,9 @@ class Recorder {
   }
 
   Search& search_;
+  Scanner& scanner_;
   const Search& before_;
   const absl::Time started_;
-  std::string buffer_;
 
   std::deque<File> files_;  // Grows while its files are in use.
   absl::flat_hash_map<FileId, uint32_t> by_id_;
@@ -357,9 +358,9 @@ class Recorder {
 
 }  // namespace
 
-absl::StatusOr<Dependencies> MakeRecord(Search& search, const Words& read, const Search& before,
-                                        absl::Time started) {
-  return Recorder(&search, &before, started).Make(read);
+absl::StatusOr<Dependencies> MakeRecord(Search& search, Scanner& scanner, const Words& read,
+                                        const Search& before, absl::Time started) {
+  return Recorder(&search, &scanner, &before, started).Make(read);
 }
 
 }  // namespace kerncache::cc

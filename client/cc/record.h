@@ -17,6 +17,8 @@
 
 namespace kerncache::cc {
 
+class Scanner;
+
 // Where this process has one of a record's files. What the maker found once, by two searches, a
 // reader may find in two copies.
 struct Location {
@@ -31,8 +33,8 @@ struct Dependencies {
 
 // `read` is the depfile of a compile that began at `started`. `before` is from before that, and
 // `search` from after its end. An error gives the reason why the object cannot be shared.
-absl::StatusOr<Dependencies> MakeRecord(Search& search, const Words& read, const Search& before,
-                                        absl::Time started);
+absl::StatusOr<Dependencies> MakeRecord(Search& search, Scanner& scanner, const Words& read,
+                                        const Search& before, absl::Time started);
 
 // Returns the locations of all of the record's files, in their order. An error says what differs.
 absl::StatusOr<std::vector<Location>> CheckRecord(Search& search, const Record& record);

@@ -255,22 +255,25 @@ std::string Question(const Compile& compile) {
   return HexDigest(absl::StrJoin(parts, absl::string_view("\0", 1)));
 }
 
+// There are only 256 names, so that old memos need no clearing away.
+std::string MemoOf(const std::string& question) { return "compiler-" + question.substr(0, 2); }
+
 }  // namespace
 
-absl::StatusOr<Toolchain> FindToolchain(const Compile& compile) {
+std::optional<Toolchain> RecallToolchain(const Compile& compile) {
   const std::string question = Question(compile);
-  // There are only 256 names, so that old memos need no clearing away.
-  const std::string name = "compiler-" + question.substr(0, 2);
-  if (const std::optional<std::string> memo = ReadMemo(name)) {
-    Toolchain known;
-    if (known.ParseFromString(*memo) && known.question() == question && StillHolds(known)) {
-      return known;
-    }
-  }
+  Toolchain known;
+  const bool holds = known.ParseFromString(ReadMemo(MemoOf(question)).value_or("")) &&
+                     known.question() == question && StillHolds(known);
+  return holds ? std::optional(std::move(known)) : std::nullopt;
+}
+
+absl::StatusOr<Toolchain> FindToolchain(const Compile& compile) {
+  if (std::optional<Toolchain> known = RecallToolchain(compile)) return *std::move(known);
   Probe probe(&compile);
   KC_ASSIGN_OR_RETURN(Toolchain toolchain, probe.Run());
-  toolchain.set_question(question);
-  if (!probe.met_script()) WriteMemo(name, toolchain.SerializeAsString());
+  toolchain.set_question(Question(compile));
+  if (!probe.met_script()) WriteMemo(MemoOf(toolchain.question()), toolchain.SerializeAsString());
   return toolchain;
 }
 

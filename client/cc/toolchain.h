@@ -3,6 +3,8 @@
 #ifndef KERNCACHE_CLIENT_CC_TOOLCHAIN_H_
 #define KERNCACHE_CLIENT_CC_TOOLCHAIN_H_
 
+#include <optional>
+
 #include "absl/status/statusor.h"
 #include "client/cc/command_line.h"
 #include "client/cc/stored.pb.h"
@@ -13,6 +15,9 @@ namespace kerncache::cc {
 // still holds. So the compiler itself interprets its variables, `native` and the order of its
 // paths. An error gives the reason why the compile cannot be cached.
 absl::StatusOr<Toolchain> FindToolchain(const Compile& compile);
+
+// The earlier answer, if there is one that still holds.
+std::optional<Toolchain> RecallToolchain(const Compile& compile);
 
 // Whether its programs and directories are still the same ones.
 bool StillHolds(const Toolchain& toolchain);

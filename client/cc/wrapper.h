@@ -12,7 +12,7 @@
 namespace kerncache::cc {
 
 // Has the effect of `command`, and returns how that ended, as waitpid would. Or does nothing and
-// returns nothing, and then the caller should run the command as it is.
+// returns nothing, and then the caller should run the command as it is. Call it once, last.
 std::optional<int> CompileThroughCache(const std::vector<std::string>& command,
                                        const ClientOptions& options);
 

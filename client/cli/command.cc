@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
-#include "client/cpp/requests.h"
+#include "client/cpp/settings.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "common/units.h"

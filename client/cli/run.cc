@@ -59,7 +59,7 @@ absl::Status Run(const RunArguments& args, Context& context) {
   KC_ASSIGN_OR_RETURN(const Endpoint endpoint, FindEndpoint(options));
   setenv("KERNCACHE_ENABLE", "1", /*replace=*/1);
   setenv("KERNCACHE_ENDPOINT", endpoint.name.c_str(), /*replace=*/1);
-  setenv("KERNCACHE_PROGRAM", OwnProgram().c_str(), /*replace=*/1);
+  setenv("KERNCACHE_PROGRAM", OwnProgram().replace_filename("kerncache").c_str(), /*replace=*/1);
   setenv(kRunVariable, (options.run_id + " " + options.label).c_str(), /*replace=*/1);
   // The service comes back by itself. A daemon of the user's own is for the workers to start again.
   if (options.endpoint.empty() && endpoint.socket.parent_path() != kServiceRuntimeDir) {

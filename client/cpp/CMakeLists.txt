@@ -1,6 +1,10 @@
+# The part that needs no gRPC.
+kerncache_library(client_base
+  SOURCES client_options.cc endpoint.cc local_files.cc settings.cc
+  DEPS common tuner_proto absl::function_ref)
+target_include_directories(client_base PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+
 kerncache_library(client
-  SOURCES client.cc client_options.cc connection.cc endpoint.cc get.cc lease.cc local_files.cc
-          put.cc requests.cc settings.cc staging.cc tune.cc
-  DEPS common tuner_proto absl::function_ref absl::synchronization)
+  SOURCES client.cc connection.cc get.cc lease.cc put.cc requests.cc staging.cc tune.cc
+  DEPS client_base absl::synchronization)
 target_link_libraries(client PRIVATE kerncache::grpc PkgConfig::zstd Threads::Threads)
-target_include_directories(client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

@@ -73,20 +73,6 @@ absl::StatusOr<std::string> MethodTaking(const pb::Descriptor& request_type) {
   return absl::InternalError(fmt::format("no method takes {}", request_type.full_name()));
 }
 
-// Returns a serialized v1::RunIdentity, or "" outside a run.
-absl::StatusOr<std::string> RunMetadata(const ClientOptions& options) {
-  if (options.label.empty()) return "";
-  KC_RETURN_IF_ERROR(CheckLabelText(options.label));
-  static const std::string* const kOwnId = new std::string(NewRunId());
-  std::error_code ignored;
-  v1::RunIdentity run;
-  run.set_id(options.run_id.empty() ? *kOwnId : FitText(options.run_id, kMaxRunIdSize));
-  run.set_label(options.label);
-  run.set_host(FitText(HostName(), kMaxPlaceSize));
-  run.set_directory(FitText(std::filesystem::current_path(ignored), kMaxPlaceSize));
-  return run.SerializeAsString();
-}
-
 // Looking around does not begin a run.
 bool BelongsToRun(std::string_view method) {
   return method.starts_with("/kerncache.v1.Cache/") && !method.ends_with("/List") &&

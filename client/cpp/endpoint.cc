@@ -103,6 +103,20 @@ absl::Status CheckTrusted(uid_t uid, const fs::path& socket, const ClientOptions
                   Printable(socket.native()), Printable(UserName(uid))));
 }
 
+// The daemon's user must be trusted, be the one who listens on `connection`, and own `socket`.
+absl::Status CheckOwners(uid_t daemon, const Descriptor& connection, const fs::path& socket,
+                         const ClientOptions& options) {
+  KC_RETURN_IF_ERROR(CheckTrusted(daemon, socket, options));
+  KC_ASSIGN_OR_RETURN(const ucred listener, PeerOf(connection));
+  struct stat info {};
+  if (stat(socket.c_str(), &info) != 0) return SocketError(socket, options.timeout);
+  if (listener.uid == daemon && info.st_uid == daemon) return absl::OkStatus();
+  return absl::PermissionDeniedError(fmt::format(
+      "{} belongs to the user {}, but the daemon runs as {}", Printable(socket.native()),
+      Printable(UserName(listener.uid != daemon ? listener.uid : info.st_uid)),
+      Printable(UserName(daemon))));
+}
+
 absl::StatusOr<std::string> ReadToken(const Descriptor& fd, const fs::path& path,
                                       absl::Duration timeout) {
   std::string line;
@@ -196,21 +210,19 @@ absl::StatusOr<LocalLogin> LogIn(const fs::path& socket, const ClientOptions& op
   KC_ASSIGN_OR_RETURN(const Descriptor login, Connect(login_socket, options.timeout));
 
   KC_ASSIGN_OR_RETURN(const ucred login_peer, PeerOf(login));
-  const uid_t daemon = login_peer.uid;
-  KC_RETURN_IF_ERROR(CheckTrusted(daemon, socket, options));
-  KC_ASSIGN_OR_RETURN(const ucred grpc_peer, PeerOf(grpc));
-  const uid_t listener = grpc_peer.uid;
-  struct stat info {};
-  if (stat(socket.c_str(), &info) != 0) return SocketError(socket, options.timeout);
-  if (listener != daemon || info.st_uid != daemon) {
-    return absl::PermissionDeniedError(fmt::format(
-        "{} belongs to the user {}, but the daemon runs as {}", Printable(socket.native()),
-        Printable(UserName(listener != daemon ? listener : info.st_uid)),
-        Printable(UserName(daemon))));
-  }
-
+  KC_RETURN_IF_ERROR(CheckOwners(login_peer.uid, grpc, socket, options));
   KC_ASSIGN_OR_RETURN(std::string token, ReadToken(login, login_socket, options.timeout));
   return LocalLogin{std::move(grpc), std::move(token)};
+}
+
+absl::StatusOr<Descriptor> ConnectToRedis(const fs::path& socket, const ClientOptions& options) {
+  if (socket.filename() != kGrpcSocket)
+    return absl::NotFoundError("the endpoint has no redis.sock");
+  KC_ASSIGN_OR_RETURN(Descriptor redis,
+                      Connect(socket.parent_path() / kRedisSocket, options.timeout));
+  KC_ASSIGN_OR_RETURN(const ucred peer, PeerOf(redis));
+  KC_RETURN_IF_ERROR(CheckOwners(peer.uid, redis, socket, options));
+  return redis;
 }
 
 }  // namespace kerncache

@@ -39,6 +39,10 @@ struct LocalLogin {
 // PERMISSION_DENIED if the daemon's user is not trusted, UNAVAILABLE if there is no daemon.
 absl::StatusOr<LocalLogin> LogIn(const std::filesystem::path& socket, const ClientOptions& options);
 
+// Connects to the redis.sock that belongs to `socket`, with the same checks.
+absl::StatusOr<Descriptor> ConnectToRedis(const std::filesystem::path& socket,
+                                          const ClientOptions& options);
+
 }  // namespace kerncache
 
 #endif  // KERNCACHE_CLIENT_CPP_ENDPOINT_H_

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <memory>
 
-#include "client/cpp/requests.h"
+#include "client/cpp/settings.h"
 #include "common/descriptor.h"
 #include "common/files.h"
 #include "common/status.h"

@@ -1,13 +1,8 @@
 #include "client/cpp/requests.h"
 
+#include "client/cpp/settings.h"
 #include "common/status.h"
-#include "common/text.h"
 #include "common/time.h"
-#include "fmt/core.h"
-#include "google/protobuf/stubs/common.h"
-#if GOOGLE_PROTOBUF_VERSION >= 4022000
-#include "utf8_validity.h"
-#endif
 
 namespace kerncache {
 namespace {
@@ -23,15 +18,6 @@ absl::Status CopyFields(const std::map<std::string, std::string>& from,
 }
 
 }  // namespace
-
-absl::Status CheckUtf8(std::string_view what, const std::string& text) {
-#if GOOGLE_PROTOBUF_VERSION >= 4022000
-  if (utf8_range::IsStructurallyValid(text)) return absl::OkStatus();
-#else
-  if (google::protobuf::internal::IsStructurallyValidUTF8(text)) return absl::OkStatus();
-#endif
-  return absl::InvalidArgumentError(fmt::format("{} {} is not UTF-8", what, Quote(text)));
-}
 
 absl::StatusOr<v1::Key> QualifyKey(const v1::Key& key, const ClientOptions& client) {
   v1::Key qualified = key;

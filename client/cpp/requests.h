@@ -13,9 +13,6 @@
 
 namespace kerncache {
 
-// Protobuf's strings must be UTF-8, and a daemon could only say that it cannot parse the request.
-absl::Status CheckUtf8(std::string_view what, const std::string& text);
-
 // Returns `key`, in the default namespace if it names none.
 absl::StatusOr<v1::Key> QualifyKey(const v1::Key& key, const ClientOptions& client);
 

@@ -4,9 +4,11 @@
 #define KERNCACHE_CLIENT_CPP_SETTINGS_H_
 
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "kerncache/client_options.h"
 
 namespace kerncache {
 
@@ -17,6 +19,9 @@ inline constexpr char kFoundEndpointVariable[] = "KERNCACHE_FOUND_ENDPOINT";
 // Returns an environment variable, or "" if it is unset.
 std::string Variable(const char* name);
 
+// Protobuf's strings must be UTF-8, and a daemon could only say that it cannot parse the request.
+absl::Status CheckUtf8(std::string_view what, const std::string& text);
+
 // Refuses a label that is empty, too long or not UTF-8.
 absl::Status CheckLabelText(const std::string& text);
 
@@ -24,6 +29,9 @@ absl::Status CheckLabelText(const std::string& text);
 std::string FitText(const std::string& text, size_t limit);
 
 std::string NewRunId();
+
+// Returns a serialized v1::RunIdentity, or "" outside a run.
+absl::StatusOr<std::string> RunMetadata(const ClientOptions& options);
 
 // Reads a positive duration. A bare number means seconds.
 absl::StatusOr<absl::Duration> ParseTimeout(const std::string& text);

@@ -32,12 +32,19 @@ void Download::Count(const absl::Status& status) {
   if (!status.ok()) {
     counters_->Add(Counter::kMisses);
   } else if (done()) {
-    counters_->Add(Counter::kHits);
-    counters_->Add(Counter::kReadBytes, entry().size());
-    if (!saves_cost_) return;
-    counters_->Add(Counter::kSavedMilliseconds,
-                   absl::ToInt64Milliseconds(FromProto(entry().cost())));
+    CountHit();
   }
+}
+
+void Download::Skip() && {
+  if (!done()) CountHit();
+}
+
+void Download::CountHit() {
+  counters_->Add(Counter::kHits);
+  counters_->Add(Counter::kReadBytes, entry().size());
+  if (!saves_cost_) return;
+  counters_->Add(Counter::kSavedMilliseconds, absl::ToInt64Milliseconds(FromProto(entry().cost())));
 }
 
 absl::Status Put::Append(std::string_view bytes) {

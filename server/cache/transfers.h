@@ -33,8 +33,12 @@ class Download {
   absl::StatusOr<v1::Chunk> NextCompressed();
   absl::Status Preload();
 
+  // Counts the hit of a caller who has the bytes already.
+  void Skip() &&;
+
  private:
   void Count(const absl::Status& status);
+  void CountHit();
 
   store::Reader reader_;
   Counters::Row* counters_;

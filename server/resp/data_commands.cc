@@ -15,10 +15,6 @@ namespace {
 
 constexpr size_t kKeysPerStep = 256;
 
-void ReplyError(const absl::Status& status, Reply& reply) {
-  reply.Error(fmt::format("ERR {}", Message(status)));
-}
-
 // Reads what follows the value of a SET.
 absl::StatusOr<absl::Duration> ParseLifetime(Session::Words options) {
   if (options.empty()) return absl::InfiniteDuration();
@@ -152,7 +148,7 @@ void Session::AppendValue(std::string_view piece) {
 
 void Session::Set(Words words, Reply& reply) {
   const absl::StatusOr<absl::Duration> lifetime = ParseLifetime(words.subspan(3));
-  if (!lifetime.ok()) return ReplyError(lifetime.status(), reply);
+  if (!lifetime.ok()) return reply.Error(lifetime.status());
   if (!put_) {
     StartValue(words[1], words[2].size());
     AppendValue(words[2]);
@@ -186,7 +182,7 @@ void Session::Del(Words words, Reply& reply) {
   for (const std::string& key : words.subspan(1)) {
     const absl::StatusOr<bool> found = Delete(KeyOf(key));
     if (!found.ok() && !absl::IsInvalidArgument(found.status())) {
-      return ReplyError(found.status(), reply);
+      return reply.Error(found.status());
     }
     deleted += found.value_or(false) ? 1 : 0;
   }
@@ -225,7 +221,7 @@ void Session::Scan(Words words, Reply& reply) {
   const std::shared_ptr<const Shared::Cursor> place = shared_.cursors.Find(cursor);
   if (place != nullptr && place->user == caller_->name) request.set_page_token(place->page_token);
   const absl::StatusOr<v1::ListResponse> page = cache::List(cache_, *caller_, request);
-  if (!page.ok()) return ReplyError(page.status(), reply);
+  if (!page.ok()) return reply.Error(page.status());
 
   const std::string& token = page->next_page_token();
   const uint64_t next = token.empty() ? 0 : shared_.next_id++;
@@ -255,12 +251,12 @@ absl::StatusOr<uint64_t> Session::CountKeys() const {
 
 void Session::DbSize(Words, Reply& reply) {
   const absl::StatusOr<uint64_t> keys = CountKeys();
-  keys.ok() ? reply.Integer(static_cast<int64_t>(*keys)) : ReplyError(keys.status(), reply);
+  keys.ok() ? reply.Integer(static_cast<int64_t>(*keys)) : reply.Error(keys.status());
 }
 
 void Session::Info(Words, Reply& reply) {
   const absl::StatusOr<uint64_t> keys = CountKeys();
-  if (!keys.ok()) return ReplyError(keys.status(), reply);
+  if (!keys.ok()) return reply.Error(keys.status());
   auto total = [&, readings = cache_.counters().Read()](cache::Counter counter) {
     uint64_t sum = 0;
     for (const cache::Counters::Reading& reading : readings) {

@@ -1,5 +1,6 @@
 #include "server/resp/reply.h"
 
+#include "common/status.h"
 #include "common/text.h"
 #include "common/units.h"
 
@@ -14,6 +15,8 @@ constexpr uint64_t kMaxCopiedIntoBacklog = 2 * kKiB;
 
 void Reply::Simple(std::string_view simple) { Line('+', simple); }
 void Reply::Error(std::string_view error) { Line('-', Printable(error)); }
+void Reply::Error(const absl::Status& status) { Error("ERR " + std::string(Message(status))); }
+
 void Reply::Integer(int64_t number) { Line(':', std::to_string(number)); }
 void Reply::Array(size_t size) { Line('*', std::to_string(size)); }
 

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "server/cache/transfers.h"
 
 namespace kerncache::resp {
@@ -29,6 +30,7 @@ class Reply {
   void Ok() { Simple("OK"); }
   void Simple(std::string_view text);
   void Error(std::string_view text);  // Starts with the kind of error, such as "ERR".
+  void Error(const absl::Status& status);
   void Integer(int64_t number);
   void Bulk(std::string_view bytes);
   void Null() { text += NullText(); }

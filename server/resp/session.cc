@@ -43,6 +43,8 @@ const Session::Command* Session::FindCommand(const std::string& name) {
       {"scan", &Session::Scan, 2, kAny, Lane::kScanning},
       {"dbsize", &Session::DbSize, 1, 1, Lane::kScanning},
       {"info", &Session::Info, 1, kAny, Lane::kScanning},
+      {"kerncache.peek", &Session::Peek, 2, 2},
+      {"kerncache.hit", &Session::Hit, 4, 4},
       {"ping", &Session::Ping, 1, 2},
       {"echo", &Session::Echo, 2, 2},
       {"select", &Session::Select, 2, 2},
@@ -116,7 +118,7 @@ bool Session::Authenticate(const std::string& password, Reply& reply) {
     return false;
   }
   const absl::Status status = LogIn(*std::move(caller));
-  if (!status.ok()) reply.Error(fmt::format("ERR {}", Message(status)));
+  if (!status.ok()) reply.Error(status);
   return status.ok();
 }
 

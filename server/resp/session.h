@@ -86,6 +86,10 @@ class Session : private cache::LeaseListener {
   void Introspect(Words words, Reply& reply);
   bool Authenticate(const std::string& password, Reply& reply);
 
+  // In hit_commands.cc.
+  void Peek(Words words, Reply& reply);
+  void Hit(Words words, Reply& reply);
+
   // In data_commands.cc.
   void Get(Words words, Reply& reply);
   void MGet(Words words, Reply& reply);

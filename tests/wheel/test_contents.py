@@ -16,7 +16,7 @@ from support.bucket import node_options
 from support.daemon import BIN_DIR, REPOSITORY, Daemon, wait_until
 
 GLIBC = re.compile(r"ld-linux-x86-64\.so|lib(c|dl|m|pthread|resolv|rt|util)\.so")
-PROGRAMS = {"kerncache", "kerncached", "kerncache-gpu", "kerncache-nvrtc"}
+PROGRAMS = {"kerncache", "kerncache-cli", "kerncached", "kerncache-gpu", "kerncache-nvrtc"}
 
 
 class DaemonOf(Daemon):
@@ -73,7 +73,7 @@ def test_the_daemon_serves_on_glibc_2_28(installed, toolchain):
     loader = [old / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path", old]
     with DaemonOf(*loader, installed / "bin/kerncached") as daemon:
         daemon.client().put(Key("name"), b"value" * 100_000)
-        get = [*loader, installed / "bin/kerncache", "get", "name", "-o", "-"]
+        get = [*loader, installed / "bin/kerncache-cli", "get", "name", "-o", "-"]
         assert (
             subprocess.check_output(get, env=daemon.restart().environment()) == b"value" * 100_000
         )

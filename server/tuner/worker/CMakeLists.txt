@@ -3,4 +3,3 @@ kerncache_program(kerncache-nvrtc SOURCES nvrtc_main.cc DEPS cuda_library tuner_
 kerncache_program(kerncache-gpu
   SOURCES bench.cc cublas.cc cudnn.cc gpu_main.cc harness.cc timer.cc
   DEPS cuda_library kernels tuner_channel tuner_rounds)
-set_target_properties(kerncache-nvrtc kerncache-gpu PROPERTIES BUILD_RPATH "${CUDA_LIBRARY_DIR}")

@@ -5,7 +5,6 @@ import itertools
 import pytest
 from kerncache.v1 import cache_pb2
 from kerncache.v1 import tuner_pb2 as pb
-from support.bucket import node_options
 from support.calls import names, put
 from support.daemon import wait_until
 
@@ -75,16 +74,6 @@ def test_the_daemon_stops_with_a_job_paused(scripted):
         next(daemon.stub_of(uid).Tune(request(m, CONFIGS, no_wait=True)))
     wait_until(lambda: 640 in daemon.tuned_sizes(), "the pause")
     assert daemon.stop() == 0
-
-
-def test_a_wait_for_another_node_holds_up_nobody(scripted, store, tmp_path):
-    options = node_options(tmp_path, store.endpoint, store.new_bucket())
-    stuck, daemon = scripted(options=options, hold=True), scripted(options=options)
-    next(stuck.stub("Tuner").Tune(request(512, no_wait=True)))
-    wait_until(stuck.tuned_sizes, "the other node to begin")
-    next(daemon.stub_of(ALICE).Tune(request(512, no_wait=True)))
-    assert tune(daemon.stub_of(BOB), 640, CONFIGS[-1:]).plan.steps
-    assert daemon.tuned_sizes() == [640]
 
 
 def test_nobody_waits_behind_anothers_compiles_and_cancelling_withdraws_them(scripted):

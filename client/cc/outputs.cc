@@ -1,0 +1,62 @@
+#include "client/cc/outputs.h"
+
+#include <cstdio>
+
+#include "absl/strings/str_replace.h"
+#include "client/cc/depfile.h"
+#include "common/status.h"
+
+namespace kerncache::cc {
+namespace {
+
+// In a diagnostic, a path is followed by its line: GCC and Clang write ":12", and nvcc "(12)".
+constexpr const char* kAfterPath[] = {":", "("};
+
+}  // namespace
+
+void Print(std::string_view standard_output, std::string_view standard_error) {
+  std::fwrite(standard_output.data(), 1, standard_output.size(), stdout);
+  std::fflush(stdout);
+  std::fwrite(standard_error.data(), 1, standard_error.size(), stderr);
+}
+
+absl::Status WriteDepfile(const DepfileRequest& request, const Words& paths) {
+  if (request.path.empty()) return absl::OkStatus();
+  return ReplaceFile(request.path, FormatDepfile(request, paths));
+}
+
+Words Listed(const DepfileRequest& request, const Record& record,
+             const std::vector<Location>& locations) {
+  Words paths;
+  for (const auto& [file, path] : locations) {
+    if (request.with_system_headers || !record.files(file).system()) paths.push_back(path);
+  }
+  return paths;
+}
+
+void NoteQuotedPaths(const std::vector<Location>& locations, Variant& variant) {
+  const std::string output = variant.standard_output() + variant.standard_error();
+  for (const auto& [file, path] : locations) {
+    if (output.find(path) == output.npos) continue;
+    variant.mutable_record()->mutable_files(file)->set_quoted_path(path);
+  }
+}
+
+absl::Status Restore(Search& search, const Variant& variant) {
+  KC_ASSIGN_OR_RETURN(const auto locations, CheckRecord(search, variant.record()));
+  const Compile& compile = search.compile();
+  const DepfileRequest& depfile = compile.depfile;
+  KC_RETURN_IF_ERROR(WriteDepfile(depfile, Listed(depfile, variant.record(), locations)));
+  KC_RETURN_IF_ERROR(ReplaceFile(compile.output, variant.object()));
+  std::vector<std::pair<std::string, std::string>> renames;
+  for (const auto& [file, path] : locations) {
+    const std::string& makers = variant.record().files(file).quoted_path();
+    if (makers.empty()) continue;
+    for (const char* after : kAfterPath) renames.emplace_back(makers + after, path + after);
+  }
+  Print(absl::StrReplaceAll(variant.standard_output(), renames),
+        absl::StrReplaceAll(variant.standard_error(), renames));
+  return absl::OkStatus();
+}
+
+}  // namespace kerncache::cc
