@@ -123,6 +123,12 @@ EntryIndex::Slot* EntryIndex::FindUnexpired(std::string_view key, absl::Time now
   return slot != nullptr && absl::ToUnixMicros(now) < slot->expire_us ? slot : nullptr;
 }
 
+EntryIndex::Totals EntryIndex::TotalsOf(std::string_view key, absl::Time now) {
+  const absl::ReaderMutexLock lock(&mu_);
+  const Slot* slot = FindUnexpired(key, now);
+  return slot == nullptr ? Totals() : TotalsOf(key, *slot);
+}
+
 std::optional<EntryIndex::Found> EntryIndex::Find(std::string_view key, absl::Time now) {
   const absl::ReaderMutexLock lock(&mu_);
   const Slot* slot = FindUnexpired(key, now);

@@ -56,6 +56,9 @@ class EntryIndex {
   std::optional<Found> Find(std::string_view key, absl::Time now);
   std::optional<Found> Touch(std::string_view key, absl::Time now);
 
+  // Those of one entry. All are 0 if Find would not find it.
+  Totals TotalsOf(std::string_view key, absl::Time now);
+
   // Restores what TakeNewUses once returned, unless the entry was written later. Returns whether
   // there is such an entry.
   bool RestoreUse(std::string_view key, Use use);

@@ -181,29 +181,24 @@ absl::Status Store::WriteChunk(const std::string& space, std::string encoded, Pi
   return absl::OkStatus();
 }
 
-absl::Status Store::Publish(const std::string& key, Record& record, ChunkHold hold,
-                            std::optional<Reader> previous) {
+absl::Status Store::Publish(const std::string& key, Record& record, ChunkHold hold) {
   const std::string space(NamespaceOf(key));
   std::string row = EncodeRecord(key, record);
   const size_t row_size = row.size();
   const uint64_t record_bytes = EntryIndex::RecordBytes(key, row_size);
   const uint64_t memory = EntryIndex::MemoryOf(key, record.entry().has_expire_time(), hold.size());
-  const uint64_t memory_before =
-      previous
-          ? EntryIndex::MemoryOf(key, previous->entry().has_expire_time(), previous->hold_.size())
-          : 0;
+  const EntryIndex::Totals before = entries_.TotalsOf(key, now());
   if (record.entry().pinned()) {
     Need pin = {record.entry().stored_size() + record_bytes,
                 memory + hold.size() * ChunkIndex::kMemory};
-    if (previous && previous->entry().pinned()) {
-      pin.bytes -= std::min(pin.bytes, previous->entry().stored_size() + record_bytes);
-      pin.memory -=
-          std::min(pin.memory, memory_before + previous->hold_.size() * ChunkIndex::kMemory);
+    if (before.pinned_bytes > 0) {
+      // A record's own size varies a little with its times.
+      pin.bytes -= std::min(pin.bytes, before.pinned_bytes - before.record_bytes + record_bytes);
+      pin.memory -= std::min(pin.memory, before.pinned_memory);
     }
     KC_RETURN_IF_ERROR(CheckPins(space, pin));
   }
-  previous.reset();  // Otherwise evicting it would free nothing.
-  KC_RETURN_IF_ERROR(MakeRoom(space, {record_bytes, memory - std::min(memory, memory_before)}));
+  KC_RETURN_IF_ERROR(MakeRoom(space, {record_bytes, memory - std::min(memory, before.memory)}));
 
   // In this order, the roster has the database's record whenever the process dies.
   KC_ASSIGN_OR_RETURN(const Roster::Place place, roster_->Add(record.entry().checksum()));
@@ -240,7 +235,7 @@ absl::StatusOr<std::optional<v1::Entry>> Store::SetPinned(const v1::Key& key, bo
   if (current->entry().pinned() == pinned) return current->Describe();
   Record record = *current->record_;
   record.mutable_entry()->set_pinned(pinned);
-  KC_RETURN_IF_ERROR(Publish(row_key, record, current->hold_, current));
+  KC_RETURN_IF_ERROR(Publish(row_key, record, current->hold_));
   entries_.RestoreUse(row_key, current->use_);
   AddUse(current->use_, *record.mutable_entry());
   return record.entry();

@@ -144,8 +144,8 @@ class Store {
 
   absl::Status WriteChunk(const std::string& space, std::string encoded, Piece& piece,
                           ChunkHold& hold) ABSL_LOCKS_EXCLUDED(write_mu_);
-  absl::Status Publish(const std::string& key, Record& record, ChunkHold hold,
-                       std::optional<Reader> previous) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  absl::Status Publish(const std::string& key, Record& record, ChunkHold hold)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   absl::Status Remove(const std::string& key, Removal why) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   absl::Status DeleteRows(const std::string& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   // Removes the entries that hold any of these chunks, and returns them. `ids` are in order.

@@ -79,28 +79,29 @@ absl::StatusOr<v1::Entry> Upload::Commit() && {
 
   const std::string key = EncodeKey(entry.key());
   const absl::MutexLock lock(&store_->write_mu_);
-  KC_ASSIGN_OR_RETURN(std::optional<Reader> previous, store_->ReadLocked(key));
-  if (expected_checksum_ && *expected_checksum_ != (previous ? previous->entry().checksum() : 0)) {
+  if (expected_checksum_ && *expected_checksum_ != store_->ChecksumOf(entry.key()).value_or(0)) {
     return absl::AbortedError("the entry has changed meanwhile");
   }
-  if (previous) Inherit(*previous);
+  if (max_variants_ > 0) {
+    KC_ASSIGN_OR_RETURN(const std::optional<Reader> previous, store_->ReadLocked(key));
+    if (previous) Inherit(*previous);
+  }
 
   const absl::Time now = store_->options_.clock();
+  if (store_->entries_.TotalsOf(key, now).pinned_bytes > 0) entry.set_pinned(true);
   *entry.mutable_create_time() = ToProto(now);
   if (lifetime_ != absl::InfiniteDuration())
     *entry.mutable_expire_time() = ToProto(now + lifetime_);
   for (const Piece& piece : record_.pieces()) {
     entry.set_stored_size(entry.stored_size() + piece.stored_size() + piece.data().size());
   }
-  KC_RETURN_IF_ERROR(store_->Publish(key, record_, std::move(hold_), std::move(previous)));
+  KC_RETURN_IF_ERROR(store_->Publish(key, record_, std::move(hold_)));
   AddUse({now}, entry);
   return std::move(entry);
 }
 
 void Upload::Inherit(const Reader& previous) {
   v1::Entry& entry = *record_.mutable_entry();
-  if (previous.entry().pinned()) entry.set_pinned(true);
-
   auto piece = previous.record().pieces().begin();
   for (const v1::File& file : previous.entry().files()) {
     if (entry.files_size() >= static_cast<int>(max_variants_)) break;

@@ -181,13 +181,13 @@ def cpu_seconds(daemon):
 def versus(options):
     """This build beside the one in --other, in turns: the daemon's CPU time, and the whole."""
 
-    def by_redis(test, keys, size, requests):
+    def by_redis(test, keys, size, requests, new=False):
         def run(daemon):
             command = ["redis-benchmark", "-s", daemon.redis_socket, "-t", test, "-q", "-c", 32]
-            command += ["-r", keys, "-d", size, "-n", requests]
+            command += ["-r", 10**9 if new else keys, "-d", size, "-n", requests]
             subprocess.run(list(map(str, command)), capture_output=True, check=True)
 
-        return f"Redis {test.upper()} {size} B", keys, size, requests, run
+        return f"Redis {test.upper()} {size} B{', new' * new}", keys, size, requests, run
 
     def by_grpc(test, keys, size, requests):
         value = random.Random(0).randbytes(size)
@@ -208,6 +208,7 @@ def versus(options):
         by_redis("get", 10_000, 200, 40_000),
         by_redis("get", 100, MiB, 500),
         by_redis("set", 10_000, 200, 8_000),
+        by_redis("set", 10_000, 200, 8_000, new=True),
         by_grpc("get", 1000, 200, 1000),
         by_grpc("get", 20, 4 * MiB, 40),
         by_grpc("put", 1000, 200, 400),
