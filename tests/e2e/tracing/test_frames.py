@@ -8,9 +8,10 @@ from support.daemon import wait_until
 SIMPLE = {"simple": "def f(x): return x.sin() * 2"}
 
 
-def test_workers_that_start_together_trace_once(daemon, start_cases, tmp_path):
-    (stall := tmp_path / "stall").touch()
-    case = f"""
+def stalling(stall):
+    """A case whose tracing waits while that file exists."""
+    stall.touch()
+    return f"""
 import time
 from torch._dynamo import callback_handler
 def stall(*_):
@@ -19,10 +20,35 @@ def stall(*_):
 callback_handler.register_start_callback(stall)
 def f(x): return x.sin() * 2
 """
+
+
+def test_workers_that_start_together_trace_once(daemon, start_cases, tmp_path):
+    case = stalling(stall := tmp_path / "stall")
     started = [start_cases({"stalls": case}) for _ in range(3)]
     wait_until(lambda: sum(len(each.waiters) for each in daemon.leases()) == 2, "waiters", 200)
     stall.unlink()
     assert sorted(each.finish().report["case_stalls"]["traced"] for each in started) == [0, 0, 1]
+
+
+def test_workers_with_other_tensors_do_not_wait_for_each_other(daemon, start_cases, tmp_path):
+    case = stalling(stall := tmp_path / "stall")
+    started = [
+        start_cases({"stalls": f"{case}def run(f): return [f(torch.ones({arguments}))]"})
+        for arguments in ("2", "3", "2, dtype=torch.float64")
+    ]
+    wait_until(lambda: len(daemon.leases()) == 3, "a lease for each", 200)
+    stall.unlink()
+    assert [each.finish().report["case_stalls"]["traced"] for each in started] == [1, 1, 1]
+
+
+def test_a_dynamic_frame_serves_a_job_that_begins_with_other_sizes(run_cases):
+    start = "def f(x): return x.sin() * 2\ndef run(f):\n    x = torch.ones(«5|7»)\n"
+    cases = {
+        "marked": start + "    torch._dynamo.mark_dynamic(x, 0)\n    return [f(x)]",
+        "by_option": start + "    return [f(x)]\nOPTIONS = {'dynamic': True}",
+    }
+    run_cases(cases)
+    assert [each["traced"] for each in run_cases(cases, version=1).values()] == [0, 0]
 
 
 def test_a_check_traces_too_and_reports_a_difference(daemon, run_cases, start_cases, reasons):

@@ -83,6 +83,10 @@ class Frame:
         from torch._dynamo import compiled_autograd, config, convert_frame, distributed
         from torch._functorch._aot_autograd.utils import top_saved_tensors_hooks
 
+        def setting(name: str) -> object:
+            default = getattr(torch._inductor.config, name, None)
+            return getattr(self.backends[1], "config", {}).get(name, default)
+
         hooks = self.arguments["hooks"]
         obstacles = {
             "a backend other than Inductor": (
@@ -90,9 +94,8 @@ class Frame:
             ),
             "export or precompile": self.arguments["export"] or self.arguments.get("package"),
             "a hook on guards": hooks.guard_export_fn or hooks.guard_filter_fn,
-            "a pass before AOTAutograd": getattr(self.backends[1], "config", {}).get(
-                "pre_grad_custom_pass", torch._inductor.config.pre_grad_custom_pass
-            ),
+            "a pass before AOTAutograd": setting("pre_grad_custom_pass"),
+            "a policy for CUDA graphs": setting("cudagraph_policy"),  # It is shown the inputs.
             "a hook on bytecode": convert_frame._bytecode_hooks,
             "compiled autograd": compiled_autograd.in_compiled_autograd_region,
             "a functorch transform": torch._C._functorch.peek_interpreter_stack(),
@@ -120,6 +123,7 @@ class Frame:
             "code": [self.code, self.code.co_linetable],
             # Many models enter through one wrapper's code.
             "inputs": [type(each).__qualname__ for each in self._inputs()],
+            "tensors": self._tensors(),
             "sizes_seen": sorted(f"{name} {entry}" for name, entry in self.profile.items()),
             "inductor_settings": inductor_key,
             **{f"{name}_settings": _values_of(sys.modules[m]) for name, m in _SETTINGS.items()},
@@ -131,6 +135,27 @@ class Frame:
         }
         return {name: Fingerprinter().digest(part)[:10] for name, part in parts.items()}
 
+    def _tensors(self) -> list[object]:
+        """Guards check all of this. In the key, it keeps workers that cannot use each other's
+        frames, as on different GPUs, from waiting for each other's compiles.
+        """
+        import torch
+        from torch._dynamo import config
+
+        may_be_dynamic = (
+            self.profile
+            or not config.assume_static_by_default
+            or torch.compiler.config.dynamic_sources
+            or torch.compiler.config.unbacked_sources
+        )
+        cuda: Any = torch.cuda
+        found: list[object] = [cuda.current_device() if cuda.is_initialized() else 0]
+        with torch._C.DisableTorchFunction():
+            for each in self._inputs():
+                if type(each) in (torch.Tensor, torch.nn.Parameter):
+                    found.append(_outline(each, with_shape=not may_be_dynamic))
+        return found
+
     def _inputs(self) -> list[object]:
         """The locals, and what `*args` and `**kwargs` hold."""
         found: list[object] = []
@@ -139,6 +164,12 @@ class Frame:
             if type(value) in (tuple, dict) and len(value) <= 16:
                 found += value.values() if type(value) is dict else value
         return found
+
+
+def _outline(tensor: Any, with_shape: bool) -> str:
+    is_marked = any(name.startswith("_dynamo") and "static" not in name for name in vars(tensor))
+    shape = list(tensor.shape) if with_shape and not (is_marked or tensor.is_nested) else None
+    return f"{tensor.device} {tensor.dtype} {shape}"
 
 
 def _is_hooks(name: str, value: object) -> bool:
