@@ -12,7 +12,7 @@ from kerncache import Key
 from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
 from support.bucket import node_options
-from support.calls import Lease, MiB, get, names, put, refused
+from support.calls import LONG, Lease, MiB, get, names, put, refused
 from support.daemon import wait_until
 from support.workers import copy_entries, through_kerncache
 
@@ -231,17 +231,41 @@ def test_a_frozen_store_trips_the_breaker(start_node, store):
     wait_until(lambda: not warnings(node), "the breaker to close")
 
 
-def test_real_workers_compile_once_across_nodes(start_node, store, first_start, workers):
-    def start_worker(node, *args):
+@pytest.fixture
+def start_worker(first_start, workers):
+    def start(node, *args, **variables):
         # Probing the CPU is slow, and not what this is about.
         copy_entries(first_start.daemon.client(), node.client(), kind="cpp", prefix="probe/")
-        namespaces = {"KERNCACHE_NAMESPACE": "team", "KERNCACHE_READ_NAMESPACES": node.home}
-        return workers.start("worker.py", *args, env=through_kerncache(node) | namespaces)
+        home = node.stub("Admin").GetStatus(admin_pb2.GetStatusRequest()).home_namespace
+        variables |= {"KERNCACHE_NAMESPACE": "team", "KERNCACHE_READ_NAMESPACES": home}
+        return workers.start("worker.py", *args, env=through_kerncache(node) | variables)
 
+    return start
+
+
+@pytest.mark.skipif(not LONG, reason="a long test")
+@pytest.mark.parametrize("restarting", [0, 1], ids=["the holder's", "a waiter's"])
+def test_eight_real_workers_compile_once_while_a_node_dies_and_one_restarts(
+    start_node, start_worker, tmp_path, restarting
+):
+    nodes, started = [start_node(timeout="4s") for _ in range(8)], []
+    (hold := tmp_path / "hold").touch()
+    for node in nodes:
+        started.append(start_worker(node, "--depth", "1", PROBE_HOLD=hold))
+        wait_until(node.leases, "the worker to hold or await the lease", timeout=300)
+    started.pop().kill()
+    nodes[7].kill()
+    wait_until(nodes[restarting].restart().leases, "the lease to return")
+    time.sleep(5)  # The others look at the bucket at least every 3 s.
+    hold.unlink()
+    outcomes = [worker.finish() for worker in started]
+    assert [each.work.get("graph_compile", 0) for each in outcomes] == [1] + [0] * 6
+    assert [each.report.get("fxgraph_cache_hit", 0) for each in outcomes] == [0] + [1] * 6
+
+
+def test_real_workers_compile_once_across_nodes(start_node, store, start_worker):
     def new_node():
-        node = start_node(timeout="4s")
-        node.home = node.stub("Admin").GetStatus(admin_pb2.GetStatusRequest()).home_namespace
-        return node
+        return start_node(timeout="4s")
 
     nodes = [new_node() for _ in range(3)]
     reports = [w.finish().report for w in [start_worker(node, "--depth", "1") for node in nodes]]

@@ -81,6 +81,8 @@ when_imported(
 @after("torch._inductor.compile_fx", "fx_codegen_and_compile")
 def graph_compiled(*args, **kwargs):
     record("graph_compile")
+    while os.path.exists(os.getenv("PROBE_HOLD", "")):  # So that a test can act under the lease.
+        time.sleep(0.05)
 
 
 @after("torch._inductor.select_algorithm", "AlgorithmSelectorCache.benchmark")
