@@ -23,9 +23,12 @@ struct RemoveArguments {
   bool dry_run = false;
 };
 
-// Removes from one namespace, and returns how much that was.
-using Purger = absl::StatusOr<v1::Total> (*)(const v1::Filter&, const RemoveArguments&,
-                                             Connection&);
+// Where entries are removed from: this node, or the bucket.
+struct Place {
+  absl::StatusOr<std::vector<std::string>> (*list_namespaces)(Connection&);
+  // Removes from one namespace, and returns how much that was.
+  absl::StatusOr<v1::Total> (*purge)(const v1::Filter&, const RemoveArguments&, Connection&);
+};
 
 template <typename Request>
 Request MakeRequest(const v1::Filter& filter, const RemoveArguments& args) {
@@ -57,19 +60,39 @@ absl::StatusOr<v1::Total> PurgeBucket(const v1::Filter& filter, const RemoveArgu
   return total;
 }
 
-absl::StatusOr<std::vector<std::string>> ChosenNamespaces(const RemoveArguments& args,
+absl::StatusOr<std::vector<std::string>> NodeNamespaces(Connection& connection) {
+  KC_ASSIGN_OR_RETURN(const auto stats, connection.Call<v1::Stats>(v1::GetStatsRequest()));
+  std::vector<std::string> names;
+  for (const v1::Stats::Usage& usage : stats.usage()) names.push_back(usage.namespace_());
+  return names;
+}
+
+absl::StatusOr<std::vector<std::string>> BucketNamespaces(Connection& connection) {
+  KC_ASSIGN_OR_RETURN(const auto daemon, connection.Call<v1::DaemonStatus>(v1::GetStatusRequest()));
+  if (daemon.remote().empty()) {
+    return absl::FailedPreconditionError("the daemon runs without --remote");
+  }
+  if (daemon.remote_namespaces().empty()) {
+    return absl::FailedPreconditionError(
+        "the daemon does not list the bucket's namespaces: give one with --namespace");
+  }
+  return std::vector(daemon.remote_namespaces().begin(), daemon.remote_namespaces().end());
+}
+
+constexpr Place kNode{NodeNamespaces, PurgeNode};
+constexpr Place kBucket{BucketNamespaces, PurgeBucket};
+
+absl::StatusOr<std::vector<std::string>> ChosenNamespaces(const Place& place,
+                                                          const RemoveArguments& args,
                                                           Connection& connection) {
   const std::string& named = args.filter.namespace_();
   if (!args.all_namespaces) {
     return std::vector{named.empty() ? connection.options().default_namespace : named};
   }
-  if (!named.empty() || args.remote) {
-    return absl::InvalidArgumentError("--all-namespaces cannot go with --namespace or --remote");
+  if (!named.empty()) {
+    return absl::InvalidArgumentError("--all-namespaces cannot go with --namespace");
   }
-  KC_ASSIGN_OR_RETURN(const auto stats, connection.Call<v1::Stats>(v1::GetStatsRequest()));
-  std::vector<std::string> names;
-  for (const v1::Stats::Usage& usage : stats.usage()) names.push_back(usage.namespace_());
-  return names;
+  return place.list_namespaces(connection);
 }
 
 absl::Status Report(const v1::Total& total, const RemoveArguments& args, const Context& context) {
@@ -82,16 +105,16 @@ absl::Status Report(const v1::Total& total, const RemoveArguments& args, const C
   return absl::OkStatus();
 }
 
-absl::Status RemoveMatching(std::initializer_list<Purger> purgers, const RemoveArguments& args,
+absl::Status RemoveMatching(std::initializer_list<Place> places, const RemoveArguments& args,
                             Context& context) {
   KC_RETURN_IF_ERROR(CheckFilter(args.filter, context.connection));
-  KC_ASSIGN_OR_RETURN(const auto namespaces, ChosenNamespaces(args, context.connection));
   v1::Filter filter = args.filter;
   v1::Total total;
-  for (const std::string& name : namespaces) {
-    filter.set_namespace_(name);
-    for (const Purger purge : purgers) {
-      const absl::StatusOr<v1::Total> part = purge(filter, args, context.connection);
+  for (const Place& place : places) {
+    KC_ASSIGN_OR_RETURN(const auto namespaces, ChosenNamespaces(place, args, context.connection));
+    for (const std::string& name : namespaces) {
+      filter.set_namespace_(name);
+      const absl::StatusOr<v1::Total> part = place.purge(filter, args, context.connection);
       if (args.all_namespaces && absl::IsPermissionDenied(part.status())) continue;
       KC_RETURN_IF_ERROR(part.status());
       total.set_entries(total.entries() + part->entries());
@@ -160,14 +183,14 @@ absl::Status Rm(const RemoveArguments& args, Context& context) {
         "give a NAME, --label, or --all for every entry that matches");
   }
   // The bucket comes first, or a worker could fetch back what was just removed here.
-  return args.remote ? RemoveMatching({PurgeBucket, PurgeNode}, args, context)
-                     : RemoveMatching({PurgeNode}, args, context);
+  return args.remote ? RemoveMatching({kBucket, kNode}, args, context)
+                     : RemoveMatching({kNode}, args, context);
 }
 
 absl::Status Gc(const RemoveArguments& args, Context& context) {
   RemoveArguments stale = args;
   if (!stale.filter.has_unused_for()) *stale.filter.mutable_unused_for() = ToProto(kDefaultGcAge);
-  return RemoveMatching({args.remote ? PurgeBucket : PurgeNode}, stale, context);
+  return RemoveMatching({args.remote ? kBucket : kNode}, stale, context);
 }
 
 void AddSharedOptions(Command& command, RemoveArguments& args) {

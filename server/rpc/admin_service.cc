@@ -26,6 +26,10 @@ class AdminService final : public v1::Admin::Service {
       if (const cache::Replicator* replicator = cache_.replicator()) {
         status->set_remote(replicator->name());
         for (const std::string& text : replicator->health().errors) status->add_errors(text);
+        for (const std::string& space : replicator->namespaces()) {
+          if (!cache_.policy()->Allows(caller, cache::Right::kRead, space)) continue;
+          status->add_remote_namespaces(space);
+        }
       }
       return absl::OkStatus();
     });

@@ -34,7 +34,12 @@ def test_an_admin_fills_inspects_and_cleans_through_the_bucket(start_daemon, sto
 
 def test_a_daemon_without_a_bucket_says_so_and_removes_nothing(daemon, put, names):
     put("name")
-    for command in (["prefetch"], ["gc", "--remote"], ["rm", "--all", "--remote"]):
+    for command in (
+        ["prefetch"],
+        ["gc", "--remote"],
+        ["gc", "--remote", "--all-namespaces"],
+        ["rm", "--all", "--remote"],
+    ):
         result = daemon.cli(*command, check=False)
         assert result.returncode == 3
         assert "without --remote" in result.stderr

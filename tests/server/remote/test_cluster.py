@@ -216,6 +216,24 @@ def test_prefetch_rm_and_gc_reach_the_bucket(start_node, store, bucket):
     assert len(store.objects(bucket, ENTRIES)) == 1004
 
 
+def test_all_namespaces_are_the_buckets_and_not_only_the_nodes(start_node, store, bucket):
+    first, empty = start_node(), start_node()
+    put(first.cache, "private", b"x")
+    put(first.cache, team("a", config_hash="old"), b"x")
+    put(first.cache, team("b"), b"x")
+    await_uploads(first, 2)
+
+    def removed(node, *command):
+        result = node.cli(*command, "--remote", "--all-namespaces", "--json")
+        return int(json.loads(result.stdout)["entries"])
+
+    assert removed(empty, "gc", "--unused-for", "30d") == 0
+    assert removed(empty, "gc", "--unused-for", "0", "--config-hash", "old") == 1
+    assert len(store.objects(bucket, ENTRIES)) == 1
+    assert removed(first, "rm", "--all") == 1 + 3  # The bucket's, and the node's.
+    assert not store.objects(bucket, ENTRIES) and not names(first.cache)
+
+
 def test_a_frozen_store_trips_the_breaker(start_node, store):
     node = start_node(timeout="1s")
     put(node.cache, team("here"), b"x")
