@@ -194,7 +194,7 @@ v1::ListJobsResponse Tuner::ListJobs(const cache::Caller& caller) {
     listed.set_index(gpu.index());
     listed.set_model(gpu.model());
     listed.set_pci_bus_id(gpu.pci_bus_id());
-    listed.set_unavailable_reason(std::string(runner.fault().message()));
+    listed.set_unavailable_reason(std::string(Message(runner.fault())));
   }
   queue_.List(caller.name, cache_.policy()->IsAdmin(caller), response);
   return response;
