@@ -110,12 +110,12 @@ def test_flashinfer_keeps_the_users_launcher(daemon, tmp_path):
 @needs("deep_gemm")
 def test_deep_gemms_ranks_compile_a_kernel_once(daemon, start, tmp_path):
     ranks = [start("deep_gemm") for _ in range(2)]
-    (result,) = {rank.finish().report["result"] for rank in ranks}
+    assert len({rank.finish().report["result"] for rank in ranks}) == 1
     assert daemon.counters("cc")["puts"] == 1
     old = write(tmp_path / "kernels/cache/kernel.old", {"kernel.cubin": ""})
     before = daemon.counters("cc")
-    again = start("deep_gemm", options=["--refresh"], DG_JIT_CACHE_DIR=tmp_path / "kernels")
-    assert again.finish().report["result"] == result
+    # This cubin differs from the first: nvcc hashes the source's path into private symbols.
+    start("deep_gemm", options=["--refresh"], DG_JIT_CACHE_DIR=tmp_path / "kernels").finish()
     assert ((daemon.counters("cc") - before)["puts"], old.exists()) == (1, False)
 
 
