@@ -10,6 +10,6 @@ add_custom_command(
 file(GLOB family_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cc)
 kerncache_library(kernels
   SOURCES cost_model.cc family.cc gemm.cc kernel.cc names.cc plan.cc presets.cc ranges.cc
-          space.cc tensor_map.cc tiling.cc ${family_sources}
+          scales.cc space.cc tensor_map.cc tiling.cc ${family_sources}
   GENERATED ${embedded}
   DEPS common tuner_proto)

@@ -11,6 +11,7 @@ namespace kerncache {
 
 struct DataType {
   bool tensor_cores() const { return !ptx_name.empty(); }
+  bool is_fp8() const { return size == 1; }
 
   std::string_view name;  // On the command line, and in the cache's keys.
   v1::Problem::DataType id;
@@ -30,15 +31,22 @@ inline constexpr DataType kDataTypes[] = {
     {"fp16", v1::Problem::FP16, false, 2, "Fp16", "f16", 1, 2, true, 5e-3},
     {"fp32", v1::Problem::FP32, false, 4, "float", "", 7, 0, false, 2e-4},
     {"tf32", v1::Problem::FP32, true, 4, "float", "tf32", 11, 0, false, 5e-3},
+    {"e4m3", v1::Problem::E4M3, false, 1, "E4m3", "e4m3", 0, 28, false, 2e-2},
+    {"e5m2", v1::Problem::E5M2, false, 1, "E5m2", "e5m2", 0, 29, false, 2e-2},
 };
 
-// Returns the type of the problem's A and B, or null if it has no row.
-inline const DataType* DataTypeOf(const v1::Problem& problem) {
+// Returns null if there is no such row.
+inline const DataType* FindDataType(v1::Problem::DataType id, bool allow_tf32 = false) {
   const DataType* found = nullptr;
   for (const DataType& type : kDataTypes) {
-    if (type.id == problem.dtype() && (!type.tf32 || problem.allow_tf32())) found = &type;
+    if (type.id == id && (!type.tf32 || allow_tf32)) found = &type;
   }
   return found;
+}
+
+// That of the problem's A.
+inline const DataType* DataTypeOf(const v1::Problem& problem) {
+  return FindDataType(problem.dtype(), problem.allow_tf32());
 }
 
 }  // namespace kerncache

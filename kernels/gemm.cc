@@ -1,9 +1,11 @@
 #include "kernels/gemm.h"
 
+#include <cmath>
 #include <string_view>
 
 #include "common/status.h"
 #include "fmt/core.h"
+#include "kernels/scales.h"
 
 namespace kerncache {
 namespace {
@@ -11,6 +13,7 @@ namespace {
 constexpr int64_t kMaxSize = int64_t{1} << 30;
 constexpr int64_t kMaxElements = int64_t{1} << 38;
 constexpr int64_t kMaxImageSide = 8192;
+constexpr int64_t kMaxGroups = 1024;
 
 absl::Status CheckRange(std::string_view name, int64_t value, int64_t low, int64_t high) {
   if (value >= low && value <= high) return absl::OkStatus();
@@ -44,9 +47,9 @@ void ChooseAccess(const Gemm& gemm, Operand& operand) {
   }
 }
 
-// Completes an operand of which the caller has set the type, the rows and the strides.
+// Completes an operand of which the caller has set the type, the rows, the batches and the strides.
 absl::StatusOr<Operand> MakeOperand(std::string_view name, const Gemm& gemm, Operand operand) {
-  const int64_t batches = gemm.batch * gemm.summed_batches;
+  const int64_t batches = operand.batches;
   for (const int64_t stride : {operand.row_stride, operand.k_stride, operand.batch_stride}) {
     if (stride < 0)
       return absl::InvalidArgumentError(fmt::format("{} has a negative stride", name));
@@ -70,8 +73,12 @@ absl::StatusOr<Operand> MakeOperand(std::string_view name, const Gemm& gemm, Ope
 absl::StatusOr<Operand> ReadOperand(std::string_view name, const Gemm& gemm, const DataType* type,
                                     int64_t rows, bool is_set, bool k_is_column,
                                     v1::Matmul::Operand& given) {
+  const int64_t batches = gemm.grouped(Range::kM) && !k_is_column ? gemm.groups->count
+                          : gemm.groups                           ? 1
+                                                                  : gemm.batch;
   Operand operand = {.type = type,
                      .rows = rows,
+                     .batches = batches,
                      .row_stride = gemm.k,
                      .k_stride = 1,
                      .batch_stride = rows * gemm.k};
@@ -95,8 +102,11 @@ absl::Status ReadRange(const v1::Matmul& matmul, Gemm& gemm) {
   const Range range = along_m ? Range{Range::kM, matmul.least_m(), gemm.m}
                               : Range{Range::kK, matmul.least_k(), gemm.k};
   KC_RETURN_IF_ERROR(CheckRange(along_m ? "least_m" : "least_k", range.least, 1, range.most - 1));
-  if (gemm.trivial() || gemm.batch != 1 || (!along_m && matmul.least_m() != 0)) {
+  if (gemm.trivial() || matmul.batch() != 1 || (!along_m && matmul.least_m() != 0)) {
     return absl::InvalidArgumentError("a range is for m or k of one product that is not empty");
+  }
+  if (gemm.groups && gemm.groups->dimension != range.dimension) {
+    return absl::InvalidArgumentError("a range must be along the dimension that has the groups");
   }
   if (along_m ? !gemm.a.k_major : gemm.a.k_major || gemm.b.k_major) {
     return absl::InvalidArgumentError(along_m ? "a range of m needs a row-major A"
@@ -108,12 +118,32 @@ absl::Status ReadRange(const v1::Matmul& matmul, Gemm& gemm) {
   return absl::OkStatus();
 }
 
+absl::Status ReadGroups(const v1::Matmul& matmul, Gemm& gemm) {
+  if (matmul.m_groups() == 0 && matmul.k_groups() == 0) return absl::OkStatus();
+  if (matmul.m_groups() != 0 && matmul.k_groups() != 0) {
+    return absl::InvalidArgumentError("groups divide m or k, but not both");
+  }
+  const bool along_m = matmul.m_groups() != 0;
+  gemm.groups = {along_m ? Range::kM : Range::kK, along_m ? matmul.m_groups() : matmul.k_groups()};
+  KC_RETURN_IF_ERROR(CheckRange("the number of groups", gemm.groups->count, 1, kMaxGroups));
+  if (gemm.a.type->size > 2) {
+    return absl::InvalidArgumentError("groups need 16-bit or FP8 operands");
+  }
+  if (gemm.batch != 1 || matmul.bias()) {
+    return absl::InvalidArgumentError("groups cannot go with a batch or a bias");
+  }
+  if (!along_m) gemm.batch = gemm.groups->count;
+  return absl::OkStatus();
+}
+
 absl::Status ReadMatmul(v1::Matmul& matmul, Gemm& gemm) {
   if (!matmul.has_batch()) matmul.set_batch(1);
   KC_RETURN_IF_ERROR(CheckRange("m", gemm.m = matmul.m(), 0, kMaxSize));
   KC_RETURN_IF_ERROR(CheckRange("n", gemm.n = matmul.n(), 0, kMaxSize));
   KC_RETURN_IF_ERROR(CheckRange("k", gemm.k = matmul.k(), 0, kMaxSize));
   KC_RETURN_IF_ERROR(CheckRange("batch", gemm.batch = matmul.batch(), 0, kMaxSize));
+  KC_RETURN_IF_ERROR(ReadGroups(matmul, gemm));
+  KC_RETURN_IF_ERROR(ReadFp8Types(matmul, gemm));
   KC_RETURN_IF_ERROR(CheckCount("the output", 1.0 * gemm.batch * gemm.m * gemm.n));
   if (!v1::Matmul::Activation_IsValid(matmul.activation())) {
     return absl::InvalidArgumentError("the activation is not one that this daemon knows");
@@ -126,7 +156,12 @@ absl::Status ReadMatmul(v1::Matmul& matmul, Gemm& gemm) {
       gemm.a, ReadOperand("A", gemm, gemm.a.type, gemm.m, has_a, true, *matmul.mutable_a()));
   KC_ASSIGN_OR_RETURN(
       gemm.b, ReadOperand("B", gemm, gemm.b.type, gemm.n, has_b, false, *matmul.mutable_b()));
-  return ReadRange(matmul, gemm);
+  // TMA could not start a tile of another layout at any row.
+  if (gemm.grouped(Range::kM) && !gemm.a.k_major) {
+    return absl::InvalidArgumentError("groups of m need a row-major A");
+  }
+  KC_RETURN_IF_ERROR(ReadRange(matmul, gemm));
+  return gemm.scaled() ? ReadScales(*matmul.mutable_fp8(), gemm) : absl::OkStatus();
 }
 
 absl::StatusOr<cuda::ConvGeometry> ReadGeometry(v1::Conv2dWeightGrad& conv) {
@@ -181,6 +216,7 @@ absl::Status ReadConv(v1::Conv2dWeightGrad& conv, Gemm& gemm) {
   const auto images = [&](const DataType* type, int64_t channels) {
     return Operand{.type = type,
                    .rows = channels,
+                   .batches = gemm.summed_batches,
                    .row_stride = w.channels_last ? 1 : gemm.k,
                    .k_stride = w.channels_last ? channels : 1,
                    .batch_stride = channels * gemm.k};
@@ -224,14 +260,17 @@ absl::StatusOr<Gemm> Gemm::From(const v1::Problem& problem) {
     return absl::InvalidArgumentError("the problem has a field that this daemon does not know");
   }
   const DataType* type = DataTypeOf(problem);
-  if (type == nullptr) return absl::InvalidArgumentError("the dtype must be BF16, FP16 or FP32");
+  if (type == nullptr)
+    return absl::InvalidArgumentError("the dtype must be BF16, FP16, FP32, E4M3 or E5M2");
   gemm.a.type = gemm.b.type = gemm.output_type = type;
   gemm.problem.set_allow_tf32(type->tf32);
   if (!type->reduced_precision) gemm.problem.clear_allow_reduced_precision_reduction();
 
   if (problem.has_matmul()) {
     KC_RETURN_IF_ERROR(ReadMatmul(*gemm.problem.mutable_matmul(), gemm));
+    if (gemm.groups) gemm.problem.clear_allow_reduced_precision_reduction();
   } else if (problem.has_conv2d_weight_grad()) {
+    if (gemm.scaled()) return absl::InvalidArgumentError("a convolution cannot be in FP8");
     gemm.problem.clear_allow_reduced_precision_reduction();
     KC_RETURN_IF_ERROR(ReadConv(*gemm.problem.mutable_conv2d_weight_grad(), gemm));
   } else {
@@ -250,13 +289,35 @@ Gemm Gemm::At(int64_t size) const {
 }
 
 std::vector<Buffer> Gemm::buffers() const {
+  const auto matrix = [](v1::Plan::Buffer id, const Operand& operand) {
+    const int size = operand.type->size;
+    const int64_t stride = operand.k_major ? operand.row_stride : operand.k_stride;
+    return Buffer{id, operand.bytes, operand.misaligned ? size : 16, operand.open * stride * size};
+  };
+  const Scales& rows = a.scales;
+  const int64_t scales_per_row = rows.open ? CeilDiv(k, cuda::kScaleBlock) : rows.row_stride;
   std::vector<Buffer> all = {
-      {v1::Plan::A, a.type, a.bytes, a.misaligned ? a.type->size : 16},
-      {v1::Plan::B, b.type, b.bytes, b.misaligned ? b.type->size : 16},
-      {v1::Plan::BIAS, output_type, bias ? n * output_type->size : 0, output_type->size}};
+      matrix(v1::Plan::A, a),
+      matrix(v1::Plan::B, b),
+      {v1::Plan::BIAS, bias ? n * output_type->size : 0, output_type->size},
+      {v1::Plan::A_SCALES, rows.bytes, 4, open(Range::kM) * scales_per_row * 4},
+      {v1::Plan::B_SCALES, b.scales.bytes, 4},
+      {v1::Plan::OFFSETS, groups ? groups->count * 4 : 0, 4}};
   std::erase_if(all, [](const Buffer& buffer) { return buffer.size == 0; });
-  all.push_back({v1::Plan::OUTPUT, output_type, output_bytes(), 16});
+  all.push_back({v1::Plan::OUTPUT, output_bytes(), 16, open(Range::kM) ? output_bytes() / m : 0});
   return all;
+}
+
+int64_t Gemm::TilesAlongM(int64_t height) const {
+  if (!grouped(Range::kM)) return CeilDiv(m, height);
+  // Each group that has rows leaves half of its last tile empty.
+  const int64_t with_rows = std::min<int64_t>(groups->count, m);
+  return std::max(with_rows, CeilDiv(m + with_rows * height / 2, height));
+}
+
+float Gemm::tolerance() const {
+  // In each step of a sum, the tensor cores cut its terms to about 13 bits below the largest.
+  return a.type->tolerance + (fp8().fast_accumulation() ? 1e-3 * std::sqrt(k) : 0);
 }
 
 }  // namespace kerncache

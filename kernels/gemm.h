@@ -17,6 +17,17 @@ namespace kerncache {
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 
+// The floats that an FP8 operand is multiplied by. Strides count floats, and are 0 along a
+// dimension that has only one.
+struct Scales {
+  int rows_per_scale = 1;
+  int64_t row_stride = 0;
+  int64_t k_stride = 0;  // From one block of k to the next.
+  int64_t batch_stride = 0;
+  int64_t bytes = 0;
+  bool open = false;  // `k_stride` is the open size.
+};
+
 // A batch of matrices of `rows` by k. Strides count elements.
 struct Operand {
   int64_t packed_bytes() const { return batches * outer * outer_stride * type->size; }
@@ -31,6 +42,7 @@ struct Operand {
   int64_t batch_stride = 0;
   bool misaligned = false;
   int64_t bytes = 0;  // From the first element to the last.
+  Scales scales;
 
   // As the multiply kernel reads it, which is from a copy in the workspace if `packed`.
   bool packed = false;
@@ -47,9 +59,9 @@ Operand Packed(Operand operand);
 // Memory that the caller of a plan provides. Sizes are in bytes.
 struct Buffer {
   v1::Plan::Buffer id;
-  const DataType* type;
   int64_t size;
   int alignment;
+  int64_t growth = 0;  // With each step of the open size.
 };
 
 // The sizes that one plan must serve along the dimension that it leaves open.
@@ -58,6 +70,13 @@ struct Range {
 
   Dimension dimension;
   int64_t least, most;
+};
+
+// Parts of one dimension, whose ends only the GPU knows. Each part of m has a B of its own, and
+// each part of k is a batch of the output.
+struct Groups {
+  Range::Dimension dimension;
+  int count;
 };
 
 // OUTPUT[batch, m, n] = A[m, k] x transpose(B[n, k]).
@@ -73,9 +92,26 @@ struct Gemm {
 
   int64_t outputs() const { return batch * m * n; }
   int64_t output_bytes() const { return outputs() * output_type->size; }
-  double operations() const { return 2.0 * batch * m * n * k * summed_batches; }
+  double operations() const { return 2.0 * (groups ? 1 : batch) * m * n * k * summed_batches; }
 
   bool open(Range::Dimension dimension) const { return range && range->dimension == dimension; }
+  bool grouped(Range::Dimension dimension) const {
+    return groups && groups->dimension == dimension;
+  }
+
+  // The sizes of an average group's product, or else just m and k.
+  int64_t typical_m() const { return grouped(Range::kM) ? CeilDiv(m, groups->count) : m; }
+  int64_t typical_k() const { return grouped(Range::kK) ? CeilDiv(k, groups->count) : k; }
+
+  // How many tiles of this height cover m. For groups of m, it is a guess.
+  int64_t TilesAlongM(int64_t height) const;
+
+  bool scaled() const { return a.type->is_fp8(); }
+  const v1::Matmul::Fp8& fp8() const { return problem.matmul().fp8(); }
+  bool block_scaled() const { return fp8().scaling() == v1::Matmul::Fp8::BLOCK; }
+
+  // The error that rounding explains, in results whose spread is 1.
+  float tolerance() const;
 
   // Whether there is nothing to multiply, and so nothing to choose.
   bool trivial() const { return operations() == 0; }
@@ -88,6 +124,7 @@ struct Gemm {
   int64_t summed_batches = 1;  // The images of a weight gradient, which has one output for all.
   Operand a, b;
   std::optional<cuda::ConvGeometry> conv;  // Set if B is the im2col matrix of some images.
+  std::optional<Groups> groups;
 
   std::optional<Range> range;  // If set, all else describes its greatest product.
 

@@ -10,6 +10,7 @@ namespace {
 KernelSource SourceFor(const Gemm& gemm, bool with_epilogue) {
   KernelSource source;
   source.Define("ELEMENT", gemm.a.type->cuda_name);
+  source.Define("OUTPUT_ELEMENT", gemm.output_type->cuda_name);
   source.Define("BIAS", with_epilogue && gemm.bias);
   source.Define("ACTIVATION", with_epilogue ? int{gemm.activation} : 0);
   return source;
@@ -57,7 +58,10 @@ Kernel ReduceKernel(const Gemm& gemm, const Device& device) {
 }
 
 Kernel HarnessKernel(const Gemm& gemm, const Device& device) {
-  return Helper(device, SourceFor(gemm, /*with_epilogue=*/true), "kernels/cuda/harness.cu");
+  KernelSource source = SourceFor(gemm, /*with_epilogue=*/true);
+  source.Define("B_ELEMENT", gemm.b.type->cuda_name);
+  source.Define("SCALED", gemm.scaled());
+  return Helper(device, std::move(source), "kernels/cuda/harness.cu");
 }
 
 }  // namespace kerncache

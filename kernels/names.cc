@@ -1,5 +1,6 @@
 #include "kernels/names.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
@@ -23,25 +24,46 @@ char LayoutLetter(const v1::Matmul::Operand& operand, int64_t batch, int64_t row
   return plain ? 'n' : transposed ? 't' : 's';
 }
 
-std::string Strides(char name, const v1::Matmul::Operand& operand) {
+std::string Strides(std::string_view name, const v1::Matmul::Operand& operand) {
   return fmt::format(" {}={},{},{}{}", name, operand.batch_stride(), operand.row_stride(),
                      operand.column_stride(), operand.misaligned() ? ",misaligned" : "");
 }
 
-std::string MatmulName(const v1::Matmul& matmul, std::string_view dtype) {
+std::string_view TypeName(const DataType* type) { return type == nullptr ? "?" : type->name; }
+
+std::string Fp8Name(const v1::Matmul::Fp8& fp8, v1::Problem::DataType a_dtype) {
+  std::string name = " scaling=" + absl::AsciiStrToLower(fp8.Scaling_Name(fp8.scaling()));
+  if (fp8.b_dtype() && fp8.b_dtype() != a_dtype) {
+    name += fmt::format(" b-dtype={}", TypeName(FindDataType(fp8.b_dtype())));
+  }
+  if (fp8.output_dtype() && fp8.output_dtype() != v1::Problem::BF16) {
+    name += fmt::format(" out-dtype={}", TypeName(FindDataType(fp8.output_dtype())));
+  }
+  if (fp8.fast_accumulation()) name += " fast-accum";
+  if (fp8.has_a_scales()) name += Strides("a-scales", fp8.a_scales());
+  if (fp8.has_b_scales()) name += Strides("b-scales", fp8.b_scales());
+  return name;
+}
+
+std::string MatmulName(const v1::Matmul& matmul, const DataType* type) {
   const int64_t batch = matmul.has_batch() ? matmul.batch() : 1;
+  const int64_t b_batch = std::max<int64_t>(batch, matmul.m_groups());
   const char a =
       matmul.has_a() ? LayoutLetter(matmul.a(), batch, matmul.m(), matmul.k(), 'n') : 'n';
   const char b =
-      matmul.has_b() ? LayoutLetter(matmul.b(), batch, matmul.k(), matmul.n(), 't') : 't';
+      matmul.has_b() ? LayoutLetter(matmul.b(), b_batch, matmul.k(), matmul.n(), 't') : 't';
   const auto range = [](int64_t least, int64_t most) {
     return least == 0 ? std::to_string(most) : fmt::format("{}..{}", least, most);
   };
-  std::string name = fmt::format("{}x{}x{} {} {}{}", range(matmul.least_m(), matmul.m()),
-                                 matmul.n(), range(matmul.least_k(), matmul.k()), dtype, a, b);
+  std::string name =
+      fmt::format("{}x{}x{} {} {}{}", range(matmul.least_m(), matmul.m()), matmul.n(),
+                  range(matmul.least_k(), matmul.k()), TypeName(type), a, b);
   if (batch != 1) name += fmt::format(" batch={}", batch);
-  if (a == 's') name += Strides('a', matmul.a());
-  if (b == 's') name += Strides('b', matmul.b());
+  if (matmul.m_groups() != 0) name += fmt::format(" groups={}", matmul.m_groups());
+  if (matmul.k_groups() != 0) name += fmt::format(" k-groups={}", matmul.k_groups());
+  if (type != nullptr && type->is_fp8()) name += Fp8Name(matmul.fp8(), type->id);
+  if (a == 's') name += Strides("a", matmul.a());
+  if (b == 's') name += Strides("b", matmul.b());
   if (matmul.bias()) name += " +bias";
   if (matmul.activation() != v1::Matmul::NONE) {
     name += " " + absl::AsciiStrToLower(v1::Matmul::Activation_Name(matmul.activation()));
@@ -69,11 +91,13 @@ std::string ConvName(const v1::Conv2dWeightGrad& conv, std::string_view dtype) {
 
 std::string ProblemName(const v1::Problem& problem) {
   const DataType* type = DataTypeOf(problem);
-  const std::string_view dtype = type == nullptr ? "?" : type->name;
-  if (problem.has_conv2d_weight_grad()) return ConvName(problem.conv2d_weight_grad(), dtype);
-  const bool full_reduction =
-      type != nullptr && type->reduced_precision && !problem.allow_reduced_precision_reduction();
-  return MatmulName(problem.matmul(), dtype) + (full_reduction ? " full-reduction" : "");
+  if (problem.has_conv2d_weight_grad())
+    return ConvName(problem.conv2d_weight_grad(), TypeName(type));
+  const v1::Matmul& matmul = problem.matmul();
+  const bool full_reduction = type != nullptr && type->reduced_precision &&
+                              !problem.allow_reduced_precision_reduction() &&
+                              matmul.m_groups() == 0 && matmul.k_groups() == 0;
+  return MatmulName(matmul, type) + (full_reduction ? " full-reduction" : "");
 }
 
 std::string ConfigName(const v1::Config& config) {

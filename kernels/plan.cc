@@ -115,8 +115,8 @@ class Planner {
   Draft Finish() && {
     draft_.plan.set_version(gemm_.range ? 2 : 1);
     *draft_.plan.mutable_problem() = gemm_.problem;
-    for (const Buffer& buffer : gemm_.buffers()) Require(buffer.id, buffer.size, buffer.alignment);
-    Require(Plan::WORKSPACE, workspace_, kWorkspaceAlignment);
+    for (const Buffer& buffer : gemm_.buffers()) Require(buffer);
+    Require({Plan::WORKSPACE, workspace_, kWorkspaceAlignment});
     return std::move(draft_);
   }
 
@@ -137,25 +137,16 @@ class Planner {
     return {Plan::WORKSPACE, std::exchange(workspace_, end)};
   }
 
-  void Require(Plan::Buffer buffer, int64_t size, int alignment) {
-    if (size == 0 || draft_.plan.steps().empty()) return;
+  void Require(const Buffer& buffer) {
+    if (buffer.size == 0 || draft_.plan.steps().empty()) return;
     Plan::Requirement& requirement = *draft_.plan.add_requirements();
-    requirement.set_buffer(buffer);
-    requirement.set_size(size);
-    requirement.set_alignment(alignment);
-    if (const int64_t growth = GrowthOf(buffer); growth > 0) {
-      *requirement.mutable_open_size() =
-          ToProto({.multiplier = growth, .addend = size - growth * gemm_.range->most});
+    requirement.set_buffer(buffer.id);
+    requirement.set_size(buffer.size);
+    requirement.set_alignment(buffer.alignment);
+    if (buffer.growth > 0) {
+      *requirement.mutable_open_size() = ToProto(
+          {.multiplier = buffer.growth, .addend = buffer.size - buffer.growth * gemm_.range->most});
     }
-  }
-
-  // How many bytes a buffer gains with each step of the open size.
-  int64_t GrowthOf(Plan::Buffer buffer) const {
-    if (buffer == Plan::OUTPUT && gemm_.open(Range::kM)) return gemm_.output_bytes() / gemm_.m;
-    if (buffer != Plan::A && buffer != Plan::B) return 0;
-    const Operand& operand = buffer == Plan::A ? gemm_.a : gemm_.b;
-    if (!operand.open) return 0;
-    return (operand.k_major ? operand.row_stride : operand.k_stride) * operand.type->size;
   }
 
   const Gemm& gemm_;

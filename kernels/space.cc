@@ -30,7 +30,9 @@ bool Wasteful(int64_t size, int block, int granularity) {
 
 std::vector<Tiling> RankedTilings(const Gemm& gemm, const Device& device) {
   ConfigSpace space(gemm, device);
-  for (const Family* family : Families()) family->AddConfigs(gemm, device, space);
+  for (const Family* family : Families()) {
+    if (family->Takes(gemm)) family->AddConfigs(gemm, device, space);
+  }
   return std::move(space).Ranked();
 }
 

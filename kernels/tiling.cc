@@ -16,10 +16,11 @@ int ConcurrentTiles(const Device& device, const Tiling& t) {
 
 absl::Status Schedule(const Gemm& gemm, const Device& device, Tiling& t) {
   v1::Config& c = t.config;
-  const int64_t tiles_m = CeilDiv(t.a.rows, int64_t{c.block_m()} * c.cluster_m());
-  const int64_t tiles_n = CeilDiv(t.b.rows, int64_t{c.block_n()} * c.cluster_n());
+  const int height = c.block_m() * c.cluster_m(), width = c.block_n() * c.cluster_n();
+  const int64_t tiles_m = c.swap_operands() ? CeilDiv(gemm.n, height) : gemm.TilesAlongM(height);
+  const int64_t tiles_n = c.swap_operands() ? gemm.TilesAlongM(width) : CeilDiv(gemm.n, width);
   const int64_t tiles = tiles_m * tiles_n * gemm.batch;
-  const int64_t steps_per_batch = CeilDiv(gemm.k, c.block_k());
+  const int64_t steps_per_batch = CeilDiv(gemm.typical_k(), c.block_k());
   const int64_t steps = steps_per_batch * gemm.summed_batches;
   const int64_t least_steps =
       gemm.open(Range::kK) ? CeilDiv(gemm.range->least, c.block_k()) : steps;
@@ -82,6 +83,7 @@ absl::StatusOr<Tiling> Tiling::From(const Gemm& gemm, const Device& device,
   const auto family = std::ranges::find(Families(), c.family(), &Family::id);
   if (family == Families().end()) return Impossible("the family is unknown");
   t.family = *family;
+  if (!t.family->Takes(gemm)) return Impossible("the family is for another kind of problem");
   if (c.swap_operands()) std::swap(t.a, t.b);
   if (c.group_m() == 0) c.set_group_m(8);
   if (c.cluster_m() == 0) c.set_cluster_m(1);

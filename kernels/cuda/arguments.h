@@ -86,12 +86,17 @@ struct ReduceArguments {
 inline constexpr int kPackThreads = 256;
 inline constexpr int kReduceThreads = 256;
 
-// Adds a * transpose(b) to `reference`.
+// The side of the blocks that share a scale.
+inline constexpr int kScaleBlock = 128;
+
+// Adds a * transpose(b), over k from `first_k` on, to `reference`.
 struct ReferenceArguments {
   Strided a, b;
+  Strided a_scales, b_scales;  // Floats, if there are any.
+  int b_rows_per_scale;
   ConvGeometry conv;  // Replaces b's first two strides, unless it has no channels.
   Address reference;  // Floats, as [batch][m][n].
-  int m, n, k, batch;
+  int m, n, first_k, k, batch;
   int summed_batches;
   int slices;  // How many blocks split one tile's k.
 };

@@ -1,34 +1,11 @@
-// What all kernels share. The host defines ELEMENT, BIAS and ACTIVATION.
+// What all kernels share. The host defines BIAS and ACTIVATION.
 
 #pragma once
 
 #include "kernels/cuda/arguments.h"
+#include "kernels/cuda/ptx.cuh"
 
 using namespace kerncache::cuda;
-
-#define INLINE __device__ __forceinline__
-#define UNROLL _Pragma("unroll")
-
-using u16 = unsigned short;
-using u32 = unsigned;
-using u64 = unsigned long long;
-using i64 = long long;
-
-struct Bf16 {
-  u16 bits;
-};
-struct Fp16 {
-  u16 bits;
-};
-using Element = ELEMENT;
-
-constexpr int kElementSize = sizeof(Element);
-constexpr int kVector = 16 / kElementSize;  // Elements in the widest load or store.
-
-template <class A, class B>
-constexpr bool kSame = false;
-template <class A>
-constexpr bool kSame<A, A> = true;
 
 template <class T>
 INLINE constexpr T CeilDiv(T a, T b) {
@@ -44,26 +21,10 @@ INLINE T* As(Address address) {
 
 INLINE float ToFloat(float x) { return x; }
 INLINE float ToFloat(Bf16 x) { return __uint_as_float(u32{x.bits} << 16); }
-INLINE float ToFloat(Fp16 x) {
-  float result;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x.bits));
-  return result;
-}
-
-// Rounds two floats to 16-bit elements.
-INLINE u32 PackPair(float low, float high) {
-  u32 pair;
-  if constexpr (kSame<Element, Fp16>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-}
 
 INLINE float2 UnpackPair(u32 pair) {
   const u16 low = pair, high = pair >> 16;
-  if constexpr (kSame<Element, Fp16>) return {ToFloat(Fp16{low}), ToFloat(Fp16{high})};
+  if constexpr (kSame<OutputElement, Fp16>) return {ToFloat(Fp16{low}), ToFloat(Fp16{high})};
   return {ToFloat(Bf16{low}), ToFloat(Bf16{high})};
 }
 
@@ -72,7 +33,7 @@ INLINE T FromFloat(float x) {
   if constexpr (kSame<T, float>) {
     return x;
   } else {
-    return T{static_cast<u16>(PackPair(x, 0))};
+    return T{static_cast<u16>(PackPair<T>(x, 0))};
   }
 }
 
@@ -89,21 +50,6 @@ INLINE float Activate(float x) {
   }
   if constexpr (ACTIVATION == kSilu) return TimesSigmoid(x, x);
   return x;
-}
-
-// A kernel may start while the one before it still runs. This waits for that one, so it must come
-// before the first use of global memory, and then lets the next one start.
-INLINE void AwaitEarlierKernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-// Shared memory is addressed by 32-bit offsets throughout.
-INLINE u32 SharedMemory() {
-  extern __shared__ __align__(1024) char memory[];
-  return static_cast<u32>(__cvta_generic_to_shared(memory));
 }
 
 template <class T>

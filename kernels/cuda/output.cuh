@@ -8,12 +8,14 @@
 #if PARTIAL
 using Result = float;
 #else
-using Result = Element;
+using Result = OutputElement;
 #endif
 
 // Applies the bias and the activation to a complete accumulator.
 INLINE float ApplyEpilogue(const Output& output, float sum, int column) {
-  if constexpr (BIAS) sum += ToFloat(As<const Element>(output.bias)[min(column, output.n - 1)]);
+  if constexpr (BIAS) {
+    sum += ToFloat(As<const OutputElement>(output.bias)[min(column, output.n - 1)]);
+  }
   return Activate(sum);
 }
 

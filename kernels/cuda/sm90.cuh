@@ -85,6 +85,16 @@ INLINE bool ElectOne() {
   return elected;
 }
 
+// Starts to copy one float. It needs none of the alignment that TMA does.
+INLINE void CopyFloat(u32 target, const float* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(target), "l"(source) : "memory");
+}
+
+// Keeps the barrier's current phase from completing until this thread's copies have landed.
+INLINE void HoldUntilCopied(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 // The tensor memory accelerator. Coordinates go from the innermost dimension outwards.
 
 INLINE void PrefetchMap(const TensorMap& map) {
@@ -142,6 +152,9 @@ INLINE void StoreBox(u32 source, const Box& box) {
       : "memory");
 }
 
+// Counts as a store for AwaitBoxStores.
+INLINE void StoreNoBox() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
 // Waits until no more than `pending` of this thread's stores still read shared memory.
 INLINE void AwaitBoxStores(int pending) {
   if (pending >= 3) {
@@ -153,8 +166,8 @@ INLINE void AwaitBoxStores(int pending) {
   }
 }
 
-// Makes this thread's writes to shared memory visible to StoreBox.
-INLINE void FenceForBoxStore() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Makes this thread's writes to shared memory visible to StoreBox and Wgmma.
+INLINE void FenceSharedWrites() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Stores four 8x8 matrices of 16-bit elements. Each lane names one row.
 template <bool kTransposed>

@@ -73,9 +73,9 @@ void AddPipelines(const Gemm& gemm, const Device& device, Config config, int64_t
 
 void WgmmaFamily::AddConfigs(const Gemm& gemm, const Device& device, ConfigSpace& space) const {
   Config config;
-  config.set_family(Config::WGMMA);
+  config.set_family(id());
   for (const bool swap : {false, true}) {
-    if (swap && gemm.m > 1024) continue;
+    if (swap && gemm.typical_m() > 1024) continue;
     const int64_t rows = swap ? gemm.n : gemm.m, columns = swap ? gemm.m : gemm.n;
     config.set_swap_operands(swap);
     for (int block_m = 64; block_m <= 256; block_m += 64) {
@@ -86,7 +86,8 @@ void WgmmaFamily::AddConfigs(const Gemm& gemm, const Device& device, ConfigSpace
         // Multiples of 16 stay even where 8 fewer would do, as only they can be shared in halves.
         if (Wasteful(columns, block_n, block_n % 16 == 0 && block_n > 16 ? 16 : 8)) continue;
         config.set_block_n(block_n);
-        const int64_t tiles = CeilDiv(rows, block_m) * CeilDiv(columns, block_n) * gemm.batch;
+        const int64_t tiles = gemm.TilesAlongM(swap ? block_n : block_m) *
+                              CeilDiv(gemm.n, swap ? block_m : block_n) * gemm.batch;
         AddPipelines(gemm, device, config, tiles, space);
       }
     }

@@ -37,7 +37,9 @@ cuda::TmaOperand TmaOperandOf(const Gemm& gemm, const Tiling& t, const TiledOper
                               const TiledOperand& other) {
   const Operand& operand = tiled.operand;
   // A tile must start at a multiple of 16 bytes wherever its rows lie side by side in memory.
-  const int multiple = operand.k_major && tiled.along_output_rows ? 1 : 8;
+  int multiple = operand.k_major && tiled.along_output_rows ? 1 : 8;
+  // One that began earlier would not meet the blocks of scales where the kernel expects them.
+  if (operand.scales.rows_per_scale > 1) multiple = tiled.tile_rows;
   const int64_t rows = RoundUp(operand.rows, tiled.peers == 1 ? 1 : 8 * tiled.peers);
   const int64_t outer =
       operand.k_major ? std::min<int64_t>(rows, tiled.tile_rows) : t.config.block_k();
@@ -96,6 +98,11 @@ v1::Plan::TensorMap StoreMap(const Gemm& gemm, bool swapped, int store_width) {
 }  // namespace
 
 void WgmmaFamily::Define(const Gemm& gemm, const Tiling& t, KernelSource& source) const {
+  DefinePersistent(gemm, t, source);
+  source.Include("kernels/wgmma/kernel.cu");
+}
+
+void WgmmaFamily::DefinePersistent(const Gemm& gemm, const Tiling& t, KernelSource& source) {
   const auto& layout = std::any_cast<const WgmmaLayout&>(t.layout);
   const v1::Config& c = t.config;
   source.Define("THREADS", t.threads);
@@ -120,11 +127,16 @@ void WgmmaFamily::Define(const Gemm& gemm, const Tiling& t, KernelSource& source
       fmt::format(R"("wgmma.mma_async.sync.aligned.m64n{}k{}.f32.{}.{} {{{}}}, %0, %1, p, 1, 1{}")",
                   c.block_n(), 32 / t.a.type->size, t.a.type->ptx_name, t.b.type->ptx_name,
                   registers, transposes));
-  source.Include("kernels/wgmma/kernel.cu");
 }
 
 void WgmmaFamily::WriteArguments(const Gemm& gemm, const Tiling& t, const MultiplyBuffers& buffers,
                                  v1::Plan::Step& step) const {
+  SetArgument(step, PersistentArguments(gemm, t, buffers, step));
+}
+
+cuda::WgmmaArguments WgmmaFamily::PersistentArguments(const Gemm& gemm, const Tiling& t,
+                                                      const MultiplyBuffers& buffers,
+                                                      v1::Plan::Step& step) {
   const auto& layout = std::any_cast<const WgmmaLayout&>(t.layout);
   const v1::Config& c = t.config;
   const TiledOperand a = {t.a, c.block_m(), c.cluster_n(), !c.swap_operands()};
@@ -143,7 +155,6 @@ void WgmmaFamily::WriteArguments(const Gemm& gemm, const Tiling& t, const Multip
       .tma_a = tma_a,
       .tma_b = tma_b,
       .conv = gemm.conv.value_or(cuda::ConvGeometry{})};
-  SetArgument(step, args);
 
   const auto add_map = [&](size_t offset, Location at, const v1::Plan::TensorMap& map) {
     *AddPatch(step, offset, at).mutable_tensor_map() = map;
@@ -159,6 +170,7 @@ void WgmmaFamily::WriteArguments(const Gemm& gemm, const Tiling& t, const Multip
   OpenSchedule(gemm, t, step, offsetof(cuda::WgmmaArguments, schedule));
   OpenRows(t, a, tma_a, offsetof(cuda::WgmmaArguments, tma_a), args.pipeline.load_bytes, step);
   OpenRows(t, b, tma_b, offsetof(cuda::WgmmaArguments, tma_b), args.pipeline.load_bytes, step);
+  return args;
 }
 
 }  // namespace kerncache

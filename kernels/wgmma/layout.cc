@@ -42,7 +42,8 @@ absl::Status ReadAsImages(const Gemm& gemm, Tiling& t) {
   return absl::OkStatus();
 }
 
-absl::Status CheckWgmma(const Gemm& gemm, const Device& device, const Tiling& t) {
+absl::Status CheckWgmma(const Gemm& gemm, const Device& device, const Tiling& t,
+                        int extra_registers) {
   const v1::Config& c = t.config;
   if (device.capability != 90) return Impossible("wgmma needs sm_90, not sm_{}", device.capability);
   if (!gemm.a.type->tensor_cores()) return Impossible("wgmma cannot compute strict FP32");
@@ -66,24 +67,34 @@ absl::Status CheckWgmma(const Gemm& gemm, const Device& device, const Tiling& t)
   if (accumulators > (c.num_warps() == 12 ? 96 : 208)) {
     return Impossible("each thread would need {} registers for accumulators alone", accumulators);
   }
+  if (extra_registers > 0 && accumulators + extra_registers > (c.num_warps() == 12 ? 132 : 200)) {
+    return Impossible("each thread would need {} registers for sums and scales alone",
+                      accumulators + extra_registers);
+  }
   return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status WgmmaFamily::LayOut(const Gemm& gemm, const Device& device, Tiling& t) const {
+  return LayOutWith({}, gemm, device, t);
+}
+
+absl::Status WgmmaFamily::LayOutWith(const WgmmaExtras& extras, const Gemm& gemm,
+                                     const Device& device, Tiling& t) {
   constexpr int kBarrierBytes = kMaxStages * 16;
   v1::Config& c = t.config;
   if (c.num_warps() == 0)
     c.set_num_warps(c.ping_pong() || c.block_m() > 192 ? 8 : c.block_m() / 16);
   if (c.split_k() == 0) c.set_split_k(c.cluster_k());
   if (gemm.conv) KC_RETURN_IF_ERROR(ReadAsImages(gemm, t));
-  KC_RETURN_IF_ERROR(CheckWgmma(gemm, device, t));
+  KC_RETURN_IF_ERROR(CheckWgmma(gemm, device, t, extras.registers));
   WgmmaLayout& layout = t.layout.emplace<WgmmaLayout>();
   t.persistent = c.cluster_k() == 1;
 
   const int accumulators = c.block_m() * c.block_n() / (c.ping_pong() ? 128 : c.num_warps() * 32);
-  const bool moves_registers = c.num_warps() > 4 && accumulators > (c.num_warps() == 8 ? 112 : 80);
+  const int registers = accumulators + extras.registers;
+  const bool moves_registers = c.num_warps() > 4 && registers > (c.num_warps() == 8 ? 112 : 80);
   t.threads = c.num_warps() * 32 + (moves_registers ? 128 : 32);
   const int rows_b = t.b.k_major ? c.block_n() : RoundUp(c.block_n(), 64);
   const int stage_bytes = (c.block_m() + rows_b) * c.block_k() * gemm.a.type->size;
@@ -94,8 +105,8 @@ absl::Status WgmmaFamily::LayOut(const Gemm& gemm, const Device& device, Tiling&
   const int slot_bytes =
       staged ? c.num_warps() * 16 * layout.store_width * 2 : 0;  // For all warps.
   if (c.num_stages() == 0) {
-    const int room = device.shared_memory - kBarrierBytes - slot_bytes;
-    c.set_num_stages(std::clamp(room / stage_bytes, 2, kMaxStages));
+    const int room = device.shared_memory - kBarrierBytes - slot_bytes - extras.block_bytes;
+    c.set_num_stages(std::clamp(room / (stage_bytes + extras.stage_bytes), 2, kMaxStages));
   }
   KC_RETURN_IF_ERROR(CheckField("num_stages", c.num_stages(), 2, kMaxStages));
 
@@ -105,10 +116,12 @@ absl::Status WgmmaFamily::LayOut(const Gemm& gemm, const Device& device, Tiling&
         layout.barrier_offset, c.swap_operands() ? ReductionTileBytes(c.block_n(), c.block_m())
                                                  : ReductionTileBytes(c.block_m(), c.block_n()));
   }
-  const int least = layout.barrier_offset + slot_bytes + kBarrierBytes;
-  layout.register_blocks = accumulators <= (c.num_warps() == 4   ? 128
-                                            : c.num_warps() == 8 ? 56
-                                                                 : 0)
+  const int stage_extras = c.num_stages() * extras.stage_bytes;
+  const int least =
+      layout.barrier_offset + slot_bytes + kBarrierBytes + stage_extras + extras.block_bytes;
+  layout.register_blocks = registers <= (c.num_warps() == 4   ? 128
+                                         : c.num_warps() == 8 ? 56
+                                                              : 0)
                                ? 2
                                : 1;
   t.resident_blocks = std::clamp(BlocksThatFit(device, least), 1, layout.register_blocks);
@@ -119,7 +132,9 @@ absl::Status WgmmaFamily::LayOut(const Gemm& gemm, const Device& device, Tiling&
         std::clamp<int>(1 + room / slot_bytes, 1, CeilDiv(accumulators * 2, layout.store_width));
     layout.barrier_offset += layout.store_slots * slot_bytes;
   }
-  t.shared_memory = layout.barrier_offset + kBarrierBytes;
+  layout.stage_extras_offset = layout.barrier_offset + kBarrierBytes;
+  layout.block_extras_offset = layout.stage_extras_offset + stage_extras;
+  t.shared_memory = layout.block_extras_offset + extras.block_bytes;
   return absl::OkStatus();
 }
 

@@ -1,5 +1,5 @@
 // How the wgmma kernel lays out shared memory: a ring of stages, then room for the epilogue, then
-// the ring's barriers.
+// the ring's barriers, and then what another family adds.
 
 #pragma once
 
@@ -39,6 +39,10 @@ using TileA = OperandTile<BLOCK_M, A_K_MAJOR>;
 using TileB = OperandTile<BLOCK_N, B_K_MAJOR>;
 
 constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
+
+constexpr int kWarpgroups = WARPS / 4;
+constexpr int kWarpgroupsPerTile = PING_PONG ? 1 : kWarpgroups;
+constexpr int kFragments = BLOCK_M / 64 / kWarpgroupsPerTile;
 
 // Named barriers. Of the last two, each warpgroup has its own.
 constexpr int kMainloopBarrier = 1;
@@ -133,6 +137,8 @@ class Stage {
   INLINE u32 full() const { return barriers_ + index_ * 16; }
   INLINE u32 empty() const { return full() + 8; }
   INLINE u32 parity() const { return parity_; }
+  INLINE u32 index() const { return index_; }
+  INLINE u32 previous_index() const { return (index_ == 0 ? count_ : index_) - 1; }
 
   INLINE void Advance() {
     if (++index_ == count_) {

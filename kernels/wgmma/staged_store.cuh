@@ -16,9 +16,16 @@ INLINE int FirstColumn(int box) {
 // A warp's share of a box, as StoreMatrices takes it.
 using Rounded = u32[STORE_WIDTH / 16][4];
 
+// Where a warpgroup's results go. `top` and `left` are in the kernel's orientation.
+struct Destination {
+  int top, left, batch;
+  int end_row;  // Of the output. No row from here on may be written.
+};
+
 // A ring of slots. Each warp has its own, so it waits for no other. But with swapped operands a
 // warp holds only 32 bytes of each output row, so the four of a warpgroup fill their slots
-// together.
+// together. With `kClipsRows`, the end row may come before the output's, at which TMA would clip.
+template <bool kClipsRows>
 class StoreRing {
  public:
   INLINE StoreRing(const WgmmaArguments& args, int warp)
@@ -27,8 +34,7 @@ class StoreRing {
         first_(SharedMemory() + args.pipeline.stages * kStageBytes +
                ring_ * args.pipeline.store_slots * kBytes) {}
 
-  // `top` is the first row of the warpgroup, and `left` the first column of the box.
-  INLINE void Send(const Rounded& values, int top, int left, int batch) {
+  INLINE void Send(const Rounded& values, const Destination& box) {
     const u32 slot = first_ + next_ * kBytes;
     if (++next_ == args_.pipeline.store_slots) next_ = 0;
     if constexpr (ALIGNED_ROWS) AwaitBoxStores(args_.pipeline.store_slots - 1);
@@ -40,13 +46,18 @@ class StoreRing {
                              : Offset(lane % 16, i * 16 + lane / 16 * 8);
       StoreMatrices<SWAP_OPERANDS>(slot + offset, values[i]);
     }
-    if constexpr (ALIGNED_ROWS) FenceForBoxStore();
+    if constexpr (ALIGNED_ROWS) FenceSharedWrites();
     Sync();
-    const int row = SWAP_OPERANDS ? left : top + warp_top, column = SWAP_OPERANDS ? top : left;
+    const int row = SWAP_OPERANDS ? box.left : box.top + warp_top;
+    const int column = SWAP_OPERANDS ? box.top : box.left;
+    const int end_row = kClipsRows ? box.end_row : args_.output.m;
     if constexpr (!ALIGNED_ROWS) {
-      Copy(slot, row, column, batch);
+      Copy(slot, row, column, box.batch, end_row);
+    } else if (kClipsRows && row + kBytes / kRowBytes > end_row) {
+      CopyAligned(slot, row, column, box.batch, end_row);
+      StoreNoBox();
     } else if (threadIdx.x % (kWarpsPerSlot * 32) == 0) {
-      StoreBox(slot, {args_.c, column, row, batch});
+      StoreBox(slot, {args_.c, column, row, box.batch});
     }
   }
 
@@ -71,7 +82,7 @@ class StoreRing {
 
   // TMA cannot write unaligned rows, so here the warp does, with its lanes side by side. The host
   // does not ask for that with swapped operands.
-  INLINE void Copy(u32 slot, int top, int left, int batch) const {
+  INLINE void Copy(u32 slot, int top, int left, int batch, int end_row) const {
     constexpr int kLanes = STORE_WIDTH < 32 ? STORE_WIDTH : 32;
     const Output& output = args_.output;
     const int row = threadIdx.x % 32 / kLanes, column = threadIdx.x % kLanes;
@@ -81,9 +92,23 @@ class StoreRing {
     for (int r = 0; r < 16; r += 32 / kLanes) {
       UNROLL for (int c = 0; c < STORE_WIDTH; c += kLanes) {
         const Result value = Shared<Result>(slot + Offset(row + r, column + c));
-        if (top + row + r < output.m && left + column + c < output.n) target[c] = value;
+        if (top + row + r < end_row && left + column + c < output.n) target[c] = value;
       }
       target += 32 / kLanes * i64{output.row_stride};
+    }
+  }
+
+  INLINE void CopyAligned(u32 slot, int top, int left, int batch, int end_row) const {
+    constexpr int kVectors = kRowBytes / 16, kThreads = kWarpsPerSlot * 32;
+    const Output& output = args_.output;
+    const int column = threadIdx.x % kVectors * 8;
+    if (left + column >= output.n) return;
+    Result* target = OutputMatrix(output, 0, batch) + left + column;
+#pragma unroll 1
+    for (int row = threadIdx.x % kThreads / kVectors; top + row < end_row;
+         row += kThreads / kVectors) {
+      *reinterpret_cast<float4*>(target + i64{top + row} * output.row_stride) =
+          Shared<float4>(slot + Offset(row, column));
     }
   }
 
@@ -94,7 +119,6 @@ class StoreRing {
 };
 
 // A tile's bias, in few enough registers to be loaded before the main loop, which hides the wait.
-template <int kFragments>
 class TileBias {
  public:
   INLINE void Load(const Output& output, int top, int left) {
@@ -123,7 +147,7 @@ class TileBias {
 };
 
 // Holds a tile's last boxes in `kSpareRegisters`, until the tensor cores are busy with the next.
-template <int kFragments, int kSpareRegisters>
+template <int kSpareRegisters, bool kClipsRows>
 class StagedStore {
  public:
   INLINE StagedStore(const WgmmaArguments& args, int warp) : slots_(args, warp) {}
@@ -134,10 +158,8 @@ class StagedStore {
   }
 
   // Nothing may be held any more.
-  INLINE void Store(const Fragment (&acc)[kFragments], int top, int left, int batch) {
-    top_ = top;
-    left_ = left;
-    batch_ = batch;
+  INLINE void Store(const Fragment (&acc)[kFragments], const Destination& destination) {
+    to_ = destination;
     UNROLL for (int box = 0; box < kBoxes; ++box) {
       Round(box, acc[box / kBoxesInFragment]);
       if (box < kFirstHeld) Send(box);
@@ -171,13 +193,13 @@ class StagedStore {
   }
 
   INLINE void Send(int box) {
-    slots_.Send(rounded_[box], top_ + box / kBoxesInFragment * 64, left_ + FirstColumn(box),
-                batch_);
+    slots_.Send(rounded_[box], {to_.top + box / kBoxesInFragment * 64, to_.left + FirstColumn(box),
+                                to_.batch, to_.end_row});
   }
 
-  StoreRing slots_;
-  TileBias<kFragments> bias_;
+  StoreRing<kClipsRows> slots_;
+  TileBias bias_;
   Rounded rounded_[kBoxes];
-  int top_, left_, batch_;
+  Destination to_;
   int next_held_ = kBoxes;
 };

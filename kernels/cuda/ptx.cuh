@@ -1,0 +1,45 @@
+// Names for the PTX instructions that all families use. tests/emulator has a twin of this file and
+// of sm90.cuh, so code that it is to run must have no other assembly.
+
+#pragma once
+
+#include "kernels/cuda/types.cuh"
+
+INLINE float ToFloat(Fp16 x) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x.bits));
+  return result;
+}
+
+// Rounds two floats to 16-bit elements.
+template <class T = OutputElement>
+INLINE u32 PackPair(float low, float high) {
+  u32 pair;
+  if constexpr (kSame<T, Fp16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+// A kernel may start while the one before it still runs. This waits for that one, so it must come
+// before the first use of global memory, and then lets the next one start.
+INLINE void AwaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Shared memory is addressed by 32-bit offsets throughout.
+INLINE u32 SharedMemory() {
+  extern __shared__ __align__(1024) char memory[];
+  return static_cast<u32>(__cvta_generic_to_shared(memory));
+}
+
+INLINE u64 Nanoseconds() {
+  u64 now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}

@@ -1,0 +1,88 @@
+// The main loop for FP8 operands.
+//
+// The tensor cores keep fewer bits of a sum than FP32 has. So with PROMOTE they add up only one
+// stage, which is 128 of k, and ordinary instructions add that to the total. With BLOCK_SCALES,
+// that is also where the stage's scales apply. Meanwhile another warpgroup has the tensor cores.
+// Other scales apply once, to the total, and come with a tile's last stage.
+
+#pragma once
+
+#include "kernels/fp8/scales.cuh"
+#include "kernels/wgmma/mainloop.cuh"
+
+class Fp8Mainloop {
+ public:
+  static constexpr bool kAsynchronous = !PROMOTE;
+  static constexpr int kRegisters = PROMOTE * BLOCK_N / 2 + BLOCK_SCALES * LaneScales::kRegisters;
+
+  INLINE explicit Fp8Mainloop(const Fp8Arguments& args) : args_(args) {}
+
+  INLINE void Load(const Schedule& schedule, const BlockTile& work, KIterator at,
+                   const Stage& stage, bool last) const {
+    if (!BLOCK_SCALES && !last) return;
+    const u32 target = ScalesOf(stage.index());
+    const int k = BLOCK_SCALES ? at.k : 0;
+    ScalesA::Load(target, args_.a, work.batch, k, work.top, schedule.m);
+    ScalesB::Load(target + ScalesA::kBytes, args_.b, work.batch, k, work.left, schedule.n);
+    HoldUntilCopied(stage.full());
+    __syncwarp();  // All lanes' holds must precede the arrival that could complete the phase.
+  }
+
+  INLINE void Begin(Fragment (&acc)[kFragments]) const {
+    if constexpr (PROMOTE) ForEach([&](int fragment, int i) { acc[fragment][i] = 0; });
+  }
+
+  INLINE void Multiply(Fragment (&acc)[kFragments], const Stage& stage, int top, bool first) const {
+    if constexpr (!PROMOTE) {
+      PlainMainloop().Multiply(acc, stage, top, first);
+    } else if constexpr (BLOCK_SCALES) {
+      const LaneScales scales(ScalesOf(stage.index()), top);
+      Promote(acc, stage, top, [&](int fragment, int i) { return scales.Of(fragment, i); });
+    } else {
+      Promote(acc, stage, top, [](int, int) { return 1.f; });
+    }
+  }
+
+  INLINE void Finish(Fragment (&acc)[kFragments], const Stage& next, int top) const {
+    if constexpr (!PROMOTE) PlainMainloop().Finish(acc, next, top);
+    if constexpr (!BLOCK_SCALES) {
+      const LaneScales scales(ScalesOf(next.previous_index()), top);
+      ForEach([&](int fragment, int i) { acc[fragment][i] *= scales.Of(fragment, i); });
+      __syncwarp();  // One lane releases the stage for all.
+    }
+  }
+
+ private:
+  template <class Visit>
+  static INLINE void ForEach(Visit visit) {
+    UNROLL for (int fragment = 0; fragment < kFragments; ++fragment) {
+      UNROLL for (int i = 0; i < BLOCK_N / 2; ++i) visit(fragment, i);
+    }
+  }
+
+  template <class Scale>
+  static INLINE void Promote(Fragment (&acc)[kFragments], const Stage& stage, int top,
+                             Scale scale) {
+    Fragment partial;
+    UNROLL for (int fragment = 0; fragment < kFragments; ++fragment) {
+      BeginWgmmas();
+      UNROLL for (int slice = 0; slice < kSlices; ++slice) {
+        MultiplySlice(partial, stage, top, fragment * 64, slice, slice > 0);
+      }
+      CommitWgmmas();
+      AwaitWgmmas<0>();
+      FenceAccumulators(partial);
+      UNROLL for (int i = 0; i < BLOCK_N / 2; ++i) {
+        acc[fragment][i] += partial[i] * scale(fragment, i);
+      }
+      // Put off until after the next wgmmas, these would need a second `partial`.
+      FenceAccumulators(acc[fragment]);
+    }
+  }
+
+  INLINE u32 ScalesOf(u32 stage) const {
+    return SharedMemory() + args_.scales_offset + stage * kStageScaleBytes;
+  }
+
+  const Fp8Arguments& args_;
+};
