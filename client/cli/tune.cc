@@ -195,13 +195,23 @@ Command TuneCommand() {
   command.Option("--from", "FILE", "Tune each row of a CSV file instead", Into(args.from));
   command.Option("--m", "LIST", "Tune for each of these M, such as 1,16,128",
                  [&args](const std::string& word) { return ParseSizes(word, args.m); });
-  command.Option("--dtype", "TYPE", "bf16 (the default), fp16, fp32 or tf32",
+  command.Option("--dtype", "TYPE", "bf16 (the default), fp16, fp32, tf32, e4m3 or e5m2",
                  Into(args.spec.dtype));
   command.Option("--layout", "LAYOUT", "nn, nt (the default), tn or tt", Into(args.spec.layout));
   command.Option("--batch", "N", "How many products", Into(args.batch));
   command.Flag("--bias", "Add a bias to each row", args.spec.bias);
   command.Option("--activation", "NAME", "relu, gelu, gelu_tanh or silu",
                  Into(args.spec.activation));
+  command.Option("--groups", "G", "Divide M among G experts, each with its own B",
+                 Into(args.spec.groups));
+  command.Option("--k-groups", "G", "Divide K, as in the experts' weight gradient",
+                 Into(args.spec.k_groups));
+  command.Option("--scaling", "KIND", "For FP8: tensor (the default), row or block",
+                 Into(args.spec.scaling));
+  command.Option("--b-dtype", "TYPE", "For FP8: B's, if it is not A's", Into(args.spec.b_dtype));
+  command.Option("--out-dtype", "TYPE", "For FP8: bf16 (the default), fp16 or fp32",
+                 Into(args.spec.out_dtype));
+  command.Flag("--fast-accum", "For FP8: sum with fewer bits", args.spec.fast_accum);
   command.Option("--configs", "FILE",
                  "Race only these: a CSV file, or the preset mma or conv2d-bwd",
                  Into(args.configs));

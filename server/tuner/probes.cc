@@ -57,19 +57,24 @@ std::vector<v1::Config> RangeFavorites(const Gemm& gemm, const Device& device) {
 
 // Returns the same problem with about half the work, and the same strides and alignment.
 std::optional<Gemm> Halved(const Gemm& gemm) {
-  const auto half = [](int64_t size) { return size < 16 ? size / 2 : size / 16 * 8 + size % 8; };
+  const auto half = [vector = gemm.scaled() ? 16 : 8](int64_t size) {
+    return size < 2 * vector ? size / 2 : size / 2 / vector * vector + size % vector;
+  };
   v1::Problem problem = gemm.problem;
   if (problem.has_conv2d_weight_grad()) {
     problem.mutable_conv2d_weight_grad()->set_batch(gemm.summed_batches / 2);
   } else {
     v1::Matmul& matmul = *problem.mutable_matmul();
     const int64_t largest = std::max({gemm.m, gemm.n, gemm.k});
-    if (gemm.batch > 1) {
+    const bool fewer_groups = gemm.groups && gemm.groups->count > 1;  // Each keeps its size.
+    matmul.set_m_groups(CeilDiv(matmul.m_groups(), 2));
+    matmul.set_k_groups(CeilDiv(matmul.k_groups(), 2));
+    if (matmul.batch() > 1) {
       matmul.set_batch(gemm.batch / 2);
-    } else if (gemm.m == largest) {
+    } else if (fewer_groups ? gemm.grouped(Range::kM) : gemm.m == largest) {
       matmul.set_m(half(gemm.m));
       matmul.set_least_m(CeilDiv(matmul.least_m(), 2));
-    } else if (gemm.n == largest) {
+    } else if (!fewer_groups && gemm.n == largest) {
       matmul.set_n(half(gemm.n));
     } else {
       matmul.set_k(half(gemm.k));

@@ -103,6 +103,10 @@ absl::StatusOr<Order> Tuner::Check(const cache::Caller& caller, const v1::TuneRe
   }
   KC_RETURN_IF_ERROR(WithContext(AwaitStart(), "this daemon cannot tune"));
   KC_ASSIGN_OR_RETURN(const worker::Gpu gpu, GpuOfModel(machine_, request.gpu_model()));
+  if ((gemm.scaled() || gemm.groups) && gpu.capability() != 90) {
+    return absl::FailedPreconditionError(fmt::format(
+        "FP8 and grouped products need sm_90, and the {} is sm_{}", gpu.model(), gpu.capability()));
+  }
 
   uint64_t bytes = gemm.outputs() * sizeof(float);  // The reference result.
   for (const Buffer& buffer : gemm.buffers()) bytes += buffer.size;

@@ -7,6 +7,11 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/cuda/EmptyTensor.h>
+#include <ATen/ops/_grouped_mm_compositeexplicitautograd_dispatch.h>
+#include <ATen/ops/_grouped_mm_cuda_dispatch.h>
+#include <ATen/ops/_scaled_grouped_mm_cuda_dispatch.h>
+#include <ATen/ops/_scaled_mm_cpu_dispatch.h>
+#include <ATen/ops/_scaled_mm_cuda_dispatch.h>
 #include <ATen/ops/addmm_cpu_dispatch.h>
 #include <ATen/ops/addmm_cuda_dispatch.h>
 #include <ATen/ops/bmm_cpu_dispatch.h>
@@ -19,6 +24,11 @@
 #include <torch/library.h>
 
 extern "C" inline AOTITorchError NoStream(int32_t, void**) { return 0; }
+
+namespace at::cpu {
+using compositeexplicitautograd::_grouped_mm;
+using cuda::_scaled_grouped_mm;  // It refuses, as PyTorch has none for the CPU.
+}  // namespace at::cpu
 
 #define CUDA CPU
 #define cuda cpu

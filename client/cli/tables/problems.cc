@@ -21,8 +21,9 @@ absl::Status Unknown(std::string_view what, std::string_view value, std::string_
 }
 
 absl::StatusOr<v1::Problem> WithDtype(const std::string& given) {
-  const std::string name = absl::StrReplaceAll(absl::AsciiStrToLower(given),
-                                               {{"torch.", ""}, {"bfloat", "bf"}, {"float", "fp"}});
+  const std::string name = absl::StrReplaceAll(
+      absl::AsciiStrToLower(given),
+      {{"torch.", ""}, {"float8_", ""}, {"e4m3fn", "e4m3"}, {"bfloat", "bf"}, {"float", "fp"}});
   std::string choices;
   for (const DataType& type : kDataTypes) {
     if (type.name == name) {
@@ -36,6 +37,27 @@ absl::StatusOr<v1::Problem> WithDtype(const std::string& given) {
     choices += type.name;
   }
   return Unknown("dtype", given, choices);
+}
+
+// Gemm::From() refuses these if the dtype is not FP8.
+absl::Status AddFp8(const ProblemSpec& spec, v1::Matmul& matmul) {
+  if (!spec.scaling.empty()) {
+    v1::Matmul::Fp8::Scaling scaling;
+    if (!v1::Matmul::Fp8::Scaling_Parse(absl::AsciiStrToUpper(spec.scaling), &scaling)) {
+      return Unknown("scaling", spec.scaling, "tensor, row or block");
+    }
+    matmul.mutable_fp8()->set_scaling(scaling);
+  }
+  if (!spec.b_dtype.empty()) {
+    KC_ASSIGN_OR_RETURN(const v1::Problem b, WithDtype(spec.b_dtype));
+    matmul.mutable_fp8()->set_b_dtype(b.dtype());
+  }
+  if (!spec.out_dtype.empty()) {
+    KC_ASSIGN_OR_RETURN(const v1::Problem output, WithDtype(spec.out_dtype));
+    matmul.mutable_fp8()->set_output_dtype(output.dtype());
+  }
+  if (spec.fast_accum) matmul.mutable_fp8()->set_fast_accumulation(true);
+  return absl::OkStatus();
 }
 
 v1::Matmul::Operand Dense(int64_t rows, int64_t columns, bool transposed) {
@@ -65,6 +87,15 @@ absl::StatusOr<v1::Problem> MatmulInRow(const CsvRow& row, ProblemSpec spec) {
   KC_ASSIGN_OR_RETURN(spec.layout, row.Text("layout", spec.layout));
   KC_ASSIGN_OR_RETURN(spec.activation, row.Text("activation", spec.activation));
   KC_ASSIGN_OR_RETURN(spec.bias, row.Flag("bias", spec.bias));
+  KC_ASSIGN_OR_RETURN(spec.groups, row.Number("groups", spec.groups));
+  KC_ASSIGN_OR_RETURN(spec.k_groups, row.Number("k_groups", spec.k_groups));
+  // For other types, a column with one of these names is ignored like any other.
+  if (const auto typed = WithDtype(spec.dtype); typed.ok() && DataTypeOf(*typed)->is_fp8()) {
+    KC_ASSIGN_OR_RETURN(spec.scaling, row.Text("scaling", spec.scaling));
+    KC_ASSIGN_OR_RETURN(spec.b_dtype, row.Text("b_dtype", spec.b_dtype));
+    KC_ASSIGN_OR_RETURN(spec.out_dtype, row.Text("out_dtype", spec.out_dtype));
+    KC_ASSIGN_OR_RETURN(spec.fast_accum, row.Flag("fast_accum", spec.fast_accum));
+  }
   return OnLine(row, MakeProblem(spec));
 }
 
@@ -113,7 +144,7 @@ absl::StatusOr<v1::Config> ReadConfig(const CsvRow& row) {
   KC_ASSIGN_OR_RETURN(const std::string name, row.Text("family", "mma"));
   v1::Config::Family family;
   if (!v1::Config::Family_Parse(absl::AsciiStrToUpper(name), &family)) {
-    return row.Error(Message(Unknown("family", name, "mma or wgmma")));
+    return row.Error(Message(Unknown("family", name, "mma, wgmma, fp8 or grouped")));
   }
   config.set_family(family);
 
@@ -152,6 +183,9 @@ absl::StatusOr<v1::Problem> MakeProblem(const ProblemSpec& spec) {
   matmul.set_batch(spec.batch);
   matmul.set_bias(spec.bias);
   matmul.set_activation(activation);
+  matmul.set_m_groups(spec.groups);
+  matmul.set_k_groups(spec.k_groups);
+  KC_RETURN_IF_ERROR(AddFp8(spec, matmul));
   KC_RETURN_IF_ERROR(Checked(problem).status());  // Before the sizes are multiplied.
   *matmul.mutable_a() = Dense(spec.m, spec.k, layout[0] == 't');
   *matmul.mutable_b() = Dense(spec.k, spec.n, layout[1] == 't');

@@ -21,10 +21,16 @@ namespace kerncache {
 struct ProblemSpec {
   int64_t m = 0, n = 0, k = 0;
   int64_t batch = 1;
-  std::string dtype = "bf16";  // bf16, fp16, fp32 or tf32.
+  std::string dtype = "bf16";  // bf16, fp16, fp32, tf32, e4m3 or e5m2.
   std::string layout = "nt";   // nn, nt, tn or tt; for a convolution, nchw or nhwc.
   std::string activation = "none";
   bool bias = false;
+  uint32_t groups = 0, k_groups = 0;
+
+  // Only for FP8. Empty means the default.
+  std::string scaling;  // tensor, row or block.
+  std::string b_dtype, out_dtype;
+  bool fast_accum = false;
 };
 
 absl::StatusOr<v1::Problem> MakeProblem(const ProblemSpec& spec);

@@ -39,7 +39,7 @@ bool Understood(Plan& plan) {
   plan.DiscardUnknownFields();
   if (plan.version() != 1 || plan.ByteSizeLong() != size) return false;
   for (const Plan::Requirement& need : plan.requirements()) {
-    if (need.buffer() < Plan::A || need.buffer() > Plan::WORKSPACE || need.alignment() == 0) {
+    if (need.buffer() < Plan::A || need.buffer() > Plan::OFFSETS || need.alignment() == 0) {
       return false;
     }
   }
@@ -53,8 +53,9 @@ bool Understood(Plan& plan) {
 }
 
 const DeviceSpan& Find(const LaunchBuffers& buffers, Plan::Buffer buffer) {
-  const DeviceSpan* const spans[] = {&buffers.a, &buffers.b, &buffers.bias, &buffers.output,
-                                     &buffers.workspace};
+  const DeviceSpan* const spans[] = {&buffers.a,        &buffers.b,         &buffers.bias,
+                                     &buffers.output,   &buffers.workspace, &buffers.a_scales,
+                                     &buffers.b_scales, &buffers.offsets};
   return *spans[buffer - Plan::A];
 }
 
@@ -75,7 +76,7 @@ absl::Status CheckBuffers(const Plan& plan, const LaunchBuffers& buffers) {
       return absl::InvalidArgumentError(
           fmt::format("{} is not aligned to {} bytes", name, need.alignment()));
     }
-    if (need.buffer() < Plan::OUTPUT) continue;
+    if (need.buffer() != Plan::OUTPUT && need.buffer() != Plan::WORKSPACE) continue;
     for (const Plan::Requirement& other : plan.requirements()) {
       const uintptr_t start = AddressOf(buffers, other.buffer());
       if (&other != &need && start < address + need.size() && address < start + other.size()) {

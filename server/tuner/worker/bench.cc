@@ -40,7 +40,7 @@ absl::StatusOr<std::unique_ptr<Bench>> Bench::Create(const worker::Prepare& requ
 }
 
 absl::Status Bench::CaptureRival(const Gemm& gemm, cublasLtHandle_t cublas) {
-  cublas_ = CublasGemm::Create(cublas, gemm);
+  cublas_ = CublasGemm::Create(cublas, gemm, harness_->Buffers(0));
   cudnn_ = CudnnWeightGrad::Create(gemm, stream_);
   if (cublas_ == nullptr && cudnn_ == nullptr) return absl::OkStatus();
   const auto launch = [&](const LaunchBuffers& buffers) {

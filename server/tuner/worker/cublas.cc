@@ -10,6 +10,10 @@
 namespace kerncache::tuner {
 namespace {
 
+// These came with cuBLAS 12.9, which is later than the oldest headers that we build with.
+constexpr int kScaleModeOfA = 31, kScaleModeOfB = 32;
+constexpr int32_t kOuterVector = 3, kVectorOf128 = 4, kBlockOf128 = 5;
+
 struct Storage {
   bool k_major;
   int64_t leading_dimension;
@@ -28,8 +32,8 @@ std::optional<Storage> StorageOf(const Operand& operand, int64_t k) {
 
 // Calls one of cuBLAS's SetAttribute functions.
 template <typename Function, typename Object, typename Attribute, typename Value>
-void Set(Function function, const Object& object, Attribute attribute, Value value) {
-  function(object.get(), attribute, &value, sizeof(value));
+bool Set(Function function, const Object& object, Attribute attribute, Value value) {
+  return function(object.get(), attribute, &value, sizeof(value)) == CUBLAS_STATUS_SUCCESS;
 }
 
 std::shared_ptr<cublasLtMatrixLayoutOpaque_t> LayoutOf(const Gemm& gemm, const Operand& operand,
@@ -79,9 +83,10 @@ absl::Status CublasStatus(cublasStatus_t status) {
   return absl::InternalError(fmt::format("cuBLAS: {}", KC_CUBLAS(cublasLtGetStatusString)(status)));
 }
 
-std::unique_ptr<CublasGemm> CublasGemm::Create(cublasLtHandle_t handle, const Gemm& gemm) {
+std::unique_ptr<CublasGemm> CublasGemm::Create(cublasLtHandle_t handle, const Gemm& gemm,
+                                               const LaunchBuffers& buffers) {
   const std::optional<Storage> a = StorageOf(gemm.a, gemm.k), b = StorageOf(gemm.b, gemm.k);
-  if (!gemm.problem.has_matmul() || !a || !b) return nullptr;
+  if (!gemm.problem.has_matmul() || gemm.groups || !a || !b) return nullptr;
 
   auto self = std::make_unique<CublasGemm>();
   self->handle_ = handle;
@@ -103,6 +108,7 @@ std::unique_ptr<CublasGemm> CublasGemm::Create(cublasLtHandle_t handle, const Ge
   set(CUBLASLT_MATMUL_DESC_TRANSA, b->k_major ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, a->k_major ? CUBLAS_OP_N : CUBLAS_OP_T);
   if (gemm.bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+  if (gemm.scaled() && !self->SetScales(gemm.fp8(), buffers)) return nullptr;
 
   // A setting that failed above makes this fail.
   cublasLtMatmulHeuristicResult_t choice;
@@ -113,6 +119,21 @@ std::unique_ptr<CublasGemm> CublasGemm::Create(cublasLtHandle_t handle, const Ge
   if (count == 0) return nullptr;
   self->algorithm_ = choice.algo;
   return self;
+}
+
+bool CublasGemm::SetScales(const v1::Matmul::Fp8& fp8, const LaunchBuffers& buffers) {
+  if (fp8.has_a_scales() || fp8.has_b_scales()) return false;  // It knows only the usual strides.
+  const auto set = [&](int attribute, auto value) {
+    return Set(KC_CUBLAS(cublasLtMatmulDescSetAttribute), operation_,
+               static_cast<cublasLtMatmulDescAttributes_t>(attribute), value);
+  };
+  const bool rows = fp8.scaling() == v1::Matmul::Fp8::ROW;
+  return set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, buffers.b_scales.data) &&
+         set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, buffers.a_scales.data) &&
+         set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{fp8.fast_accumulation()}) &&
+         (fp8.scaling() == v1::Matmul::Fp8::TENSOR ||
+          (set(kScaleModeOfA, rows ? kOuterVector : kBlockOf128) &&
+           set(kScaleModeOfB, rows ? kOuterVector : kVectorOf128)));
 }
 
 absl::Status CublasGemm::Launch(const LaunchBuffers& buffers, cudaStream_t stream) {

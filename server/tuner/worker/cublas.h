@@ -26,12 +26,16 @@ class CublasGemm {
  public:
   static constexpr size_t kWorkspaceSize = 32 * kMiB;
 
-  // Returns null if cuBLAS cannot compute `gemm` from the operands as they are.
-  static std::unique_ptr<CublasGemm> Create(cublasLtHandle_t handle, const Gemm& gemm);
+  // Returns null if cuBLAS cannot compute `gemm` from the operands as they are. All launches use
+  // the scales of `buffers`.
+  static std::unique_ptr<CublasGemm> Create(cublasLtHandle_t handle, const Gemm& gemm,
+                                            const LaunchBuffers& buffers);
 
   absl::Status Launch(const LaunchBuffers& buffers, cudaStream_t stream);
 
  private:
+  bool SetScales(const v1::Matmul::Fp8& fp8, const LaunchBuffers& buffers);
+
   cublasLtHandle_t handle_ = nullptr;
   // cuBLAS allocates these, as their sizes may differ between its versions.
   std::shared_ptr<cublasLtMatmulDescOpaque_t> operation_;

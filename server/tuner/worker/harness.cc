@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <random>
 #include <utility>
 
 #include "client/cpp/launch/driver.h"
@@ -15,6 +17,9 @@ namespace {
 constexpr int kMaxSets = 64;
 constexpr size_t kGuardSize = 4096;
 constexpr unsigned char kPoison = 0xff;  // A NaN in every type.
+
+constexpr float kScaleSpread = 0.2;  // Around 1.
+constexpr int kLeastSliceDepth = 256;
 
 // Beyond the packed operands: room for partial sums, and for cuBLAS.
 constexpr size_t kSpareWorkspace = 128 * kMiB;
@@ -30,6 +35,41 @@ CUdeviceptr AddressOf(DeviceSpan span) { return reinterpret_cast<CUdeviceptr>(sp
 size_t PackedSize(const Operand& operand) {
   const bool may_be_packed = operand.packed || operand.inner * operand.type->size % 16 != 0;
   return may_be_packed ? Packed(operand).packed_bytes() : 0;
+}
+
+// As a router deals out tokens: unevenly, and to one of several groups none at all.
+std::vector<int32_t> GroupEnds(const Gemm& gemm) {
+  if (!gemm.groups) return {};
+  std::mt19937 random;
+  std::vector<double> shares(gemm.groups->count);
+  for (double& share : shares) share = std::uniform_real_distribution(0.2, 1.2)(random);
+  if (shares.size() >= 4) shares[shares.size() / 2] = 0;
+  std::partial_sum(shares.begin(), shares.end(), shares.begin());
+  std::vector<int32_t> ends(shares.size());
+  std::ranges::transform(shares, ends.begin(), [&](double sum) {
+    return std::lround(sum / shares.back() * (gemm.grouped(Range::kM) ? gemm.m : gemm.k));
+  });
+  return ends;
+}
+
+// Narrows the whole product to one group's.
+cuda::ReferenceArguments OfGroup(cuda::ReferenceArguments product, const Gemm& gemm, int64_t group,
+                                 int begin, int end) {
+  product.batch = 1;
+  product.b_scales.data += group * gemm.b.scales.batch_stride * sizeof(float);
+  if (gemm.grouped(Range::kM)) {
+    product.m = end - begin;
+    product.a.data += begin * gemm.a.row_stride * gemm.a.type->size;
+    product.a_scales.data += begin * gemm.a.scales.row_stride * sizeof(float);
+    product.b.data += group * gemm.b.batch_stride * gemm.b.type->size;
+    product.reference += begin * gemm.n * sizeof(float);
+  } else {
+    product.first_k = begin;
+    product.k = end;
+    product.a_scales.data += group * gemm.a.scales.batch_stride * sizeof(float);
+    product.reference += group * gemm.m * gemm.n * sizeof(float);
+  }
+  return product;
 }
 
 }  // namespace
@@ -64,14 +104,19 @@ absl::Status Harness::Allocate(int least_sets, size_t least_workspace) {
 
   a_size_ = Padded(gemm_.a.bytes);
   b_size_ = Padded(gemm_.b.bytes);
-  bias_size_ = Padded(gemm_.n * gemm_.output_type->size);
   output_size_ = Padded(gemm_.output_bytes());
   workspace_size_ = PackedSize(gemm_.a) + PackedSize(gemm_.b) + (gemm_.conv ? gemm_.b.bytes : 0) +
                     kSpareWorkspace;
   workspace_size_ = std::max(workspace_size_, least_workspace);
   const size_t set_size = a_size_ + b_size_ + output_size_;
   const size_t reference_size = Padded(gemm_.outputs() * sizeof(float));
-  const size_t rest = bias_size_ + Padded(workspace_size_) + reference_size + Padded(0);
+  group_ends_ = GroupEnds(gemm_);
+  const size_t bias_size = Padded(gemm_.n * gemm_.output_type->size);
+  const size_t a_scales_size = Padded(gemm_.a.scales.bytes);
+  const size_t b_scales_size = Padded(gemm_.b.scales.bytes);
+  const size_t offsets_size = Padded(group_ends_.size() * sizeof(int32_t));
+  const size_t rest = bias_size + a_scales_size + b_scales_size + offsets_size +
+                      Padded(workspace_size_) + reference_size + Padded(0);
   if (set_size + rest > free / 2) {
     return absl::ResourceExhaustedError(
         fmt::format("tuning this needs {}, and may take only half of the GPU's free {}",
@@ -85,7 +130,10 @@ absl::Status Harness::Allocate(int least_sets, size_t least_workspace) {
   const auto take = [&](size_t size) { return std::exchange(next, next + size); };
   a_ = take(sets_ * a_size_);
   b_ = take(sets_ * b_size_);
-  bias_ = take(bias_size_);
+  bias_ = take(bias_size);
+  a_scales_ = take(a_scales_size);
+  b_scales_ = take(b_scales_size);
+  offsets_ = take(offsets_size);
   output_ = take(sets_ * output_size_);
   workspace_ = take(Padded(workspace_size_));
   reference_ = take(reference_size);
@@ -101,39 +149,62 @@ LaunchBuffers Harness::Buffers(int set) const {
           .b = operand(gemm_.b, b_ + set * b_size_),
           .bias = Span(bias_, gemm_.n * gemm_.output_type->size),
           .output = Span(output_ + set * output_size_, gemm_.output_bytes()),
-          .workspace = Span(workspace_, workspace_size_)};
+          .workspace = Span(workspace_, workspace_size_),
+          .a_scales = Span(a_scales_, gemm_.a.scales.bytes),
+          .b_scales = Span(b_scales_, gemm_.b.scales.bytes),
+          .offsets = Span(offsets_, group_ends_.size() * sizeof(int32_t))};
 }
 
 // Operands are scaled so that the sums have a spread of 1.
 absl::Status Harness::Randomize() {
-  const auto fill = [&](CUdeviceptr begin, CUdeviceptr end, float scale, unsigned seed) {
-    const int64_t count = (end - begin) / gemm_.a.type->size;
-    return ForEachElement("randomize",
-                          {.values = begin, .count = count, .seed = seed, .scale = scale});
+  unsigned seed = 0;
+  const auto fill = [&](const char* kernel, CUdeviceptr begin, CUdeviceptr end, int size,
+                        float scale) {
+    const int64_t count = (end - begin) / size;
+    return ForEachElement(kernel,
+                          {.values = begin, .count = count, .seed = ++seed, .scale = scale});
   };
-  KC_RETURN_IF_ERROR(fill(a_, bias_, std::pow(gemm_.k * gemm_.summed_batches, -0.25), 1));
-  return fill(bias_, output_, 1, 2);
+  const float scale = std::pow(gemm_.typical_k() * gemm_.summed_batches, -0.25);
+  KC_RETURN_IF_ERROR(fill("randomize_a", a_, b_, gemm_.a.type->size, scale));
+  KC_RETURN_IF_ERROR(fill("randomize_b", b_, bias_, gemm_.b.type->size, scale));
+  KC_RETURN_IF_ERROR(fill("randomize_bias", bias_, a_scales_, gemm_.output_type->size, 1));
+  if (gemm_.scaled()) {
+    KC_RETURN_IF_ERROR(fill("randomize_scales", a_scales_, offsets_, sizeof(float), kScaleSpread));
+  }
+  if (!gemm_.groups) return absl::OkStatus();
+  return KC_CUDA(cuMemcpyHtoDAsync, offsets_, group_ends_.data(), Buffers(0).offsets.size, stream_);
 }
 
 absl::Status Harness::ComputeReference() {
   const LaunchBuffers buffers = Buffers(0);
-  const auto strided = [](const Operand& operand, DeviceSpan span) {
-    return cuda::Strided{AddressOf(span), operand.row_stride, operand.k_stride,
-                         operand.batch_stride};
+  const auto strided = [](const auto& matrix, DeviceSpan span) {
+    return cuda::Strided{AddressOf(span), matrix.row_stride, matrix.k_stride, matrix.batch_stride};
   };
-  const int64_t tiles =
-      gemm_.batch * CeilDiv(gemm_.m, cuda::kReferenceTile) * CeilDiv(gemm_.n, cuda::kReferenceTile);
-  const cuda::ReferenceArguments arguments = {
-      .a = strided(gemm_.a, buffers.a),
-      .b = strided(gemm_.b, buffers.b),
-      .conv = gemm_.conv.value_or(cuda::ConvGeometry{}),
-      .reference = reference_,
-      .m = static_cast<int>(gemm_.m),
-      .n = static_cast<int>(gemm_.n),
-      .k = static_cast<int>(gemm_.k),
-      .batch = static_cast<int>(gemm_.batch),
-      .summed_batches = static_cast<int>(gemm_.summed_batches),
-      .slices = static_cast<int>(CeilDiv(512, tiles))};
+  const cuda::ReferenceArguments whole = {.a = strided(gemm_.a, buffers.a),
+                                          .b = strided(gemm_.b, buffers.b),
+                                          .a_scales = strided(gemm_.a.scales, buffers.a_scales),
+                                          .b_scales = strided(gemm_.b.scales, buffers.b_scales),
+                                          .b_rows_per_scale = gemm_.b.scales.rows_per_scale,
+                                          .conv = gemm_.conv.value_or(cuda::ConvGeometry{}),
+                                          .reference = reference_,
+                                          .m = static_cast<int>(gemm_.m),
+                                          .n = static_cast<int>(gemm_.n),
+                                          .k = static_cast<int>(gemm_.k),
+                                          .batch = static_cast<int>(gemm_.batch),
+                                          .summed_batches = static_cast<int>(gemm_.summed_batches)};
+  if (!gemm_.groups) return AddToReference(whole);
+  for (size_t group = 0; group < group_ends_.size(); ++group) {
+    const int begin = group == 0 ? 0 : group_ends_[group - 1], end = group_ends_[group];
+    if (begin < end) KC_RETURN_IF_ERROR(AddToReference(OfGroup(whole, gemm_, group, begin, end)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Harness::AddToReference(cuda::ReferenceArguments arguments) {
+  const int64_t tiles = arguments.batch * CeilDiv(arguments.m, cuda::kReferenceTile) *
+                        CeilDiv(arguments.n, cuda::kReferenceTile);
+  const int64_t depth = int64_t{arguments.k - arguments.first_k} * arguments.summed_batches;
+  arguments.slices = std::min(CeilDiv(512, tiles), CeilDiv(depth, kLeastSliceDepth));
   return Launch("reference", tiles * arguments.slices, 256, &arguments);
 }
 
@@ -149,7 +220,7 @@ absl::Status Harness::RunAndCompare(const Launcher& launcher) {
                                     .bias = bias_,
                                     .flag = flag_,
                                     .n = static_cast<int>(gemm_.n),
-                                    .tolerance = gemm_.a.type->tolerance});
+                                    .tolerance = gemm_.tolerance()});
 }
 
 absl::Status Harness::Check(const Launcher& launcher) {

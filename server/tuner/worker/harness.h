@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kerncache/launcher.h"
@@ -52,6 +53,7 @@ class Harness {
   absl::Status Allocate(int least_sets, size_t least_workspace);
   absl::Status Randomize();
   absl::Status ComputeReference();
+  absl::Status AddToReference(cuda::ReferenceArguments arguments);
   absl::Status Launch(const char* kernel, int64_t grid, int block, const void* arguments);
   absl::Status ForEachElement(const char* kernel, const cuda::ElementArguments& arguments);
   absl::Status RunAndCompare(const Launcher& launcher);
@@ -66,8 +68,10 @@ class Harness {
 
   // Within `memory_`. Those of one set are followed by the same for the next.
   int sets_ = 1;
-  size_t a_size_ = 0, b_size_ = 0, bias_size_ = 0, output_size_ = 0, workspace_size_ = 0;
-  CUdeviceptr a_ = 0, b_ = 0, bias_ = 0, output_ = 0, workspace_ = 0, reference_ = 0, flag_ = 0;
+  size_t a_size_ = 0, b_size_ = 0, output_size_ = 0, workspace_size_ = 0;
+  CUdeviceptr a_ = 0, b_ = 0, bias_ = 0, a_scales_ = 0, b_scales_ = 0, offsets_ = 0;
+  CUdeviceptr output_ = 0, workspace_ = 0, reference_ = 0, flag_ = 0;
+  std::vector<int32_t> group_ends_;  // What `offsets_` has.
 };
 
 }  // namespace kerncache::tuner

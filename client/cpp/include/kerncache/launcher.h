@@ -32,6 +32,7 @@ struct DeviceSpan {
 // Those that the plan does not use may stay empty.
 struct LaunchBuffers {
   DeviceSpan a, b, bias, output, workspace;
+  DeviceSpan a_scales = {}, b_scales = {}, offsets = {};
 };
 
 // Owns a plan's kernels, loaded into one CUDA context. That context must be current for every call,

@@ -13,12 +13,13 @@ from kerncache._gemms.signature import (
     FIELD_K,
     NO_FIELD,
     ConvSignature,
+    MatmulSignature,
     Request,
     Signature,
     with_field,
 )
+from kerncache.gemm._ranges import FEW_SIZES, bounds_around
 
-_FEW_SIZES = 8
 # A series has settled when no size is new for this many of its longest gaps, within these seconds.
 _QUIET_GAPS = 3
 _LEAST_QUIET, _MOST_QUIET = 1.0, 60.0
@@ -39,10 +40,7 @@ class Usage(NamedTuple):
 
 
 def range_around(signature: Signature, open_field: int) -> Request:
-    """Ranges end at 16, 64 and so on. From 4,096 they only double, as workspaces grow with them."""
-    least, most = 1, 16
-    while most < signature[open_field]:
-        least, most = most + 1, most * (4 if most < 4096 else 2)
+    least, most = bounds_around(signature[open_field])
     return Request(with_field(signature, open_field, most), open_field, least)
 
 
@@ -129,7 +127,7 @@ class Demand:
         """Returns new requests, the most useful first. If `final`, no more sizes are to come."""
         due, limited = [], []
         for key, series in list(self._undecided.items()):
-            if len(series.sizes) > _FEW_SIZES:
+            if len(series.sizes) > FEW_SIZES:
                 due += [Request(each) for each in series.recent if series.is_frequent(each)]
             elif not (final or series.has_settled(now)):
                 continue
@@ -149,7 +147,7 @@ class Demand:
 
 def _wishes(series: _Series) -> Iterator[tuple[Request, int]]:
     """Yields requests, each with the multiplications that it has stood for so far."""
-    if len(series.sizes) <= _FEW_SIZES:
+    if len(series.sizes) <= FEW_SIZES:
         for signature, calls in series.sizes.items():
             yield Request(signature), calls * _multiplications(signature)
     else:
@@ -162,4 +160,4 @@ def _multiplications(s: Signature) -> int:
     if isinstance(s, ConvSignature):
         pixels = s.batch * s.height * s.width // (s.stride_y * s.stride_x)
         return pixels * s.in_channels * s.out_channels * s.filter_height * s.filter_width
-    return s.batch * s.m * s.n * s.k
+    return (s.batch if isinstance(s, MatmulSignature) else 1) * s.m * s.n * s.k

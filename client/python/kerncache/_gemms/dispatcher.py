@@ -31,8 +31,13 @@ _FILE = "dispatcher.so"
 _SECONDS_TO_COMPILE = 600
 _USAGES_AT_ONCE = 32
 
-_OPERATORS = ("mm", "mm.out", "bmm", "bmm.out", "addmm", "addmm.out", "convolution_backward")
-# In the order of Refusal, in operators.cc.
+_OPERATORS = (
+    *(name + overload for name in ("mm", "bmm", "addmm", "_scaled_mm") for overload in ("", ".out")),
+    "_grouped_mm",
+    "_scaled_grouped_mm",
+    "convolution_backward",
+)
+# In the order of Refusal, in serve.h.
 _REFUSALS = (
     "deterministic algorithms are switched on",
     "the operands are empty, or of a type or form that has no kernel",
@@ -62,13 +67,13 @@ class Dispatcher:
     def detach(self) -> None:
         self._native.kerncache_detach()
 
-    def install(self, request: Request, plan: pb.Plan | None, eager_only: bool = False) -> None:
+    def install(self, request: Request, plan: pb.Plan | None, eager_only: bool = False, on_trial: bool = False) -> None:
         """None leaves the request's products to PyTorch."""
         converted = None
         if plan is not None:
             if not understood(plan, newest_version=2):
                 raise Error("UNIMPLEMENTED", "the plan is malformed, or newer than this package")
-            converted = structs.convert(plan, eager_only)
+            converted = structs.convert(plan, eager_only, on_trial)
             # Other threads may still launch it while the interpreter frees its objects.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(converted))
         self._native.kerncache_install(

@@ -8,7 +8,7 @@ from kerncache._gemms.signature import NO_FIELD, Request
 
 TUNING = "its tuning job had not ended; the next start will have its plan"
 _NOT_ASKED = "its sizes vary too much to tune each"
-_LATE = "its plan was not ready yet, or could not be launched"
+_LATE = "its plan was not ready yet, did not beat PyTorch's kernel, or could not be launched"
 _MAX_SIGNATURES = 10_000
 
 

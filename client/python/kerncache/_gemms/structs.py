@@ -69,13 +69,14 @@ class Step(ctypes.Structure):
 
 
 class Plan(ctypes.Structure):
-    _fields_ = (("steps", _list_of(Step)), *_fields(c_int64, "workspace_size eager_only"))
+    _fields_ = (("steps", _list_of(Step)), *_fields(c_int64, "workspace_size eager_only on_trial"))
 
 
-def convert(plan: pb.Plan, eager_only: bool) -> Plan:
+def convert(plan: pb.Plan, eager_only: bool, on_trial: bool) -> Plan:
     """Takes a plan that is known to be understood."""
     workspace = [need.size for need in plan.requirements if need.buffer == pb.Plan.WORKSPACE]
-    return Plan(_list(Step, [_step(step) for step in plan.steps]), sum(workspace), eager_only)
+    steps = _list(Step, [_step(step) for step in plan.steps])
+    return Plan(steps, sum(workspace), eager_only, on_trial)
 
 
 @functools.cache

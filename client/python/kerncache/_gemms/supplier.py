@@ -163,11 +163,13 @@ class Supplier:
 
     def _accept(self, request: Request, result: pb.TuneResult) -> None:
         plan = result.chained_plan if result.HasField("chained_plan") else result.plan
-        verdict = _objection(plan, result)
+        may_go_on_trial = isinstance(request.signature, signature.Fp8OrGroupedSignature)
+        on_trial = may_go_on_trial and not result.cublas_microseconds
+        verdict = "" if on_trial else _objection(plan, result)
         eager_only = bool(verdict) and _host_time_decides(result)
         try:
             self.dispatcher.install(
-                request, plan if eager_only or not verdict else None, eager_only
+                request, plan if eager_only or not verdict else None, eager_only, on_trial
             )
         except Error as error:
             verdict = str(error)

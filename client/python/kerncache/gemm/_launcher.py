@@ -9,11 +9,13 @@ from typing import Any
 
 from kerncache._errors import Error
 from kerncache.gemm import _driver
+from kerncache.gemm._ranges import evaluate
 from kerncache.v1 import tuner_pb2 as pb
 
 Span = tuple[int, int]
 
-_BUFFERS = (pb.Plan.A, pb.Plan.B, pb.Plan.BIAS, pb.Plan.OUTPUT, pb.Plan.WORKSPACE)
+_WRITTEN = (pb.Plan.OUTPUT, pb.Plan.WORKSPACE)
+_BUFFERS = range(pb.Plan.A, pb.Plan.OFFSETS + 1)
 _MAX_ARGUMENT_SIZE = 4096
 _TENSOR_MAP_SIZE = 128
 _TENSOR_MAP_ALIGNMENT = 64
@@ -25,8 +27,10 @@ class Launcher:
     A plan that this package does not fully understand raises `kerncache.Error`.
     """
 
+    _NEWEST_VERSION = 1
+
     def __init__(self, plan: pb.Plan, device: int = 0) -> None:
-        if not understood(plan):
+        if not understood(plan, self._NEWEST_VERSION):
             raise Error("UNIMPLEMENTED", "the plan is malformed, or newer than this package")
         self.plan = plan
         self._needs = {need.buffer: need for need in plan.requirements}
@@ -35,6 +39,7 @@ class Launcher:
         self._cuda = _driver.library()
         self._context = _driver.primary_context(device)
         self._steps = [_Step(step, device) for step in plan.steps]
+        self._size = 0
         self._lock = threading.Lock()
 
     def launch(
@@ -45,6 +50,9 @@ class Launcher:
         bias: Span = (0, 0),
         output: Span = (0, 0),
         workspace: Span = (0, 0),
+        a_scales: Span = (0, 0),
+        b_scales: Span = (0, 0),
+        offsets: Span = (0, 0),
         stream: int = 0,
     ) -> None:
         """Queues the plan's steps, even if it prefers cuBLAS.
@@ -52,14 +60,15 @@ class Launcher:
         Each buffer is an address and a size in bytes, with the strides in `plan.problem`. One that
         is too small, misaligned or overlapping raises ValueError, and nothing is launched.
         """
-        spans = dict(zip(_BUFFERS, (a, b, bias, output, workspace), strict=True))
+        given = a, b, bias, output, workspace, a_scales, b_scales, offsets
+        spans = dict(zip(_BUFFERS, given, strict=True))
         for buffer, need in self._needs.items():
             name, (address, size) = pb.Plan.Buffer.Name(buffer), spans[buffer]
             if size < need.size:
                 raise ValueError(f"{name} has {size} bytes, and the plan needs {need.size}")
             if address % need.alignment:
                 raise ValueError(f"{name} is not aligned to {need.alignment} bytes")
-            for other in self._needs if buffer >= pb.Plan.OUTPUT else ():
+            for other in self._needs if buffer in _WRITTEN else ():
                 if (
                     other != buffer
                     and -need.size < address - spans[other][0] < self._needs[other].size
@@ -67,10 +76,17 @@ class Launcher:
                     raise ValueError(f"{name} overlaps {pb.Plan.Buffer.Name(other)}")
         self._enqueue([address for address, _ in spans.values()], stream)
 
-    def _enqueue(self, addresses: Sequence[int], stream: int) -> None:
-        """Takes an address for each buffer, in order, that is known to meet its requirements."""
+    def _enqueue(self, addresses: Sequence[int], stream: int, size: int = 0) -> None:
+        """Takes an address for each buffer, in order, that is known to meet its requirements.
+
+        A plan for a range needs the `size` that it leaves open.
+        """
         cuda = self._cuda
         with self._lock:
+            if size != self._size:
+                for step in self._steps:
+                    step.fill_in(size)
+                self._size = size
             if result := cuda.cuCtxPushCurrent_v2(self._context):
                 _driver.check(result)
             try:
@@ -78,6 +94,12 @@ class Launcher:
                     step.enqueue(cuda, addresses, stream)
             finally:
                 cuda.cuCtxPopCurrent_v2(None)
+
+
+class RangeLauncher(Launcher):
+    """Takes plans for ranges too, whose buffers `launch` could not check."""
+
+    _NEWEST_VERSION = 2
 
 
 class _TensorMap:
@@ -88,6 +110,8 @@ class _TensorMap:
         self.buffer = _BUFFERS.index(patch.buffer)
         self.offset = patch.buffer_offset
         self.address = c_void_p()
+        self._recipe = recipe
+        self._sizes, self._box = _array(c_uint64, recipe.sizes), _array(c_uint, recipe.box)
         box: tuple[object, ...]
         if recipe.HasField("im2col"):
             im2col = recipe.im2col
@@ -95,17 +119,23 @@ class _TensorMap:
             box = *corners, *recipe.box, _array(c_uint, im2col.element_strides)
             encode = _driver.library().cuTensorMapEncodeIm2col
         else:
-            box = _array(c_uint, recipe.box), _array(c_uint, [1] * rank)
+            box = self._box, _array(c_uint, [1] * rank)
             encode = _driver.library().cuTensorMapEncodeTiled
         target = c_void_p(argument + patch.argument_offset)
-        tensor = self.address, _array(c_uint64, recipe.sizes), _array(c_uint64, recipe.strides)
+        tensor = self.address, self._sizes, _array(c_uint64, recipe.strides)
         options = 0, recipe.swizzle, recipe.l2_promotion, 0
         self.encode = functools.partial(
             encode, target, recipe.data_type, rank, *tensor, *box, *options
         )
 
+    def fill_in(self, size: int) -> None:
+        for values, formula in (self._sizes, self._recipe.open_size), (self._box, self._recipe.open_box):
+            if formula.divisor:
+                values[1] = evaluate(formula, size)
+                self.address.value = None  # It must be encoded again.
 
-def _array(element: Any, values: Sequence[object]) -> object:
+
+def _array(element: Any, values: Sequence[object]) -> Any:
     return (element * len(values))(*values)
 
 
@@ -116,6 +146,11 @@ class _Step:
         argument += -argument % _TENSOR_MAP_ALIGNMENT
         ctypes.memmove(argument, step.argument, len(step.argument))
 
+        self._open_grid = step.open_grid
+        self._open_words = [
+            (c_int.from_address(argument + word.argument_offset), word.value)
+            for word in step.open_words
+        ]
         self._maps = [_TensorMap(p, argument) for p in step.patches if p.HasField("tensor_map")]
         self._pointers = [
             (
@@ -141,6 +176,14 @@ class _Step:
         )
         function = _driver.load_function(device, step.cubin, step.entry_point, step.shared_memory)
         self._launch_arguments = (byref(self._config), function, (c_void_p * 1)(argument), None)
+
+    def fill_in(self, size: int) -> None:
+        if self._open_grid.divisor:
+            self._config.grid[0] = evaluate(self._open_grid, size)
+        for word, formula in self._open_words:
+            word.value = evaluate(formula, size)
+        for tensor_map in self._maps:
+            tensor_map.fill_in(size)
 
     def enqueue(self, cuda: ctypes.CDLL, addresses: Sequence[int], stream: int) -> None:
         for pointer, buffer, offset in self._pointers:

@@ -5,8 +5,10 @@ the daemon cannot serve, and everything when there is none, is computed by PyTor
 """
 
 from kerncache.torch._conv import conv2d_weight_grad
+from kerncache.torch._grouped import grouped_mm, scaled_grouped_mm
 from kerncache.torch._inductor import offer_to_inductor
 from kerncache.torch._kernels import configure
 from kerncache.torch._matmul import linear, mm
+from kerncache.torch._scaled import scaled_mm
 
-__all__ = ["configure", "conv2d_weight_grad", "linear", "mm", "offer_to_inductor"]
+__all__ = ["configure", "conv2d_weight_grad", "grouped_mm", "linear", "mm", "offer_to_inductor", "scaled_grouped_mm", "scaled_mm",]

@@ -13,13 +13,34 @@ from kerncache._client import Client, ForgivingClient
 from kerncache._errors import Error
 from kerncache._report import warn_once
 from kerncache.gemm import Config, Launcher, Problem, tune
+from kerncache.gemm._launcher import RangeLauncher
 from kerncache.gemm._tuning import as_config
 
 DTYPES = {torch.bfloat16: Problem.BF16, torch.float16: Problem.FP16, torch.float32: Problem.FP32}
 
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
 # In seconds.
 _POLL_INTERVAL = 0.5
 _RETRY_AFTER_REFUSAL = 600.0
+
+
+def needs_operator(tensors: Iterable[torch.Tensor | None]) -> bool:
+    """Whether PyTorch's dispatcher has anything to add to a call. It costs more than the launch."""
+    if torch.compiler.is_compiling():
+        return True
+    records = torch.is_grad_enabled()
+    for t in tensors:
+        if t is not None and (
+            type(t) not in _PLAIN_TYPES or t.is_neg() or (records and t.requires_grad)
+        ):
+            return True
+    return bool(
+        torch._C._is_any_autocast_enabled()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
 
 
 class Kernel:
@@ -30,7 +51,15 @@ class Kernel:
         self._launcher = launcher
         self._device = device
 
-    def run(self, a: int, b: int, bias: int, output: torch.Tensor) -> torch.Tensor:
+    def run(
+        self,
+        a: int,
+        b: int,
+        bias: int,
+        output: torch.Tensor,
+        scales_and_offsets: tuple[int, ...] = (),
+        tokens: int = 0,
+    ) -> torch.Tensor:
         """Takes the addresses of operands with the signature that this kernel is filed under."""
         scratch = 0
         if size := self._launcher.workspace_size:
@@ -38,7 +67,8 @@ class Kernel:
             workspace = output.new_empty(size, dtype=torch.uint8)
             scratch = workspace.data_ptr()
         stream = torch._C._cuda_getCurrentRawStream(self._device)
-        self._launcher._enqueue((a, b, bias, output.data_ptr(), scratch), stream)
+        addresses = a, b, bias, output.data_ptr(), scratch, *scales_and_offsets
+        self._launcher._enqueue(addresses, stream, tokens)
         return output
 
 
@@ -57,6 +87,8 @@ class _Kernels:
         self.settings = settings
         # None where PyTorch is to compute the result.
         self.known: dict[Hashable, Kernel | None] = {}
+        # The numbers of tokens that have plans of their own, by the rest of their problem.
+        self.token_counts: dict[Hashable, set[int]] = {}
         self._retry_at: dict[Hashable, float] = {}
         self._paused_until = 0.0
         vars(self).pop("_client", None)
@@ -71,8 +103,12 @@ class _Kernels:
         device: int,
         shape: tuple[int, ...],
         describe: Callable[[], Problem | None],
+        race: Callable[[Kernel], bool | None] = lambda kernel: True,
     ) -> Kernel | None:
-        """Asks the daemon, unless it is too soon to ask again. `describe` may decline with None."""
+        """Asks the daemon, unless it is too soon to ask again. `describe` may decline with None.
+
+        If the daemon had no rival, `race` says whether the kernel beats PyTorch, or None for now.
+        """
         started = time.monotonic()
         if signature in self.known or started < max(
             self._paused_until, self._retry_at.get(signature, 0)
@@ -92,9 +128,14 @@ class _Kernels:
             if result is None:
                 self._retry_at[signature] = time.monotonic() + _POLL_INTERVAL
                 return None
-            use_cublas = result.plan.prefer_cublas and self.settings.allow_cublas
-            kernel = None if use_cublas else Kernel(Launcher(result.plan, device), device, shape)
-            return self.known.setdefault(signature, kernel)
+            if result.plan.prefer_cublas and self.settings.allow_cublas:
+                return self.known.setdefault(signature, None)
+            kernel = Kernel(RangeLauncher(result.plan, device), device, shape)
+            wins = result.cublas_microseconds or not self.settings.allow_cublas or race(kernel)
+            if wins is None:
+                self._retry_at[signature] = time.monotonic() + _POLL_INTERVAL
+                return None
+            return self.known.setdefault(signature, kernel if wins else None)
         except Error as error:
             warn_once(f"gemm {error.code}", f"{error}; using PyTorch's own kernels")
             now = time.monotonic()
@@ -117,7 +158,7 @@ def configure(
     The first call on new sizes waits up to `max_wait` seconds for the daemon to tune them. After
     that, or with 0, PyTorch computes the result until the kernel is ready. `configs`, each a
     `kerncache.gemm.Config` or a `triton.Config`, replace the daemon's own search. Without
-    `allow_cublas`, the daemon's kernels run even where cuBLAS was faster.
+    `allow_cublas`, the daemon's kernels run even where cuBLAS or PyTorch was faster.
     """
     if math.isnan(max_wait) or max_wait < 0:
         raise ValueError(f"max_wait must be 0 or more seconds, not {max_wait}")

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kerncache.gemm import Matmul, Problem
-from kerncache.torch._kernels import DTYPES, Kernel, kernels
+from kerncache.torch._kernels import DTYPES, Kernel, kernels, needs_operator
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
@@ -18,7 +18,6 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": functools.partial(F.gelu, approximate="tanh"),
     "silu": F.silu,
 }
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def mm(a: Tensor, b: Tensor) -> Tensor:
@@ -45,31 +44,17 @@ def linear(
 
 
 def _dispatch(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Tensor:
-    """Goes around the dispatcher when it has nothing to add: it costs more than the launch."""
-    tensors = (a, b) if bias is None else (a, b, bias)
+    if not needs_operator((a, b, bias)):
+        return _compute(a, b, bias, activation)
+
     needs_grad = torch.is_grad_enabled() and (
         a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)
     )
-    if not (needs_grad or torch.compiler.is_compiling() or _is_intercepted(tensors)):
-        return _compute(a, b, bias, activation)
-
     if torch.is_autocast_enabled(a.device.type):
         a, b, bias = _autocast(a), _autocast(b), None if bias is None else _autocast(bias)
     if needs_grad:
         return _ACTIVATIONS[activation](_matmul(a, b, bias, "none"))
     return _matmul(a, b, bias, activation)  # type: ignore[no-any-return]
-
-
-def _is_intercepted(tensors: tuple[Tensor, ...]) -> bool:
-    for tensor in tensors:
-        if type(tensor) not in _PLAIN_TYPES or tensor.is_neg():
-            return True
-    return bool(
-        torch._C._is_any_autocast_enabled()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
 
 
 def _autocast(tensor: Tensor) -> Tensor:

@@ -47,6 +47,8 @@ class Config(_message.Message):
     CLUSTER_M_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_N_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
+    FP8: Config.Family
+    GROUPED: Config.Family
     GROUP_M_FIELD_NUMBER: _ClassVar[int]
     MMA: Config.Family
     NUM_STAGES_FIELD_NUMBER: _ClassVar[int]
@@ -153,9 +155,29 @@ class ListJobsResponse(_message.Message):
     def __init__(self, gpus: _Optional[_Iterable[_Union[ListJobsResponse.Gpu, _Mapping]]] = ..., unavailable_reason: _Optional[str] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ...) -> None: ...
 
 class Matmul(_message.Message):
-    __slots__ = ["a", "activation", "b", "batch", "bias", "k", "least_k", "least_m", "m", "n"]
+    __slots__ = ["a", "activation", "b", "batch", "bias", "fp8", "k", "k_groups", "least_k", "least_m", "m", "m_groups", "n"]
     class Activation(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
+    class Fp8(_message.Message):
+        __slots__ = ["a_scales", "b_dtype", "b_scales", "fast_accumulation", "output_dtype", "scaling"]
+        class Scaling(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+            __slots__ = []
+        A_SCALES_FIELD_NUMBER: _ClassVar[int]
+        BLOCK: Matmul.Fp8.Scaling
+        B_DTYPE_FIELD_NUMBER: _ClassVar[int]
+        B_SCALES_FIELD_NUMBER: _ClassVar[int]
+        FAST_ACCUMULATION_FIELD_NUMBER: _ClassVar[int]
+        OUTPUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
+        ROW: Matmul.Fp8.Scaling
+        SCALING_FIELD_NUMBER: _ClassVar[int]
+        TENSOR: Matmul.Fp8.Scaling
+        a_scales: Matmul.Operand
+        b_dtype: Problem.DataType
+        b_scales: Matmul.Operand
+        fast_accumulation: bool
+        output_dtype: Problem.DataType
+        scaling: Matmul.Fp8.Scaling
+        def __init__(self, scaling: _Optional[_Union[Matmul.Fp8.Scaling, str]] = ..., a_scales: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., b_scales: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., b_dtype: _Optional[_Union[Problem.DataType, str]] = ..., output_dtype: _Optional[_Union[Problem.DataType, str]] = ..., fast_accumulation: bool = ...) -> None: ...
     class Operand(_message.Message):
         __slots__ = ["batch_stride", "column_stride", "misaligned", "row_stride"]
         BATCH_STRIDE_FIELD_NUMBER: _ClassVar[int]
@@ -172,12 +194,15 @@ class Matmul(_message.Message):
     BATCH_FIELD_NUMBER: _ClassVar[int]
     BIAS_FIELD_NUMBER: _ClassVar[int]
     B_FIELD_NUMBER: _ClassVar[int]
+    FP8_FIELD_NUMBER: _ClassVar[int]
     GELU: Matmul.Activation
     GELU_TANH: Matmul.Activation
     K_FIELD_NUMBER: _ClassVar[int]
+    K_GROUPS_FIELD_NUMBER: _ClassVar[int]
     LEAST_K_FIELD_NUMBER: _ClassVar[int]
     LEAST_M_FIELD_NUMBER: _ClassVar[int]
     M_FIELD_NUMBER: _ClassVar[int]
+    M_GROUPS_FIELD_NUMBER: _ClassVar[int]
     NONE: Matmul.Activation
     N_FIELD_NUMBER: _ClassVar[int]
     RELU: Matmul.Activation
@@ -187,12 +212,15 @@ class Matmul(_message.Message):
     b: Matmul.Operand
     batch: int
     bias: bool
+    fp8: Matmul.Fp8
     k: int
+    k_groups: int
     least_k: int
     least_m: int
     m: int
+    m_groups: int
     n: int
-    def __init__(self, m: _Optional[int] = ..., n: _Optional[int] = ..., k: _Optional[int] = ..., batch: _Optional[int] = ..., a: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., b: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., bias: bool = ..., activation: _Optional[_Union[Matmul.Activation, str]] = ..., least_m: _Optional[int] = ..., least_k: _Optional[int] = ...) -> None: ...
+    def __init__(self, m: _Optional[int] = ..., n: _Optional[int] = ..., k: _Optional[int] = ..., batch: _Optional[int] = ..., a: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., b: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., bias: bool = ..., activation: _Optional[_Union[Matmul.Activation, str]] = ..., least_m: _Optional[int] = ..., least_k: _Optional[int] = ..., fp8: _Optional[_Union[Matmul.Fp8, _Mapping]] = ..., m_groups: _Optional[int] = ..., k_groups: _Optional[int] = ...) -> None: ...
 
 class Plan(_message.Message):
     __slots__ = ["prefer_cublas", "problem", "requirements", "steps", "version"]
@@ -294,9 +322,12 @@ class Plan(_message.Message):
         value: Plan.Formula
         def __init__(self, argument_offset: _Optional[int] = ..., value: _Optional[_Union[Plan.Formula, _Mapping]] = ...) -> None: ...
     A: Plan.Buffer
+    A_SCALES: Plan.Buffer
     B: Plan.Buffer
     BIAS: Plan.Buffer
     BUFFER_UNSPECIFIED: Plan.Buffer
+    B_SCALES: Plan.Buffer
+    OFFSETS: Plan.Buffer
     OUTPUT: Plan.Buffer
     PREFER_CUBLAS_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
@@ -321,6 +352,8 @@ class Problem(_message.Message):
     CONV2D_WEIGHT_GRAD_FIELD_NUMBER: _ClassVar[int]
     DATA_TYPE_UNSPECIFIED: Problem.DataType
     DTYPE_FIELD_NUMBER: _ClassVar[int]
+    E4M3: Problem.DataType
+    E5M2: Problem.DataType
     FP16: Problem.DataType
     FP32: Problem.DataType
     MATMUL_FIELD_NUMBER: _ClassVar[int]

@@ -11,6 +11,8 @@ namespace kerncache {
 
 inline constexpr int kErrorInvalidContext = 201;
 inline constexpr int kErrorNotFound = 500;
+inline constexpr int kErrorNotReady = 600;
+inline constexpr int kCaptureModeRelaxed = 2;
 inline constexpr int kMaxDynamicSharedSizeBytes = 8;
 inline constexpr int kClusterDimension = 4;
 inline constexpr int kProgrammaticStreamSerialization = 6;
@@ -54,6 +56,11 @@ struct Driver {
   DriverFunction encode_tiled{"cuTensorMapEncodeTiled"};
   DriverFunction encode_im2col{"cuTensorMapEncodeIm2col"};
   DriverFunction launch{"cuLaunchKernelEx"};
+  DriverFunction create_event{"cuEventCreate"};
+  DriverFunction record_event{"cuEventRecord"};
+  DriverFunction elapsed_time{"cuEventElapsedTime"};
+  DriverFunction destroy_event{"cuEventDestroy_v2"};
+  DriverFunction exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
 };
 
 }  // namespace kerncache

@@ -13,9 +13,9 @@ namespace kerncache {
 // All that a plan assumes of its operands. signature.py names the fields.
 using Signature = std::array<int64_t, 18>;
 
-enum Operation { kMatmul, kConvWeightGrad };
+enum Operation { kMatmul, kConvWeightGrad, kScaled, kGroupsOfM, kGroupsOfK };
 
-// Places in a matmul's signature. No product leaves its first field open.
+// Places in any signature but a convolution's. No product leaves its first field open.
 enum OpenField { kNoField = 0, kFieldM = 5, kFieldK = 7 };
 
 // How often a signature has come up since Python last asked.
@@ -72,6 +72,7 @@ struct Plan {
   List<Step> steps;
   int64_t workspace_size;
   int64_t eager_only;  // It saves only the host's time, which a CUDA graph does not spend.
+  int64_t on_trial;    // The daemon had no rival for it, so it has yet to beat PyTorch.
 };
 
 }  // namespace kerncache

@@ -14,8 +14,8 @@
 
 namespace kerncache {
 
-// By Plan.Buffer, less 1: A, B, BIAS, OUTPUT, WORKSPACE.
-using Buffers = std::array<const void*, 5>;
+// By Plan.Buffer, less 1: A, B, BIAS, OUTPUT, WORKSPACE, A_SCALES, B_SCALES, OFFSETS.
+using Buffers = std::array<const void*, 8>;
 
 // Thread-safe.
 class Launcher {

@@ -1,118 +1,34 @@
-// Replaces PyTorch's CUDA kernels for mm, addmm, bmm and a convolution's weight gradient. Eager
-// code, autograd and Inductor's generated code all end there, below autocast and every mode.
+// Replaces PyTorch's CUDA kernels for mm, addmm, bmm, their scaled and grouped forms, and a
+// convolution's weight gradient. Eager code, autograd and Inductor's generated code all end there,
+// below autocast and every mode.
 //
 // Nothing here waits or talks to the daemon. A product either has a plan in the table, or is
 // counted and passed on to the kernel that was replaced.
 
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
 
-#include <ATen/MemoryOverlap.h>
-#include <ATen/cuda/EmptyTensor.h>
+#include <ATen/ops/_grouped_mm_cuda_dispatch.h>
+#include <ATen/ops/_scaled_grouped_mm_cuda_dispatch.h>
+#include <ATen/ops/_scaled_mm_cuda_dispatch.h>
 #include <ATen/ops/addmm_cuda_dispatch.h>
 #include <ATen/ops/bmm_cuda_dispatch.h>
 #include <ATen/ops/convolution_backward_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/mm_cuda_dispatch.h>
-#include <c10/core/DeviceGuard.h>
-#include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/library.h>
 
-#include <atomic>
-#include <bitset>
 #include <memory>
+#include <optional>
 
-#include "launcher.h"
+#include "fp8_and_grouped.h"
 #include "products.h"
-#include "table.h"
-
-// PyTorch declares this only for builds that have CUDA's headers.
-extern "C" AOTITorchError aoti_torch_get_current_cuda_stream(int32_t device, void** stream);
+#include "serve.h"
 
 namespace kerncache {
 namespace {
 
 using at::Tensor;
-
-// Why a product never reached the table. dispatcher.py words them.
-enum Refusal { kDeterministic, kUnusualOperands, kScaledSum, kUnusualOutput, kRefusals };
-
-constexpr int kMaxDevices = 128;
-
-struct State {
-  Table table;
-  Launcher launcher;
-  std::array<int64_t, kMaxDevices> gpu_models = {};
-  std::array<std::atomic<int64_t>, kRefusals> refusals = {};
-  std::atomic<int> failure = 0;
-  std::unique_ptr<torch::Library> library;
-};
-
-// Never destroyed, since other threads may multiply while the process ends.
-State& state = *new State;
-
-bool Refuse(Refusal reason) {
-  state.refusals[reason].fetch_add(1, std::memory_order_relaxed);
-  return false;
-}
-
-// Has cuBLAS set itself up for this thread, as it would have by now without us. It cannot do so
-// while a graph is captured, and a later product may need it there. That also gives a new thread
-// its CUDA context.
-void WarmUpCublas(const Tensor& like) {
-  thread_local std::bitset<kMaxDevices> done;
-  if (done[like.get_device()]) return;
-  const Tensor matrix = at::detail::empty_cuda({16, 16}, like.options());
-  const Tensor row = at::detail::empty_cuda({16}, like.options());
-  at::cuda::mm(matrix, matrix);
-  at::cuda::addmm(row, matrix, matrix);  // Through cuBLASLt.
-  done[like.get_device()] = true;
-}
-
-// Computes `output`, after making it if it is undefined. Returns false if PyTorch must.
-bool Serve(Product product, at::IntArrayRef shape, at::MemoryFormat format, Tensor& output) {
-  const int device = product.a.get_device();
-  product.signature[1] = state.gpu_models[device];
-  const Plan* plan = state.table.Find(product.signature, product.open_field);
-  if (plan == nullptr) return false;
-
-  const c10::DeviceGuard guard(product.a.device());
-  WarmUpCublas(product.a);
-  void* stream = nullptr;
-  aoti_torch_get_current_cuda_stream(device, &stream);
-  if (plan->eager_only && state.launcher.IsCapturing(stream)) {
-    state.table.CountUnserved(product.signature, product.open_field);
-    return false;
-  }
-
-  const at::TensorOptions options = product.a.options();
-  if (!output.defined()) output = at::detail::empty_cuda(shape, options.memory_format(format));
-  Tensor workspace;  // The allocator hands this out again only to later work on the same stream.
-  try {
-    if (plan->workspace_size > 0) {
-      workspace = at::detail::empty_cuda({plan->workspace_size}, options.dtype(at::kByte));
-    }
-  } catch (const c10::OutOfMemoryError&) {
-    state.table.Retire(plan);
-    state.table.CountUnserved(product.signature, product.open_field);
-    return false;
-  }
-
-  const int error = state.launcher.Launch(
-      *plan, product.signature[product.open_field],
-      {product.a.const_data_ptr(), product.b.const_data_ptr(),
-       product.bias ? product.bias->const_data_ptr() : nullptr, output.mutable_data_ptr(),
-       workspace.defined() ? workspace.mutable_data_ptr() : nullptr},
-      stream);
-  if (error == 0) return true;
-  state.failure = error;
-  state.table.Retire(plan);
-  state.table.CountUnserved(product.signature, product.open_field);
-  return false;
-}
-
-bool Overlap(const Tensor& output, const Tensor* input) {
-  return input != nullptr && output.is_alias_of(*input) &&
-         at::get_overlap_status(output, *input) != at::MemOverlapStatus::No;
-}
+using MaybeTensor = const std::optional<Tensor>&;
+using MaybeType = std::optional<at::ScalarType>;
 
 bool ServeMatmul(int dimensions, const Tensor& a, const Tensor& b, const Tensor* bias,
                  Tensor& output) {
@@ -121,11 +37,7 @@ bool ServeMatmul(int dimensions, const Tensor& a, const Tensor& b, const Tensor*
   if (!product) return Refuse(kUnusualOperands);
   const int64_t sizes[] = {a.size(0), a.size(-2), b.size(-1)};
   const at::IntArrayRef shape(sizes + 3 - dimensions, dimensions);
-  if (output.defined() &&
-      (output.sizes() != shape || !Matches(output, a) || !output.is_contiguous() ||
-       !IsAligned(output) || Overlap(output, &a) || Overlap(output, &b) || Overlap(output, bias))) {
-    return Refuse(kUnusualOutput);
-  }
+  if (output.defined() && !CanWrite(*product, shape, output)) return Refuse(kUnusualOutput);
   return Serve(*product, shape, at::MemoryFormat::Contiguous, output);
 }
 
@@ -164,6 +76,65 @@ Tensor& AddmmOut(const Tensor& bias, const Tensor& a, const Tensor& b, const at:
                  const at::Scalar& alpha, Tensor& output) {
   if (ServeAddmm(bias, a, b, beta, alpha, output)) return output;
   return at::cuda::addmm_out(output, bias, a, b, beta, alpha);
+}
+
+const Tensor* Given(MaybeTensor tensor) { return tensor && tensor->defined() ? &*tensor : nullptr; }
+
+bool ServeFp8OrGrouped(const std::optional<Product>& p, Tensor& output,
+                       c10::function_ref<void()> rival) {
+  if (at::globalContext().deterministicAlgorithms()) return Refuse(kDeterministic);
+  if (!p) return Refuse(kUnusualOperands);
+  const int dimensions = p->signature[0] == kGroupsOfK ? 3 : 2;
+  const int64_t sizes[] = {p->offsets ? p->offsets->numel() : 0, p->a.size(0), p->b.size(-1)};
+  const at::IntArrayRef shape(sizes + 3 - dimensions, dimensions);
+  if (output.defined() && !CanWrite(*p, shape, output)) return Refuse(kUnusualOutput);
+  return Serve(*p, shape, at::MemoryFormat::Contiguous, output, rival);
+}
+
+Tensor ScaledMm(const Tensor& a, const Tensor& b, const Tensor& a_scales, const Tensor& b_scales,
+                MaybeTensor bias, MaybeTensor result_scale, MaybeType type, bool fast) {
+  const auto theirs = [&] {
+    return at::cuda::_scaled_mm(a, b, a_scales, b_scales, bias, result_scale, type, fast);
+  };
+  const Fp8Options fp8 = {a_scales, b_scales, type.value_or(a.scalar_type()), fast};
+  const auto product = Given(result_scale) ? std::nullopt : DescribeScaled(a, b, Given(bias), fp8);
+  if (Tensor output; ServeFp8OrGrouped(product, output, theirs)) return output;
+  return theirs();
+}
+
+Tensor& ScaledMmOut(const Tensor& a, const Tensor& b, const Tensor& a_scales,
+                    const Tensor& b_scales, MaybeTensor bias, MaybeTensor result_scale,
+                    MaybeType type, bool fast, Tensor& output) {
+  const auto theirs = [&]() -> Tensor& {
+    return at::cuda::_scaled_mm_out(output, a, b, a_scales, b_scales, bias, result_scale, type,
+                                    fast);
+  };
+  const Fp8Options fp8 = {a_scales, b_scales, type.value_or(output.scalar_type()), fast};
+  const auto product = Given(result_scale) ? std::nullopt : DescribeScaled(a, b, Given(bias), fp8);
+  return ServeFp8OrGrouped(product, output, theirs) ? output : theirs();
+}
+
+Tensor GroupedMm(const Tensor& a, const Tensor& b, MaybeTensor offsets, MaybeTensor bias,
+                 MaybeType type) {
+  const auto theirs = [&] { return at::cuda::_grouped_mm(a, b, offsets, bias, type); };
+  const bool plain = Given(offsets) && !bias && (!type || type == a.scalar_type());
+  const auto product = plain ? DescribeGrouped(a, b, *offsets, nullptr) : std::nullopt;
+  if (Tensor output; ServeFp8OrGrouped(product, output, theirs)) return output;
+  return theirs();
+}
+
+Tensor ScaledGroupedMm(const Tensor& a, const Tensor& b, const Tensor& a_scales,
+                       const Tensor& b_scales, MaybeTensor offsets, MaybeTensor bias,
+                       MaybeTensor result_scale, MaybeType type, bool fast) {
+  const auto theirs = [&] {
+    return at::cuda::_scaled_grouped_mm(a, b, a_scales, b_scales, offsets, bias, result_scale, type,
+                                        fast);
+  };
+  const Fp8Options fp8 = {a_scales, b_scales, type.value_or(at::kBFloat16), fast};
+  const bool plain = Given(offsets) && !bias && !result_scale;
+  const auto product = plain ? DescribeGrouped(a, b, *offsets, &fp8) : std::nullopt;
+  if (Tensor output; ServeFp8OrGrouped(product, output, theirs)) return output;
+  return theirs();
 }
 
 // Returns an undefined tensor if PyTorch must compute it.
@@ -222,6 +193,10 @@ bool kerncache_attach(const int64_t* gpu_models, size_t devices) try {
   library->impl("bmm.out", TORCH_FN(BmmOut));
   library->impl("addmm", TORCH_FN(Addmm));
   library->impl("addmm.out", TORCH_FN(AddmmOut));
+  library->impl("_scaled_mm", TORCH_FN(ScaledMm));
+  library->impl("_scaled_mm.out", TORCH_FN(ScaledMmOut));
+  library->impl("_grouped_mm", TORCH_FN(GroupedMm));
+  library->impl("_scaled_grouped_mm", TORCH_FN(ScaledGroupedMm));
   library->impl("convolution_backward", TORCH_FN(ConvolutionBackward));
   state.library = std::move(library);
   return true;

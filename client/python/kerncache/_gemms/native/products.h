@@ -23,13 +23,17 @@ struct Product {
   const at::Tensor& a;
   const at::Tensor& b;
   const at::Tensor* bias;
+  at::ScalarType output_type = a.scalar_type();
+  const at::Tensor* a_scales = nullptr;
+  const at::Tensor* b_scales = nullptr;
+  const at::Tensor* offsets = nullptr;
 };
 
 // Returns a Problem.DataType, or 0.
-inline int DataTypeOf(const at::Tensor& tensor) {
-  const at::ScalarType type = tensor.scalar_type();
+inline int DataTypeOf(at::ScalarType type) {
   return type == at::kBFloat16 ? 1 : type == at::kHalf ? 2 : type == at::kFloat ? 3 : 0;
 }
+inline int DataTypeOf(const at::Tensor& tensor) { return DataTypeOf(tensor.scalar_type()); }
 
 inline bool IsAligned(const at::Tensor& tensor) {
   return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % 16 == 0;
@@ -42,10 +46,13 @@ bool HasNames(const Tensor& tensor) {
   return false;
 }
 
-// Whether `tensor` is plain numbers, of the same type and on the same GPU as `first`.
+// Whether `tensor` is plain numbers of this type, on the same GPU as `first`.
+inline bool Matches(const at::Tensor& tensor, const at::Tensor& first, at::ScalarType type) {
+  return tensor.scalar_type() == type && tensor.device() == first.device() && tensor.numel() > 0 &&
+         !tensor.is_neg() && !HasNames(tensor);
+}
 inline bool Matches(const at::Tensor& tensor, const at::Tensor& first) {
-  return tensor.dtype() == first.dtype() && tensor.device() == first.device() &&
-         tensor.numel() > 0 && !tensor.is_neg() && !HasNames(tensor);
+  return Matches(tensor, first, first.scalar_type());
 }
 
 inline bool AllowsTf32([[maybe_unused]] Operation operation) {
