@@ -15,7 +15,8 @@ from support.workers import Workers, copy_entries, through_kerncache
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not Path("/dev/nvidiactl").exists():
+    emulated = item.get_closest_marker("emulated") and "EMULATED_GPU" in os.environ
+    if item.get_closest_marker("gpu") and not (emulated or Path("/dev/nvidiactl").exists()):
         pytest.skip("needs an NVIDIA GPU")
     if item.get_closest_marker("root") and os.geteuid() != 0:
         pytest.skip("needs root, to act as several users")

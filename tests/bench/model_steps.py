@@ -58,6 +58,24 @@ def language_training(name, batch, length):
     yield f"{batch}x{length}", trainer(model.to(BF16), lambda: model(ids, labels=ids).loss), False
 
 
+def mixture_of_experts():
+    """Two layers of Qwen3-30B-A3B, with a smaller vocabulary. The result is the loss."""
+    import transformers
+
+    config = transformers.Qwen3MoeConfig(num_hidden_layers=2, vocab_size=32000, use_cache=False)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=BF16)
+    ids = torch.randint(config.vocab_size, (4, 1024))
+
+    def train():
+        model.zero_grad()
+        loss = model(ids, labels=ids).loss
+        loss.backward()
+        return loss.detach()
+
+    yield "forward and backward", train, False
+    yield "prefill", torch.no_grad()(lambda: model(ids, labels=ids).loss), False
+
+
 def small_mlp():
     layers = [part for _ in range(8) for part in (torch.nn.Linear(128, 128), torch.nn.Tanh())]
     model, x = torch.nn.Sequential(*layers).to(BF16), torch.randn(32, 128, dtype=BF16)
@@ -125,8 +143,9 @@ def seeded(step):
 
 def compare(supplier, step, in_graph):
     """Returns the columns of one row."""
-    seconds(step)
-    settle(supplier)
+    for repeats in (1, 6):  # The second round is for plans that must race PyTorch first.
+        seconds(step, repeats)
+        settle(supplier)
     before = supplier.ledger.served, supplier.ledger.products, supplier.ledger.reasons()
     ours = captured(step) if in_graph else step
     result = seeded(ours)
@@ -179,7 +198,9 @@ def main():
     public = ["llama", "qwen", "convnext", "bert"]
     public += ["flux"] * all(map(importlib.util.find_spec, ("diffusers", "cache_dit")))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help="gpt2, bert-mlm, llama-8b, mlp or of models.py")
+    parser.add_argument(
+        "models", nargs="*", help="gpt2, bert-mlm, llama-8b, mlp, moe or of models.py"
+    )
     parser.add_argument("--layers", type=int, help="for models.py, instead of the real depth")
     parser.add_argument("--eager", action="store_true", help="compile none of models.py")
     args = parser.parse_args()
@@ -188,6 +209,7 @@ def main():
         "bert-mlm": functools.partial(language_training, "bert", 64, 512),
         "llama-8b": llama_decode,
         "mlp": small_mlp,
+        "moe": mixture_of_experts,
     } | {
         each: functools.partial(public_model, each, args.layers, not args.eager) for each in public
     }

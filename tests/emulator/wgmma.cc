@@ -3,9 +3,9 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <cstdio>
 #include <map>
 #include <numeric>
-#include <regex>
 #include <string>
 #include <vector>
 
@@ -47,13 +47,15 @@ const Instruction& Parse(const char* text) {
                                                                    {"e5m2", ValuesOf(5, 2)}};
   static std::map<const char*, Instruction> parsed;  // Modules are never unloaded.
   if (const auto known = parsed.find(text); known != parsed.end()) return known->second;
-  const std::regex form(R"(m64n(\d+)k(\d+)\.f32\.(\w+)\.(\w+) .* p, 1, 1(, (\d), (\d))?$)");
-  std::cmatch parts;
-  Check(std::regex_search(text, parts, form) && kTypes.contains(parts[3]), "an unknown wgmma");
-  return parsed[text] = {std::stoi(parts[1]),
-                         std::stoi(parts[2]),
-                         {&kTypes.at(parts[3]), parts[6] == "1"},
-                         {&kTypes.at(parts[4]), parts[7] == "1"}};
+  int n = 0, k = 0, transposed_a = 0, transposed_b = 0;
+  char a[8] = {}, b[8] = {};
+  const int fields = std::sscanf(
+      text,
+      "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%7[^.].%7s {%*[^}]}, %%0, %%1, p, 1, 1, %d, %d",
+      &n, &k, a, b, &transposed_a, &transposed_b);
+  Check(fields == (k == 16 ? 6 : 4) && kTypes.contains(a), "an unknown wgmma");
+  return parsed[text] = {
+             n, k, {&kTypes.at(a), transposed_a == 1}, {&kTypes.at(b), transposed_b == 1}};
 }
 
 using Row = std::array<float, 32>;

@@ -3,8 +3,9 @@
 This is what compute-sanitizer watches, so it loads no other kernels.
 """
 
+import random
 import sys
-from ctypes import byref, c_size_t, c_uint64
+from ctypes import byref, c_int32, c_size_t, c_uint64
 from pathlib import Path
 
 from kerncache.gemm import Launcher, _driver
@@ -18,7 +19,13 @@ for path in sys.argv[1:]:
     for need in plan.requirements:
         address = c_uint64()
         _driver.check(cuda.cuMemAlloc_v2(byref(address), c_size_t(need.size)))
-        if need.buffer < pb.Plan.OUTPUT:
+        if need.buffer == pb.Plan.OFFSETS:  # Some fall, and some lie outside.
+            matmul, groups, rng = plan.problem.matmul, need.size // 4, random.Random(0)
+            size = matmul.m if matmul.m_groups else matmul.k
+            ends = [int(size * ((i + 1) / groups + rng.uniform(-0.3, 0.3))) for i in range(groups)]
+            offsets = (c_int32 * groups)(*ends)
+            _driver.check(cuda.cuMemcpyHtoD_v2(address, offsets, c_size_t(need.size)))
+        elif need.buffer not in (pb.Plan.OUTPUT, pb.Plan.WORKSPACE):
             _driver.check(cuda.cuMemsetD8_v2(address, 0x3C, c_size_t(need.size)))
         buffers[pb.Plan.Buffer.Name(need.buffer).lower()] = address.value, need.size
     Launcher(plan).launch(**buffers)

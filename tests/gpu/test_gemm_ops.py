@@ -8,11 +8,11 @@ import pytest
 import torch
 import torch._inductor.config
 import torch.nn.functional as F
-from kerncache import gemm
 from kerncache.gemm import Config
-from kerncache.torch import _kernels, _matmul
+from kerncache.torch import _matmul
 from support.daemon import wait_until
 from support.flags import flag
+from support.gemms import assert_close, recorded_launches
 
 pytestmark = pytest.mark.gpu
 needs_sm90 = pytest.mark.skipif(
@@ -31,23 +31,7 @@ ACTIVATIONS = ["none", "relu", "gelu", "gelu_tanh", "silu"]
 
 @pytest.fixture(autouse=True)
 def launches(start_daemon, monkeypatch):
-    """Connects to a daemon, and lists the kernels launched, so that PyTorch cannot stand in."""
-    monkeypatch.setenv("KERNCACHE_ENDPOINT", start_daemon(gpus="0").endpoint)
-    launched, run = [], _kernels.Kernel.run
-    monkeypatch.setattr(
-        _kernels.Kernel, "run", lambda *args: launched.append(args[0]) or run(*args)
-    )
-
-    def tune_strictly(*args, **options):
-        if result := gemm.tune(*args, **options):
-            failures = [timing for timing in result.timings if timing.skip_reason]
-            assert result.measured <= len(result.timings) - len(failures), failures
-        return result
-
-    monkeypatch.setattr(_kernels, "tune", tune_strictly)
-    kt.configure(allow_cublas=False)
-    yield launched
-    kt.configure()
+    yield from recorded_launches(start_daemon(gpus="0"), monkeypatch)
 
 
 @pytest.fixture(params=PRECISIONS, ids=["bf16", "fp16", "tf32", "fp32"])
@@ -58,12 +42,6 @@ def precision(request):
         flag(torch.backends.cudnn.conv, "fp32_precision", "tf32" if tf32 else "ieee"),
     ):
         yield dtype, tolerance
-
-
-def assert_close(result, expected, tolerance=4e-3, case=None):
-    error = (result.double() - expected).abs()
-    assert error.norm() <= tolerance * expected.norm() + 1e-6, case
-    assert error.max() <= 3 * tolerance * expected.abs().max() + 1e-6, case
 
 
 def random_configs(rng, dtype):

@@ -15,6 +15,7 @@ from kerncache._gemms.signature import MatmulSignature, Request
 from kerncache._gemms.supplier import Supplier
 from kerncache.gemm import Config
 from kerncache.v1 import tuner_pb2
+from support import fp8
 from support.daemon import BIN_DIR, wait_until
 from support.gemms import gpu_daemon, pytorch_alone, settle
 
@@ -243,3 +244,30 @@ def test_cublas_can_be_captured_for_a_size_that_it_has_never_run(supplier):
         pool.submit(warm_up_and_capture).result()
     ((usage,),) = supplier.dispatcher.take_usage()
     assert (usage.calls, usage.served) == (2, 1)
+
+
+@pytest.mark.parametrize("scaling", ["tensor", "row", "block"])
+def test_scaled_products_get_a_verdict_and_stay_right(supplier, scaling):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs sm_90")
+    a, b = fp8.operands(16, 6144, 4096, device="cuda")
+    scales = fp8.scales(a, b, scaling)
+    expected = torch.mm(*fp8.in_float64(a, b, *scales, scaling))
+    result, served = served_by(
+        supplier, lambda: torch._scaled_mm(a, b, *scales, out_dtype=torch.bfloat16)
+    )
+    assert error(result, expected) < 6e-3
+    (verdict,) = supplier.ledger.verdicts.values()
+    assert (verdict, served) in (("", 1), ("cuBLAS is as fast", 0))
+
+
+def test_a_grouped_product_is_right_during_its_trial_and_after(supplier):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs sm_90")
+    rng = random.Random(0)
+    a, b = fp8.operands(512, 1536, 2048, [torch.bfloat16] * 2, (32,), "cuda")
+    for _ in range(8):
+        ends = fp8.random_ends(rng, 32, 512, "cuda")
+        assert error(torch._grouped_mm(a, b, ends), fp8.grouped_product(a, b, ends)) < 4e-3
+        settle(supplier)
+    assert supplier.ledger.served >= 5

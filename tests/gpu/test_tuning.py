@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 from kerncache import gemm
-from kerncache.gemm import Config, Conv2dWeightGrad, Matmul, Problem
+from kerncache.gemm import Config, Matmul, Problem
 from support.daemon import BIN_DIR
+from support.kernel_paths import every_family
 
 pytestmark = pytest.mark.gpu
 
@@ -74,46 +75,6 @@ def test_a_race_beside_another_process_gives_the_same_times(daemon, start_daemon
     assert not beside.get("disturbed")
     # The other process's load lowers the clock.
     assert beside["cublas_microseconds"] == pytest.approx(alone["cublas_microseconds"], rel=0.25)
-
-
-def every_family():
-    """Yields a problem and a config for each path through the kernels."""
-
-    def product(m, n, k, dtype="BF16", **rest):
-        return Problem(
-            dtype=dtype, allow_tf32=True, matmul=Matmul(m=m, n=n, k=k, bias=True, **rest)
-        )
-
-    def gradient(channels, channels_last):
-        sizes = {"input": (9, 11), "filter": (3, 2), "padding": (1, 2)}
-        sizes = {
-            name: {"height": height, "width": width} for name, (height, width) in sizes.items()
-        }
-        conv = Conv2dWeightGrad(
-            batch=3, in_channels=channels, out_channels=24, channels_last=channels_last, **sizes
-        )
-        return Problem(dtype="FP16", conv2d_weight_grad=conv)
-
-    def wgmma(m, n, k=64, **rest):
-        return Config(family="WGMMA", block_m=m, block_n=n, block_k=k, **rest)
-
-    mma = Config(block_m=32, block_n=32, block_k=32, split_k=2)
-    columns = Matmul.Operand(row_stride=1, column_stride=136)
-    yield product(130, 70, 203), mma
-    yield product(130, 72, 200, a=columns), mma
-    yield Problem(dtype="FP32", matmul=Matmul(m=130, n=70, k=200, a=columns)), mma
-    yield gradient(3, channels_last=False), mma
-    yield gradient(8, channels_last=True), mma
-    yield gradient(64, channels_last=False), wgmma(64, 192, split_k=2)
-    yield gradient(64, channels_last=True), wgmma(64, 128, cluster_n=2)
-    yield product(300, 264, 200), wgmma(128, 256, cluster_m=2)
-    yield product(136, 264, 72, batch=40), wgmma(128, 256)
-    yield product(100, 200, 72, batch=70), wgmma(128, 88, swap_operands=True)
-    yield product(130, 71, 203), wgmma(64, 48, cluster_n=2)
-    yield product(100, 72, 136, batch=80), wgmma(64, 32, ping_pong=True, num_stages=3)
-    yield product(130, 72, 200, a=columns), wgmma(192, 64, split_k=2)
-    yield product(5, 200, 520), wgmma(64, 8, swap_operands=True, split_k=4, cluster_k=2)
-    yield product(130, 70, 200, "FP32"), wgmma(128, 64, 32, cluster_k=2)
 
 
 def test_compute_sanitizer_finds_nothing(daemon, tmp_path):

@@ -54,6 +54,14 @@ TEST(Tables, ReadFilesAsPeopleSaveThem) {
   }
   EXPECT_THAT(Problems("m,n,k,batch,dtype,layout,bias,activation\n2,3,4,5,TF32,TN,yes,GELU"),
               ElementsAre("2x3x4 tf32 tn batch=5 +bias gelu"));
+  EXPECT_THAT(
+      Problems("Groups;K groups;m;n;k;dtype;Scaling;b_dtype;out_dtype;fast-accum\n"
+               "8;;2;3;4;torch.float8_e4m3fn;Block;;;\n"
+               ";5;2;3;4;E5M2;row;e4m3;float32;yes\n"
+               "8;;2;3;4;bf16;none;;;\n"),
+      ElementsAre("2x3x4 e4m3 nt groups=8 scaling=block",
+                  "2x3x4 e5m2 nt k-groups=5 scaling=row b-dtype=e4m3 out-dtype=fp32 fast-accum",
+                  "2x3x4 bf16 nt groups=8"));
 }
 
 TEST(Tables, NameWhatIsWrong) {
@@ -68,6 +76,14 @@ TEST(Tables, NameWhatIsWrong) {
            {"m,n,k\n#N/A,2,3\n4,5,6\n", "line 2: m is '#n/a'"},
            {"m,n,k\n-1,2,3\n", "line 2: m is -1"},
            {"m,n,k,bias\n1,2,3,maybe\n", "write true or false"},
+           {"m,n,k,dtype,scaling\n1,2,3,e4m3,rows\n", "line 2: the scaling is 'rows'"},
+           {"m,n,k,dtype,out_dtype\n1,2,3,e4m3,e4m3\n",
+            "output's dtype must be BF16, FP16 or FP32"},
+           {"m,n,k,groups\n1,2,3,1025\n", "the number of groups is 1025"},
+           {"m,n,k,groups\n1,2,3,-1\n", "the number of groups is -1"},
+           {"m,n,k,groups,k_groups\n1,2,3,4,5\n", "m or k, but not both"},
+           {"m,n,k,groups,dtype\n1,2,3,4,fp32\n", "groups need 16-bit or FP8 operands"},
+           {"m,n,k,groups,layout\n8,8,8,4,tn\n", "groups of m need a row-major A"},
            {std::string("m\0,\0n\0", 6), "not UTF-8"},
        }) {
     EXPECT_THAT(Problems(csv), ElementsAre(HasSubstr(message)));
@@ -96,7 +112,9 @@ void ExpectWithinBounds(const v1::Plan& plan, const Device& device) {
       if (!patch.has_tensor_map()) continue;
 
       const v1::Plan::TensorMap& map = patch.tensor_map();
-      uint64_t end = map.sizes(0) * (plan.problem().dtype() == v1::Problem::FP32 ? 4 : 2);
+      uint64_t end =
+          map.sizes(0) *
+          std::ranges::find(kDataTypes, map.data_type(), &DataType::tensor_map_type)->size;
       for (int i = 0; i < map.strides_size(); ++i) {
         EXPECT_EQ(map.strides(i) % 16, 0);
         end += (map.sizes(i + 1) - 1) * map.strides(i);
@@ -132,6 +150,37 @@ TEST(Plans, ExistForEveryProblemAndStayWithinTheirBuffers) {
     ASSERT_FALSE(tilings.empty());
     ExpectWithinBounds(DraftPlan(gemm, device, tilings.front()).plan, device);
     ExpectWithinBounds(DraftPlan(gemm, device, tilings[random() % tilings.size()]).plan, device);
+  }
+}
+
+ProblemSpec RandomFp8OrGrouped(std::mt19937& random) {
+  const auto size = [&]() -> int64_t { return 1 + random() % (1 << random() % 14); };
+  const auto pick = [&](std::vector<std::string> words) { return words[random() % words.size()]; };
+  ProblemSpec spec = {.m = size(), .n = size(), .k = size()};
+  const int kind = random() % 5;
+  if (kind > 0) (kind % 2 == 0 ? spec.groups : spec.k_groups) = 1 + size() % 1024;
+  if (kind >= 3) {
+    spec.layout = spec.k_groups > 0 ? pick({"tn", "nt", "nn"}) : pick({"nn", "nt"});
+    return spec;
+  }
+  spec.dtype = pick({"e4m3", "e5m2"});
+  spec.scaling = pick({"tensor", "row", "block"});
+  spec.out_dtype = pick({"bf16", "fp16", "fp32"});
+  spec.fast_accum = random() % 2 == 0;
+  spec.bias = kind == 0 && random() % 2 == 0;
+  return spec;
+}
+
+TEST(Plans, WithScalesOrGroupsExistOnlyForSm90) {
+  std::mt19937 random(3);
+  for (int i = 0; i < 200; ++i) {
+    const Gemm gemm = Product(RandomFp8OrGrouped(random));
+    SCOPED_TRACE(ProblemName(gemm.problem));
+    EXPECT_EQ(Gemm::From(gemm.problem)->problem.DebugString(), gemm.problem.DebugString());
+    EXPECT_TRUE(RankedTilings(gemm, kA100).empty());
+    const std::vector<Tiling> tilings = RankedTilings(gemm, kH100);
+    ASSERT_FALSE(tilings.empty());
+    ExpectWithinBounds(DraftPlan(gemm, kH100, tilings[random() % tilings.size()]).plan, kH100);
   }
 }
 
@@ -251,6 +300,16 @@ TEST_F(Compiles, EveryPresetConfig) {
     }
   }
   EXPECT_EQ(Preset("mma")->size() + Preset("conv2d-bwd")->size(), 31);
+}
+
+TEST_F(Compiles, ASampleWithScalesOrGroups) {
+  std::mt19937 random(4);
+  for (int i = 0; i < 16; ++i) {
+    const Gemm gemm = Product(RandomFp8OrGrouped(random));
+    const std::vector<Tiling> tilings = RankedTilings(gemm, kH100);
+    Add(gemm, kH100, tilings[random() % tilings.size()]);
+    if (i % 4 == 0) cubins_.emplace_back("harness", compiler_.Compile(HarnessKernel(gemm, kH100)));
+  }
 }
 
 TEST_F(Compiles, ASampleOfTheSearchSpace) {

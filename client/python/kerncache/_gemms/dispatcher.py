@@ -32,7 +32,11 @@ _SECONDS_TO_COMPILE = 600
 _USAGES_AT_ONCE = 32
 
 _OPERATORS = (
-    *(name + overload for name in ("mm", "bmm", "addmm", "_scaled_mm") for overload in ("", ".out")),
+    *(
+        name + overload
+        for name in ("mm", "bmm", "addmm", "_scaled_mm")
+        for overload in ("", ".out")
+    ),
     "_grouped_mm",
     "_scaled_grouped_mm",
     "convolution_backward",
@@ -67,7 +71,13 @@ class Dispatcher:
     def detach(self) -> None:
         self._native.kerncache_detach()
 
-    def install(self, request: Request, plan: pb.Plan | None, eager_only: bool = False, on_trial: bool = False) -> None:
+    def install(
+        self,
+        request: Request,
+        plan: pb.Plan | None,
+        eager_only: bool = False,
+        on_trial: bool = False,
+    ) -> None:
         """None leaves the request's products to PyTorch."""
         converted = None
         if plan is not None:

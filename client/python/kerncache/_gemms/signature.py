@@ -103,7 +103,9 @@ class Request(NamedTuple):
         if isinstance(s, ConvSignature):
             problem.conv2d_weight_grad.CopyFrom(_conv(s))
         else:
-            problem.matmul.CopyFrom(_matmul(s) if isinstance(s, MatmulSignature) else _fp8_or_grouped(s))
+            problem.matmul.CopyFrom(
+                _matmul(s) if isinstance(s, MatmulSignature) else _fp8_or_grouped(s)
+            )
             problem.matmul.least_m = self.least if self.open_field == FIELD_M else 0
             problem.matmul.least_k = self.least if self.open_field == FIELD_K else 0
         return problem
@@ -151,7 +153,9 @@ def _fp8_or_grouped(s: Fp8OrGroupedSignature) -> pb.Matmul:
         k=s.k,
         a=operand(row_stride=s.a_row_stride, column_stride=s.a_column_stride),
         b=operand(
-            batch_stride=s.b_batch_stride, row_stride=s.b_row_stride, column_stride=s.b_column_stride
+            batch_stride=s.b_batch_stride,
+            row_stride=s.b_row_stride,
+            column_stride=s.b_column_stride,
         ),
         bias=bool(s.bias),
         m_groups=s.groups * (s.operation == GROUPS_OF_M),

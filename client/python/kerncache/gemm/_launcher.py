@@ -129,7 +129,10 @@ class _TensorMap:
         )
 
     def fill_in(self, size: int) -> None:
-        for values, formula in (self._sizes, self._recipe.open_size), (self._box, self._recipe.open_box):
+        for values, formula in (
+            (self._sizes, self._recipe.open_size),
+            (self._box, self._recipe.open_box),
+        ):
             if formula.divisor:
                 values[1] = evaluate(formula, size)
                 self.address.value = None  # It must be encoded again.

@@ -11,4 +11,13 @@ from kerncache.torch._kernels import configure
 from kerncache.torch._matmul import linear, mm
 from kerncache.torch._scaled import scaled_mm
 
-__all__ = ["configure", "conv2d_weight_grad", "grouped_mm", "linear", "mm", "offer_to_inductor", "scaled_grouped_mm", "scaled_mm",]
+__all__ = [
+    "configure",
+    "conv2d_weight_grad",
+    "grouped_mm",
+    "linear",
+    "mm",
+    "offer_to_inductor",
+    "scaled_grouped_mm",
+    "scaled_mm",
+]

@@ -182,8 +182,10 @@ def _uneven(like: Tensor, tokens: int) -> Tensor:
 
 
 def _milliseconds(call: Callable[[], object]) -> float:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(_HOLD_CYCLES)  # The GPU then does not wait for the host between the events.
+    start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+    torch._C._cuda_sleep(
+        _HOLD_CYCLES
+    )  # The GPU then does not wait for the host between the events.
     start.record()
     call()
     end.record()

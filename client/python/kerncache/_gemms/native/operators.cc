@@ -7,6 +7,7 @@
 
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
 
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/_grouped_mm_cuda_dispatch.h>
 #include <ATen/ops/_scaled_grouped_mm_cuda_dispatch.h>
 #include <ATen/ops/_scaled_mm_cuda_dispatch.h>
