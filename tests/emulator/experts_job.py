@@ -1,6 +1,7 @@
 """Runs PyTorch's own FP8 and grouped operators under --gemms, with the CPU's tensors."""
 
 import ctypes
+import functools
 import random
 import sys
 from pathlib import Path
@@ -13,6 +14,8 @@ from kerncache._gemms.supplier import Supplier
 from kerncache.v1 import tuner_pb2 as pb
 from support import fp8
 from support.gemms import assert_close, settle
+
+BF16 = torch.bfloat16
 
 launch_time = ctypes.c_float.in_dll(ctypes.CDLL("libcuda.so.1"), "emulated_launch_time")
 torch.cuda.device_count = lambda: 1
@@ -37,42 +40,46 @@ connection.stream = lambda method, *rest: (
 )(method, *rest)
 
 
-def served_after_trial(step):
-    step()
-    settle(supplier)
-    for _ in range(5):
-        step()
-    settle(supplier)
-    before = supplier.ledger.served
-    step()
-    settle(supplier)
-    return supplier.ledger.served - before
+def after_trial(step):
+    """Returns the step's result, and how many of its products were ours."""
+    for repeats in (1, 5, 1):
+        before = supplier.ledger.served
+        results = [step() for _ in range(repeats)]
+        settle(supplier)
+    return results[-1], supplier.ledger.served - before
 
 
-def train_experts():
-    given = [t.requires_grad_() for t in fp8.operands(90, 40, 48, [torch.bfloat16] * 2, (3,))]
-    exact = [each.detach().double().requires_grad_() for each in given]
-    ends, grad = fp8.random_ends(rng, 3, 90), torch.randn(90, 40, dtype=torch.bfloat16)
-    result, expected = torch._grouped_mm(*given, ends), fp8.grouped_product(*exact, ends)
-    result.backward(grad)
-    expected.backward(grad.double())
-    for ours, theirs in zip(given, exact, strict=True):
-        assert_close(ours.grad, theirs.grad)
-    assert_close(result, expected)
+def check(step, expected, products=1):
+    result, served = after_trial(step)
+    assert served == products
+    assert_close(result, expected, 6e-3)
 
 
-def scaled(m, scaling, **options):
-    a, b = fp8.operands(m, 48, 64)
-    scales, bias = fp8.scales(a, b, scaling), torch.randn(48, dtype=torch.bfloat16)
-    result = torch._scaled_mm(a, b, *scales, bias, out_dtype=torch.bfloat16, **options)
-    assert_close(result, torch.mm(*fp8.in_float64(a, b, *scales, scaling)) + bias, 6e-3)
+def train(product, dtype):
+    given = [each.to(dtype).detach().requires_grad_() for each in experts]
+    result = product(*given, ends)
+    grads = torch.autograd.grad(result, given, grad.to(dtype))
+    return torch.cat([each.flatten() for each in (result, *grads)])
+
+
+def scaled(m, scaling, bias=None, **options):
+    a, b = fp8.operands(m, 128, 512)
+    scales = fp8.scales(a, b, scaling)
+    step = functools.partial(torch._scaled_mm, a, b, *scales, bias, out_dtype=BF16, **options)
+    return step, torch.mm(*fp8.in_float64(a, b, *scales, scaling)) + (0 if bias is None else bias)
 
 
 rng = random.Random(0)
 torch.manual_seed(0)
-assert served_after_trial(train_experts) == 3
-assert served_after_trial(lambda: scaled(20, "row")) == 1
-out = torch.empty(20, 48, dtype=torch.bfloat16)
-assert served_after_trial(lambda: scaled(20, "tensor", out=out)) == 1
+experts, ends = fp8.operands(90, 40, 48, (BF16, BF16), (3,)), fp8.random_ends(rng, 3, 90)
+grad = torch.randn(90, 40, dtype=BF16)
+check(lambda: train(torch._grouped_mm, BF16), train(fp8.grouped_product, torch.double), 3)
+check(*scaled(20, "tensor", out=torch.empty(20, 128, dtype=BF16)))
+check(*scaled(20, "row", torch.randn(128, dtype=BF16)))
+check(*scaled(20, "block"))
+for divides_k in (False, True):
+    given, expected = fp8.scaled_grouped_case(rng, 30, 48, 160, 3, "row", divides_k)
+    check(functools.partial(torch._scaled_grouped_mm, *given), expected)
+
 launch_time.value = 11
-assert served_after_trial(lambda: scaled(21, "row")) == 0
+assert after_trial(scaled(24, "block")[0])[1] == 0

@@ -28,11 +28,14 @@ extern "C" inline AOTITorchError NoStream(int32_t, void**) { return 0; }
 
 namespace at::cpu {
 using compositeexplicitautograd::_grouped_mm;
-using cuda::_scaled_grouped_mm;  // It refuses, as PyTorch has none for the CPU.
+// PyTorch has no kernels for most scales on the CPU, so these products are only timed.
+inline Tensor NoProduct(const Tensor& a, auto&&...) { return a; }
 }  // namespace at::cpu
 
 #define CUDA CPU
 #define cuda cpu
+#define _scaled_mm NoProduct
+#define _scaled_grouped_mm NoProduct
 #define empty_cuda empty_cpu
 #define aoti_torch_get_current_cuda_stream NoStream
 #define get_device() is_cuda()

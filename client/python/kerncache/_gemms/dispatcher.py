@@ -31,16 +31,8 @@ _FILE = "dispatcher.so"
 _SECONDS_TO_COMPILE = 600
 _USAGES_AT_ONCE = 32
 
-_OPERATORS = (
-    *(
-        name + overload
-        for name in ("mm", "bmm", "addmm", "_scaled_mm")
-        for overload in ("", ".out")
-    ),
-    "_grouped_mm",
-    "_scaled_grouped_mm",
-    "convolution_backward",
-)
+_OPERATORS = ("mm", "mm.out", "bmm", "bmm.out", "addmm", "addmm.out", "convolution_backward")
+_FP8_AND_GROUPED = ("_scaled_mm", "_scaled_mm.out", "_grouped_mm", "_scaled_grouped_mm")
 # In the order of Refusal, in serve.h.
 _REFUSALS = (
     "deterministic algorithms are switched on",
@@ -65,7 +57,8 @@ class Dispatcher:
         if replaced := [name for name in _OPERATORS if _is_replaced(name)]:
             raise Error("FAILED_PRECONDITION", f"the job has its own kernel for {replaced[0]}")
         models = (c_int64 * len(gpu_models))(*gpu_models)
-        if not self._native.kerncache_attach(models, c_size_t(len(models))):
+        fp8_and_grouped = c_bool(not any(map(_is_replaced, _FP8_AND_GROUPED)))
+        if not self._native.kerncache_attach(models, c_size_t(len(models)), fp8_and_grouped):
             raise Error("FAILED_PRECONDITION", f"torch {torch.__version__} is not supported")
 
     def detach(self) -> None:

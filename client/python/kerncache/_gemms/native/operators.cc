@@ -17,6 +17,7 @@
 #include <ATen/ops/mm_cuda_dispatch.h>
 #include <torch/library.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -82,7 +83,7 @@ Tensor& AddmmOut(const Tensor& bias, const Tensor& a, const Tensor& b, const at:
 const Tensor* Given(MaybeTensor tensor) { return tensor && tensor->defined() ? &*tensor : nullptr; }
 
 bool ServeFp8OrGrouped(const std::optional<Product>& p, Tensor& output,
-                       c10::function_ref<void()> rival) {
+                       const std::function<void()>& rival) {
   if (at::globalContext().deterministicAlgorithms()) return Refuse(kDeterministic);
   if (!p) return Refuse(kUnusualOperands);
   const int dimensions = p->signature[0] == kGroupsOfK ? 3 : 2;
@@ -182,7 +183,7 @@ class IgnoreWarnings : public c10::WarningHandler {
 extern "C" {
 
 // Takes a number for the model of each device. Returns false if PyTorch refuses the kernels.
-bool kerncache_attach(const int64_t* gpu_models, size_t devices) try {
+bool kerncache_attach(const int64_t* gpu_models, size_t devices, bool fp8_and_grouped) try {
   std::copy_n(gpu_models, std::min<size_t>(devices, kMaxDevices), state.gpu_models.begin());
   IgnoreWarnings handler;  // PyTorch warns of every kernel that is replaced.
   const c10::WarningUtils::WarningHandlerGuard guard(&handler);
@@ -194,10 +195,12 @@ bool kerncache_attach(const int64_t* gpu_models, size_t devices) try {
   library->impl("bmm.out", TORCH_FN(BmmOut));
   library->impl("addmm", TORCH_FN(Addmm));
   library->impl("addmm.out", TORCH_FN(AddmmOut));
-  library->impl("_scaled_mm", TORCH_FN(ScaledMm));
-  library->impl("_scaled_mm.out", TORCH_FN(ScaledMmOut));
-  library->impl("_grouped_mm", TORCH_FN(GroupedMm));
-  library->impl("_scaled_grouped_mm", TORCH_FN(ScaledGroupedMm));
+  if (fp8_and_grouped) {
+    library->impl("_scaled_mm", TORCH_FN(ScaledMm));
+    library->impl("_scaled_mm.out", TORCH_FN(ScaledMmOut));
+    library->impl("_grouped_mm", TORCH_FN(GroupedMm));
+    library->impl("_scaled_grouped_mm", TORCH_FN(ScaledGroupedMm));
+  }
   library->impl("convolution_backward", TORCH_FN(ConvolutionBackward));
   state.library = std::move(library);
   return true;

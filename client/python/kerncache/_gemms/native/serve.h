@@ -8,12 +8,12 @@
 #include <ATen/ops/addmm_cuda_dispatch.h>
 #include <ATen/ops/mm_cuda_dispatch.h>
 #include <c10/core/DeviceGuard.h>
-#include <c10/util/FunctionRef.h>
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/library.h>
 
 #include <atomic>
 #include <bitset>
+#include <functional>
 #include <memory>
 
 #include "launcher.h"
@@ -92,7 +92,7 @@ inline int Launch(const Plan& plan, const Product& p, const at::Tensor& output, 
 // Computes `output`, after making it if it is undefined. Returns false if PyTorch must. For a plan
 // on trial, `rival` has PyTorch compute the same.
 inline bool Serve(Product product, at::IntArrayRef shape, at::MemoryFormat format,
-                  at::Tensor& output, c10::function_ref<void()> rival = nullptr) {
+                  at::Tensor& output, const std::function<void()>& rival = nullptr) {
   const int device = product.a.get_device();
   product.signature[1] = state.gpu_models[device];
   const Plan* plan = state.table.Find(product.signature, product.open_field);

@@ -28,8 +28,9 @@ class Trials {
 
   // Queues both on `stream`, which must not be capturing.
   template <typename Ours, typename Theirs>
-  void Sample(const Plan* plan, void* stream, Ours ours, Theirs theirs) {
-    Events events = {.ours_first = SamplesOf(plan) % 2 == 1};  // The second finds L2 warm.
+  void Sample(const Plan* plan, void* stream, const Ours& ours, const Theirs& theirs) {
+    Events events;
+    events.ours_first = SamplesOf(plan) % 2 == 1;  // The second finds L2 warm.
     events.start = Record(stream);
     events.ours_first ? ours() : theirs();
     events.middle = Record(stream);
