@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <string_view>
+#include <utility>
 
 #include "common/status.h"
 #include "fmt/core.h"
@@ -156,9 +157,10 @@ absl::Status ReadMatmul(v1::Matmul& matmul, Gemm& gemm) {
       gemm.a, ReadOperand("A", gemm, gemm.a.type, gemm.m, has_a, true, *matmul.mutable_a()));
   KC_ASSIGN_OR_RETURN(
       gemm.b, ReadOperand("B", gemm, gemm.b.type, gemm.n, has_b, false, *matmul.mutable_b()));
-  // TMA could not start a tile of another layout at any row.
-  if (gemm.grouped(Range::kM) && !gemm.a.k_major) {
-    return absl::InvalidArgumentError("groups of m need a row-major A");
+  if (gemm.grouped(Range::kM) && !gemm.a.k_major) {  // TMA could not start a tile at any row.
+    gemm.a.k_major = true;
+    std::swap(gemm.a.outer, gemm.a.inner);
+    gemm.a = Packed(gemm.a);
   }
   KC_RETURN_IF_ERROR(ReadRange(matmul, gemm));
   return gemm.scaled() ? ReadScales(*matmul.mutable_fp8(), gemm) : absl::OkStatus();

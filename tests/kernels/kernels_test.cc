@@ -83,7 +83,6 @@ TEST(Tables, NameWhatIsWrong) {
            {"m,n,k,groups\n1,2,3,-1\n", "the number of groups is -1"},
            {"m,n,k,groups,k_groups\n1,2,3,4,5\n", "m or k, but not both"},
            {"m,n,k,groups,dtype\n1,2,3,4,fp32\n", "groups need 16-bit or FP8 operands"},
-           {"m,n,k,groups,layout\n8,8,8,4,tn\n", "groups of m need a row-major A"},
            {std::string("m\0,\0n\0", 6), "not UTF-8"},
        }) {
     EXPECT_THAT(Problems(csv), ElementsAre(HasSubstr(message)));
@@ -160,7 +159,7 @@ ProblemSpec RandomFp8OrGrouped(std::mt19937& random) {
   const int kind = random() % 5;
   if (kind > 0) (kind % 2 == 0 ? spec.groups : spec.k_groups) = 1 + size() % 1024;
   if (kind >= 3) {
-    spec.layout = spec.k_groups > 0 ? pick({"tn", "nt", "nn"}) : pick({"nn", "nt"});
+    spec.layout = pick({"nn", "nt", "tn", "tt"});
     return spec;
   }
   spec.dtype = pick({"e4m3", "e5m2"});

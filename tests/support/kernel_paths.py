@@ -76,7 +76,7 @@ def grouped():
     rows = Matmul.Operand(row_stride=72, column_stride=1)
     yield product(500, 264, 72, m_groups=5), tile(128, 256, cluster_m=2)
     yield product(90, 136, 136, m_groups=40), tile(64, 16, swap_operands=True)
-    yield product(300, 70, 72, m_groups=4), tile(64, 32, ping_pong=True)
+    yield product(130, 70, 72, m_groups=2, a=columns), tile(64, 32, ping_pong=True)
     yield product(130, 72, 400, k_groups=5, a=columns, b=rows), tile(128, 64, cluster_n=2)
     yield fp8(400, 256, 272, "BLOCK", m_groups=4), tile(128, 128, 128, cluster_n=2)
     yield fp8(70, 72, 528, "ROW", k_groups=4), tile(64, 40, 128)

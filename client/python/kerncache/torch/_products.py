@@ -117,7 +117,6 @@ def _describe(p: Product) -> Problem | None:
         or p.a.element_size() > 2
         or p.out_dtype not in DTYPES
         or groups > _MAX_GROUPS
-        or (groups and not p.divides_k and p.a.stride(1) != 1)
         or (p.bias is not None and p.bias.dtype != p.out_dtype)
     ):
         return None
