@@ -79,6 +79,7 @@ TEST(Tables, NameWhatIsWrong) {
            {"m,n,k,dtype,scaling\n1,2,3,e4m3,rows\n", "line 2: the scaling is 'rows'"},
            {"m,n,k,dtype,out_dtype\n1,2,3,e4m3,e4m3\n",
             "output's dtype must be BF16, FP16 or FP32"},
+           {"m,n,k,scaling\n1,2,3,block\n", "line 2: scales need the dtype E4M3 or E5M2"},
            {"m,n,k,groups\n1,2,3,1025\n", "the number of groups is 1025"},
            {"m,n,k,groups\n1,2,3,-1\n", "the number of groups is -1"},
            {"m,n,k,groups,k_groups\n1,2,3,4,5\n", "m or k, but not both"},

@@ -39,13 +39,16 @@ absl::StatusOr<v1::Problem> WithDtype(const std::string& given) {
   return Unknown("dtype", given, choices);
 }
 
+absl::StatusOr<v1::Matmul::Fp8::Scaling> ParseScaling(const std::string& name) {
+  v1::Matmul::Fp8::Scaling scaling;
+  if (v1::Matmul::Fp8::Scaling_Parse(absl::AsciiStrToUpper(name), &scaling)) return scaling;
+  return Unknown("scaling", name, "tensor, row or block");
+}
+
 // Gemm::From() refuses these if the dtype is not FP8.
 absl::Status AddFp8(const ProblemSpec& spec, v1::Matmul& matmul) {
   if (!spec.scaling.empty()) {
-    v1::Matmul::Fp8::Scaling scaling;
-    if (!v1::Matmul::Fp8::Scaling_Parse(absl::AsciiStrToUpper(spec.scaling), &scaling)) {
-      return Unknown("scaling", spec.scaling, "tensor, row or block");
-    }
+    KC_ASSIGN_OR_RETURN(const v1::Matmul::Fp8::Scaling scaling, ParseScaling(spec.scaling));
     matmul.mutable_fp8()->set_scaling(scaling);
   }
   if (!spec.b_dtype.empty()) {
@@ -89,9 +92,11 @@ absl::StatusOr<v1::Problem> MatmulInRow(const CsvRow& row, ProblemSpec spec) {
   KC_ASSIGN_OR_RETURN(spec.bias, row.Flag("bias", spec.bias));
   KC_ASSIGN_OR_RETURN(spec.groups, row.Number("groups", spec.groups));
   KC_ASSIGN_OR_RETURN(spec.k_groups, row.Number("k_groups", spec.k_groups));
-  // For other types, a column with one of these names is ignored like any other.
-  if (const auto typed = WithDtype(spec.dtype); typed.ok() && DataTypeOf(*typed)->is_fp8()) {
-    KC_ASSIGN_OR_RETURN(spec.scaling, row.Text("scaling", spec.scaling));
+  // Other types ignore these columns, unless a scaling shows that FP8 was meant.
+  KC_ASSIGN_OR_RETURN(const std::string scaling, row.Text("scaling", spec.scaling));
+  const absl::StatusOr<v1::Problem> typed = WithDtype(spec.dtype);
+  if ((typed.ok() && DataTypeOf(*typed)->is_fp8()) || ParseScaling(scaling).ok()) {
+    spec.scaling = scaling;
     KC_ASSIGN_OR_RETURN(spec.b_dtype, row.Text("b_dtype", spec.b_dtype));
     KC_ASSIGN_OR_RETURN(spec.out_dtype, row.Text("out_dtype", spec.out_dtype));
     KC_ASSIGN_OR_RETURN(spec.fast_accum, row.Flag("fast_accum", spec.fast_accum));

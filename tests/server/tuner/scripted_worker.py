@@ -5,6 +5,7 @@ requests.jsonl there for each request. The script may have:
 
     gpus      model names
     nvrtc     a version
+    capability  of the GPUs, by default 90
     plans     by part of a config's name: microseconds, "crash", "hang" or "wrong"
     noise     by how much of their time plans vary at random
     slow      how many of the first plans are measured while the clock is slow
@@ -59,7 +60,7 @@ def describe(_):
         pb.Gpu(
             index=index,
             model=model,
-            capability=90,
+            capability=script().get("capability", 90),
             multiprocessors=132,
             shared_memory=232448,
             memory=80 << 30,

@@ -65,6 +65,32 @@ def test_a_product_that_outlasts_a_turn_races_at_a_smaller_size(scripted):
     assert result.timings[0].microseconds == 4 * 100
 
 
+def test_groups_that_outlast_a_turn_race_as_fewer_of_the_same_size(scripted):
+    daemon = scripted(turn=2000)
+    result = gemm.tune(daemon.client(), product(4096, 4096, 4096, m_groups=256))
+    assert prepared(daemon) == [4096, 2048, 1024, 4096]
+    assert result.plan.problem.matmul.m_groups == 256
+
+
+@pytest.mark.parametrize(
+    ("flags", "name"),
+    [
+        ("--groups 8", "bf16 nt groups=8"),
+        ("--k-groups 8 --layout tn", "bf16 tn k-groups=8"),
+        ("--dtype e4m3 --scaling block --groups 8", "e4m3 nt groups=8 scaling=block"),
+        (
+            "--dtype e5m2 --b-dtype e4m3 --out-dtype fp16 --fast-accum",
+            "e5m2 nt scaling=tensor b-dtype=e4m3 out-dtype=fp16 fast-accum",
+        ),
+    ],
+)
+def test_scales_and_groups_are_tuned_only_on_sm90(scripted, flags, name):
+    command = "tune", "512x256x384", *flags.split()
+    assert scripted().cli(*command).stdout.startswith(f"512x256x384 {name}: miss")
+    refusal = scripted(capability=80).cli(*command, check=False).stderr
+    assert "need sm_90, and the Scripted H100 is sm_80" in refusal
+
+
 def test_a_job_rests_once_it_has_had_its_share_and_can_still_be_cancelled(scripted):
     daemon = scripted(turn=200_000)  # One request then uses up the advance.
     tuner = daemon.stub("Tuner")
