@@ -163,6 +163,12 @@ def _widen(p: Product, problem: Problem | None) -> Problem | None:
 
 
 def _race(product: Product, with_pytorch: Fallback, kernel: Kernel) -> bool | None:
+    if (
+        product.scales
+        and product.offsets is not None
+        and (product.divides_k or product.scales.scaling == Matmul.Fp8.BLOCK)
+    ):
+        return True  # The fallback would dequantize all experts, for which there may be no room.
     with torch.cuda.device(product.a.device):
         if torch.cuda.is_current_stream_capturing():
             return None
