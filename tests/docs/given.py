@@ -24,6 +24,12 @@ def names(example):
         given |= {name: torch.rand(8, 8) for name in ("a", "b", "x", "weight")}
         given |= {"images": torch.rand(2, 3, 8, 8), "filters": torch.rand(4, 3, 3, 3)}
         given |= {"grad_output": torch.rand(2, 4, 4, 4)}
+        given |= {name: torch.rand(8, 8).bfloat16() for name in ("tokens", "grad")}
+        given |= {"experts": torch.rand(2, 8, 8).bfloat16(), "offs": torch.tensor([3, 8]).int()}
+        for name in ("x", "weight", "tokens", "experts"):
+            given[f"{name}8"] = given[name].to(torch.float8_e4m3fn)
+        given |= {"x_scales": torch.rand(8, 1), "w_scales": torch.rand(1, 8)}
+        given |= {"token_scales": torch.rand(8), "expert_scales": torch.rand(2, 8)}
     return given
 
 

@@ -9,7 +9,7 @@ from support.daemon import wait_until
 
 @pytest.fixture
 def connect(scripted, monkeypatch):
-    monkeypatch.setattr(_kernels, "Launcher", lambda plan, device: plan)
+    monkeypatch.setattr(_kernels, "RangeLauncher", lambda plan, device: plan)
     monkeypatch.setattr("torch.cuda.get_device_name", lambda device: "Scripted H100")
 
     def start(**script):

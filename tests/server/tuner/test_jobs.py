@@ -158,7 +158,7 @@ def test_tune_warms_a_file_and_goes_on_past_a_failure(scripted, tmp_path):
     [
         ([], "give either a shape"),
         (["4096x4096"], "must be MxNxK"),
-        (["8x8x8", "--dtype", "int8"], "bf16, fp16, fp32 or tf32"),
+        (["8x8x8", "--dtype", "int8"], "bf16, fp16, fp32, tf32, e4m3 or e5m2"),
         (["8x8x8", "--layout", "nx"], "nn, nt, tn or tt"),
         (["8x8x8", "--m", "1,,2"], "not a list"),
         (["8x8x8", "--configs", "/nonexistent"], "No such file"),
