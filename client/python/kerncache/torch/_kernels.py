@@ -12,7 +12,7 @@ import torch
 from kerncache._client import Client, ForgivingClient
 from kerncache._errors import Error
 from kerncache._report import warn_once
-from kerncache.gemm import Config, Launcher, Problem, tune
+from kerncache.gemm import Config, Launcher, Matmul, Problem, tune
 from kerncache.gemm._launcher import RangeLauncher
 from kerncache.gemm._tuning import as_config
 
@@ -40,6 +40,15 @@ def needs_operator(tensors: Iterable[torch.Tensor | None]) -> bool:
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
+    )
+
+
+def describe_operand(tensor: torch.Tensor) -> Matmul.Operand:
+    return Matmul.Operand(
+        row_stride=tensor.stride(-2),
+        column_stride=tensor.stride(-1),
+        batch_stride=tensor.stride(0) if tensor.dim() == 3 else 0,
+        misaligned=tensor.data_ptr() % 16 != 0,
     )
 
 

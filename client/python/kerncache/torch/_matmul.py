@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kerncache.gemm import Matmul, Problem
-from kerncache.torch._kernels import DTYPES, Kernel, kernels, needs_operator
+from kerncache.torch._kernels import DTYPES, Kernel, describe_operand, kernels, needs_operator
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
@@ -119,14 +119,6 @@ def describe(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Prob
     ):
         return None
 
-    def operand(tensor: Tensor) -> Matmul.Operand:
-        return Matmul.Operand(
-            row_stride=tensor.stride(-2),
-            column_stride=tensor.stride(-1),
-            batch_stride=tensor.stride(0) if tensor.dim() == 3 else 0,
-            misaligned=tensor.data_ptr() % 16 != 0,
-        )
-
     may_lose, is_fp32 = _may_lose_precision(a.dtype), a.dtype is torch.float32
     return Problem(
         dtype=DTYPES[a.dtype],
@@ -137,8 +129,8 @@ def describe(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Prob
             n=b.shape[-1],
             k=a.shape[-1],
             batch=a.shape[0] if a.dim() == 3 else 1,
-            a=operand(a),
-            b=operand(b),
+            a=describe_operand(a),
+            b=describe_operand(b),
             bias=bias is not None,
             activation=activation.upper(),
         ),

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kerncache.gemm import Matmul, Problem
 from kerncache.gemm._ranges import FEW_SIZES, bounds_around
-from kerncache.torch._kernels import DTYPES, Kernel, kernels
+from kerncache.torch._kernels import DTYPES, Kernel, describe_operand, kernels
 
 FP8_DTYPES = {torch.float8_e4m3fn: Problem.E4M3, torch.float8_e5m2: Problem.E5M2}
 
@@ -100,14 +100,6 @@ def _launch(kernel: Kernel, product: Product) -> Tensor:
     return kernel.run(a, b, bias, product.new_output(), tuple(rest), product.tokens)
 
 
-def _strides(tensor: Tensor) -> Matmul.Operand:
-    return Matmul.Operand(
-        row_stride=tensor.stride(-2),
-        column_stride=tensor.stride(-1),
-        batch_stride=tensor.stride(0) if tensor.dim() == 3 else 0,
-    )
-
-
 def _describe(p: Product) -> Problem | None:
     """Returns None for operands that the daemon has no kernel for."""
     groups = 0 if p.offsets is None else len(p.offsets)
@@ -124,21 +116,20 @@ def _describe(p: Product) -> Problem | None:
         m=p.a.shape[0],
         n=p.b.shape[-1],
         k=p.a.shape[1],
-        a=_strides(p.a),
-        b=_strides(p.b),
+        a=describe_operand(p.a),
+        b=describe_operand(p.b),
         bias=p.bias is not None,
         m_groups=0 if p.divides_k else groups,
         k_groups=groups if p.divides_k else 0,
     )
-    matmul.a.misaligned, matmul.b.misaligned = p.a.data_ptr() % 16 != 0, p.b.data_ptr() % 16 != 0
     if p.scales:
         fp8 = matmul.fp8
         fp8.scaling, fp8.fast_accumulation = p.scales.scaling, p.scales.fast_accumulation
         fp8.b_dtype, fp8.output_dtype = FP8_DTYPES[p.b.dtype], DTYPES[p.out_dtype]
         # Left unset, the strides of PyTorch's layout follow the rows within a range.
         if not p.scales.a.mT.is_contiguous():
-            fp8.a_scales.CopyFrom(_strides(p.scales.a))
-        fp8.b_scales.CopyFrom(_strides(p.scales.b))
+            fp8.a_scales.CopyFrom(describe_operand(p.scales.a))
+        fp8.b_scales.CopyFrom(describe_operand(p.scales.b))
     return Problem(dtype=_ALL_DTYPES[p.a.dtype], matmul=matmul)
 
 
@@ -188,9 +179,8 @@ def _uneven(like: Tensor, tokens: int) -> Tensor:
 
 def _milliseconds(call: Callable[[], object]) -> float:
     start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
-    torch._C._cuda_sleep(
-        _HOLD_CYCLES
-    )  # The GPU then does not wait for the host between the events.
+    # The GPU then does not wait for the host between the events.
+    torch._C._cuda_sleep(_HOLD_CYCLES)
     start.record()
     call()
     end.record()
