@@ -27,9 +27,9 @@ MODELS = ["llama", "qwen", "flux", "convnext", "bert", "qwen --ddp", "qwen --che
 _SHOWN = ("first_s", "steady_ms", "err", "graphs_traced", "aot", "fx")
 STARTS = {
     "warm": "kerncache, as the same rank",
-    "rank": "kerncache, as rank 5 of 8",
+    "rank": "kerncache, as rank 5 of 8, without --skip-tracing",
     "traces": "kerncache, without --skip-tracing",
-    "check": "kerncache, with --skip-tracing=check",
+    "check": "kerncache, with --skip-tracing=check, in one round only",
     "local": "stock PyTorch with a warm local directory",
     "redis": "stock PyTorch with Redis, after a cold start of its own",
 }
@@ -52,7 +52,7 @@ class Model:
         # Stock PyTorch and its subprocesses must agree on ptxas, as the plug-in makes them.
         ptxas = Path(importlib.util.find_spec("torch").origin).parent / "bin/ptxas"
         env = {
-            "rank": ours | {"RANK": 5, "WORLD_SIZE": 8},
+            "rank": ours | {"RANK": 5, "WORLD_SIZE": 8, "KERNCACHE_SKIP_TRACING": 0},
             "traces": ours | {"KERNCACHE_SKIP_TRACING": 0},
             "check": ours | {"KERNCACHE_SKIP_TRACING": "check"},
             "sampled": ours | {"PROBE_OWN_TIME": 1},
@@ -130,12 +130,16 @@ def main():
 
         pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(options.jobs))
         cold = ["cold", "cold_redis"] if "redis" in options.starts else ["cold"]
-        for rounds in ([cold], [*[options.starts] * options.rounds, ["sampled"]]):
+        timed = [name for name in options.starts if name != "check"]
+        for rounds in ([cold], [options.starts, *[timed] * (options.rounds - 1), ["sampled"]]):
             starts = [(model, name) for names in rounds for model in models for name in names]
             list(pool.map(lambda start: Model.start(*start), starts))
         print("\nSeconds from torch.compile to the first result:")
         for model in models:
             model.sum_up()
+        if "local" in options.starts:
+            ratios = [model.median("warm") / model.median("local") for model in models]
+            print(f"warm over local, geometric mean: {statistics.geometric_mean(ratios):.2f}")
 
 
 if __name__ == "__main__":
