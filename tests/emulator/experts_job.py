@@ -10,6 +10,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import kerncache
 import torch
+import torch.nn.functional as F
 from kerncache._gemms.supplier import Supplier
 from kerncache.v1 import tuner_pb2 as pb
 from support import fp8
@@ -80,6 +81,15 @@ check(*scaled(20, "block"))
 for divides_k in (False, True):
     given, expected = fp8.scaled_grouped_case(rng, 30, 48, 160, 3, "row", divides_k)
     check(functools.partial(torch._scaled_grouped_mm, *given), expected)
+    a, b, scale_a, scale_b, ends = given
+    named = a, b, scale_a, F.ScalingType.RowWise, scale_b, F.ScalingType.RowWise
+    check(functools.partial(F.scaled_grouped_mm, *named, offs=ends), expected)
+
+a, b = fp8.operands(20, 128, 512)
+scales = fp8.scales(a, b, "block")
+expected = torch.mm(*fp8.in_float64(a, b, *scales, "block"))
+check(lambda: fp8.with_recipes(a, b, *scales, "block"), expected)
+assert after_trial(lambda: fp8.with_recipes(a, b, *scales, "row"))[1] == 0
 
 launch_time.value = 11
 assert after_trial(scaled(24, "block")[0])[1] == 0

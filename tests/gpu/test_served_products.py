@@ -1,5 +1,6 @@
 """--gemms on a real GPU, against float64. cuBLAS is slow on odd sizes, so those are ours."""
 
+import functools
 import random
 import re
 import subprocess
@@ -259,6 +260,11 @@ def test_scaled_products_get_a_verdict_and_stay_right(supplier, scaling):
     assert error(result, expected) < 6e-3
     (verdict,) = supplier.ledger.verdicts.values()
     assert (verdict, served) in (("", 1), ("cuBLAS is as fast", 0))
+    named = functools.partial(fp8.with_recipes, a, b, *scales, scaling)
+    with pytorch_alone(supplier):
+        assert error(named(), expected) < 6e-3
+    again, served_again = served_by(supplier, named)
+    assert served_again == served and torch.equal(again, result)
 
 
 def test_a_grouped_product_is_right_during_its_trial_and_after(supplier):

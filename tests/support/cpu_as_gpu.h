@@ -11,8 +11,10 @@
 #include <ATen/ops/_grouped_mm_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/_grouped_mm_cuda_dispatch.h>
 #include <ATen/ops/_scaled_grouped_mm_cuda_dispatch.h>
+#include <ATen/ops/_scaled_grouped_mm_v2_cuda_dispatch.h>
 #include <ATen/ops/_scaled_mm_cpu_dispatch.h>
 #include <ATen/ops/_scaled_mm_cuda_dispatch.h>
+#include <ATen/ops/_scaled_mm_v2_cuda_dispatch.h>
 #include <ATen/ops/addmm_cpu_dispatch.h>
 #include <ATen/ops/addmm_cuda_dispatch.h>
 #include <ATen/ops/bmm_cpu_dispatch.h>
@@ -30,12 +32,14 @@ namespace at::cpu {
 using compositeexplicitautograd::_grouped_mm;
 // PyTorch has no kernels for most scales on the CPU, so these products are only timed.
 inline Tensor NoProduct(const Tensor& a, auto&&...) { return a; }
+inline Tensor _scaled_mm_v2(const Tensor& a, auto&&...) { return a; }
 }  // namespace at::cpu
 
 #define CUDA CPU
 #define cuda cpu
 #define _scaled_mm NoProduct
 #define _scaled_grouped_mm NoProduct
+#define _scaled_grouped_mm_v2 NoProduct
 #define empty_cuda empty_cpu
 #define aoti_torch_get_current_cuda_stream NoStream
 #define get_device() is_cuda()

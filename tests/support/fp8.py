@@ -3,6 +3,7 @@
 import itertools
 
 import torch
+import torch.nn.functional as F
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 
@@ -26,6 +27,16 @@ def scales(a, b, scaling):
         "block": ((blocks(k), m), (*groups, blocks(n), blocks(k))),
     }
     return [torch.rand(shape, device=a.device).add(0.25).mT for shape in shapes[scaling]]
+
+
+def with_recipes(a, b, scale_a, scale_b, scaling):
+    types = F.ScalingType
+    of_a, of_b = {
+        "tensor": (types.TensorWise, types.TensorWise),
+        "row": (types.RowWise, types.RowWise),
+        "block": (types.BlockWise1x128, types.BlockWise128x128),
+    }[scaling]
+    return F.scaled_mm(a, b, scale_a, of_a, scale_b, of_b, output_dtype=torch.bfloat16)
 
 
 def dequantized(operand, scale, block_rows, block_columns):

@@ -32,7 +32,14 @@ _SECONDS_TO_COMPILE = 600
 _USAGES_AT_ONCE = 32
 
 _OPERATORS = ("mm", "mm.out", "bmm", "bmm.out", "addmm", "addmm.out", "convolution_backward")
-_FP8_AND_GROUPED = ("_scaled_mm", "_scaled_mm.out", "_grouped_mm", "_scaled_grouped_mm")
+_FP8_AND_GROUPED = (
+    "_scaled_mm",
+    "_scaled_mm.out",
+    "_scaled_mm_v2",
+    "_grouped_mm",
+    "_scaled_grouped_mm",
+    "_scaled_grouped_mm_v2",
+)
 # In the order of Refusal, in serve.h.
 _REFUSALS = (
     "deterministic algorithms are switched on",

@@ -8,20 +8,16 @@
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/_grouped_mm_cuda_dispatch.h>
-#include <ATen/ops/_scaled_grouped_mm_cuda_dispatch.h>
-#include <ATen/ops/_scaled_mm_cuda_dispatch.h>
 #include <ATen/ops/addmm_cuda_dispatch.h>
 #include <ATen/ops/bmm_cuda_dispatch.h>
 #include <ATen/ops/convolution_backward_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/mm_cuda_dispatch.h>
 #include <torch/library.h>
 
-#include <functional>
 #include <memory>
 #include <optional>
 
-#include "fp8_and_grouped.h"
+#include "fp8_and_grouped_operators.h"
 #include "products.h"
 #include "serve.h"
 
@@ -29,8 +25,6 @@ namespace kerncache {
 namespace {
 
 using at::Tensor;
-using MaybeTensor = const std::optional<Tensor>&;
-using MaybeType = std::optional<at::ScalarType>;
 
 bool ServeMatmul(int dimensions, const Tensor& a, const Tensor& b, const Tensor* bias,
                  Tensor& output) {
@@ -78,65 +72,6 @@ Tensor& AddmmOut(const Tensor& bias, const Tensor& a, const Tensor& b, const at:
                  const at::Scalar& alpha, Tensor& output) {
   if (ServeAddmm(bias, a, b, beta, alpha, output)) return output;
   return at::cuda::addmm_out(output, bias, a, b, beta, alpha);
-}
-
-const Tensor* Given(MaybeTensor tensor) { return tensor && tensor->defined() ? &*tensor : nullptr; }
-
-bool ServeFp8OrGrouped(const std::optional<Product>& p, Tensor& output,
-                       const std::function<void()>& rival) {
-  if (at::globalContext().deterministicAlgorithms()) return Refuse(kDeterministic);
-  if (!p) return Refuse(kUnusualOperands);
-  const int dimensions = p->signature[0] == kGroupsOfK ? 3 : 2;
-  const int64_t sizes[] = {p->offsets ? p->offsets->numel() : 0, p->a.size(0), p->b.size(-1)};
-  const at::IntArrayRef shape(sizes + 3 - dimensions, dimensions);
-  if (output.defined() && !CanWrite(*p, shape, output)) return Refuse(kUnusualOutput);
-  return Serve(*p, shape, at::MemoryFormat::Contiguous, output, rival);
-}
-
-Tensor ScaledMm(const Tensor& a, const Tensor& b, const Tensor& a_scales, const Tensor& b_scales,
-                MaybeTensor bias, MaybeTensor result_scale, MaybeType type, bool fast) {
-  const auto theirs = [&] {
-    return at::cuda::_scaled_mm(a, b, a_scales, b_scales, bias, result_scale, type, fast);
-  };
-  const Fp8Options fp8 = {a_scales, b_scales, type.value_or(a.scalar_type()), fast};
-  const auto product = Given(result_scale) ? std::nullopt : DescribeScaled(a, b, Given(bias), fp8);
-  if (Tensor output; ServeFp8OrGrouped(product, output, theirs)) return output;
-  return theirs();
-}
-
-Tensor& ScaledMmOut(const Tensor& a, const Tensor& b, const Tensor& a_scales,
-                    const Tensor& b_scales, MaybeTensor bias, MaybeTensor result_scale,
-                    MaybeType type, bool fast, Tensor& output) {
-  const auto theirs = [&]() -> Tensor& {
-    return at::cuda::_scaled_mm_out(output, a, b, a_scales, b_scales, bias, result_scale, type,
-                                    fast);
-  };
-  const Fp8Options fp8 = {a_scales, b_scales, type.value_or(output.scalar_type()), fast};
-  const auto product = Given(result_scale) ? std::nullopt : DescribeScaled(a, b, Given(bias), fp8);
-  return ServeFp8OrGrouped(product, output, theirs) ? output : theirs();
-}
-
-Tensor GroupedMm(const Tensor& a, const Tensor& b, MaybeTensor offsets, MaybeTensor bias,
-                 MaybeType type) {
-  const auto theirs = [&] { return at::cuda::_grouped_mm(a, b, offsets, bias, type); };
-  const bool plain = Given(offsets) && !bias && (!type || type == a.scalar_type());
-  const auto product = plain ? DescribeGrouped(a, b, *offsets, nullptr) : std::nullopt;
-  if (Tensor output; ServeFp8OrGrouped(product, output, theirs)) return output;
-  return theirs();
-}
-
-Tensor ScaledGroupedMm(const Tensor& a, const Tensor& b, const Tensor& a_scales,
-                       const Tensor& b_scales, MaybeTensor offsets, MaybeTensor bias,
-                       MaybeTensor result_scale, MaybeType type, bool fast) {
-  const auto theirs = [&] {
-    return at::cuda::_scaled_grouped_mm(a, b, a_scales, b_scales, offsets, bias, result_scale, type,
-                                        fast);
-  };
-  const Fp8Options fp8 = {a_scales, b_scales, type.value_or(at::kBFloat16), fast};
-  const bool plain = Given(offsets) && !bias && !result_scale;
-  const auto product = plain ? DescribeGrouped(a, b, *offsets, &fp8) : std::nullopt;
-  if (Tensor output; ServeFp8OrGrouped(product, output, theirs)) return output;
-  return theirs();
 }
 
 // Returns an undefined tensor if PyTorch must compute it.
@@ -195,12 +130,7 @@ bool kerncache_attach(const int64_t* gpu_models, size_t devices, bool fp8_and_gr
   library->impl("bmm.out", TORCH_FN(BmmOut));
   library->impl("addmm", TORCH_FN(Addmm));
   library->impl("addmm.out", TORCH_FN(AddmmOut));
-  if (fp8_and_grouped) {
-    library->impl("_scaled_mm", TORCH_FN(ScaledMm));
-    library->impl("_scaled_mm.out", TORCH_FN(ScaledMmOut));
-    library->impl("_grouped_mm", TORCH_FN(GroupedMm));
-    library->impl("_scaled_grouped_mm", TORCH_FN(ScaledGroupedMm));
-  }
+  if (fp8_and_grouped) ReplaceFp8AndGrouped(*library);
   library->impl("convolution_backward", TORCH_FN(ConvolutionBackward));
   state.library = std::move(library);
   return true;
