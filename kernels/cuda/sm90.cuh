@@ -97,6 +97,17 @@ INLINE void HoldUntilCopied(u32 barrier) {
 
 // The tensor memory accelerator. Coordinates go from the innermost dimension outwards.
 
+// Starts to copy floats, four at a time, and keeps the barrier's current phase from completing
+// until they have landed.
+INLINE void CopyVectors(u32 target, const float* source, u32 bytes, u32 barrier) {
+  asm volatile(
+      "mbarrier.expect_tx.shared::cta.b64 [%3], %2;\n"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(target),
+      "l"(source), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
 INLINE void PrefetchMap(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }

@@ -44,8 +44,9 @@ absl::StatusOr<WgmmaExtras> Fp8Family::ExtrasForScales(const Gemm& gemm, const T
   const int span_b = ScaleSpan(gemm, t.b, c.block_n());
   const int count_a = c.block_m() / ScaleSpan(gemm, t.a, c.block_m());
   const int count_b = c.block_n() / span_b;
-  WgmmaExtras extras = {
-      .stage_bytes = static_cast<int>((RoundUp(count_a, 2) + RoundUp(count_b, 2)) * sizeof(float))};
+  const bool skewed = gemm.block_scaled() && count_a == c.block_m();
+  const int vectors = CeilDiv(count_a, 4) + skewed + CeilDiv(count_b, 4);
+  WgmmaExtras extras = {.stage_bytes = vectors * 4 * int{sizeof(float)}};
   if (!Promotes(gemm)) return extras;
 
   if (c.block_k() != cuda::kScaleBlock || c.ping_pong()) {

@@ -15,38 +15,37 @@ class Fp8Mainloop {
   static constexpr bool kAsynchronous = !PROMOTE;
   static constexpr int kRegisters = PROMOTE * BLOCK_N / 2 + BLOCK_SCALES * LaneScales::kRegisters;
 
-  INLINE explicit Fp8Mainloop(const Fp8Arguments& args) : args_(args) {}
+  INLINE explicit Fp8Mainloop(const Fp8Arguments& args)
+      : args_(args), scales_(Keep(SharedMemory() + args.scales_offset)) {}
 
   INLINE void Load(const Schedule& schedule, const BlockTile& work, KIterator at,
                    const Stage& stage, bool last) const {
     if (!BLOCK_SCALES && !last) return;
-    const u32 target = ScalesOf(stage.index());
+    const u32 target = ScalesOf(stage.index()), full = stage.full();
     const int k = BLOCK_SCALES ? at.k : 0;
-    ScalesA::Load(target, args_.a, work.batch, k, work.top, schedule.m);
-    ScalesB::Load(target + ScalesA::kBytes, args_.b, work.batch, k, work.left, schedule.n);
-    HoldUntilCopied(stage.full());
+    ScalesA::Load(target, args_.a, work.batch, k, work.top, schedule.m, full);
+    ScalesB::Load(target + ScalesA::kBytes, args_.b, work.batch, k, work.left, schedule.n, full);
     __syncwarp();  // All lanes' holds must precede the arrival that could complete the phase.
   }
 
-  INLINE void Begin(Fragment (&acc)[kFragments]) const {
+  INLINE void Begin(Fragment (&acc)[kFragments], const BlockTile& work) {
+    skew_ = ScalesA::Skew(work.top);
     if constexpr (PROMOTE) ForEach([&](int fragment, int i) { acc[fragment][i] = 0; });
   }
 
   INLINE void Multiply(Fragment (&acc)[kFragments], const Stage& stage, int top, bool first) const {
     if constexpr (!PROMOTE) {
       PlainMainloop().Multiply(acc, stage, top, first);
-    } else if constexpr (BLOCK_SCALES) {
-      const LaneScales scales(ScalesOf(stage.index()), top);
-      Promote(acc, stage, top, [&](int fragment, int i) { return scales.Of(fragment, i); });
     } else {
-      Promote(acc, stage, top, [](int, int) { return 1.f; });
+      Promote(acc, stage, top);
     }
   }
 
   INLINE void Finish(Fragment (&acc)[kFragments], const Stage& next, int top) const {
     if constexpr (!PROMOTE) PlainMainloop().Finish(acc, next, top);
     if constexpr (!BLOCK_SCALES) {
-      const LaneScales scales(ScalesOf(next.previous_index()), top);
+      LaneScales scales;
+      scales.Read(ScalesOf(next.previous_index()), top);
       ForEach([&](int fragment, int i) { acc[fragment][i] *= scales.Of(fragment, i); });
       __syncwarp();  // One lane releases the stage for all.
     }
@@ -60,29 +59,30 @@ class Fp8Mainloop {
     }
   }
 
-  template <class Scale>
-  static INLINE void Promote(Fragment (&acc)[kFragments], const Stage& stage, int top,
-                             Scale scale) {
+  INLINE void Promote(Fragment (&acc)[kFragments], const Stage& stage, int top) const {
     Fragment partial;
+    LaneScales scales;
     UNROLL for (int fragment = 0; fragment < kFragments; ++fragment) {
       BeginWgmmas();
       UNROLL for (int slice = 0; slice < kSlices; ++slice) {
         MultiplySlice(partial, stage, top, fragment * 64, slice, slice > 0);
       }
       CommitWgmmas();
+      // The warps have nothing else to do now. Earlier, these loads would hold up the wgmmas.
+      if (BLOCK_SCALES && fragment == 0) scales.Read(ScalesOf(stage.index()), top + skew_);
       AwaitWgmmas<0>();
       FenceAccumulators(partial);
       UNROLL for (int i = 0; i < BLOCK_N / 2; ++i) {
-        acc[fragment][i] += partial[i] * scale(fragment, i);
+        acc[fragment][i] += partial[i] * (BLOCK_SCALES ? scales.Of(fragment, i) : 1.f);
       }
       // Put off until after the next wgmmas, these would need a second `partial`.
       FenceAccumulators(acc[fragment]);
     }
   }
 
-  INLINE u32 ScalesOf(u32 stage) const {
-    return SharedMemory() + args_.scales_offset + stage * kStageScaleBytes;
-  }
+  INLINE u32 ScalesOf(u32 stage) const { return scales_ + stage * kStageScaleBytes; }
 
   const Fp8Arguments& args_;
+  const u32 scales_;
+  int skew_ = 0;
 };

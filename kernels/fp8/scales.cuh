@@ -11,30 +11,50 @@
 #include "kernels/fp8/arguments.h"
 #include "kernels/wgmma/epilogue.cuh"
 
-template <int kRows, int kSpan, int kRowsPerScale>
+// With `kInVectors`, TMA copies the scales if their layout allows. It starts at a multiple of four
+// rows, so that a tile's own lie up to three places in, whichever way they came.
+template <int kRows, int kSpan, int kRowsPerScale, bool kInVectors>
 struct ScaleTile {
   static constexpr int kCount = kRows / kSpan;
-  static constexpr int kBytes = (kCount + 1) / 2 * sizeof(float2);
+  static constexpr int kBytes = (CeilDiv(kCount, 4) + kInVectors) * sizeof(float4);
 
   // The whole warp calls this. `first` is the tile's first row, of the operand's `rows`.
   static INLINE void Load(u32 target, const OperandScales& scales, int batch, int k, int first,
-                          int rows) {
-    const int start = batch * scales.batch_stride + k / kScaleBlock * scales.k_stride;
+                          int rows, u32 barrier) {
+    const float* start = As<const float>(scales.data) +
+                         (batch * scales.batch_stride + u32(k) / kScaleBlock * scales.k_stride);
+    if (kInVectors && AreVectors(scales, rows)) {
+      const int from = min(first - Skew(first), rows - 4);
+      const int bytes = min(rows - from, kCount + 4) * sizeof(float);
+      if (ElectOne()) CopyVectors(target, start + from, bytes, barrier);
+      return;
+    }
+    const int lane = threadIdx.x % 32;
+    if (lane >= kCount) return;
     UNROLL for (int base = 0; base < kCount; base += 32) {
-      const int i = base + threadIdx.x % 32;
-      const u32 row = min(first + i * kSpan, rows - 1);
-      const u32 index = start + row / kRowsPerScale * scales.row_stride;
-      if (base + 32 <= kCount || i < kCount) {
-        CopyFloat(target + i * sizeof(float), As<const float>(scales.data) + index);
+      const u32 row = min(first + (base + lane) * kSpan, rows - 1);
+      if (base + 32 <= kCount || base + lane < kCount) {
+        CopyFloat(target + (Skew(first) + base + lane) * sizeof(float),
+                  start + row / kRowsPerScale * scales.row_stride);
       }
     }
+    HoldUntilCopied(barrier);
   }
 
+  static INLINE int Skew(u32 first) { return kInVectors ? first % 4 : 0; }
   static INLINE u32 Offset(u32 row) { return kCount == 1 ? 0 : row / kSpan * sizeof(float); }
+
+ private:
+  static INLINE bool AreVectors(const OperandScales& scales, int rows) {
+    const u32 bits = scales.data / sizeof(float) | scales.k_stride | scales.batch_stride | rows;
+    return scales.row_stride == 1 && bits % 4 == 0;
+  }
 };
 
-using ScalesA = ScaleTile<BLOCK_M, A_SCALE_SPAN, A_ROWS_PER_SCALE>;
-using ScalesB = ScaleTile<BLOCK_N, B_SCALE_SPAN, B_ROWS_PER_SCALE>;
+// Only A can have a tile's worth of scales in every stage of a large product.
+using ScalesA =
+    ScaleTile<BLOCK_M, A_SCALE_SPAN, A_ROWS_PER_SCALE, BLOCK_SCALES && A_SCALE_SPAN == 1>;
+using ScalesB = ScaleTile<BLOCK_N, B_SCALE_SPAN, B_ROWS_PER_SCALE, false>;
 
 constexpr int kStageScaleBytes = ScalesA::kBytes + ScalesB::kBytes;
 
@@ -44,8 +64,8 @@ class LaneScales {
   static constexpr int kColumns = B_SCALE_SPAN == 1 ? BLOCK_N / 4 : ScalesB::kCount;
   static constexpr int kRegisters = 2 * kFragments + kColumns;
 
-  // `top` is the warpgroup's first row within the tile.
-  INLINE LaneScales(u32 stage, int top) {
+  // `top` is the warpgroup's first row within the tile, plus the skew.
+  INLINE void Read(u32 stage, int top) {
     const int lane = threadIdx.x % 32, row = top + threadIdx.x / 32 % 4 * 16 + lane / 4;
     UNROLL for (int i = 0; i < kFragments; ++i) {
       rows_[i][0] = Shared<float>(stage + ScalesA::Offset(row + i * 64));

@@ -28,7 +28,7 @@ struct PlainMainloop {
   INLINE void Load(const Schedule&, const BlockTile&, KIterator, const Stage&,
                    bool /*last*/) const {}
 
-  INLINE void Begin(Fragment (&)[kFragments]) const {}
+  INLINE void Begin(Fragment (&)[kFragments], const BlockTile&) const {}
 
   // On return, the wgmmas of all earlier stages are done.
   INLINE void Multiply(Fragment (&acc)[kFragments], const Stage& stage, int top, bool first) const {

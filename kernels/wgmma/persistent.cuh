@@ -93,8 +93,8 @@ INLINE void PassOver(Stage& stage, int steps, int multicast) {
 }
 
 template <class Scheduler, class Mainloop>
-INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, const Mainloop& mainloop,
-                    int warp, int multicast) {
+INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop mainloop, int warp,
+                    int multicast) {
   const Pipeline& p = args.pipeline;
   const ClusterCoord coord(p);
   const int work_tiles = scheduler.WorkTiles(args);
@@ -125,7 +125,7 @@ INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, const Mainl
 
     if constexpr (STAGED) staged.Prepare(output, work.top + group_top, work.left);
 
-    mainloop.Begin(acc);
+    mainloop.Begin(acc, work);
     u32 previous = stage.empty();
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step) {

@@ -122,6 +122,9 @@ class Im2colLoader {
   u32 offsets_[Tile::kPanels];
 };
 
+// Stops the compiler from deriving a value anew, from slow registers, in every step.
+INLINE u32 Keep(u32 value) { return __shfl_sync(~0u, value, 0); }
+
 // A position in the ring. Its `full` barrier completes when the stage's bytes have landed, and its
 // `empty` barrier when every warp that reads them, in any block of the cluster, is done.
 class Stage {
@@ -153,9 +156,6 @@ class Stage {
   }
 
  private:
-  // Stops the compiler from deriving a value anew, from slow registers, in every step.
-  static INLINE u32 Keep(u32 value) { return __shfl_sync(~0u, value, 0); }
-
   const u32 tiles_, barriers_, count_;
   u32 index_, parity_ = 0;
 };

@@ -33,6 +33,7 @@ struct BoxAt {
   const void* map;
   int x, y, z;
 };
+void StartBulkCopy(unsigned target, const void* source, unsigned bytes, unsigned barrier);
 void StartLoad(unsigned rank, unsigned target, const BoxAt& box, unsigned barrier);
 void StartStore(unsigned source, const BoxAt& box);  // With no map, it only counts as one.
 void AwaitStores(int pending);

@@ -38,6 +38,17 @@ void ForEachElement(unsigned rank, unsigned address, const Tensor& t, const BoxA
 
 }  // namespace
 
+void StartBulkCopy(unsigned target, const void* source, unsigned bytes, unsigned barrier) {
+  Check((target | reinterpret_cast<uintptr_t>(source) | bytes) % 16 == 0,
+        "a bulk copy is not aligned to 16 bytes");
+  Defer([=, rank = Here().rank] {
+    for (unsigned i = 0; i < bytes; i += 16) {
+      std::memcpy(SharedAt(rank, target + i), static_cast<const char*>(source) + i, 16);
+    }
+    UpdateMbarrier(rank, barrier, 0, -static_cast<int>(bytes));
+  });
+}
+
 void StartLoad(unsigned rank, unsigned target, const BoxAt& box, unsigned barrier) {
   Defer([=, tensor = *static_cast<const Tensor*>(box.map)] {
     const size_t size = tensor.element_size;

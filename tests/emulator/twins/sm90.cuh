@@ -35,6 +35,11 @@ INLINE bool ElectOne() {
 INLINE void CopyFloat(u32 target, const float* source) { emulator::StartCopy(target, source); }
 INLINE void HoldUntilCopied(u32 barrier) { emulator::HoldForCopies(barrier); }
 
+INLINE void CopyVectors(u32 target, const float* source, u32 bytes, u32 barrier) {
+  emulator::UpdateMbarrier(RankInCluster(), barrier, 0, bytes);
+  emulator::StartBulkCopy(target, source, bytes, barrier);
+}
+
 INLINE void PrefetchMap(const TensorMap&) {}
 INLINE u64 CachePolicy(bool) { return 0; }
 
