@@ -187,6 +187,7 @@ def run_case(name, make_steps, all_built, turn):
     except Exception:
         traceback.print_exc()
         steps.clear()
+    torch.cuda.empty_cache()  # Together, the models would not fit on a smaller GPU.
     all_built.wait()
     with turn:
         for variant, step, in_graph in steps:
