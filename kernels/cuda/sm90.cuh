@@ -63,6 +63,11 @@ INLINE void ArriveInBlockIf(bool condition, u32 rank, u32 barrier) {
       : "memory");
 }
 
+INLINE void Arrive(u32 barrier, u32 count) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(count)
+               : "memory");
+}
+
 INLINE void ArriveExpecting(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");
@@ -90,9 +95,10 @@ INLINE void CopyFloat(u32 target, const float* source) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(target), "l"(source) : "memory");
 }
 
-// Keeps the barrier's current phase from completing until this thread's copies have landed.
-INLINE void HoldUntilCopied(u32 barrier) {
-  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+// Arrives once this thread's copies have landed. Without `noinc` the barrier would not have to
+// expect that, but compute-sanitizer then loses count.
+INLINE void ArriveWhenCopied(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 // The tensor memory accelerator. Coordinates go from the innermost dimension outwards.

@@ -14,18 +14,26 @@ class Fp8Mainloop {
  public:
   static constexpr bool kAsynchronous = !PROMOTE;
   static constexpr int kRegisters = PROMOTE * BLOCK_N / 2 + BLOCK_SCALES * LaneScales::kRegisters;
+  // One for each lane. Those of the lanes that copy nothing are made together, which is cheaper.
+  static constexpr int kArrivals = 32;
 
   INLINE explicit Fp8Mainloop(const Fp8Arguments& args)
       : args_(args), scales_(Keep(SharedMemory() + args.scales_offset)) {}
 
   INLINE void Load(const Schedule& schedule, const BlockTile& work, KIterator at,
                    const Stage& stage, bool last) const {
-    if (!BLOCK_SCALES && !last) return;
     const u32 target = ScalesOf(stage.index()), full = stage.full();
-    const int k = BLOCK_SCALES ? at.k : 0;
-    ScalesA::Load(target, args_.a, work.batch, k, work.top, schedule.m, full);
-    ScalesB::Load(target + ScalesA::kBytes, args_.b, work.batch, k, work.left, schedule.n, full);
-    __syncwarp();  // All lanes' holds must precede the arrival that could complete the phase.
+    int lanes = 0;
+    if (BLOCK_SCALES || last) {
+      const int k = BLOCK_SCALES ? at.k : 0;
+      ScalesA::Load(target, args_.a, work.batch, k, work.top, schedule.m, full);
+      ScalesB::Load(target + ScalesA::kBytes, args_.b, work.batch, k, work.left, schedule.n, full);
+      lanes = max(ScalesA::CopyingLanes(args_.a, schedule.m),
+                  ScalesB::CopyingLanes(args_.b, schedule.n));
+      if (threadIdx.x % 32 < lanes) ArriveWhenCopied(full);
+      __syncwarp();
+    }
+    if (lanes < kArrivals && ElectOne()) Arrive(full, kArrivals - lanes);
   }
 
   INLINE void Begin(Fragment (&acc)[kFragments], const BlockTile& work) {
@@ -71,6 +79,7 @@ class Fp8Mainloop {
       // The warps have nothing else to do now. Earlier, these loads would hold up the wgmmas.
       if (BLOCK_SCALES && fragment == 0) scales.Read(ScalesOf(stage.index()), top + skew_);
       AwaitWgmmas<0>();
+      if (BLOCK_SCALES && fragment == 0) __syncwarp();  // One lane releases the stage for all.
       FenceAccumulators(partial);
       UNROLL for (int i = 0; i < BLOCK_N / 2; ++i) {
         acc[fragment][i] += partial[i] * (BLOCK_SCALES ? scales.Of(fragment, i) : 1.f);

@@ -18,7 +18,8 @@ struct ScaleTile {
   static constexpr int kCount = kRows / kSpan;
   static constexpr int kBytes = (CeilDiv(kCount, 4) + kInVectors) * sizeof(float4);
 
-  // The whole warp calls this. `first` is the tile's first row, of the operand's `rows`.
+  // The whole warp calls this. `first` is the tile's first row, of the operand's `rows`. Only TMA
+  // signals the barrier here.
   static INLINE void Load(u32 target, const OperandScales& scales, int batch, int k, int first,
                           int rows, u32 barrier) {
     const float* start = As<const float>(scales.data) +
@@ -38,11 +39,15 @@ struct ScaleTile {
                   start + row / kRowsPerScale * scales.row_stride);
       }
     }
-    HoldUntilCopied(barrier);
   }
 
   static INLINE int Skew(u32 first) { return kInVectors ? first % 4 : 0; }
   static INLINE u32 Offset(u32 row) { return kCount == 1 ? 0 : row / kSpan * sizeof(float); }
+
+  // How many lanes Load() leaves with copies of their own to wait for.
+  static INLINE int CopyingLanes(const OperandScales& scales, int rows) {
+    return kInVectors && AreVectors(scales, rows) ? 0 : kCount < 32 ? kCount : 32;
+  }
 
  private:
   static INLINE bool AreVectors(const OperandScales& scales, int rows) {

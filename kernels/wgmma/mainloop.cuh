@@ -23,6 +23,8 @@ struct PlainMainloop {
   static constexpr bool kAsynchronous = true;
   // What each consumer needs beside its accumulators.
   static constexpr int kRegisters = 0;
+  // How often Load() arrives at Stage::full.
+  static constexpr int kArrivals = 0;
 
   // The producer warp calls this for each empty stage, before TMA fills it.
   INLINE void Load(const Schedule&, const BlockTile&, KIterator, const Stage&,

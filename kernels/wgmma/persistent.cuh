@@ -181,7 +181,7 @@ INLINE void RunPersistent(const WgmmaArguments& args, const Scheduler& scheduler
     if constexpr (STAGED && ALIGNED_ROWS) PrefetchMap(args.c);
   }
   if (const Stage stage(args.pipeline, threadIdx.x); threadIdx.x < args.pipeline.stages) {
-    InitBarrier(stage.full(), 1);
+    InitBarrier(stage.full(), 1 + Mainloop::kArrivals);
     InitBarrier(stage.empty(), kWarpgroupsPerTile * 4 * multicast);
     PublishBarriers();
   }

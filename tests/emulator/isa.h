@@ -27,7 +27,7 @@ void UpdateMbarrier(unsigned rank, unsigned barrier, int arrivals, int bytes);
 void AwaitMbarrier(unsigned barrier, unsigned parity);
 
 void StartCopy(unsigned target, const float* source);
-void HoldForCopies(unsigned barrier);
+void ArriveAfterCopies(unsigned barrier);
 
 struct BoxAt {
   const void* map;

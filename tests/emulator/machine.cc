@@ -234,8 +234,7 @@ void StartCopy(unsigned target, const float* source) {
       [=, rank = Here().rank] { *static_cast<float*>(SharedAt(rank, target)) = *source; });
 }
 
-void HoldForCopies(unsigned barrier) {
-  UpdateMbarrier(Here().rank, barrier, 1, 0);
+void ArriveAfterCopies(unsigned barrier) {
   Defer([barrier, rank = Here().rank, copies = std::exchange(running->copies, {})] {
     for (const Work& copy : copies) copy();
     UpdateMbarrier(rank, barrier, -1, 0);

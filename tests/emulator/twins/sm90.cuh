@@ -22,6 +22,9 @@ INLINE void PublishBarriers() {}
 INLINE void ArriveInBlockIf(bool condition, u32 rank, u32 barrier) {
   if (condition) emulator::UpdateMbarrier(rank, barrier, -1, 0);
 }
+INLINE void Arrive(u32 barrier, int count) {
+  emulator::UpdateMbarrier(RankInCluster(), barrier, -count, 0);
+}
 INLINE void ArriveExpecting(u32 barrier, u32 bytes) {
   emulator::UpdateMbarrier(RankInCluster(), barrier, -1, bytes);
 }
@@ -33,7 +36,7 @@ INLINE bool ElectOne() {
 }
 
 INLINE void CopyFloat(u32 target, const float* source) { emulator::StartCopy(target, source); }
-INLINE void HoldUntilCopied(u32 barrier) { emulator::HoldForCopies(barrier); }
+INLINE void ArriveWhenCopied(u32 barrier) { emulator::ArriveAfterCopies(barrier); }
 
 INLINE void CopyVectors(u32 target, const float* source, u32 bytes, u32 barrier) {
   emulator::UpdateMbarrier(RankInCluster(), barrier, 0, bytes);
