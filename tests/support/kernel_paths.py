@@ -58,6 +58,7 @@ def scaled():
         return Config(family="FP8", block_m=m, block_n=n, block_k=k, **rest)
 
     yield fp8(300, 272, 400, "BLOCK"), tile(128, 128, cluster_m=2, num_stages=3)
+    yield fp8(70, 136, 656, "BLOCK"), tile(64, 64, num_stages=2)
     yield fp8(300, 400, 256, "BLOCK", out="FP16", bias=True), tile(128, 160)
     yield fp8(9, 272, 1040, "BLOCK"), tile(64, 16, swap_operands=True, cluster_k=2)
     yield fp8(70, 130, 530, "ROW", out="FP32", bias=True), tile(64, 48, split_k=2)
