@@ -208,6 +208,8 @@ class Stagehand:
             self._interruption.join()
         if command in ("start", "stop", "kill", "freeze", "thaw"):
             getattr(self._daemon, command)()
+            if command == "thaw":
+                self._daemon.counters()  # Its waking must not count against a client's timeout.
             return "ok"
         return getattr(self, command.replace("-", "_"))(*arguments) or "ok"
 
