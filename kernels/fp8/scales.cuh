@@ -1,4 +1,4 @@
-// The way of scales from memory to registers. Each stage has room for one tile's, which the
+// The way of scales from memory to registers. Each stage has room for one tile's, which a
 // producer warp copies there: Stage::full guards reading them, and Stage::empty replacing them.
 //
 // The host defines, for A and for B:
@@ -10,6 +10,7 @@
 
 #include "kernels/fp8/arguments.h"
 #include "kernels/wgmma/epilogue.cuh"
+#include "kernels/wgmma/scheduler.cuh"
 
 // With `kInVectors`, TMA copies the scales if their layout allows. It starts at a multiple of four
 // rows, so that a tile's own lie up to three places in, whichever way they came.
@@ -42,7 +43,7 @@ struct ScaleTile {
   }
 
   static INLINE int Skew(u32 first) { return kInVectors ? first % 4 : 0; }
-  static INLINE u32 Offset(u32 row) { return kCount == 1 ? 0 : row / kSpan * sizeof(float); }
+  static INLINE u32 Offset(u32 row) { return kCount == 1 ? 0 : row / kSpan * u32{sizeof(float)}; }
 
   // How many lanes Load() leaves with copies of their own to wait for.
   static INLINE int CopyingLanes(const OperandScales& scales, int rows) {
@@ -63,21 +64,58 @@ using ScalesB = ScaleTile<BLOCK_N, B_SCALE_SPAN, B_ROWS_PER_SCALE, false>;
 
 constexpr int kStageScaleBytes = ScalesA::kBytes + ScalesB::kBytes;
 
+// A warp of its own runs this: after the operands' loads it would hold up the ring. Each lane
+// arrives at Stage::full.
+class ScaleLoader {
+ public:
+  INLINE ScaleLoader(const Fp8Arguments& args, u32 scales) : args_(args), scales_(scales) {}
+
+  INLINE void Seek(const BlockTile& work) {
+    batch_ = work.batch;
+    top_ = work.top;
+    left_ = work.left;
+  }
+
+  INLINE void Load(const Stage& stage, KIterator at, bool last) const {
+    const Schedule& schedule = args_.wgmma.schedule;
+    const u32 target = scales_ + stage.index() * kStageScaleBytes, full = stage.full();
+    int lanes = 0;
+    if (BLOCK_SCALES || last) {
+      const int k = BLOCK_SCALES ? at.k : 0;
+      ScalesA::Load(target, args_.a, batch_, k, top_, schedule.m, full);
+      ScalesB::Load(target + ScalesA::kBytes, args_.b, batch_, k, left_, schedule.n, full);
+      lanes = max(ScalesA::CopyingLanes(args_.a, schedule.m),
+                  ScalesB::CopyingLanes(args_.b, schedule.n));
+      if (threadIdx.x % 32 < lanes) ArriveWhenCopied(full);
+      __syncwarp();
+    }
+    if (lanes < 32 && ElectOne()) Arrive(full, 32 - lanes);
+  }
+
+ private:
+  const Fp8Arguments& args_;
+  const u32 scales_;
+  int batch_, top_, left_;
+};
+
 // Those that apply to one lane's accumulators.
 class LaneScales {
  public:
   static constexpr int kColumns = B_SCALE_SPAN == 1 ? BLOCK_N / 4 : ScalesB::kCount;
-  static constexpr int kRegisters = 2 * kFragments + kColumns;
 
-  // `top` is the warpgroup's first row within the tile, plus the skew.
-  INLINE void Read(u32 stage, int top) {
-    const int lane = threadIdx.x % 32, row = top + threadIdx.x / 32 % 4 * 16 + lane / 4;
+  // The lane's first row within the tile. `top` is the warpgroup's.
+  static INLINE u32 FirstRow(int top) {
+    return top + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
+  }
+
+  // `row` is FirstRow(), plus the skew.
+  INLINE void Read(u32 stage, u32 row) {
     UNROLL for (int i = 0; i < kFragments; ++i) {
-      rows_[i][0] = Shared<float>(stage + ScalesA::Offset(row + i * 64));
-      rows_[i][1] = A_SCALE_SPAN == 1 ? Shared<float>(stage + ScalesA::Offset(row + i * 64 + 8))
-                                      : rows_[i][0];
+      const u32 a = stage + ScalesA::Offset(row + i * 64);
+      rows_[i][0] = Shared<float>(a);
+      rows_[i][1] = A_SCALE_SPAN == 1 ? Shared<float>(a + ScalesA::Offset(8)) : rows_[i][0];
     }
-    const u32 b = stage + ScalesA::kBytes;
+    const u32 b = stage + ScalesA::kBytes, lane = threadIdx.x % 32;
     if constexpr (B_SCALE_SPAN == 1) {
       UNROLL for (int i = 0; i < kColumns; i += 2) {
         const float2 pair = Shared<float2>(b + ScalesB::Offset(i * 4 + lane % 4 * 2));

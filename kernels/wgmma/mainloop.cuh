@@ -9,9 +9,9 @@
 // Only `row` and `slice` need to be constants.
 INLINE void MultiplySlice(Fragment& acc, const Stage& stage, int top, int row, int slice,
                           bool accumulate) {
-  const u64 a = TileA::Descriptor(stage.a() + TileA::RowOffset(top),
+  const u64 a = TileA::Descriptor(stage.start() + TileA::RowOffset(top) / 16,
                                   TileA::RowOffset(row) + TileA::SliceOffset(slice));
-  const u64 b = TileB::Descriptor(stage.b(), TileB::SliceOffset(slice));
+  const u64 b = TileB::Descriptor(stage.start(), TileA::kBytes + TileB::SliceOffset(slice));
   Wgmma(acc, a, b, accumulate);
 }
 
@@ -19,18 +19,14 @@ constexpr int kSlices = BLOCK_K * kElementSize / 32;
 
 // The tensor cores add up the whole sum. `top` is the warpgroup's first row within the tile.
 struct PlainMainloop {
-  // Whether a stage's wgmmas are still under way when Multiply() returns.
+  // Whether a stage's wgmmas are still under way when Multiply() returns. If not, Multiply() also
+  // takes a function, and calls it with each fragment's number while the wgmmas for that run.
   static constexpr bool kAsynchronous = true;
-  // What each consumer needs beside its accumulators.
-  static constexpr int kRegisters = 0;
-  // How often Load() arrives at Stage::full.
-  static constexpr int kArrivals = 0;
+  // Whether the stages also hold what the consumers' lanes read for themselves. A second producer
+  // warp then runs ExtrasLoader(), which is like an OperandLoader.
+  static constexpr bool kHasExtras = false;
 
-  // The producer warp calls this for each empty stage, before TMA fills it.
-  INLINE void Load(const Schedule&, const BlockTile&, KIterator, const Stage&,
-                   bool /*last*/) const {}
-
-  INLINE void Begin(Fragment (&)[kFragments], const BlockTile&) const {}
+  INLINE void Begin(const BlockTile&, int /*top*/) const {}
 
   // On return, the wgmmas of all earlier stages are done.
   INLINE void Multiply(Fragment (&acc)[kFragments], const Stage& stage, int top, bool first) const {

@@ -17,10 +17,10 @@
 #pragma once
 
 #include "kernels/wgmma/mainloop.cuh"
+#include "kernels/wgmma/producer.cuh"
 #include "kernels/wgmma/staged_store.cuh"
 
-// For large tiles the producer comes with three idle warps, and their warpgroup gives up its
-// registers.
+// For large tiles idle warps make the producers a whole warpgroup, which gives up its registers.
 constexpr bool kMoveRegisters = THREADS == WARPS * 32 + 128;
 constexpr int kConsumerRegisters = kWarpgroups == 3 ? 160 : kFragments * BLOCK_N > 384 ? 240 : 232;
 constexpr int kProducerRegisters =
@@ -28,68 +28,74 @@ constexpr int kProducerRegisters =
 
 // For holding results back. A ping-pong group stores in its idle turns instead, and an activation
 // needs the registers itself.
+constexpr int kSpareRegisters = kMoveRegisters && !PING_PONG && ACTIVATION <= kRelu
+                                    ? kConsumerRegisters - kFragments * BLOCK_N / 2 - 32
+                                    : 0;
+
+// Tells each of the `blocks` that load into this one's stage that the warp is done with it. An
+// arrival orders only its own lane's reads before the refill, so each lane that reads makes one.
 template <class Mainloop>
-constexpr int kSpareRegisters =
-    kMoveRegisters && !PING_PONG && ACTIVATION <= kRelu
-        ? kConsumerRegisters - kFragments * BLOCK_N / 2 - Mainloop::kRegisters - 32
-        : 0;
-
-// The whole warp runs this, which keeps its arithmetic in uniform registers.
-template <class Scheduler, class Mainloop>
-INLINE void Produce(const WgmmaArguments& args, Scheduler scheduler, const Mainloop& mainloop) {
-  const Pipeline& p = args.pipeline;
-  const ClusterCoord coord(p);
-  MatrixLoader<TileA> a(args.a, args.tma_a, coord.n, p.cluster_n, p.cluster_m);
-#if IM2COL
-  Im2colLoader<TileB> b(args.b, args.conv);
-#else
-  MatrixLoader<TileB> b(args.b, args.tma_b, coord.m, p.cluster_m, 1);
-#endif
-  Stage stage(p);
-
-  for (int index = coord.first_work; index < scheduler.WorkTiles(args);
-       index += coord.work_stride) {
-    const auto work = scheduler.Find(args, coord, index);
-    KIterator at = work.Start(args.schedule);
-    a.Seek(work.top);
-    b.Seek(work.left);
-    if (index == coord.first_work) AwaitEarlierKernels();
-#pragma unroll 1
-    for (int step = 0; step < work.steps; ++step) {
-      AwaitPhase(stage.empty(), stage.parity() ^ 1);
-      mainloop.Load(args.schedule, work, at, stage, /*last=*/step + 1 == work.steps);
-      if (ElectOne()) {
-        ArriveExpecting(stage.full(), p.load_bytes);
-        a.Load(stage.a(), at, stage.full());
-        b.Load(stage.b(), at, stage.full());
-      }
-      at.Advance(args.schedule);
-      stage.Advance();
-    }
-  }
-
-  // A release that reaches a block after it has left is a fault, and SyncClusterRelaxed would not
-  // wait for one that is under way. With the last of them, all that this block multicast has landed
-  // too.
-  if (CLUSTER_SPLIT_K || p.cluster_m * p.cluster_n == 1) return;
-#pragma unroll 1
-  for (int i = 0; i < p.stages; ++i, stage.Advance()) AwaitPhase(stage.empty(), stage.parity() ^ 1);
-}
-
-// Tells each of the `blocks` that load into this one's stage that the warp is done with it.
 INLINE void Release(u32 empty, u32 blocks) {
   const u32 lane = threadIdx.x % 32;
+  if constexpr (Mainloop::kHasExtras) ArriveIf(blocks > 0, empty);
   ArriveInBlockIf(lane < blocks, CLUSTER_SPLIT_K ? RankInCluster() : lane, empty);
 }
 
 // For a warpgroup that has no rows in a tile. It leaves the tensor cores to the others.
+template <class Mainloop>
 INLINE void PassOver(Stage& stage, int steps, int multicast) {
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, stage.Advance()) {
     AwaitPhase(stage.full(), stage.parity());
     __syncwarp();
-    Release(stage.empty(), multicast);
+    Release<Mainloop>(stage.empty(), multicast);
   }
+}
+
+// Takes a tile through an asynchronous main loop. Each stage is released one step late, so that the
+// tensor cores never idle. Returns the last one's Stage::empty, which is left to the caller.
+template <class Mainloop, class Work, class Store>
+INLINE u32 RunAhead(const Mainloop& mainloop, const Work& work, Fragment (&acc)[kFragments],
+                    Stage& stage, Store& staged, int top, int multicast) {
+  if constexpr (STAGED) staged.Prepare(work.top + top, work.left);
+  u32 previous = stage.empty();
+#pragma unroll 1
+  for (int step = 0; step < work.steps; ++step) {
+    AwaitPhase(stage.full(), stage.parity());
+    work.Mask(stage, step);
+    mainloop.Multiply(acc, stage, top, step == 0);
+    Release<Mainloop>(previous, step > 0 ? multicast : 0);
+    previous = stage.empty();
+    stage.Advance();
+    if constexpr (STAGED) staged.SendHeld(/*all=*/step + 1 == work.steps);
+  }
+  return previous;
+}
+
+// The same for a main loop that waits for its wgmmas. Two warpgroups keep the tensor cores busy
+// only if little else comes between one's wait and its next wgmma, so all the rest is done
+// meanwhile.
+template <class Mainloop, class Work, class Store>
+INLINE u32 RunInTurns(const Mainloop& mainloop, const Work& work, Fragment (&acc)[kFragments],
+                      Stage& stage, Store& staged, int top, int multicast) {
+  u32 previous;
+  const auto multiply = [&](int step, bool first) {
+    const bool last = step + 1 == work.steps;
+    work.Mask(stage, step);
+    mainloop.Multiply(acc, stage, top, first, [&](int fragment) {
+      if (STAGED && first) staged.SendFragment(acc, fragment);
+      if (fragment == kFragments - 1) stage.AwaitNextUnless(last);
+    });
+    previous = stage.empty();
+    Release<Mainloop>(previous, last ? 0 : multicast);
+    stage.Advance();
+  };
+  AwaitPhase(stage.full(), stage.parity());
+  multiply(0, /*first=*/true);
+  if constexpr (STAGED) staged.Prepare(work.top + top, work.left);
+#pragma unroll 1
+  for (int step = 1; step < work.steps; ++step) multiply(step, /*first=*/false);
+  return previous;
 }
 
 template <class Scheduler, class Mainloop>
@@ -102,7 +108,13 @@ INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop ma
   const int group_top = PING_PONG ? 0 : group * kFragments * 64;
   const int warp_top = group_top + warp % 4 * 16;
   Fragment acc[kFragments];
-  StagedStore<kSpareRegisters<Mainloop>, Scheduler::kClipsRows> staged(args, warp);
+  auto staged = [&] {
+    if constexpr (Mainloop::kAsynchronous) {
+      return HeldStore<kSpareRegisters, Scheduler::kClipsRows>(args, warp);
+    } else {
+      return LateStore<Scheduler::kClipsRows>(args, warp);
+    }
+  }();
   Stage stage(p);
 
   for (int index = coord.first_work, turn = 0; index < work_tiles;
@@ -118,33 +130,22 @@ INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop ma
       if (turn > 0) SyncBarrier(kOrderBarrier + group, 256);
     } else if constexpr (Scheduler::kClipsRows && !SWAP_OPERANDS) {
       if (work.top + group_top >= output.m) {
-        PassOver(stage, work.steps, multicast);
+        PassOver<Mainloop>(stage, work.steps, multicast);
         continue;
       }
     }
 
-    if constexpr (STAGED) staged.Prepare(output, work.top + group_top, work.left);
-
-    mainloop.Begin(acc, work);
-    u32 previous = stage.empty();
-#pragma unroll 1
-    for (int step = 0; step < work.steps; ++step) {
-      AwaitPhase(stage.full(), stage.parity());
-      work.Mask(stage, step);
-      mainloop.Multiply(acc, stage, group_top, step == 0);
-      if constexpr (Mainloop::kAsynchronous) {  // One step late, so the tensor cores never idle.
-        Release(previous, step > 0 ? multicast : 0);
-      } else {
-        Release(stage.empty(), step + 1 < work.steps ? multicast : 0);
-      }
-      previous = stage.empty();
-      stage.Advance();
-      if constexpr (STAGED) staged.SendHeld(/*all=*/step + 1 == work.steps);
+    mainloop.Begin(work, group_top);
+    u32 last_stage;
+    if constexpr (Mainloop::kAsynchronous) {
+      last_stage = RunAhead(mainloop, work, acc, stage, staged, group_top, multicast);
+    } else {
+      last_stage = RunInTurns(mainloop, work, acc, stage, staged, group_top, multicast);
     }
     if (PING_PONG && index + coord.work_stride < work_tiles)
       ArriveAtBarrier(kOrderBarrier + 1 - group, 256);
     mainloop.Finish(acc, stage, group_top);
-    Release(previous, multicast);
+    Release<Mainloop>(last_stage, multicast);
 
     Result* matrix = OutputMatrix(args.output, work.split, work.output_batch());
     if constexpr (CLUSTER_SPLIT_K) {  // The grid then has a cluster for each work tile.
@@ -164,7 +165,7 @@ INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop ma
     }
   }
   if constexpr (STAGED) {
-    staged.SendHeld(/*all=*/true);
+    staged.Flush(acc);
     AwaitBoxStores(0);
   }
 }
@@ -180,9 +181,10 @@ INLINE void RunPersistent(const WgmmaArguments& args, const Scheduler& scheduler
     PrefetchMap(args.b);
     if constexpr (STAGED && ALIGNED_ROWS) PrefetchMap(args.c);
   }
+  constexpr int kLanes = Mainloop::kHasExtras ? 32 : 0;
   if (const Stage stage(args.pipeline, threadIdx.x); threadIdx.x < args.pipeline.stages) {
-    InitBarrier(stage.full(), 1 + Mainloop::kArrivals);
-    InitBarrier(stage.empty(), kWarpgroupsPerTile * 4 * multicast);
+    InitBarrier(stage.full(), 1 + kLanes);
+    InitBarrier(stage.empty(), kWarpgroupsPerTile * 4 * (multicast + kLanes));
     PublishBarriers();
   }
   scheduler.Prepare(args);
@@ -191,7 +193,10 @@ INLINE void RunPersistent(const WgmmaArguments& args, const Scheduler& scheduler
 
   if (warp >= WARPS) {
     if constexpr (kMoveRegisters) ShrinkRegisters<kProducerRegisters>();
-    if (warp == WARPS) Produce(args, scheduler, mainloop);
+    if (warp == WARPS) Produce(args, scheduler, OperandLoader(args, ClusterCoord(args.pipeline)));
+    if constexpr (Mainloop::kHasExtras) {
+      if (warp == WARPS + 1) Produce(args, scheduler, mainloop.ExtrasLoader());
+    }
     if constexpr (CLUSTER_SPLIT_K) SyncCluster();
   } else {
     if constexpr (kMoveRegisters) GrowRegisters<kConsumerRegisters>();

@@ -26,11 +26,10 @@ struct OperandTile {
     return kKMajor ? slice / 4 * kPanelBytes + slice % 4 * 32 : slice * 16 * 128;
   }
 
-  // What wgmma needs to know: the address, the distance between panels and that between groups of
-  // 8 rows, all in units of 16 bytes; and that the swizzle is 128 bytes wide.
-  static INLINE u64 Descriptor(u32 address, u32 offset) {
-    const u32 low =
-        ((address & 0x3ffff) >> 4 | (kKMajor ? 1 : kPanelBytes >> 4) << 16) + offset / 16;
+  // What wgmma needs to know: the start, the distance between panels and that between groups of 8
+  // rows, all in units of 16 bytes; and that the swizzle is 128 bytes wide.
+  static INLINE u64 Descriptor(u32 start, u32 offset) {
+    const u32 low = start + (offset / 16 + ((kKMajor ? 1 : kPanelBytes >> 4) << 16));
     return u64{1} << 62 | u64{1024 >> 4} << 32 | low;
   }
 };
@@ -131,12 +130,15 @@ class Stage {
  public:
   INLINE explicit Stage(const Pipeline& pipeline, u32 index = 0)
       : tiles_(Keep(SharedMemory())),
+        first_start_(Keep((SharedMemory() & 0x3ffff) >> 4)),
         barriers_(Keep(SharedMemory() + pipeline.barrier_offset)),
         count_(pipeline.stages),
         index_(index) {}
 
   INLINE u32 a() const { return tiles_ + index_ * kStageBytes; }
   INLINE u32 b() const { return a() + TileA::kBytes; }
+  // The same as a(), for a Descriptor(), which leaves out the block's rank in its cluster.
+  INLINE u32 start() const { return first_start_ + index_ * (kStageBytes / 16); }
   INLINE u32 full() const { return barriers_ + index_ * 16; }
   INLINE u32 empty() const { return full() + 8; }
   INLINE u32 parity() const { return parity_; }
@@ -150,12 +152,19 @@ class Stage {
     }
   }
 
+  // This stage must be full, and not yet released. Waiting for it again is cheaper than a branch.
+  INLINE void AwaitNextUnless(bool last) const {
+    Stage next = *this;
+    next.Advance();
+    AwaitPhase(last ? full() : next.full(), last ? parity() : next.parity());
+  }
+
   INLINE void Skip(u32 steps) {
     parity_ ^= (index_ + steps) / count_ % 2;
     index_ = (index_ + steps) % count_;
   }
 
  private:
-  const u32 tiles_, barriers_, count_;
+  const u32 tiles_, first_start_, barriers_, count_;
   u32 index_, parity_ = 0;
 };

@@ -1,128 +1,17 @@
-// The wgmma kernel's way out for 16-bit results: through slots of shared memory, which TMA empties
-// while the warps go on.
+// When a tile's 16-bit results are rounded and sent to the StoreRing. Either way, as much as can be
+// is done while the tensor cores are busy with the next tile.
 
 #pragma once
 
-#include "kernels/wgmma/epilogue.cuh"
-
-// Results leave in boxes of STORE_WIDTH of a fragment's columns.
-constexpr int kBoxesInFragment = CeilDiv(BLOCK_N, STORE_WIDTH);
-
-// TMA's boxes have one size, so a fragment's last may repeat some columns.
-INLINE int FirstColumn(int box) {
-  return min(box % kBoxesInFragment * STORE_WIDTH, BLOCK_N - STORE_WIDTH);
-}
-
-// A warp's share of a box, as StoreMatrices takes it.
-using Rounded = u32[STORE_WIDTH / 16][4];
-
-// Where a warpgroup's results go. `top` and `left` are in the kernel's orientation.
-struct Destination {
-  int top, left, batch;
-  int end_row;  // Of the output. No row from here on may be written.
-};
-
-// A ring of slots. Each warp has its own, so it waits for no other. But with swapped operands a
-// warp holds only 32 bytes of each output row, so the four of a warpgroup fill their slots
-// together. With `kClipsRows`, the end row may come before the output's, at which TMA would clip.
-template <bool kClipsRows>
-class StoreRing {
- public:
-  INLINE StoreRing(const WgmmaArguments& args, int warp)
-      : args_(args),
-        ring_(warp / kWarpsPerSlot),
-        first_(SharedMemory() + args.pipeline.stages * kStageBytes +
-               ring_ * args.pipeline.store_slots * kBytes) {}
-
-  INLINE void Send(const Rounded& values, const Destination& box) {
-    const u32 slot = first_ + next_ * kBytes;
-    if (++next_ == args_.pipeline.store_slots) next_ = 0;
-    if constexpr (ALIGNED_ROWS) AwaitBoxStores(args_.pipeline.store_slots - 1);
-    Sync();
-    const int lane = threadIdx.x % 32, warp_top = threadIdx.x / 32 % 4 * 16;
-    UNROLL for (int i = 0; i < STORE_WIDTH / 16; ++i) {
-      const u32 offset = SWAP_OPERANDS
-                             ? Offset(i * 16 + lane / 16 * 8 + lane % 8, warp_top + (lane & 8))
-                             : Offset(lane % 16, i * 16 + lane / 16 * 8);
-      StoreMatrices<SWAP_OPERANDS>(slot + offset, values[i]);
-    }
-    if constexpr (ALIGNED_ROWS) FenceSharedWrites();
-    Sync();
-    const int row = SWAP_OPERANDS ? box.left : box.top + warp_top;
-    const int column = SWAP_OPERANDS ? box.top : box.left;
-    const int end_row = kClipsRows ? box.end_row : args_.output.m;
-    if constexpr (!ALIGNED_ROWS) {
-      Copy(slot, row, column, box.batch, end_row);
-    } else if (kClipsRows && row + kBytes / kRowBytes > end_row) {
-      CopyAligned(slot, row, column, box.batch, end_row);
-      StoreNoBox();
-    } else if (threadIdx.x % (kWarpsPerSlot * 32) == 0) {
-      StoreBox(slot, {args_.c, column, row, box.batch});
-    }
-  }
-
- private:
-  static constexpr int kWarpsPerSlot = SWAP_OPERANDS ? 4 : 1;
-  static constexpr int kRowBytes = SWAP_OPERANDS ? 128 : STORE_WIDTH * 2;
-  static constexpr int kBytes = kWarpsPerSlot * 16 * STORE_WIDTH * 2;
-
-  // Follows TMA's swizzle for rows of this length.
-  static INLINE u32 Offset(int row, int column) {
-    const u32 offset = row * kRowBytes + column * 2;
-    return offset ^ (offset / 128 % (kRowBytes / 16) * 16);
-  }
-
-  INLINE void Sync() const {
-    if constexpr (SWAP_OPERANDS) {
-      SyncBarrier(kStoreBarrier + ring_, 128);
-    } else {
-      __syncwarp();
-    }
-  }
-
-  // TMA cannot write unaligned rows, so here the warp does, with its lanes side by side. The host
-  // does not ask for that with swapped operands.
-  INLINE void Copy(u32 slot, int top, int left, int batch, int end_row) const {
-    constexpr int kLanes = STORE_WIDTH < 32 ? STORE_WIDTH : 32;
-    const Output& output = args_.output;
-    const int row = threadIdx.x % 32 / kLanes, column = threadIdx.x % kLanes;
-    Result* target =
-        OutputMatrix(output, 0, batch) + i64{top + row} * output.row_stride + left + column;
-#pragma unroll 4
-    for (int r = 0; r < 16; r += 32 / kLanes) {
-      UNROLL for (int c = 0; c < STORE_WIDTH; c += kLanes) {
-        const Result value = Shared<Result>(slot + Offset(row + r, column + c));
-        if (top + row + r < end_row && left + column + c < output.n) target[c] = value;
-      }
-      target += 32 / kLanes * i64{output.row_stride};
-    }
-  }
-
-  INLINE void CopyAligned(u32 slot, int top, int left, int batch, int end_row) const {
-    constexpr int kVectors = kRowBytes / 16, kThreads = kWarpsPerSlot * 32;
-    const Output& output = args_.output;
-    const int column = threadIdx.x % kVectors * 8;
-    if (left + column >= output.n) return;
-    Result* target = OutputMatrix(output, 0, batch) + left + column;
-#pragma unroll 1
-    for (int row = threadIdx.x % kThreads / kVectors; top + row < end_row;
-         row += kThreads / kVectors) {
-      *reinterpret_cast<float4*>(target + i64{top + row} * output.row_stride) =
-          Shared<float4>(slot + Offset(row, column));
-    }
-  }
-
-  const WgmmaArguments& args_;
-  const int ring_;
-  const u32 first_;
-  int next_ = 0;
-};
+#include "kernels/wgmma/store_ring.cuh"
 
 // A tile's bias, in few enough registers to be loaded before the main loop, which hides the wait.
 class TileBias {
  public:
-  INLINE void Load(const Output& output, int top, int left) {
-    const auto at = [&](int i) { return As<const u16>(output.bias)[min(i, output.n - 1)]; };
+  INLINE explicit TileBias(const Output& output) : output_(output) {}
+
+  INLINE void Load(int top, int left) {
+    const auto at = [&](int i) { return As<const u16>(output_.bias)[min(i, output_.n - 1)]; };
     UNROLL for (int i = 0; i < kPairs; ++i) {
       const int first = SWAP_OPERANDS ? top + i * 64 + threadIdx.x / 32 % 4 * 16 + lane_ / 4
                                       : left + FirstColumn(i) + lane_ * 2;
@@ -142,26 +31,40 @@ class TileBias {
  private:
   static constexpr int kPairs = SWAP_OPERANDS ? kFragments : kBoxesInFragment;
 
+  const Output& output_;
   const int lane_ = threadIdx.x % 32;
   u32 pairs_[kPairs];
 };
 
-// Holds a tile's last boxes in `kSpareRegisters`, until the tensor cores are busy with the next.
+// Adds the bias to a box of the fragment `acc`, and applies the activation. Boxes are numbered
+// through the whole tile.
+INLINE void Round(int box, const Fragment& acc, const TileBias& bias, Rounded& rounded) {
+  UNROLL for (int eight = 0; eight < STORE_WIDTH / 8; ++eight) {
+    const float* own = &acc[FirstColumn(box) / 2 + eight * 4];
+    float4 four = {own[0], own[1], own[2], own[3]};
+    if constexpr (BIAS) four = four + bias.Of(box, eight);
+    u32* pairs = &rounded[eight / 2][eight % 2 * 2];
+    pairs[0] = PackPair(Activate(four.x), Activate(four.y));
+    pairs[1] = PackPair(Activate(four.z), Activate(four.w));
+  }
+}
+
+// For sums that the next tile's wgmmas overwrite. It holds the last boxes in `kSpareRegisters`.
 template <int kSpareRegisters, bool kClipsRows>
-class StagedStore {
+class HeldStore {
  public:
-  INLINE StagedStore(const WgmmaArguments& args, int warp) : slots_(args, warp) {}
+  INLINE HeldStore(const WgmmaArguments& args, int warp) : slots_(args, warp), bias_(args.output) {}
 
   // `top` is the first row of the warpgroup.
-  INLINE void Prepare(const Output& output, int top, int left) {
-    if constexpr (BIAS) bias_.Load(output, top, left);
+  INLINE void Prepare(int top, int left) {
+    if constexpr (BIAS) bias_.Load(top, left);
   }
 
   // Nothing may be held any more.
   INLINE void Store(const Fragment (&acc)[kFragments], const Destination& destination) {
     to_ = destination;
     UNROLL for (int box = 0; box < kBoxes; ++box) {
-      Round(box, acc[box / kBoxesInFragment]);
+      Round(box, acc[box / kBoxesInFragment], bias_, rounded_[box]);
       if (box < kFirstHeld) Send(box);
     }
     next_held_ = kFirstHeld;
@@ -176,25 +79,16 @@ class StagedStore {
     next_held_ = end;
   }
 
+  INLINE void Flush(const Fragment (&)[kFragments]) { SendHeld(/*all=*/true); }
+
  private:
   static constexpr int kBoxes = kFragments * kBoxesInFragment;
-  static constexpr int kRoom = kSpareRegisters * sizeof(u32) / sizeof(Rounded);
+  static constexpr int kRoom = kSpareRegisters / (STORE_WIDTH / 4);
   static constexpr int kFirstHeld = kRoom < kBoxes ? kBoxes - kRoom : 0;
 
-  INLINE void Round(int box, const Fragment& acc) {
-    UNROLL for (int eight = 0; eight < STORE_WIDTH / 8; ++eight) {
-      const float* own = &acc[FirstColumn(box) / 2 + eight * 4];
-      float4 four = {own[0], own[1], own[2], own[3]};
-      if constexpr (BIAS) four = four + bias_.Of(box, eight);
-      u32* pairs = &rounded_[box][eight / 2][eight % 2 * 2];
-      pairs[0] = PackPair(Activate(four.x), Activate(four.y));
-      pairs[1] = PackPair(Activate(four.z), Activate(four.w));
-    }
-  }
-
   INLINE void Send(int box) {
-    slots_.Send(rounded_[box], {to_.top + box / kBoxesInFragment * 64, to_.left + FirstColumn(box),
-                                to_.batch, to_.end_row});
+    slots_.Send(
+        box, [&](int i) -> const Rounded& { return rounded_[i]; }, to_);
   }
 
   StoreRing<kClipsRows> slots_;
@@ -202,4 +96,44 @@ class StagedStore {
   Rounded rounded_[kBoxes];
   Destination to_;
   int next_held_ = kBoxes;
+};
+
+// For sums that the tensor cores do not write to. They stay where they are until SendFragment().
+template <bool kClipsRows>
+class LateStore {
+ public:
+  INLINE LateStore(const WgmmaArguments& args, int warp) : slots_(args, warp), bias_(args.output) {}
+
+  // The tile before must have been sent.
+  INLINE void Prepare(int top, int left) {
+    if constexpr (BIAS) bias_.Load(top, left);
+  }
+
+  INLINE void Store(const Fragment (&)[kFragments], const Destination& destination) {
+    to_ = destination;
+    has_tile_ = true;
+  }
+
+  // Once for each fragment of each tile.
+  INLINE void SendFragment(const Fragment (&acc)[kFragments], int fragment) {
+    if (!has_tile_) return;
+    Rounded values;
+    const auto rounded = [&](int box) -> const Rounded& {
+      Round(box, acc[fragment], bias_, values);
+      return values;
+    };
+    UNROLL for (int box = 0; box < kBoxesInFragment; box += BOXES_PER_SLOT) {
+      slots_.Send(fragment * kBoxesInFragment + box, rounded, to_);
+    }
+  }
+
+  INLINE void Flush(const Fragment (&acc)[kFragments]) {
+    UNROLL for (int i = 0; i < kFragments; ++i) SendFragment(acc, i);
+  }
+
+ private:
+  StoreRing<kClipsRows> slots_;
+  TileBias bias_;
+  Destination to_;
+  bool has_tile_ = false;
 };

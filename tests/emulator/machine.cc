@@ -28,7 +28,7 @@ struct Barrier {
 struct Mbarrier {
   int32_t bytes;
   int16_t pending;
-  uint8_t arrivals, phase;
+  uint16_t arrivals : 15, phase : 1;
 };
 
 struct Warp {
@@ -212,7 +212,7 @@ void SyncWholeCluster() { Arrive(cluster->barrier, cluster->threads.size(), /*wa
 
 void InitMbarrier(unsigned barrier, int arrivals) {
   MbarrierAt(Here().rank, barrier) = {.pending = static_cast<int16_t>(arrivals),
-                                      .arrivals = static_cast<uint8_t>(arrivals)};
+                                      .arrivals = static_cast<uint16_t>(arrivals)};
 }
 
 void UpdateMbarrier(unsigned rank, unsigned barrier, int arrivals, int bytes) {
