@@ -71,11 +71,6 @@ INLINE void ArriveIf(bool condition, u32 barrier) {
       : "memory");
 }
 
-INLINE void Arrive(u32 barrier, u32 count) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(count)
-               : "memory");
-}
-
 INLINE void ArriveExpecting(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");
@@ -171,16 +166,16 @@ INLINE void LoadIm2col(u32 target, const Box& box, int image, u32 offset, u32 ba
 
 INLINE void StoreBox(u32 source, const Box& box) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];" ::"r"(
-          source),
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];\n"
+      "cp.async.bulk.commit_group;" ::"r"(source),
       "l"(&box.map), "r"(box.x), "r"(box.y), "r"(box.z)
       : "memory");
 }
 
-// Makes a group of this thread's stores since the last, even if there are none.
-INLINE void CommitBoxStores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+// Counts as a store for AwaitBoxStores.
+INLINE void StoreNoBox() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
-// Waits until no more than `pending` of this thread's groups still read shared memory.
+// Waits until no more than `pending` of this thread's stores still read shared memory.
 INLINE void AwaitBoxStores(int pending) {
   if (pending >= 3) {
     asm volatile("cp.async.bulk.wait_group.read 3;" ::: "memory");

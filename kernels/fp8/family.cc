@@ -52,7 +52,6 @@ absl::StatusOr<WgmmaExtras> Fp8Family::ExtrasForScales(const Gemm& gemm, const T
   if (c.block_k() != cuda::kScaleBlock || c.ping_pong()) {
     return Impossible("without fast accumulation, block_k must be 128, and ping-pong off");
   }
-  extras.stores_late = true;
   extras.registers = c.block_n() / 2;
   if (gemm.block_scaled()) extras.registers += 2 + (span_b == 1 ? c.block_n() / 4 : count_b);
   return extras;

@@ -12,42 +12,49 @@
 #include "kernels/wgmma/epilogue.cuh"
 #include "kernels/wgmma/scheduler.cuh"
 
-// With `kInVectors`, TMA copies the scales if their layout allows. It starts at a multiple of four
-// rows, so that a tile's own lie up to three places in, whichever way they came.
+// One operand's scales for a tile. With `kInVectors`, TMA copies them if their layout allows. It
+// starts at a multiple of four rows, so that a tile's own lie up to three places in, whichever way
+// they came.
 template <int kRows, int kSpan, int kRowsPerScale, bool kInVectors>
-struct ScaleTile {
+class ScaleTile {
+ public:
   static constexpr int kCount = kRows / kSpan;
   static constexpr int kBytes = (CeilDiv(kCount, 4) + kInVectors) * sizeof(float4);
-
-  // The whole warp calls this. `first` is the tile's first row, of the operand's `rows`. Only TMA
-  // signals the barrier here.
-  static INLINE void Load(u32 target, const OperandScales& scales, int batch, int k, int first,
-                          int rows, u32 barrier) {
-    const float* start = As<const float>(scales.data) +
-                         (batch * scales.batch_stride + u32(k) / kScaleBlock * scales.k_stride);
-    if (kInVectors && AreVectors(scales, rows)) {
-      const int from = min(first - Skew(first), rows - 4);
-      const int bytes = min(rows - from, kCount + 4) * sizeof(float);
-      if (ElectOne()) CopyVectors(target, start + from, bytes, barrier);
-      return;
-    }
-    const int lane = threadIdx.x % 32;
-    if (lane >= kCount) return;
-    UNROLL for (int base = 0; base < kCount; base += 32) {
-      const u32 row = min(first + (base + lane) * kSpan, rows - 1);
-      if (base + 32 <= kCount || base + lane < kCount) {
-        CopyFloat(target + (Skew(first) + base + lane) * sizeof(float),
-                  start + row / kRowsPerScale * scales.row_stride);
-      }
-    }
-  }
 
   static INLINE int Skew(u32 first) { return kInVectors ? first % 4 : 0; }
   static INLINE u32 Offset(u32 row) { return kCount == 1 ? 0 : row / kSpan * u32{sizeof(float)}; }
 
-  // How many lanes Load() leaves with copies of their own to wait for.
-  static INLINE int CopyingLanes(const OperandScales& scales, int rows) {
-    return kInVectors && AreVectors(scales, rows) ? 0 : kCount < 32 ? kCount : 32;
+  // `rows` are those of the whole operand.
+  INLINE ScaleTile(const OperandScales& scales, int rows)
+      : scales_(scales), rows_(rows), in_vectors_(kInVectors && Keep(AreVectors(scales, rows))) {}
+
+  // `first` is the tile's first row. A step can be as short as 500 cycles, so Load() is left with
+  // as little arithmetic as can be.
+  INLINE void Seek(int batch, int first) {
+    first_ = first;
+    start_ = As<const float>(scales_.data) + batch * scales_.batch_stride;
+    if (in_vectors_) {
+      const int from = min(first - Skew(first), rows_ - 4);
+      start_ += from;
+      vector_bytes_ = min(rows_ - from, kCount + 4) * sizeof(float);
+    }
+    lane_offset_ = LaneOffset(0);
+  }
+
+  // The whole warp calls this. Only TMA signals the barrier here.
+  INLINE void Load(u32 target, u32 k, u32 barrier) const {
+    const float* source = start_ + k / kScaleBlock * scales_.k_stride;
+    if (in_vectors_) {
+      if (ElectOne()) CopyVectors(target, source, vector_bytes_, barrier);
+      return;
+    }
+    const int lane = threadIdx.x % 32;
+    UNROLL for (int base = 0; base < kCount; base += 32) {
+      if (base + 32 <= kCount || base + lane < kCount) {
+        CopyFloat(target + (Skew(first_) + base + lane) * sizeof(float),
+                  source + (base == 0 ? lane_offset_ : LaneOffset(base)));
+      }
+    }
   }
 
  private:
@@ -55,6 +62,19 @@ struct ScaleTile {
     const u32 bits = scales.data / sizeof(float) | scales.k_stride | scales.batch_stride | rows;
     return scales.row_stride == 1 && bits % 4 == 0;
   }
+
+  // Where in memory the tile's scale is whose number is `base` plus the lane's.
+  INLINE u32 LaneOffset(int base) const {
+    const u32 row = min(first_ + (base + static_cast<int>(threadIdx.x % 32)) * kSpan, rows_ - 1);
+    return row / kRowsPerScale * scales_.row_stride;
+  }
+
+  const OperandScales& scales_;
+  const int rows_;
+  const bool in_vectors_;
+  const float* start_;
+  int first_;
+  u32 vector_bytes_ = 0, lane_offset_;
 };
 
 // Only A can have a tile's worth of scales in every stage of a large product.
@@ -68,34 +88,28 @@ constexpr int kStageScaleBytes = ScalesA::kBytes + ScalesB::kBytes;
 // arrives at Stage::full.
 class ScaleLoader {
  public:
-  INLINE ScaleLoader(const Fp8Arguments& args, u32 scales) : args_(args), scales_(scales) {}
+  INLINE ScaleLoader(const Fp8Arguments& args, u32 scales)
+      : a_(args.a, args.wgmma.schedule.m), b_(args.b, args.wgmma.schedule.n), scales_(scales) {}
 
   INLINE void Seek(const BlockTile& work) {
-    batch_ = work.batch;
-    top_ = work.top;
-    left_ = work.left;
+    a_.Seek(work.batch, work.top);
+    b_.Seek(work.batch, work.left);
   }
 
   INLINE void Load(const Stage& stage, KIterator at, bool last) const {
-    const Schedule& schedule = args_.wgmma.schedule;
     const u32 target = scales_ + stage.index() * kStageScaleBytes, full = stage.full();
-    int lanes = 0;
     if (BLOCK_SCALES || last) {
       const int k = BLOCK_SCALES ? at.k : 0;
-      ScalesA::Load(target, args_.a, batch_, k, top_, schedule.m, full);
-      ScalesB::Load(target + ScalesA::kBytes, args_.b, batch_, k, left_, schedule.n, full);
-      lanes = max(ScalesA::CopyingLanes(args_.a, schedule.m),
-                  ScalesB::CopyingLanes(args_.b, schedule.n));
-      if (threadIdx.x % 32 < lanes) ArriveWhenCopied(full);
-      __syncwarp();
+      a_.Load(target, k, full);
+      b_.Load(target + ScalesA::kBytes, k, full);
     }
-    if (lanes < 32 && ElectOne()) Arrive(full, 32 - lanes);
+    ArriveWhenCopied(full);
   }
 
  private:
-  const Fp8Arguments& args_;
+  ScalesA a_;
+  ScalesB b_;
   const u32 scales_;
-  int batch_, top_, left_;
 };
 
 // Those that apply to one lane's accumulators.

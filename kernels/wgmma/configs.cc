@@ -15,7 +15,13 @@ using Config = v1::Config;
 // down, and two small blocks can share a multiprocessor.
 std::optional<Tiling> AddWithStages(Config config, ConfigSpace& space) {
   std::optional<Tiling> deep = space.Add(config);
-  if (!deep || deep->config.num_stages() < 6) return deep;
+  if (!deep) return deep;
+  if (deep->config.num_stages() < 6) {
+    // Kernels with scales have no registers to hold results in, and may do better with more slots.
+    config.set_num_stages(deep->config.num_stages() - 1);
+    if (config.num_stages() >= 3 && deep->a.scales.bytes > 0) space.Add(config);
+    return deep;
+  }
   for (const int quarters : {2, 3}) {
     config.set_num_stages(deep->config.num_stages() * quarters / 4);
     space.Add(config);

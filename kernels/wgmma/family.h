@@ -13,7 +13,6 @@ struct WgmmaLayout {
   int register_blocks = 1;  // How many blocks the registers must suffice for.
   int store_slots = 0;      // With none, results do not pass through shared memory.
   int store_width = 16;
-  int boxes_per_slot = 1;
   // Of what another family adds: its bytes for all stages, and then those for the block.
   int stage_extras_offset = 0, block_extras_offset = 0;
 };
@@ -23,7 +22,6 @@ struct WgmmaExtras {
   int registers = 0;    // In each consumer.
   int stage_bytes = 0;  // A second producer warp fills them.
   int block_bytes = 0;
-  bool stores_late = false;  // With a LateStore, which is fastest if a slot holds a whole fragment.
 };
 
 class WgmmaFamily : public Family {

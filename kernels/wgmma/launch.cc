@@ -113,7 +113,6 @@ void WgmmaFamily::DefinePersistent(const Gemm& gemm, const Tiling& t, KernelSour
   source.Define("PING_PONG", c.ping_pong());
   source.Define("STAGED", layout.store_slots > 0);
   source.Define("STORE_WIDTH", layout.store_width);
-  source.Define("BOXES_PER_SLOT", layout.boxes_per_slot);
 
   std::string registers, operands;
   for (int i = 0; i < c.block_n() / 2; ++i) {

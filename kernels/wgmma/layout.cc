@@ -103,12 +103,10 @@ absl::Status WgmmaFamily::LayOutWith(const WgmmaExtras& extras, const Gemm& gemm
   const bool staged = gemm.output_type->size == 2 && c.split_k() <= 1 && !t.reorders &&
                       c.block_n() >= 16 && (!c.swap_operands() || gemm.n % 8 == 0);
   if (staged) layout.store_width = std::bit_floor<unsigned>(std::min(c.block_n(), 64));
-  const int box_bytes = staged ? c.num_warps() * 16 * layout.store_width * 2 : 0;  // Of all warps.
-  const int fragment_boxes = CeilDiv(c.block_n(), layout.store_width);
-  const int wanted_boxes = extras.stores_late ? fragment_boxes : 1;
+  const int slot_bytes =
+      staged ? c.num_warps() * 16 * layout.store_width * 2 : 0;  // For all warps.
   if (c.num_stages() == 0) {
-    const int room =
-        device.shared_memory - kBarrierBytes - wanted_boxes * box_bytes - extras.block_bytes;
+    const int room = device.shared_memory - kBarrierBytes - slot_bytes - extras.block_bytes;
     c.set_num_stages(std::clamp(room / (stage_bytes + extras.stage_bytes), 2, kMaxStages));
   }
   KC_RETURN_IF_ERROR(CheckField("num_stages", c.num_stages(), 2, kMaxStages));
@@ -121,7 +119,7 @@ absl::Status WgmmaFamily::LayOutWith(const WgmmaExtras& extras, const Gemm& gemm
   }
   const int stage_extras = c.num_stages() * extras.stage_bytes;
   const int least =
-      layout.barrier_offset + box_bytes + kBarrierBytes + stage_extras + extras.block_bytes;
+      layout.barrier_offset + slot_bytes + kBarrierBytes + stage_extras + extras.block_bytes;
   layout.register_blocks = registers <= (c.num_warps() == 4   ? 128
                                          : c.num_warps() == 8 ? 56
                                                               : 0)
@@ -131,11 +129,9 @@ absl::Status WgmmaFamily::LayOutWith(const WgmmaExtras& extras, const Gemm& gemm
   if (staged) {  // Slots take what is left, up to a whole tile.
     const int room = (device.shared_memory + kReservedSharedMemory) / t.resident_blocks -
                      kReservedSharedMemory - least;
-    const int tile_boxes = accumulators * 2 / c.block_n() * fragment_boxes;
-    const int boxes = std::clamp(1 + room / box_bytes, 1, tile_boxes);
-    if (boxes >= wanted_boxes) layout.boxes_per_slot = wanted_boxes;
-    layout.store_slots = boxes / layout.boxes_per_slot;
-    layout.barrier_offset += layout.store_slots * layout.boxes_per_slot * box_bytes;
+    layout.store_slots =
+        std::clamp<int>(1 + room / slot_bytes, 1, CeilDiv(accumulators * 2, layout.store_width));
+    layout.barrier_offset += layout.store_slots * slot_bytes;
   }
   layout.stage_extras_offset = layout.barrier_offset + kBarrierBytes;
   layout.block_extras_offset = layout.stage_extras_offset + stage_extras;

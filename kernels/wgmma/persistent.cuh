@@ -1,14 +1,14 @@
 // The persistent, warp-specialized GEMM for sm_90. Each cluster takes work tiles until none is
 // left, so the loads for one overlap the stores of the one before.
 //
-// One producer warp fills a ring of stages through TMA. WARPS consumer warps, in warpgroups of
-// four, multiply what arrives and store the results. They share each tile, or with PING_PONG take
-// turns. A family's kernel is this with a scheduler (see DenseScheduler), and a main loop (see
-// PlainMainloop).
+// One producer warp fills a ring of stages through TMA, and a second adds any extras. WARPS
+// consumer warps, in warpgroups of four, multiply what arrives and store the results. They share
+// each tile, or with PING_PONG take turns. A family's kernel is this with a scheduler (see
+// DenseScheduler), and a main loop (see PlainMainloop).
 //
 //   Barrier           Guards                  Signalled by               Awaited by
-//   Stage::full       reading a stage         TMA, as the bytes land     the consumers
-//   Stage::empty      refilling a stage       the cluster's consumers    the producer
+//   Stage::full       reading a stage         the copies, as they land   the consumers
+//   Stage::empty      refilling a stage       the cluster's consumers    the producers
 //   kOrderBarrier     the tensor cores        the other warpgroup        a ping-pong warpgroup
 //   kStoreBarrier     a shared store slot     its four warps             the same
 //   kMainloopBarrier  stashing in the ring    all consumers              the same
@@ -32,8 +32,9 @@ constexpr int kSpareRegisters = kMoveRegisters && !PING_PONG && ACTIVATION <= kR
                                     ? kConsumerRegisters - kFragments * BLOCK_N / 2 - 32
                                     : 0;
 
-// Tells each of the `blocks` that load into this one's stage that the warp is done with it. An
-// arrival orders only its own lane's reads before the refill, so each lane that reads makes one.
+// Tells each of the `blocks` that load into this one's stage that the warp is done with it. Each
+// lane that reads extras also arrives for itself: racecheck does not accept that one arrives for
+// all, even after a __syncwarp.
 template <class Mainloop>
 INLINE void Release(u32 empty, u32 blocks) {
   const u32 lane = threadIdx.x % 32;

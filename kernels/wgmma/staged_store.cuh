@@ -36,8 +36,7 @@ class TileBias {
   u32 pairs_[kPairs];
 };
 
-// Adds the bias to a box of the fragment `acc`, and applies the activation. Boxes are numbered
-// through the whole tile.
+// Adds the bias to a box of the fragment `acc`, and applies the activation.
 INLINE void Round(int box, const Fragment& acc, const TileBias& bias, Rounded& rounded) {
   UNROLL for (int eight = 0; eight < STORE_WIDTH / 8; ++eight) {
     const float* own = &acc[FirstColumn(box) / 2 + eight * 4];
@@ -65,7 +64,7 @@ class HeldStore {
     to_ = destination;
     UNROLL for (int box = 0; box < kBoxes; ++box) {
       Round(box, acc[box / kBoxesInFragment], bias_, rounded_[box]);
-      if (box < kFirstHeld) Send(box);
+      if (box < kFirstHeld) slots_.Send(box, rounded_[box], to_);
     }
     next_held_ = kFirstHeld;
   }
@@ -74,7 +73,7 @@ class HeldStore {
   INLINE void SendHeld(bool all) {
     const int end = all ? kBoxes : next_held_ + 1;
     UNROLL for (int box = kFirstHeld; box < kBoxes; ++box) {
-      if (box >= next_held_ && box < end) Send(box);
+      if (box >= next_held_ && box < end) slots_.Send(box, rounded_[box], to_);
     }
     next_held_ = end;
   }
@@ -85,11 +84,6 @@ class HeldStore {
   static constexpr int kBoxes = kFragments * kBoxesInFragment;
   static constexpr int kRoom = kSpareRegisters / (STORE_WIDTH / 4);
   static constexpr int kFirstHeld = kRoom < kBoxes ? kBoxes - kRoom : 0;
-
-  INLINE void Send(int box) {
-    slots_.Send(
-        box, [&](int i) -> const Rounded& { return rounded_[i]; }, to_);
-  }
 
   StoreRing<kClipsRows> slots_;
   TileBias bias_;
@@ -117,13 +111,11 @@ class LateStore {
   // Once for each fragment of each tile.
   INLINE void SendFragment(const Fragment (&acc)[kFragments], int fragment) {
     if (!has_tile_) return;
-    Rounded values;
-    const auto rounded = [&](int box) -> const Rounded& {
-      Round(box, acc[fragment], bias_, values);
-      return values;
-    };
-    UNROLL for (int box = 0; box < kBoxesInFragment; box += BOXES_PER_SLOT) {
-      slots_.Send(fragment * kBoxesInFragment + box, rounded, to_);
+    UNROLL for (int i = 0; i < kBoxesInFragment; ++i) {
+      const int box = fragment * kBoxesInFragment + i;
+      Rounded rounded;
+      Round(box, acc[fragment], bias_, rounded);
+      slots_.Send(box, rounded, to_);
     }
   }
 

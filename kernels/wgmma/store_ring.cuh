@@ -30,35 +30,44 @@ class StoreRing {
  public:
   INLINE StoreRing(const WgmmaArguments& args, int warp)
       : args_(args),
+        warp_(warp),
         ring_(warp / kWarpsPerSlot),
         first_(SharedMemory() + args.pipeline.stages * kStageBytes +
-               ring_ * args.pipeline.store_slots * kSlotBytes) {}
+               ring_ * args.pipeline.store_slots * kBytes) {}
 
-  // Fills a slot with BOXES_PER_SLOT boxes of one fragment, from the tile's `first` on, which then
-  // share a fence. `rounded(box)` gives each one's values.
-  template <class Values>
-  INLINE void Send(int first, Values rounded, const Destination& to) {
-    const u32 slot = first_ + next_ * kSlotBytes;
+  // `box` counts through all of the warpgroup's fragments.
+  INLINE void Send(int box, const Rounded& values, const Destination& to) {
+    const u32 slot = first_ + next_ * kBytes;
     if (++next_ == args_.pipeline.store_slots) next_ = 0;
     if constexpr (ALIGNED_ROWS) AwaitBoxStores(args_.pipeline.store_slots - 1);
     Sync();
-    UNROLL for (int i = 0; i < BOXES_PER_SLOT; ++i) Fill(slot + i * kBytes, rounded(first + i));
+    const int lane = threadIdx.x % 32, warp_top = warp_ % 4 * 16;
+    UNROLL for (int i = 0; i < STORE_WIDTH / 16; ++i) {
+      const u32 offset = SWAP_OPERANDS
+                             ? Offset(i * 16 + lane / 16 * 8 + lane % 8, warp_top + (lane & 8))
+                             : Offset(lane % 16, i * 16 + lane / 16 * 8);
+      StoreMatrices<SWAP_OPERANDS>(slot + offset, values[i]);
+    }
     if constexpr (ALIGNED_ROWS) FenceSharedWrites();
     Sync();
-    UNROLL for (int i = 0; i < BOXES_PER_SLOT; ++i) {
-      Empty(slot + i * kBytes, to.top + first / kBoxesInFragment * 64,
-            to.left + FirstColumn(first + i), to);
+    const int top = to.top + box / kBoxesInFragment * 64, left = to.left + FirstColumn(box);
+    const int row = SWAP_OPERANDS ? left : top + warp_top;
+    const int column = SWAP_OPERANDS ? top : left;
+    const int end_row = kClipsRows ? to.end_row : args_.output.m;
+    if constexpr (!ALIGNED_ROWS) {
+      Copy(slot, row, column, to.batch, end_row);
+    } else if (kClipsRows && row + kBytes / kRowBytes > end_row) {
+      CopyAligned(slot, row, column, to.batch, end_row);
+      StoreNoBox();
+    } else if (warp_ % kWarpsPerSlot == 0 && ElectOne()) {
+      StoreBox(slot, {args_.c, column, row, to.batch});
     }
-    if constexpr (ALIGNED_ROWS) CommitBoxStores();
   }
 
  private:
   static constexpr int kWarpsPerSlot = SWAP_OPERANDS ? 4 : 1;
   static constexpr int kRowBytes = SWAP_OPERANDS ? 128 : STORE_WIDTH * 2;
-  static constexpr int kBytes = kWarpsPerSlot * 16 * STORE_WIDTH * 2;  // Of a box.
-  static constexpr int kSlotBytes = BOXES_PER_SLOT * kBytes;
-
-  static INLINE int WarpTop() { return threadIdx.x / 32 % 4 * 16; }
+  static constexpr int kBytes = kWarpsPerSlot * 16 * STORE_WIDTH * 2;
 
   // Follows TMA's swizzle for rows of this length.
   static INLINE u32 Offset(int row, int column) {
@@ -74,32 +83,9 @@ class StoreRing {
     }
   }
 
-  static INLINE void Fill(u32 box, const Rounded& values) {
-    const int lane = threadIdx.x % 32;
-    UNROLL for (int i = 0; i < STORE_WIDTH / 16; ++i) {
-      const u32 offset = SWAP_OPERANDS
-                             ? Offset(i * 16 + lane / 16 * 8 + lane % 8, WarpTop() + (lane & 8))
-                             : Offset(lane % 16, i * 16 + lane / 16 * 8);
-      StoreMatrices<SWAP_OPERANDS>(box + offset, values[i]);
-    }
-  }
-
-  INLINE void Empty(u32 box, int top, int left, const Destination& to) const {
-    const int row = SWAP_OPERANDS ? left : top + WarpTop();
-    const int column = SWAP_OPERANDS ? top : left;
-    const int end_row = kClipsRows ? to.end_row : args_.output.m;
-    if constexpr (!ALIGNED_ROWS) {
-      Copy(box, row, column, to.batch, end_row);
-    } else if (kClipsRows && row + kBytes / kRowBytes > end_row) {
-      CopyAligned(box, row, column, to.batch, end_row);
-    } else if (threadIdx.x % (kWarpsPerSlot * 32) == 0) {
-      StoreBox(box, {args_.c, column, row, to.batch});
-    }
-  }
-
   // TMA cannot write unaligned rows, so here the warp does, with its lanes side by side. The host
   // does not ask for that with swapped operands.
-  INLINE void Copy(u32 box, int top, int left, int batch, int end_row) const {
+  INLINE void Copy(u32 slot, int top, int left, int batch, int end_row) const {
     constexpr int kLanes = STORE_WIDTH < 32 ? STORE_WIDTH : 32;
     const Output& output = args_.output;
     const int row = threadIdx.x % 32 / kLanes, column = threadIdx.x % kLanes;
@@ -108,14 +94,14 @@ class StoreRing {
 #pragma unroll 4
     for (int r = 0; r < 16; r += 32 / kLanes) {
       UNROLL for (int c = 0; c < STORE_WIDTH; c += kLanes) {
-        const Result value = Shared<Result>(box + Offset(row + r, column + c));
+        const Result value = Shared<Result>(slot + Offset(row + r, column + c));
         if (top + row + r < end_row && left + column + c < output.n) target[c] = value;
       }
       target += 32 / kLanes * i64{output.row_stride};
     }
   }
 
-  INLINE void CopyAligned(u32 box, int top, int left, int batch, int end_row) const {
+  INLINE void CopyAligned(u32 slot, int top, int left, int batch, int end_row) const {
     constexpr int kVectors = kRowBytes / 16, kThreads = kWarpsPerSlot * 32;
     const Output& output = args_.output;
     const int column = threadIdx.x % kVectors * 8;
@@ -125,12 +111,12 @@ class StoreRing {
     for (int row = threadIdx.x % kThreads / kVectors; top + row < end_row;
          row += kThreads / kVectors) {
       *reinterpret_cast<float4*>(target + i64{top + row} * output.row_stride) =
-          Shared<float4>(box + Offset(row, column));
+          Shared<float4>(slot + Offset(row, column));
     }
   }
 
   const WgmmaArguments& args_;
-  const int ring_;
+  const int warp_, ring_;
   const u32 first_;
   int next_ = 0;
 };

@@ -35,8 +35,7 @@ struct BoxAt {
 };
 void StartBulkCopy(unsigned target, const void* source, unsigned bytes, unsigned barrier);
 void StartLoad(unsigned rank, unsigned target, const BoxAt& box, unsigned barrier);
-void StartStore(unsigned source, const BoxAt& box);
-void CommitStores();
+void StartStore(unsigned source, const BoxAt& box);  // With no map, it only counts as one.
 void AwaitStores(int pending);
 
 void StartWgmma(const char* instruction, float* sums, unsigned long long a, unsigned long long b,

@@ -60,14 +60,16 @@ void StartLoad(unsigned rank, unsigned target, const BoxAt& box, unsigned barrie
 }
 
 void StartStore(unsigned source, const BoxAt& box) {
-  Stores().Add([=, tensor = *static_cast<const Tensor*>(box.map)] {
-    ForEachElement(Here().rank, source, tensor, box, [&](const void* shared, char* global) {
-      if (global) std::memcpy(global, shared, tensor.element_size);
+  if (box.map != nullptr) {
+    Stores().Add([=, tensor = *static_cast<const Tensor*>(box.map)] {
+      ForEachElement(Here().rank, source, tensor, box, [&](const void* shared, char* global) {
+        if (global) std::memcpy(global, shared, tensor.element_size);
+      });
     });
-  });
+  }
+  Stores().Commit();
 }
 
-void CommitStores() { Stores().Commit(); }
 void AwaitStores(int pending) { Stores().Await(pending); }
 
 }  // namespace kerncache::emulator

@@ -98,6 +98,28 @@ def test_random_scaled_products(launches, scaling):
 
 
 @pytest.mark.emulated
+@pytest.mark.parametrize(
+    ("scaling", "k", "extra_columns", "tile"),
+    [
+        ("block", 384, 0, {"block_m": 256, "block_n": 128, "cluster_n": 2}),
+        ("block", 128, 3, {"block_m": 128, "block_n": 80, "num_stages": 2}),
+        ("row", 256, 8, {"block_m": 192, "block_n": 96, "swap_operands": True}),
+    ],
+)
+def test_a_tile_stored_during_the_next_keeps_its_own_bias(
+    launches, scaling, k, extra_columns, tile
+):
+    m, n = (500, 640 + extra_columns) if EMULATED else (3000, 4096 + extra_columns)
+    a, b = fp8.operands(m, n, k, device=DEVICE)
+    scales = fp8.scales(a, b, scaling)
+    bias = 10 * torch.randn(n, dtype=torch.bfloat16, device=DEVICE)
+    use(Config(family="FP8", block_k=128, **tile))
+    result = kt.scaled_mm(a, b, *scales, bias, out_dtype=torch.bfloat16)
+    assert_close(result, torch.mm(*fp8.in_float64(a, b, *scales, scaling)) + bias)
+    assert len(launches) == 1
+
+
+@pytest.mark.emulated
 @pytest.mark.parametrize("divides_k", [False, True])
 @pytest.mark.parametrize("scaling", ["row", "block"])
 def test_random_scaled_groups(launches, scaling, divides_k):

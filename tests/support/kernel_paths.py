@@ -59,6 +59,8 @@ def scaled():
 
     yield fp8(300, 272, 400, "BLOCK"), tile(128, 128, cluster_m=2, num_stages=3)
     yield fp8(70, 136, 656, "BLOCK"), tile(64, 64, num_stages=2)
+    yield fp8(520, 1800, 144, "BLOCK", bias=True), tile(128, 64)  # Some blocks get two tiles.
+    yield fp8(1100, 1600, 272, "ROW"), tile(64, 128, swap_operands=True)
     yield fp8(300, 400, 256, "BLOCK", out="FP16", bias=True), tile(128, 160)
     yield fp8(9, 272, 1040, "BLOCK"), tile(64, 16, swap_operands=True, cluster_k=2)
     yield fp8(70, 130, 530, "ROW", out="FP32", bias=True), tile(64, 48, split_k=2)
@@ -80,4 +82,5 @@ def grouped():
     yield product(130, 70, 72, m_groups=2, a=columns), tile(64, 32, ping_pong=True)
     yield product(130, 72, 400, k_groups=5, a=columns, b=rows), tile(128, 64, cluster_n=2)
     yield fp8(400, 256, 272, "BLOCK", m_groups=4), tile(128, 128, 128, cluster_n=2)
+    yield fp8(900, 1040, 272, "BLOCK", m_groups=9), tile(128, 64, 128, num_stages=3)
     yield fp8(70, 72, 528, "ROW", k_groups=4), tile(64, 40, 128)

@@ -25,9 +25,6 @@ INLINE void ArriveInBlockIf(bool condition, u32 rank, u32 barrier) {
 INLINE void ArriveIf(bool condition, u32 barrier) {
   ArriveInBlockIf(condition, RankInCluster(), barrier);
 }
-INLINE void Arrive(u32 barrier, int count) {
-  emulator::UpdateMbarrier(RankInCluster(), barrier, -count, 0);
-}
 INLINE void ArriveExpecting(u32 barrier, u32 bytes) {
   emulator::UpdateMbarrier(RankInCluster(), barrier, -1, bytes);
 }
@@ -64,7 +61,7 @@ INLINE void MulticastBox(u32 target, const Box& box, u64, u32 barrier, u16 ranks
 void LoadIm2col(u32 target, const Box& box, int image, u32 offset, u32 barrier);
 
 INLINE void StoreBox(u32 source, const Box& box) { emulator::StartStore(source, box); }
-INLINE void CommitBoxStores() { emulator::CommitStores(); }
+INLINE void StoreNoBox() { emulator::StartStore(0, {}); }
 INLINE void AwaitBoxStores(int pending) { emulator::AwaitStores(pending); }
 INLINE void FenceSharedWrites() {}
 
