@@ -56,3 +56,11 @@ def test_compile_subprocesses_may_be_forked(daemon, workers):
     assert workers.run("small.py", "--kernel", env=env).work["graph_compile"] == 1
     assert any(key.name.endswith(".json") for key in daemon.client().list_keys(kind="triton"))
     assert workers.run("small.py", "--kernel", env=env).work == {}
+
+
+def test_stored_frames_run_in_cuda_graphs(daemon, workers):
+    env = through_kerncache(daemon) | {"KERNCACHE_SKIP_TRACING": 1}
+    cold, warm = (workers.run("cuda_graphs.py", env=env).report for _ in range(2))
+    assert (cold["traced"], warm["traced"]) == (2, 0)
+    assert warm["replays"] == cold["replays"] > 0
+    assert warm["compiled"] == cold["compiled"] == pytest.approx(cold["eager"], rel=1e-4)
