@@ -42,7 +42,8 @@ def script():
 
 
 def note(action, **details):
-    with open(DIRECTORY / "requests.jsonl", "a") as log:
+    # Never creates the file: a worker may outlive its daemon while the directory is being removed.
+    with open(os.open(DIRECTORY / "requests.jsonl", os.O_WRONLY | os.O_APPEND), "w") as log:
         log.write(json.dumps({"action": action, "pid": os.getpid(), **details}) + "\n")
 
 
