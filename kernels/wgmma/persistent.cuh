@@ -108,7 +108,12 @@ INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop ma
   const int group = warp / 4;
   const int group_top = PING_PONG ? 0 : group * kFragments * 64;
   const int warp_top = group_top + warp % 4 * 16;
+#if __CUDACC_VER_MAJOR__ == 12
+  // Without a first value, this ptxas makes each wgmma wait for the one before, and warns (C7515).
+  Fragment acc[kFragments] = {};
+#else
   Fragment acc[kFragments];
+#endif
   auto staged = [&] {
     if constexpr (Mainloop::kAsynchronous) {
       return HeldStore<kSpareRegisters, Scheduler::kClipsRows>(args, warp);
