@@ -39,6 +39,7 @@ class Fp8Mainloop : public PlainMainloop {
         MultiplySlice(partial, stage, top, fragment * 64, slice, slice > 0);
       }
       CommitWgmmas();
+      // Here the warps only wait. Before or among the wgmmas, these reads would hold them up.
       if (BLOCK_SCALES && fragment == 0) scales.Read(ScalesOf(stage.index()), row_);
       meanwhile(fragment);
       AwaitWgmmas<0>();
