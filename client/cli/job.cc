@@ -26,7 +26,7 @@ constexpr std::string_view kTransparentLaunchers[] = {
 // Without the module that is named, a checkout in the current directory would pass for the package.
 constexpr char kPackageCheck[] =
     "from importlib.util import find_spec as f; "
-    "print('lacks' * (not (f('kerncache') and f('kerncache._plugins'))))";
+    "print('lacks' * (not (f('kerncache') and f('kerncache.v1'))))";
 
 std::string FileName(const std::string& word) { return std::filesystem::path(word).filename(); }
 

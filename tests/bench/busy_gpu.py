@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import torch
 from kerncache import gemm
-from kerncache._gemms.supplier import Supplier
+from kerncache.gemm._dispatch.plan_fetcher import PlanFetcher
 from support.gemms import gpu_daemon, pytorch_alone, settle
 
 BF16 = {"device": "cuda", "dtype": torch.bfloat16}
@@ -55,7 +55,7 @@ def lengths(args):
 
     with gpu_daemon() as daemon:
         os.environ["KERNCACHE_ENDPOINT"] = daemon.endpoint
-        supplier = Supplier()
+        supplier = PlanFetcher()
         with pytorch_alone(supplier):
             usual = list(map(min, *(list(one_pass()) for _ in range(3))))
 

@@ -18,7 +18,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import kerncache.torch as kt
 import torch
 from kerncache import gemm
-from kerncache.torch import _kernels, _scales
+from kerncache.gemm import _plan_cache as _kernels
+from kerncache.gemm import _scales
 from support import fp8
 from support.gemms import gpu_daemon
 from support.racing import race

@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import torch
 import torch.nn.functional as F
-from kerncache._gemms.supplier import Supplier
+from kerncache.gemm._dispatch.plan_fetcher import PlanFetcher
 from support.gemms import gpu_daemon, pytorch_alone, settle
 from workloads import models
 
@@ -183,7 +183,7 @@ def run_case(name, make_steps, all_built, turn):
             steps = list(make_steps())
         for _, step, _ in steps:
             seconds(step)
-        supplier = Supplier()
+        supplier = PlanFetcher()
     except Exception:
         traceback.print_exc()
         steps.clear()

@@ -66,7 +66,7 @@ def test_a_build_file_is_left_alone_if_the_program_is_too_old(daemon, tmp_path):
     write(tmp_path, {"old": "#!/bin/sh\necho 'there is no command cc' >&2; exit 2\n"})
     (tmp_path / "old").chmod(0o755)
     code = """if True:
-        import kerncache._plugins.launcher as launcher
+        import kerncache._tools.compiler_wrapper as launcher
         text = "cxx = c++\\nrule compile\\n  command = $cxx $cflags -c $in\\n"
         assert [launcher.in_ninja_file(text, ".") for _ in range(2)] == [text, text]
     """

@@ -11,7 +11,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import kerncache
 import torch
 import torch.nn.functional as F
-from kerncache._gemms.supplier import Supplier
+from kerncache.gemm._dispatch.plan_fetcher import PlanFetcher
 from kerncache.v1 import tuner_pb2 as pb
 from support import fp8
 from support.gemms import assert_close, settle
@@ -22,7 +22,7 @@ launch_time = ctypes.c_float.in_dll(ctypes.CDLL("libcuda.so.1"), "emulated_launc
 torch.cuda.device_count = lambda: 1
 torch.cuda.get_device_name = lambda index: ""
 kerncache.enable()
-supplier = Supplier()
+supplier = PlanFetcher()
 connection = supplier._transport.connection
 stream = connection.stream
 

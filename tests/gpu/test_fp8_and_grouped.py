@@ -7,7 +7,7 @@ import kerncache.torch as kt
 import pytest
 import torch
 from kerncache.gemm import Config
-from kerncache.torch import _products
+from kerncache.gemm import _fp8_and_grouped as _products
 from support import fp8
 from support.fp8 import E4M3, E5M2
 from support.gemms import assert_close, gpu_daemon, recorded_launches

@@ -11,10 +11,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from kerncache import Client, gemm
-from kerncache._gemms.demand import range_around
-from kerncache._gemms.signature import MatmulSignature, Request
-from kerncache._gemms.supplier import Supplier
 from kerncache.gemm import Config
+from kerncache.gemm._dispatch.plan_fetcher import PlanFetcher
+from kerncache.gemm._dispatch.signature import MatmulSignature, Request
+from kerncache.gemm._dispatch.tuning_policy import range_around
 from kerncache.v1 import tuner_pb2
 from support import fp8
 from support.daemon import BIN_DIR, wait_until
@@ -34,7 +34,7 @@ def daemon():
 def supplier(daemon, monkeypatch, request):
     monkeypatch.setenv("KERNCACHE_ENDPOINT", daemon.endpoint)
     monkeypatch.setenv("KERNCACHE_LABEL", request.node.name)
-    started = Supplier()
+    started = PlanFetcher()
     yield started
     started.finish()
     started.dispatcher.detach()

@@ -8,7 +8,7 @@ from pathlib import Path
 import kerncache.torch as kt
 import torch
 from kerncache import gemm
-from kerncache.torch import _kernels
+from kerncache.gemm import _plan_cache as _kernels
 
 from support.daemon import Daemon, clean_environment
 

@@ -4,23 +4,23 @@ import importlib
 from typing import TYPE_CHECKING
 
 from kerncache._errors import Error
-from kerncache._plugins import enable
+from kerncache._hooks.registry import enable
 
 if TYPE_CHECKING:
-    from kerncache._client import Client
+    from kerncache._client.api import Client
+    from kerncache._client.transport import Key
     from kerncache._hashing import config_hash
-    from kerncache._snapshot import snapshot
-    from kerncache._transport import Key
+    from kerncache._tools.snapshot import snapshot
 
 __version__ = "0.1.0"
 __all__ = ["Client", "Error", "Key", "config_hash", "enable", "snapshot"]
 
 # Every `import torch` imports this package, so gRPC is loaded only when it is needed.
 _MODULES = {
-    "Client": "_client",
-    "Key": "_transport",
+    "Client": "_client.api",
+    "Key": "_client.transport",
     "config_hash": "_hashing",
-    "snapshot": "_snapshot",
+    "snapshot": "_tools.snapshot",
 }
 
 if not TYPE_CHECKING:

@@ -7,7 +7,7 @@ import itertools
 import sys
 
 import kerncache
-from kerncache._plugins import MODULES_BY_TRIGGER, load_hooks
+from kerncache._hooks.registry import MODULES_BY_TRIGGER, load_hooks
 
 
 def main() -> int:

@@ -145,7 +145,7 @@ def warn_once(topic: str, message: str) -> None:
 
 
 @contextlib.contextmanager
-def forgiving(activity: str) -> Iterator[None]:
+def warn_on_error(activity: str) -> Iterator[None]:
     """Turns a failure of the cache's own code into one warning, so that the job goes on."""
     try:
         yield

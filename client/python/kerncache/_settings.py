@@ -1,15 +1,13 @@
-"""Reads settings from the environment, by the same rules as the C++ client.
+"""The table of every variable that the package reads. The C++ client has the same rules.
 
 A bad setting must not end a job that only has the cache switched on, so it costs one warning and
-the default is used. A program that makes its own `Client` reads them with `strict`, and is told.
+the default is used. A program that makes its own `Client` reads with `strict`, and gets an error.
 """
 
 import os
 import re
 from collections.abc import Callable
-from typing import TypeVar
-
-from kerncache._report import warn_once
+from typing import Any, Generic, TypeVar
 
 _T = TypeVar("_T")
 
@@ -24,28 +22,37 @@ _UNITS = {
 _SECONDS_PER_UNIT = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
 _NUMBER = r"\d+(?:\.\d*)?"
 _CENTURY = 100 * 365 * 86400
+# The host is printable ASCII without a slash. gRPC's own way to name a resolver may come first.
+_HOST_AND_PORT = r"((?:dns:(?://[!-.0-~]*)?/)?[!-.0-~]+):\s*\+?([0-9]{1,9})\s*"
+
+TABLE: list["Setting[Any]"] = []
 
 
-def setting(variable: str, parse: Callable[[str], _T], default: _T, strict: bool = False) -> _T:
-    """`parse` refuses a value with ValueError. An empty variable counts as unset."""
-    text = os.environ.get(variable)
-    if not text:
-        return default
-    try:
-        return parse(text)
-    except ValueError as error:
-        if strict:
-            raise ValueError(f"{variable}: {error}") from None
-        warn_once(variable, f"ignoring {variable}: {error}")
-        return default
+class Setting(Generic[_T]):
+    """`parse` refuses a value with ValueError. One without `help` is set by kerncache itself."""
+
+    def __init__(self, name: str, parse: Callable[[str], _T], default: str, help: str = "") -> None:
+        self.name, self.parse, self.default, self.help = f"KERNCACHE_{name}", parse, default, help
+        TABLE.append(self)
+
+    def get(self, strict: bool = False) -> _T:
+        """An empty variable counts as unset."""
+        try:
+            return self.parse(os.environ.get(self.name) or self.default)
+        except ValueError as error:
+            if strict:
+                raise ValueError(f"{self.name}: {error}") from None
+            from kerncache._report import warn_once  # Most processes never need logging.
+
+            warn_once(self.name, f"ignoring {self.name}: {error}")
+            return self.parse(self.default)
+
+    def export(self, text: str) -> None:
+        os.environ[self.name] = text
 
 
-def seconds_from_environment(variable: str, default: float) -> float:
+def _seconds(text: str) -> float:
     """Reads a number of seconds, or a duration such as "500ms" or "1h 30min"."""
-    return setting(variable, parse_seconds, default)
-
-
-def parse_seconds(text: str) -> float:
     words = text.strip().lower()
     if re.fullmatch(_NUMBER, words):
         words += "s"
@@ -58,20 +65,62 @@ def parse_seconds(text: str) -> float:
     raise ValueError(f"{text!r} is not a duration: write one like 90s, 1h30m or 7d")
 
 
-def parse_timeout(text: str) -> float:
-    if (seconds := parse_seconds(text)) <= 0:
+def _timeout(text: str) -> float:
+    if (seconds := _seconds(text)) <= 0:
         raise ValueError("it must be positive")
     return seconds
 
 
-def parse_text(text: str) -> str:
+def _text(text: str) -> str:
     """Refuses what protobuf could not send."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise ValueError(f"{text!r} is not UTF-8") from None
+    if text.encode(errors="ignore").decode() != text:
+        raise ValueError(f"{text!r} is not UTF-8")
     return text
 
 
-def parse_list(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
+def _list(text: str) -> list[str]:
+    return [item.strip() for item in _text(text).split(",") if item.strip()]
+
+
+def _endpoint(text: str) -> str:
+    if not text or text.removeprefix("unix:") not in ("", text):
+        return text
+    if (match := re.fullmatch(_HOST_AND_PORT, text)) and 0 < int(match[2]) < 65536:
+        return f"{match[1]}:{int(match[2])}"
+    raise ValueError(f"{text!r} is neither unix:DIR/grpc.sock nor HOST:PORT")
+
+
+def _one_of(values: dict[str, _T]) -> Callable[[str], _T]:
+    def parse(text: str) -> _T:
+        if text not in values:
+            raise ValueError(f"{text!r} is not {' or '.join(values)}")
+        return values[text]
+
+    return parse
+
+
+_flag = _one_of({"0": False, "1": True})
+_mode = _one_of({"0": "", "1": "skip", "check": "check"})
+
+ENABLE = Setting("ENABLE", _flag, "0", "1 switches every cache on, as `kerncache run` does")
+ENDPOINT = Setting("ENDPOINT", _endpoint, "", "unix:DIR/grpc.sock or HOST:PORT")
+NAMESPACE = Setting("NAMESPACE", _text, "", "The namespace to write, instead of your own")
+READ_NAMESPACES = Setting("READ_NAMESPACES", _list, "", "Namespaces to read first")
+LABEL = Setting("LABEL", str, "", "The label of the run, instead of the script's name")
+TIMEOUT = Setting("TIMEOUT", _timeout, "10s", "How long the daemon may be silent")
+MAX_WAIT = Setting("MAX_WAIT", _seconds, "5m", "How long one graph's compile may wait for others")
+REFRESH = Setting("REFRESH", _flag, "0", "1 makes everything again, as --refresh does")
+SKIP_TRACING = Setting("SKIP_TRACING", _mode, "0", "1 or check, as with --skip-tracing")
+GEMMS = Setting("GEMMS", _flag, "0", "1 runs GEMMs on tuned kernels, as --gemms does")
+PRELOAD = Setting("PRELOAD", str, "", "Archives for your own daemon to import once")
+TRUSTED_USERS = Setting("TRUSTED_USERS", _list, "", "Other users whose daemon may serve you")
+TOKEN = Setting("TOKEN", str, "", "For TCP: a token from the daemon's configuration")
+TLS_CA = Setting("TLS_CA", str, "", "For TCP: the PEM file that vouches for the daemon")
+TLS_CERT = Setting("TLS_CERT", str, "", "For TCP: a client certificate")
+TLS_KEY = Setting("TLS_KEY", str, "", "For TCP: that certificate's key")
+PLAINTEXT = Setting("PLAINTEXT", _flag, "0", "1 for TCP without TLS")
+
+RUN = Setting("RUN", str, "")  # The run's id, a space, and its label.
+PROGRAM = Setting("PROGRAM", str, "kerncache")
+FOUND_ENDPOINT = Setting("FOUND_ENDPOINT", str, "")  # The one that `kerncache run` has found.
+REFRESH_SINCE = Setting("REFRESH_SINCE", float, "0")

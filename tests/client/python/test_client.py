@@ -7,8 +7,9 @@ import time
 
 import kerncache
 import pytest
-from kerncache import Key, _endpoint, _report
-from kerncache._transport import Transport
+from kerncache import Key, _report
+from kerncache._client import endpoint
+from kerncache._client.transport import Transport
 from kerncache.v1 import cache_pb2 as pb
 from support.daemon import wait_until
 
@@ -170,7 +171,7 @@ def test_within_a_job_a_bad_setting_costs_one_warning(
 ):
     client.put(Key("value"), b"x")
     (daemon.root / "kerncache").symlink_to(daemon.runtime_dir)
-    monkeypatch.setattr(_endpoint, "_SERVICE_DIR", str(daemon.root / "absent"))
+    monkeypatch.setattr(endpoint, "_SERVICE_DIR", str(daemon.root / "absent"))
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(daemon.root))
     monkeypatch.delenv("KERNCACHE_ENDPOINT")
     monkeypatch.setenv(variable, value)

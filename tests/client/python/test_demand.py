@@ -3,8 +3,15 @@
 import random
 
 import pytest
-from kerncache._gemms.demand import Demand, Usage, range_around
-from kerncache._gemms.signature import FIELD_K, FIELD_M, MATMUL, NO_FIELD, MatmulSignature, Request
+from kerncache.gemm._dispatch.signature import (
+    FIELD_K,
+    FIELD_M,
+    MATMUL,
+    NO_FIELD,
+    MatmulSignature,
+    Request,
+)
+from kerncache.gemm._dispatch.tuning_policy import TuningPolicy, Usage, range_around
 
 
 def product(m, n, k, layout, batch=1):
@@ -23,7 +30,7 @@ def training(tokens):
 
 
 def asked_for(steps, seconds_per_step):
-    demand, requests = Demand(), []
+    demand, requests = TuningPolicy(), []
     for number, usages in enumerate(steps):
         demand.count(usages, number * seconds_per_step)
         requests += demand.take_due((number + 0.9) * seconds_per_step)
@@ -31,7 +38,7 @@ def asked_for(steps, seconds_per_step):
 
 
 def test_a_fixed_size_gets_its_own_plan_once_it_has_settled():
-    demand = Demand()
+    demand = TuningPolicy()
     demand.count(training(512), now=0)
     assert demand.take_due(now=0.5) == []
     assert set(demand.take_due(now=1.5)) == {Request(each.signature) for each in training(512)}

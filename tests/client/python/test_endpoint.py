@@ -7,7 +7,7 @@ import subprocess
 import kerncache
 import pytest
 from kerncache import Key
-from kerncache._endpoint import default_endpoint
+from kerncache._client.endpoint import default_endpoint
 from support.calls import free_address
 from support.daemon import Daemon, wait_until
 

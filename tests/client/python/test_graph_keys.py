@@ -4,7 +4,7 @@ import types
 
 import pytest
 import torch
-from kerncache._plugins.graph_keys import (
+from kerncache._tools.torch.keys import (
     graph_environment,
     key_details,
     names_local_directory,

@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 from kerncache import _report
-from kerncache._plugins.hook import Hook
-from kerncache._plugins.imports import when_imported
+from kerncache._hooks.imports import when_imported
+from kerncache._hooks.wrapping import Hook
 from support.daemon import clean_environment
 
 LIBRARY = """
@@ -126,7 +126,7 @@ def test_a_package_that_is_not_switched_on_changes_nothing():
         import os, sys, torch._inductor.remote_cache as remote
         assert not hasattr(remote.create_cache, "__wrapped__")
         assert "grpc" not in sys.modules and "KERNCACHE_ENABLE" not in os.environ
-        assert not [finder for finder in sys.meta_path if "kerncache._plugins" in repr(finder)]
+        assert not [finder for finder in sys.meta_path if "kerncache._hooks" in repr(finder)]
     """
     result = python("-c", code)
     assert result.returncode == 0, result.stderr

@@ -67,7 +67,7 @@ def test_threads_that_compile_kernels_wait_for_each_other(daemon, spawn):
     """Each process holds some kernels and waits for others, which is no deadlock."""
     code = """
         import concurrent.futures, random, time
-        from kerncache._plugins.triton_kernels import KERNEL
+        from kerncache._tools.triton.kernels import KERNEL
         from kerncache._session import Artifact, Item, session
         def compile(name):
             item, made = Item(name, {}), Artifact({"": b""})

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 from kerncache import _report, _session
-from kerncache._plugins import timings
 from kerncache._session import Artifact, Item, Kind, Session, accounts, record, stopwatch
+from kerncache._tools import timings
 
 PLAIN = Kind("blob", lambda: True)
 VARIED = Kind("blob", lambda: True, max_variants=4)
@@ -191,7 +191,7 @@ def test_expected_values_come_in_one_call(daemon, get_or_make, process, monkeypa
     for name in ("a", "b", "absent"):
         process.session.lookup(PLAIN, lambda name=name: Item(name, {})).expect()
     with monkeypatch.context() as patch:
-        patch.delattr("kerncache._transport.Transport.fetch")
+        patch.delattr("kerncache._client.transport.Transport.fetch")
         assert [get_or_make("unmade", PLAIN, name=name) for name in "ab"] == ["a", "b"]
     assert daemon.counters()["misses"] == misses
 

@@ -3,8 +3,10 @@ import types
 
 import kerncache
 import pytest
-from kerncache import _directories, _report, _snapshot
+from kerncache import _report
+from kerncache._client import directories
 from kerncache._session import Session, accounts
+from kerncache._tools import snapshot as _snapshot
 from kerncache.v1 import cache_pb2
 
 
@@ -166,5 +168,5 @@ def test_a_bad_reply_leaves_nothing_behind(client, tmp_path, root, monkeypatch, 
     transport = client._transport
     monkeypatch.setattr(transport, "download", lambda request: (each for each in [reply]))
     with pytest.raises((ValueError, kerncache.Error), match=r"no path inside|fewer bytes"):
-        _directories.download(transport, kerncache.Key("model"), root, {})
+        directories.download(transport, kerncache.Key("model"), root, {})
     assert not list(tmp_path.iterdir())

@@ -13,8 +13,8 @@ driver = ctypes.CDLL(sys.argv[1])
 torch.cuda.device_count = lambda: 1
 torch.cuda.get_device_name = lambda index: "Scripted H100"
 torch.cuda._lazy_call = lambda call: call()
-if "kerncache._gemms" in sys.modules:  # kerncache.pth came before the lines above.
-    sys.modules["kerncache._gemms"].start_with_cuda.cache_clear()
+if "kerncache._tools.torch.gemms" in sys.modules:  # kerncache.pth came before the lines above.
+    sys.modules["kerncache._tools.torch.gemms"].start_with_cuda.cache_clear()
 kerncache.enable()
 
 

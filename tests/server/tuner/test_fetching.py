@@ -3,7 +3,7 @@
 import kerncache.torch as kt
 import pytest
 from kerncache.gemm import Matmul, Problem
-from kerncache.torch import _kernels
+from kerncache.gemm import _plan_cache as _kernels
 from support.daemon import wait_until
 
 

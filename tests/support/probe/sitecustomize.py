@@ -17,7 +17,7 @@ import signal
 import sys
 import time
 
-from kerncache._plugins.imports import when_imported
+from kerncache._hooks.imports import when_imported
 
 # These observers run inside compiles, and must not be taken for code that a graph depends on.
 __name__ = "kerncache.probe"

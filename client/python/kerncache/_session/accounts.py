@@ -5,9 +5,9 @@ import os
 import threading
 from collections.abc import Hashable
 
+from kerncache._client.transport import Key, duration
 from kerncache._report import tally
 from kerncache._session.link import Link
-from kerncache._transport import Key, duration
 from kerncache.v1 import cache_pb2 as pb
 
 _Outcome = pb.ReportRequest.Outcome

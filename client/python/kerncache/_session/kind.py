@@ -4,8 +4,8 @@ import dataclasses
 import enum
 from collections.abc import Callable, Mapping
 
+from kerncache._client.transport import Key
 from kerncache._hashing import config_hash
-from kerncache._transport import Key
 
 Files = Mapping[str, bytes]
 # What was read while a value was made: a digest of each fact, by the fact's name.

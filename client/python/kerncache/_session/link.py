@@ -8,11 +8,11 @@ import uuid
 from collections.abc import Callable
 from typing import TypeVar
 
+from kerncache._client.transport import Transport, Value, ignoring_miss
 from kerncache._errors import Error
-from kerncache._report import Wait, forgiving, warn_once
+from kerncache._report import Wait, warn_on_error, warn_once
 from kerncache._session.kind import Kind, Leasing
-from kerncache._settings import seconds_from_environment
-from kerncache._transport import Transport, Value, ignoring_miss
+from kerncache._settings import MAX_WAIT
 from kerncache.v1 import cache_pb2 as pb
 
 _T = TypeVar("_T")
@@ -23,9 +23,7 @@ Store = Callable[[Transport, pb.Key], object]
 class Budget:
     """The time that a piece of work may spend waiting for other workers, in all its threads."""
 
-    seconds_left: float = dataclasses.field(
-        default_factory=lambda: seconds_from_environment("KERNCACHE_MAX_WAIT", 300.0)
-    )
+    seconds_left: float = dataclasses.field(default_factory=MAX_WAIT.get)
     id: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
 
 
@@ -46,7 +44,7 @@ class Link:
         started = time.monotonic()
         if started < self._paused_until:
             return None
-        with forgiving("using the cache"):
+        with warn_on_error("using the cache"):
             try:
                 return call(self._transport)
             except Error as error:

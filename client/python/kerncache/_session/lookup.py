@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from kerncache._client.transport import Transport, Value
 from kerncache._hashing import config_hash
-from kerncache._report import forgiving, log, warn_once
+from kerncache._report import log, warn_on_error, warn_once
 from kerncache._session import record, refresh, sidecars
 from kerncache._session.accounts import Accounts
 from kerncache._session.kind import Artifact, Facts, Files, Item, Kind, Leasing
 from kerncache._session.link import Link
 from kerncache._session.record import Record
 from kerncache._session.stopwatch import Stopwatch
-from kerncache._transport import Transport, Value
 from kerncache.v1 import cache_pb2 as pb
 
 _T = TypeVar("_T")
@@ -61,7 +61,7 @@ class Lookup:
         self.close()
 
     def close(self) -> None:
-        with forgiving("ending a lookup"), self._leases:
+        with warn_on_error("ending a lookup"), self._leases:
             self._count(seconds_taken=self._stopwatch.stop())
 
     @property

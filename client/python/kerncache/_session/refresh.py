@@ -5,8 +5,8 @@ import os
 import shutil
 import time
 
-from kerncache._report import warn_once
 from kerncache._session.kind import Kind
+from kerncache._settings import REFRESH, REFRESH_SINCE
 
 _emptied: dict[Kind, float] = {}
 _imported = time.time()
@@ -14,7 +14,8 @@ _imported = time.time()
 
 def since(kind: Kind | None = None) -> float:
     """Returns the time before which nothing counts, or 0."""
-    return max(_start_of_run(), _emptied.get(kind, 0.0) if kind else 0.0)
+    start_of_run = (REFRESH_SINCE.get() or _imported) if REFRESH.get() else 0.0
+    return max(start_of_run, _emptied.get(kind, 0.0) if kind else 0.0)
 
 
 def empty(kind: Kind) -> None:
@@ -42,15 +43,3 @@ def discard(path: str | os.PathLike[str]) -> None:
     else:
         with contextlib.suppress(OSError):
             os.remove(path)
-
-
-def _start_of_run() -> float:
-    setting = os.environ.get("KERNCACHE_REFRESH", "")
-    if setting != "1":
-        if setting not in ("", "0"):
-            warn_once("refresh", f"ignoring KERNCACHE_REFRESH={setting!r}, which is not 0 or 1")
-        return 0.0
-    try:
-        return float(os.environ["KERNCACHE_REFRESH_SINCE"])
-    except (KeyError, ValueError):
-        return _imported

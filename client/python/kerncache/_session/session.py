@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar, cast
 
-from kerncache._report import forgiving
+from kerncache._report import warn_on_error
 from kerncache._session import sidecars
 from kerncache._session.accounts import Accounts
 from kerncache._session.kind import Artifact, Files, Item, Kind
@@ -23,7 +23,7 @@ class Session:
 
     def lookup(self, kind: Kind, describe: Callable[[], Item]) -> Lookup:
         """The lookup has no item if the kind is switched off, or `describe` fails."""
-        with forgiving("naming an entry"):
+        with warn_on_error("naming an entry"):
             if kind.enabled():
                 return Lookup(self.link, self.accounts, kind, describe())
         return Lookup(self.link, self.accounts, kind, None)
@@ -50,7 +50,7 @@ class Session:
             if lookup.outcome is Outcome.HIT:
                 return cast(_T, found)
             made = make()
-            with forgiving(f"saving a {kind.name} entry"):
+            with warn_on_error(f"saving a {kind.name} entry"):
                 if lookup.item and (artifact := dump(made)):
                     lookup.publish(artifact)
             return made

@@ -9,7 +9,7 @@ import dataclasses
 import json
 import os
 
-from kerncache._transport import Key
+from kerncache._client.transport import Key
 
 _SUFFIX = ".kerncache"
 

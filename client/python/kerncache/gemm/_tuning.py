@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from kerncache._client import Client
+from kerncache._client.api import Client
 from kerncache.v1 import tuner_pb2 as pb
 
 _TRITON_NAMES = {

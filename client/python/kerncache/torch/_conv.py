@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kerncache.gemm import Conv2dWeightGrad, Problem
-from kerncache.torch._kernels import DTYPES, kernels
+from kerncache.gemm._plan_cache import DTYPES, kernels
 
 Pair = int | Sequence[int]
 _untyped: Any = torch  # For the parts that have no annotations.

@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerncache.gemm import Matmul
-from kerncache.torch import _scales
-from kerncache.torch._kernels import needs_operator
-from kerncache.torch._products import Product, compute
-from kerncache.torch._scales import blocks
+from kerncache.gemm import Matmul, _scales
+from kerncache.gemm._fp8_and_grouped import Product, compute
+from kerncache.gemm._plan_cache import needs_operator
+from kerncache.gemm._scales import blocks
 
 
 def grouped_mm(

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kerncache.gemm import Matmul, Problem
-from kerncache.torch._kernels import DTYPES, Kernel, describe_operand, kernels, needs_operator
+from kerncache.gemm._plan_cache import DTYPES, Kernel, describe_operand, kernels, needs_operator
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,

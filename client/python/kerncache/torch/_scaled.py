@@ -5,11 +5,10 @@ import contextlib
 import torch
 from torch import Tensor
 
-from kerncache.gemm import Matmul
-from kerncache.torch import _scales
-from kerncache.torch._kernels import needs_operator
-from kerncache.torch._products import Product, compute
-from kerncache.torch._scales import blocks
+from kerncache.gemm import Matmul, _scales
+from kerncache.gemm._fp8_and_grouped import Product, compute
+from kerncache.gemm._plan_cache import needs_operator
+from kerncache.gemm._scales import blocks
 
 # Of the formats that later GPUs have.
 _MICROSCALES = (torch.float8_e8m0fnu, torch.float8_e4m3fn)

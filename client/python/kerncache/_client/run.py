@@ -1,0 +1,67 @@
+"""The run that this process belongs to. Its id and label travel in the environment."""
+
+import functools
+import os
+import sys
+
+from kerncache._settings import LABEL, RUN
+
+# The daemon's limits, in bytes.
+_MAX_ID = 64
+_MAX_LABEL = 128
+_MAX_PLACE = 256
+
+
+def begin() -> None:
+    """Makes this process the first of a run, unless it has inherited one."""
+    if not RUN.get():
+        RUN.export(f"{os.urandom(4).hex()} {_script_name(sys.orig_argv)}")
+
+
+def label() -> str:
+    """This run's label, or the one that it would have."""
+    given = LABEL.get() or RUN.get().partition(" ")[2]
+    return _fit(given or _script_name(sys.orig_argv), _MAX_LABEL)
+
+
+def metadata() -> tuple[tuple[str, bytes], ...]:
+    """What a call carries to count for the run. Empty outside one."""
+    if label := LABEL.get():
+        begin()
+    run_id, _, own_label = RUN.get().partition(" ")
+    label = label or own_label
+    return (("kerncache-run-bin", _identity(run_id, label)),) if run_id and label else ()
+
+
+def _script_name(words: list[str]) -> str:
+    """By the rule of `kerncache run`. A program such as torchrun is a script without a suffix."""
+    script = sys.argv[0] if getattr(sys, "argv", None) else ""
+    name = os.path.basename(script if script[:1] not in ("", "-") else "".join(words[:1]))
+    for before, word in zip(["", *words], words, strict=False):
+        if word == "-c":
+            break
+        if word.endswith(".py"):
+            return os.path.basename(word)
+        if before == "-m":
+            name = word
+    return name or "job"
+
+
+@functools.cache
+def _identity(run_id: str, label: str) -> bytes:
+    from kerncache.v1.cache_pb2 import RunIdentity
+
+    try:
+        directory = os.getcwd()
+    except OSError:
+        directory = ""
+    return RunIdentity(
+        id=_fit(run_id, _MAX_ID),
+        label=_fit(label, _MAX_LABEL),
+        host=_fit(os.uname().nodename, _MAX_PLACE),
+        directory=_fit(directory, _MAX_PLACE),
+    ).SerializeToString()
+
+
+def _fit(text: str, size: int) -> str:
+    return text.encode(errors="replace")[:size].decode(errors="ignore")

@@ -1,0 +1,27 @@
+"""Keeps the caches on under cache-dit, whose default settings are not the user's switches."""
+
+import inspect
+from typing import Any
+
+from kerncache._hooks.wrapping import Function, Hook
+from kerncache._tools.torch import switches
+
+hook = Hook("graphs under cache-dit")
+HOOKS = (hook,)
+
+
+@hook.wraps("cache_dit.compile.utils", "set_compile_configs")
+def _set_compile_configs(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    from torch._inductor import config
+
+    graphs_before, timings_before = config.fx_graph_remote_cache, config.autotune_local_cache
+    result = original(*args, **kwargs)
+    given = inspect.signature(original).bind(*args, **kwargs).arguments
+    if "fx_graph_remote_cache" not in given and not config.force_disable_caches:
+        config.fx_graph_remote_cache = graphs_before
+    # Its directory stays out of use, as cache-dit wants: workers have corrupted it for each other.
+    if "autotune_local_cache" in given:
+        switches.state.framework_disabled_local_timings = False
+    elif timings_before and not config.autotune_local_cache:
+        switches.state.framework_disabled_local_timings = True
+    return result

@@ -1,0 +1,16 @@
+"""Sends the compiles of FlashInfer's modules through `kerncache cc`."""
+
+from typing import Any
+
+from kerncache._hooks.wrapping import Function, Hook
+from kerncache._tools import compiler_wrapper as launcher
+
+hook = Hook("FlashInfer's modules")
+HOOKS = (hook,)
+
+
+@hook.wraps("flashinfer.jit.cpp_ext", "generate_ninja_build_for_op")
+def _generate(original: Function, name: str, *args: Any, **kwargs: Any) -> str:
+    from flashinfer.jit import env
+
+    return launcher.in_ninja_file(original(name, *args, **kwargs), env.FLASHINFER_JIT_DIR / name)

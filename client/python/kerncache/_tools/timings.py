@@ -1,0 +1,77 @@
+"""Tables of timings that all workers share, so that all of them pick the same winner.
+
+A candidate that failed has null for a timing. The failure may have been its maker's alone, such as
+a lack of memory, so each worker tries it again, without waiting for the others.
+"""
+
+import json
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from kerncache._report import warn_on_error
+from kerncache._session import Artifact, Files, Item, Kind, Outcome, session
+from kerncache._tools.torch.collectives import may_lease
+
+# Milliseconds by candidate: a number, or a list of quantiles.
+Table = dict[str, Any]
+
+
+def timing_kind(enabled: Callable[[], bool]) -> Kind:
+    return Kind("autotune", enabled, may_lease=may_lease)
+
+
+def succeeded(timing: Any) -> bool:
+    if isinstance(timing, list | tuple):
+        return bool(timing) and all(map(succeeded, timing))
+    return isinstance(timing, int | float) and math.isfinite(timing)
+
+
+def shared_timings(
+    kind: Kind,
+    describe: Callable[[], Item],
+    wanted: Collection[str],
+    measure: Callable[[set[str]], Mapping[str, Any]] | None,
+    try_out: Callable[[Table], None] = lambda table: None,
+) -> Table | None:
+    """Returns a table with all `wanted` candidates, having `measure` time those that nobody has.
+
+    A stored timing stands, unless `try_out` raises for a complete table. Without `measure`, this
+    never waits, and returns None if a candidate has never been tried.
+    """
+    table: Table = {}
+    with session.lookup(kind, describe) as lookup:
+        for files in lookup.candidates(lease=measure is not None):
+            try:
+                table |= _decode(files)
+                if all(name in table for name in wanted):
+                    try_out(table)
+                    lookup.accept()
+                    break
+                lookup.reject("it lacks the timings of some candidates")
+            except Exception as error:
+                table = {}
+                lookup.fail(error)
+        if measure is None:
+            complete = lookup.outcome is Outcome.HIT
+            return (
+                {n: math.inf if table[n] is None else table[n] for n in wanted}
+                if complete
+                else None
+            )
+
+        untimed = {name for name in wanted if table.get(name) is None}
+        measured = measure(untimed) if untimed else {}
+        updated = table | {name: ms if succeeded(ms) else None for name, ms in measured.items()}
+        if updated != table and any(updated[name] is not None for name in wanted):
+            with warn_on_error("saving timings"):
+                content = json.dumps(updated, allow_nan=False).encode()
+                lookup.publish(Artifact({"": content}), lookup.stored_cost if table else 0.0)
+        return table | dict(measured)
+
+
+def _decode(files: Files) -> Table:
+    table: Table = json.loads(files[""])
+    if not all(timing is None or succeeded(timing) for timing in table.values()):
+        raise ValueError("it holds something other than timings")
+    return table

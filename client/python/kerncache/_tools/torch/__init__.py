@@ -1,0 +1,1 @@
+"""PyTorch. `internals.py` lists every private name that the other modules use."""

@@ -1,0 +1,1 @@
+"""Shares the timings from which Inductor picks its kernels."""

@@ -1,0 +1,154 @@
+"""Shares what Inductor measures while it compiles: GEMM choices, fusions and padding."""
+
+import contextlib
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from kerncache._hashing import config_hash
+from kerncache._hooks.wrapping import Function, Hook
+from kerncache._session import Artifact, Files, Item, Lookup, Outcome, Scope, refresh, session
+from kerncache._tools.timings import shared_timings, timing_kind
+from kerncache._tools.torch import switches
+from kerncache._tools.torch.internals import fp32_precision, torch_is_before
+from kerncache._tools.torch.keys import tuning_environment, without_device_index
+
+gemms = Hook("GEMM timings")
+fusions = Hook("fusion timings")
+padding = Hook("padding decisions")
+HOOKS = (gemms, fusions, padding)
+
+TIMINGS = timing_kind(switches.inductor_timings)
+
+_PAD_MM = "torch._inductor.fx_passes.pad_mm"
+
+
+@gemms.wraps("torch._inductor.codecache", "PersistentCache.lookup")
+def _lookup(
+    original: Function,
+    self: Any,
+    choices: list[Any],
+    op: str,
+    inputs: str,
+    benchmark: Function | None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    hint_override = args[0] if args else kwargs.get("hint_override")  # From torch 2.9 on.
+    if not (choices and TIMINGS.enabled()):
+        return original(self, choices, op, inputs, benchmark, *args, **kwargs)
+    names = {choice: _choice_name(choice) for choice in choices}
+
+    def describe() -> Item:
+        details = {"op": op, "inputs": inputs, "hint": str(hint_override), **_matmul_settings()}
+        return Item(f"gemm/{op}/{config_hash(details)[:32]}", tuning_environment(), details)
+
+    def measure(missing: set[str]) -> dict[str, float]:
+        subset = [choice for choice in choices if names[choice] in missing]
+        timings = original(self, subset, op, inputs, benchmark, *args, **kwargs)
+        return {names[choice]: timings[choice] for choice in subset}
+
+    table = shared_timings(TIMINGS, describe, names.values(), measure if benchmark else None)
+    if table is None:
+        return original(self, choices, op, inputs, None, *args, **kwargs)
+    timings = {choice: table[name] for choice, name in names.items()}
+    if benchmark:  # Leaves them in the local directory, as measuring would have.
+        original(self, choices, op, inputs, lambda choices: timings, *args, **kwargs)
+    return timings
+
+
+def _autotune(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    # Timing a collective takes every rank, so none may find the timings, or the graph, stored.
+    if kwargs.get("is_collective") and session.link.budget:
+        switches.state.private = True
+    return original(self, *args, **kwargs)
+
+
+if not torch_is_before(2, 10):
+    gemms.wraps("torch._inductor.select_algorithm", "AlgorithmSelectorCache.do_autotuning")(
+        _autotune
+    )
+
+
+def _choice_name(choice: Any) -> str:
+    """Like Inductor's own name for a choice, but the same on every device."""
+    if path := getattr(getattr(choice, "bmreq", None), "module_path", None):
+        return config_hash([without_device_index(Path(path).read_text()), choice.description])[:32]
+    return config_hash(choice.hash_key())[:32]
+
+
+def _matmul_settings() -> dict[str, str]:
+    import torch
+
+    backends: Any = torch.backends
+    cuda = backends.cuda.matmul
+    return {
+        "fp32_precision": " ".join(fp32_precision(each, "matmul") for each in ("cuda", "mkldnn")),
+        "reduced_fp16": str(cuda.allow_fp16_reduced_precision_reduction),
+        "reduced_bf16": str(cuda.allow_bf16_reduced_precision_reduction),
+    }
+
+
+@fusions.wraps("torch._inductor.codegen.triton", "TritonScheduling.benchmark_codegened_module")
+def _time_fused(original: Function, self: Any, mod: Any, *args: Any, **kwargs: Any) -> Any:
+    path = Path(mod.__file__)
+
+    def describe() -> Item:
+        digest = config_hash(without_device_index(path.read_text()))
+        return Item(f"fusion/{digest[:32]}", tuning_environment())
+
+    def measure(missing: set[str]) -> dict[str, float]:
+        refresh.discard_if_outdated(path.with_suffix(".kernel_perf"))
+        return {"fused": original(self, mod, *args, **kwargs)[0]}
+
+    table = shared_timings(TIMINGS, describe, ["fused"], measure)
+    return table and (table["fused"], mod.__file__)
+
+
+@dataclasses.dataclass
+class _Decision:
+    """A call that decides whether to pad one product."""
+
+    stack: contextlib.ExitStack
+    lookups: dict[str, Lookup] = dataclasses.field(default_factory=dict)
+
+
+_deciding: Scope[_Decision] = Scope()
+
+
+@padding.wraps(_PAD_MM, "_should_pad", "_should_pad_bench")
+def _decide_on_padding(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with contextlib.ExitStack() as stack, _deciding.open(_Decision(stack)):
+        return original(*args, **kwargs)
+
+
+@padding.wraps(_PAD_MM, "get_cached_should_pad")
+def _get_padding(original: Function, key: str) -> Any:
+    def describe() -> Item:
+        return Item(f"padding/{config_hash(key)[:32]}", tuning_environment(), {"operands": key})
+
+    def load(files: Files) -> bool:
+        return {b"true": True, b"false": False}[files[""]]
+
+    if not (deciding := _deciding.current):
+        return original(key)
+    lookup = deciding.stack.enter_context(session.lookup(TIMINGS, describe))
+    decision = lookup.first(load)
+    if lookup.outcome is Outcome.HIT:
+        return decision
+    deciding.lookups[key] = lookup
+    if (decision := original(key)) is not None:
+        _share_padding(key, decision)
+    return decision
+
+
+@padding.wraps(_PAD_MM, "set_cached_should_pad")
+def _set_padding(original: Function, key: str, value: bool) -> Any:
+    _share_padding(key, value)
+    return original(key, value)
+
+
+def _share_padding(key: str, decision: bool) -> None:
+    if _deciding.current and (lookup := _deciding.current.lookups.pop(key, None)):
+        lookup.publish(Artifact({"": json.dumps(bool(decision)).encode()}))

@@ -1,0 +1,1 @@
+"""Shares the C++ and CUDA that PyTorch compiles."""

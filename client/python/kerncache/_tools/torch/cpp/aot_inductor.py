@@ -1,0 +1,46 @@
+"""Sends AOTInductor's compiles through `kerncache cc`."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from kerncache._hooks.wrapping import Function, Hook
+from kerncache._session import Scope
+from kerncache._tools import compiler_wrapper as launcher
+from kerncache._tools.torch import switches
+
+hook = Hook("AOTInductor's objects")
+HOOKS = (hook,)
+
+_compiling: Scope[bool] = Scope()
+
+# Comments that hold this job's paths. Each compile adds the last two to the file that it finds.
+_PATH_COMMENT = re.compile(
+    rb"^// (Triton kernels are embedded as comments in .*|(Compile|Link) cmd\n// .*)$", re.M
+)
+
+
+@hook.wraps("torch._inductor.codecache", "AotCodeCompiler.compile")
+def _compile(original: Function, cls: Any, *args: Any, **kwargs: Any) -> Any:
+    from torch._inductor import config
+
+    if not (switches.anything() and launcher.command()):
+        return original(cls, *args, **kwargs)
+    # A precompiled header would be made before any lookup, and hides the headers that it holds.
+    with _compiling.open(True), config.patch({"aot_inductor.precompile_headers": False}):
+        return original(cls, *args, **kwargs)
+
+
+@hook.wraps("torch._inductor.cpp_builder", "run_compile_cmd")
+def _run(original: Function, cmd_line: str, cwd: str) -> Any:
+    words = shlex.split(cmd_line)
+    # A launcher of the user's would make the source the third word. The weights are in assembly.
+    if not (_compiling.current and "-c" in words and words[1].endswith(".cpp")):
+        return original(cmd_line, cwd)
+    if "-g" not in words:  # A debugger must find the source, and `cwd` does not last.
+        source = Path(words[1])
+        copy = Path(cwd, source.name)
+        copy.write_bytes(_PATH_COMMENT.sub(b"", source.read_bytes()).rstrip() + b"\n")
+        words[1:2] = [str(copy), "-iquote", str(source.parent)]
+    return original(shlex.join([*launcher.command(), *words]), cwd)

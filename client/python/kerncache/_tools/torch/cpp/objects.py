@@ -1,0 +1,130 @@
+"""Shares Inductor's compiled C++, and its probes of the CPU's instruction set."""
+
+import contextvars
+import functools
+import shlex
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from kerncache import _environment
+from kerncache._dependencies.native import Build
+from kerncache._hashing import config_hash
+from kerncache._hooks.wrapping import Function, Hook
+from kerncache._report import warn_on_error
+from kerncache._session import Artifact, Item, Kind, Leasing, refresh, session
+from kerncache._tools.shared_objects import PYTHON_HEADERS, build_once
+from kerncache._tools.torch import switches
+from kerncache._tools.torch.keys import names_local_directory
+
+objects = Hook("C++ objects")
+probes = Hook("instruction-set probes")
+HOOKS = (objects, probes)
+
+OBJECT = Kind("cpp", switches.anything, leasing=Leasing.THREAD, max_variants=4, fetched_again=True)
+PROBE = Kind("cpp", switches.anything, leasing=Leasing.THREAD, fetched_again=True)
+
+_CODECACHE = "torch._inductor.codecache"
+
+# Inductor precompiles a 100 MB header before it knows whether it has anything to compile. It gets
+# a placeholder for the header's path instead, and the first real compile makes the header.
+_may_defer_header = contextvars.ContextVar("may_defer_header", default=False)
+_deferred_headers: dict[str, Callable[[], str]] = {}
+_header_lock = threading.Lock()
+
+
+@objects.wraps(_CODECACHE, "CppCodeCache.load_async")
+def _load(original: Function, cls: Any, *args: Any, **kwargs: Any) -> Any:
+    token = _may_defer_header.set(True)
+    try:
+        return original(cls, *args, **kwargs)
+    finally:
+        _may_defer_header.reset(token)
+
+
+@objects.wraps(_CODECACHE, "_precompile_header")
+def _defer_header(original: Function, header: str, hashable_cmd_line: str, **options: Any) -> Any:
+    precompile = functools.partial(original, header, hashable_cmd_line, **options)
+    if not _may_defer_header.get():
+        return precompile()
+    placeholder = f"/deferred/{config_hash([header, hashable_cmd_line])}.h"
+    _deferred_headers[placeholder] = functools.partial(contextvars.copy_context().run, precompile)
+    return placeholder
+
+
+@objects.wraps(_CODECACHE, "_worker_compile_cpp")
+def _compile(original: Function, lock_path: str, cpp_builders: Sequence[Any]) -> None:
+    from torch._inductor.codecache import LOCK_TIMEOUT
+    from torch.utils._filelock import FileLock
+
+    def make() -> None:
+        for builder in cpp_builders:
+            _fill_in_headers(builder)
+        original(lock_path, cpp_builders)
+
+    targets = [Path(builder.get_target_file_path()) for builder in cpp_builders]
+    if targets[-1].suffix != ".so":
+        return make()
+    with FileLock(lock_path, timeout=LOCK_TIMEOUT):
+        for target in targets:
+            refresh.discard_if_outdated(target)
+        if targets[-1].exists():
+            return session.note_local_file(targets[-1])
+    build = None
+    with warn_on_error("reading a compiler's command"):
+        build = _describe_build(cpp_builders)
+    if build is None:
+        return make()
+    lookup = build_once(OBJECT, "object", _cpp_environment, build, targets[-1], make)
+    return lookup.note_beside(targets[-1])
+
+
+def _describe_build(builders: Sequence[Any]) -> Build | None:
+    import torch
+
+    options, sources = [], []
+    for builder in builders:
+        compiler, *arguments = shlex.split(builder.get_command_line())
+        words = iter(arguments)
+        for word in words:
+            if word in ("-o", "-include"):  # The source has the precompiled header's #include too.
+                next(words)
+            elif word.endswith(".cpp"):
+                sources.append(Path(word))
+            elif word != "-c" and not word.endswith(".o"):
+                options.append(word)
+    if any(names_local_directory(source.read_text()) for source in sources):
+        return None
+    return Build(compiler, options, sources, versioned=[*torch.__path__, PYTHON_HEADERS])
+
+
+def _fill_in_headers(builder: Any) -> None:
+    for placeholder, precompile in list(_deferred_headers.items()):
+        for name, value in list(vars(builder).items()):
+            if isinstance(value, str) and placeholder in value:
+                with _header_lock:
+                    setattr(builder, name, value.replace(placeholder, precompile()))
+
+
+@probes.wraps("torch._inductor.cpu_vec_isa", "VecISA.check_build")
+def _probe(original: Function, self: Any, code: str) -> Any:
+    def describe() -> Item:
+        digest = config_hash([code, self.build_arch_flags(), self.build_macro()])
+        return Item(f"probe/{digest[:32]}", _cpp_environment())
+
+    # A failure may be this worker's alone, such as a full disk, and must not slow down the others.
+    return session.make_once(
+        PROBE,
+        describe,
+        make=lambda: original(self, code),
+        dump=lambda works: Artifact({"": b""}) if works else None,
+        load=lambda files: True,
+    )
+
+
+def _cpp_environment() -> dict[str, str]:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    compiler = _environment.compiler(get_cpp_compiler())
+    return {**_environment.torch_build(), **_environment.instruction_set(), **compiler}

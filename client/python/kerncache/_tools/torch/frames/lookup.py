@@ -1,0 +1,230 @@
+"""Looks for a stored frame where Dynamo would trace, and stores the frames that it does trace."""
+
+import atexit
+import contextlib
+import copy
+import functools
+import gc
+import inspect
+import os
+import pickle
+from collections.abc import Iterator
+from typing import Any
+
+from kerncache import _environment
+from kerncache._dependencies.fingerprint import UncheckableError
+from kerncache._hashing import config_hash
+from kerncache._hooks.wrapping import Function
+from kerncache._report import log, warn_on_error
+from kerncache._session import Artifact, Item, Kind, Lookup, session
+from kerncache._tools.torch import switches
+from kerncache._tools.torch.collectives import may_lease
+from kerncache._tools.torch.compiles import compiling
+from kerncache._tools.torch.frames.frame import Frame
+from kerncache._tools.torch.frames.packing import References, unpack
+from kerncache._tools.torch.frames.proof import MismatchError
+from kerncache._tools.torch.frames.stored import LoadedFrame, StoredFrame
+from kerncache._tools.torch.frames.trace import Trace, hook, tracing
+from kerncache._tools.torch.graphs.facts import GraphFacts
+from kerncache._tools.torch.keys import graph_environment
+
+__all__ = ["hook"]
+
+FRAME = Kind("frame", switches.aot_graphs, may_lease=may_lease, slow=True, max_variants=8)
+
+_CHECKING = os.environ.get("KERNCACHE_SKIP_TRACING") == "check"
+_RANK = "rank and world size"
+# The names of the frames whose graphs have yet to be stored.
+_waiting: dict[int, str] = {}
+_signature = functools.cache(inspect.signature)
+
+
+class _Facts(GraphFacts):
+    """Of the user's code that runs while Dynamo traces, and of the settings that graphs have."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sources["rank"] = lambda _: [_environment.rank(), _environment.world_size()]
+
+    def finish(self) -> dict[str, str]:
+        super().finish()
+        if any("rank" in word or "world_size" in word for word in self._words):
+            self.add(_RANK)
+        return super().finish()
+
+
+@hook.wraps("torch._dynamo.convert_frame", "_compile", may_raise=True)
+def _compile(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(tracing.open(None))
+        frame = lookup = loaded = None
+        with warn_on_error("looking for a traced frame"):
+            frame = Frame(_signature(original).bind(*args, **kwargs).arguments)
+            if lookup := _look_up(frame, stack):
+                with compiling():
+                    loaded = _find(frame, lookup)
+        if not (frame and lookup):
+            return original(*args, **kwargs)
+        if loaded and not _CHECKING:
+            _announce(frame)
+            return loaded.install(frame)
+        return _trace(functools.partial(original, *args, **kwargs), frame, lookup, loaded)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Loading makes objects by the million and frees few, and each full collection is slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _look_up(frame: Frame, stack: contextlib.ExitStack) -> Lookup | None:
+    from torch._dynamo.cache_size import exceeds_recompile_limit
+    from torch._inductor import config
+
+    if exceeds_recompile_limit(frame.arguments["cache_size"], frame.arguments["compile_id"])[0]:
+        return None
+    with config.patch(getattr(frame.backends[1], "config", None) or {}):
+        if not FRAME.enabled():
+            return None
+    try:
+        frame.require_support()
+        details = frame.key_details()
+    except Exception as error:
+        _count_bypass(frame, error)
+        return None
+    name = f"{frame.name[-200:]}/{config_hash(details)[:32]}"
+    item = Item(name, graph_environment(for_all_ranks=True), details, _Facts().observe)
+    return stack.enter_context(session.lookup(FRAME, lambda: item))
+
+
+def _find(frame: Frame, lookup: Lookup) -> LoadedFrame | None:
+    # A frame that trains is stored after its first backward. The job's own code runs before that,
+    # and may wait in a collective for a worker that waits for the lease.
+    for files in lookup.candidates(lease=not frame.trains):
+        try:
+            with _without_collections():
+                loaded: LoadedFrame = pickle.loads(files[""]).load(frame)
+        except MismatchError as error:
+            lookup.reject(str(error))
+        except Exception as error:
+            log.debug("loading %s", frame.name, exc_info=True)
+            lookup.fail(error)
+        else:
+            lookup.accept()
+            return loaded
+    return None
+
+
+def _announce(frame: Frame) -> None:
+    """Tells those who follow Dynamo's compiles. It raises if the job has forbidden recompiles."""
+    from torch._dynamo import callback_handler
+    from torch._dynamo.cache_size import is_recompilation
+    from torch._dynamo.callback import CallbackTrigger
+    from torch._dynamo.eval_frame import innermost_fn
+    from torch._dynamo.guards import get_and_maybe_log_recompilation_reasons
+
+    arguments = frame.arguments
+    if is_recompilation(arguments["cache_size"]) and arguments.get("frame"):
+        entries = arguments.get("cache_entries_for_reasons", frame.cache_entries)
+        backend = innermost_fn(arguments["compiler_fn"])
+        get_and_maybe_log_recompilation_reasons(entries, arguments["frame"], backend)
+    with callback_handler.install_callbacks(CallbackTrigger.DYNAMO, str(arguments["compile_id"])):
+        pass
+
+
+def _trace(compile: Function, frame: Frame, lookup: Lookup, loaded: LoadedFrame | None) -> Any:
+    from torch._dynamo.exc import Unsupported
+    from torch._dynamo.types import ConvertFrameReturn
+
+    facts = _Facts()
+    facts.begin_tracing()
+    trace = Trace(frame.code, facts)
+    profile = {name: copy.copy(entry) for name, entry in frame.profile.items()}
+
+    def store(outcome: Any) -> None:
+        changed = {k: copy.copy(v) for k, v in frame.profile.items() if profile.get(k) != v}
+        code = outcome.guarded_code.code if outcome.guarded_code else None
+        try:
+            with _without_collections():
+                made = StoredFrame.of(frame, trace, code, outcome.frame_exec_strategy, changed)
+            _store(made, trace, lookup, loaded.stored if loaded else None, frame.name)
+        except Exception as error:
+            _count_bypass(frame, error)
+
+    try:
+        with tracing.open(trace):
+            outcome = compile()
+    except Unsupported as error:
+        box = frame.arguments.get("convert_frame_box")
+        # Dynamo's caller then has the frame run as it is.
+        if box and not box.error_on_graph_break and not frame.arguments["one_graph"]:
+            strategy = getattr(error, "frame_exec_strategy", None)
+            store(ConvertFrameReturn(strategy) if strategy else ConvertFrameReturn())
+        raise
+    store(outcome)
+    return outcome
+
+
+def _store(
+    made: StoredFrame, trace: Trace, lookup: Lookup, earlier: StoredFrame | None, name: str
+) -> None:
+    facts = trace.facts.finish()
+    graphs = [each for _, each in trace.compiled]
+
+    def publish() -> None:
+        made.graphs = [each.pointer for each in graphs if each.pointer]
+        if len(made.graphs) < len(graphs):
+            _waiting[id(made)] = name
+            return
+        _waiting.pop(id(made), None)
+        if earlier:
+            if not (difference := _difference(earlier, made)):
+                return
+            reason = f"its stored frame differs from the traced one in {difference}"
+            log.warning("%s: %s", name, reason)
+            session.accounts.count_bypass(FRAME.name, name, reason)
+        variant = config_hash([made.description.guards, repr(made.description.objects)])
+        # A hit fetches the graphs too, and they count for their own time.
+        lookup.publish(
+            Artifact({"": pickle.dumps(made)}, facts, variant),
+            -sum(each.seconds for each in graphs),
+        )
+
+    for each in graphs:
+        each.on_stored = publish
+    publish()
+
+
+@atexit.register
+def _count_waiting() -> None:
+    reason = "always traced, because its graph was not stored, as when its backward never runs"
+    for name in _waiting.values():
+        session.accounts.count_bypass(FRAME.name, name, reason)
+
+
+def _difference(stored: StoredFrame, traced: StoredFrame) -> str | None:
+    """Where sizes are dynamic, a stored frame's description holds for these too."""
+
+    def checks(frame: StoredFrame) -> object:
+        guards, _ = unpack(frame.guards, References({}))
+        shapes = guards.shape_guards and guards.shape_guards.python_code_parts.exprs
+        return sorted(f"{source.name} {kind}" for source, kind, _ in guards.checks), shapes
+
+    if [each.key for each in stored.graphs] != [each.key for each in traced.graphs]:
+        return "its graphs"
+    if checks(stored) != checks(traced):
+        return "its guards"
+    return "its bytecode" if stored.bytecode != traced.bytecode else None
+
+
+def _count_bypass(frame: Frame, error: Exception) -> None:
+    log.debug("not storing %s", frame.name, exc_info=True)
+    is_foreseen = isinstance(error, UncheckableError)
+    reason = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
+    session.accounts.count_bypass(FRAME.name, frame.name, f"always traced, because {reason}")

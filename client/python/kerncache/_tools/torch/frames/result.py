@@ -1,0 +1,75 @@
+"""What tracing a frame leaves behind, and how a hit leaves the same."""
+
+import dataclasses
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kerncache._hooks.wrapping import Function
+from kerncache._tools.torch.frames.backends import Backend
+from kerncache._tools.torch.frames.frame import Frame
+from kerncache._tools.torch.frames.sources import Sources
+
+
+@dataclasses.dataclass
+class Result:
+    # None if Dynamo gave up on the frame, which then runs as it is.
+    code: types.CodeType | None
+    # What Dynamo is to do with later calls, and with those that they make: FrameActions.
+    strategy: tuple[int, int]
+    # The globals that the code calls. A tuple holds the code of a function.
+    globals: dict[str, Backend | types.CodeType | tuple[types.CodeType]]
+    # The entries of Frame.profile that have changed.
+    sizes_seen: dict[str, Any]
+    marked: list[tuple[Any, bool]]
+
+    def link(self, frame: Frame, graphs: Sequence[Function]) -> dict[str, object]:
+        linked: dict[str, object] = {}
+        for name, value in self.globals.items():
+            if isinstance(value, Backend):
+                linked[name] = value.link(graphs)
+            elif isinstance(value, tuple):
+                linked[name] = types.FunctionType(value[0], frame.globals)
+            else:
+                linked[name] = value
+        return linked
+
+    def install(
+        self, frame: Frame, sources: Sources, guards: Any, new_globals: Mapping[str, object]
+    ) -> Any:
+        """Returns what Dynamo's `_compile` would have."""
+        from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
+        from torch._dynamo import convert_frame
+        from torch._dynamo.pgo import put_code_state
+        from torch._dynamo.types import ConvertFrameReturn, GuardedCode
+        from torch._dynamo.utils import CleanupHook, CleanupManager, orig_code_map
+
+        self._mark_static(sources)
+        frame.profile.update(self.sizes_seen)
+        put_code_state()
+        strategy = _FrameExecStrategy(*map(_FrameAction, self.strategy))
+        if not self.code:
+            return ConvertFrameReturn(strategy)
+
+        code = self.code.replace(
+            co_filename=frame.code.co_filename, co_firstlineno=frame.code.co_firstlineno
+        )
+        orig_code_map[code] = frame.code
+        convert_frame.output_codes.add(code)
+        CleanupManager.instance[code] = [
+            CleanupHook.create(frame.globals, name, value) for name, value in new_globals.items()
+        ]
+        compile_id = frame.arguments["compile_id"]
+        guarded = GuardedCode(code, guards, compile_id, f"Torch-Compiled Region: {compile_id}")
+        return ConvertFrameReturn(strategy, guarded_code=guarded)
+
+    def _mark_static(self, sources: Sources) -> None:
+        """Later frames go by these marks, to tell which inputs a CUDA graph need not copy."""
+        import torch
+        from torch._dynamo.decorators import mark_static_address
+
+        for source, guard in self.marked:
+            value = sources.value(source)
+            is_module = isinstance(value, torch.nn.Module)
+            for tensor in [*value.parameters(), *value.buffers()] if is_module else [value]:
+                mark_static_address(tensor, guard=guard)

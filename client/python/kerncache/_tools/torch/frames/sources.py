@@ -1,0 +1,161 @@
+"""Describes the objects that a frame's guards lead to, in what Dynamo leaves unguarded.
+
+That is their classes' and functions' code, the hooks of modules, tensors' marks, and which of them
+are one and the same. It comes before the guards are built, which take the classes on trust.
+"""
+
+import builtins
+import hashlib
+import os
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from kerncache._dependencies.bytecode import is_users
+from kerncache._dependencies.fingerprint import Fingerprinter, UncheckableError
+from kerncache._tools.torch.frames.frame import Frame
+from kerncache._tools.torch.frames.guards import Guards
+from kerncache._tools.torch.frames.identity import ATOMS, Identities
+
+_STATIC_MARK = "_dynamo_static_input_type"
+_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# Whether two of these are one object is an accident.
+_VALUES = (*ATOMS, tuple, frozenset, types.MethodType, types.CodeType, types.BuiltinFunctionType)
+
+
+class Sources:
+    """`earlier_marks` gives, by a tensor's id, the mark that it had before it was traced."""
+
+    def __init__(
+        self, frame: Frame, identities: Identities, earlier_marks: Mapping[int, str | None]
+    ) -> None:
+        from torch._dynamo.guards import _get_closure_vars
+
+        self._identities = identities
+        self._earlier_marks = earlier_marks
+        self._scope = {"L": frame.locals, "G": frame.globals, "__builtins__": vars(builtins)}
+        self._helpers = dict(_get_closure_vars())
+        self._values: dict[Any, Any] = {}
+        self._first_seen: dict[object, int] = {}
+        self._modules: set[types.ModuleType] = set()
+
+    def value(self, source: Any) -> Any:
+        return source.get_value(self._scope, self._helpers, self._values)
+
+    def describe(
+        self, guards: Guards, dropped: list[tuple[Any, str]]
+    ) -> Iterator[tuple[Any, object]]:
+        """Yields sources, each with something that is equal if tracing would go the same way."""
+        for source, kind in [check[:2] for check in guards.checks] + dropped:
+            if not source.name:
+                continue
+            try:
+                value = self.value(source)
+            except AttributeError:
+                yield source, "absent"
+            else:
+                if (detail := self._detail(kind, value)) is not None:
+                    yield source, detail
+        layouts = guards.state["input_source_to_sizes_strides"]
+        # This has the objects on the way to each guarded one too.
+        for source, value in list(self._values.items()):
+            yield source, self._object(value, layouts.get(source))
+
+    def _detail(self, kind: str, value: Any) -> object:
+        from torch.utils._pytree import SUPPORTED_NODES
+
+        if kind.startswith(("EQUALS", "CONSTANT")):
+            return repr(value) if type(value) in ATOMS else Fingerprinter().digest(value)
+        if kind == "EMPTY_NN_MODULE_HOOKS_DICT":
+            return len(value)
+        if value is SUPPORTED_NODES:
+            return sorted(map(self._identities.outline, value))
+        if kind == "DICT_VERSION":
+            return Fingerprinter().digest(dict(value))
+        if "KEYS" in kind:
+            keys = dict.keys(value) if isinstance(value, dict) else value.keys()
+            return [self._identities.outline(key) for key in keys]
+        return None
+
+    def _object(self, value: Any, layout: dict[str, Any] | None) -> object:
+        import torch
+
+        cls = type(value)
+        if cls in ATOMS:
+            return cls.__name__
+        same_as = None if cls in _VALUES else self._number(id(value))
+        if issubclass(cls, torch.Tensor):
+            more: object = self._tensor(value, layout)
+        elif issubclass(cls, torch.nn.Module):
+            more = [len(vars(value).get(name, ())) for name in _MODULE_HOOKS], self._members(value)
+        else:
+            more = self._identities.of_code(value), self._members(value)
+        return self._identities.of_code(cls), same_as, more
+
+    def _members(self, value: Any) -> str | None:
+        """Dynamo has no guard for a key or an attribute that the code tried and did not find."""
+        names: list[str] = []
+        if type(value) is types.ModuleType:
+            names = self._names_in(value)
+        elif isinstance(value, dict):
+            is_namespace = value is sys.modules or dict.__contains__(value, "__spec__")
+            if not (is_namespace or value is vars(os.environ)["_data"]):
+                names = list(map(self._identities.outline, dict.keys(value)))
+        elif isinstance(value, list | tuple | set | frozenset):
+            return str(len(value))
+        elif _has_attributes(value):
+            names = list(object.__getattribute__(value, "__dict__"))
+        names = sorted(name for name in map(str, names) if "_dynamo" not in name)
+        return hashlib.sha256(ascii(names).encode()).hexdigest()[:16] if names else None
+
+    def _names_in(self, module: types.ModuleType) -> list[str]:
+        """Leaves out what tracing itself may add: submodules, and Dynamo's globals."""
+        if module in self._modules or ("__getattr__" in vars(module) and is_users(module.__name__)):
+            return []
+        self._modules.add(module)
+        words = self._identities.words
+        computes_names = not words.isdisjoint(("getattr", "hasattr"))
+        return [
+            name
+            for name, each in list(vars(module).items())
+            if (computes_names or name in words)
+            and not (name.startswith("__") or isinstance(each, types.ModuleType))
+        ]
+
+    def _tensor(self, tensor: Any, layout: dict[str, Any] | None) -> object:
+        import torch
+
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            raise UncheckableError(f"it takes a {type(tensor).__name__}, a subclass of Tensor")
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise UncheckableError("it takes a sparse or nested tensor")
+        marks = {k: v for k, v in vars(tensor).items() if k.startswith(("_dynamo", "_ddp"))}
+        marks[_STATIC_MARK] = self._earlier_marks.get(id(tensor), marks.get(_STATIC_MARK))
+        # A size that is None in the layout is dynamic, and left to the guards on shapes.
+        wanted = zip(layout["size"], tensor.shape, strict=False) if layout else ()
+        return (
+            tensor.dim(),
+            [size for static, size in wanted if static is not None],
+            tensor.storage_offset() if layout else None,
+            tensor.is_leaf,
+            self._members(tensor),
+            # A graph that writes to its inputs is compiled for those that overlap.
+            self._number(("storage", tensor.untyped_storage()._cdata)),
+            [(name, self._identities.outline(marks[name])) for name in sorted(marks)],
+        )
+
+    def _number(self, identity: object) -> int:
+        return self._first_seen.setdefault(identity, len(self._first_seen))
+
+
+def _has_attributes(value: object) -> bool:
+    """Not counting those that name code, nor torch's own, such as an operator's caches."""
+    import torch
+
+    cls = type(value)
+    if issubclass(cls, type | types.FunctionType | types.ModuleType) or not cls.__dictoffset__:
+        return False
+    return issubclass(cls, torch.Tensor | torch.nn.Module) or not cls.__module__.startswith(
+        "torch."
+    )

@@ -1,0 +1,219 @@
+"""Notes what Dynamo reads and does while it traces one frame. It changes none of that."""
+
+import dataclasses
+import os
+import re
+import sys
+from types import CodeType
+from typing import Any
+
+from kerncache._dependencies import watch
+from kerncache._dependencies.python_code import Recorder
+from kerncache._hooks.wrapping import Function, Hook
+from kerncache._session import Scope
+from kerncache._tools.torch.graphs import aot as graphs
+from kerncache._tools.torch.graphs.lookup import GraphLookup
+
+hook = Hook("traced frames")
+
+# Of torch's functions that give Dynamo a constant, those that must not be called for a look.
+_CHANGES_STATE = re.compile(r"crement|enter|exit|push|pop|set_|exchange")
+
+
+@dataclasses.dataclass
+class Trace:
+    code: CodeType
+    # Of the user's code that really runs meanwhile, such as a config's `__getattribute__`.
+    facts: Recorder
+    obstacle: str = ""
+    # Dynamo's OutputGraph, of its latest attempt.
+    output: Any = None
+    guards: list[Any] = dataclasses.field(default_factory=list)
+    # Those that Dynamo drops, as on the standard library's globals, which it takes for constants.
+    dropped_guards: list[Any] = dataclasses.field(default_factory=list)
+    guards_state: Any = None
+    shape_guards: Any = None
+    # Each with its globals, by id. An attempt that meets a graph break is followed by another.
+    inlined: dict[int, tuple[CodeType, dict[str, Any]]] = dataclasses.field(default_factory=dict)
+    inlined_at_last: set[int] = dataclasses.field(default_factory=set)
+    # Calls such as `dist.get_rank()`, whose results Dynamo builds in without a guard.
+    questions: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
+    # How to have torch make each function that resumes after a graph break, by its code's id.
+    resumptions: dict[int, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
+    # The sources whose tensors were marked as static for CUDA graphs, and each one's earlier mark.
+    marked: dict[Any, bool] = dataclasses.field(default_factory=dict)
+    earlier_marks: dict[int, str | None] = dataclasses.field(default_factory=dict)
+    # What AOTAutograd has returned, and the lookup of that.
+    compiled: list[tuple[Function, GraphLookup]] = dataclasses.field(default_factory=list)
+    latest_lookup: GraphLookup | None = None
+
+    def refuse(self, obstacle: str) -> None:
+        self.obstacle = self.obstacle or obstacle
+
+
+tracing: Scope[Trace | None] = Scope()
+
+
+@hook.wraps("torch._dynamo.convert_frame", "trace_frame")
+def _attempt(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if not (trace := tracing.current):
+        return original(*args, **kwargs)
+    trace.inlined_at_last.clear()
+    trace.dropped_guards.clear()
+    try:
+        with trace.facts.watching():
+            return original(*args, **kwargs)
+    except Exception:
+        if trace.output:  # If Dynamo gives up, this is what it had seen.
+            trace.guards = list(trace.output.guards)
+            trace.guards_state = trace.output.dump_guards_state()
+        raise
+
+
+@hook.wraps("torch._dynamo.output_graph", "OutputGraph.__init__")
+def _begin_output(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    original(self, *args, **kwargs)
+    if trace := tracing.current:
+        trace.output = self
+
+
+@hook.wraps("torch._dynamo.guards", "GuardBuilder.SHAPE_ENV")
+def _guard_shapes(original: Function, self: Any, guard: Any) -> Any:
+    if not (trace := tracing.current):
+        return original(self, guard)
+    # With this, it leaves the guards' code with its manager.
+    saves, self.save_guards = self.save_guards, True
+    try:
+        original(self, guard)
+    finally:
+        self.save_guards = saves
+    manager = self.check_fn_manager
+    trace.shape_guards, manager.shape_code_parts = manager.shape_code_parts, None
+    trace.guards = list(manager.output_graph.guards)
+    trace.guards_state = manager.output_graph.dump_guards_state()
+
+
+@hook.wraps("torch._dynamo.symbolic_convert", "InliningInstructionTranslator.__init__")
+def _inline(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    original(self, *args, **kwargs)
+    if trace := tracing.current:
+        trace.inlined[id(self.f_code)] = self.f_code, self.f_globals
+        trace.inlined_at_last.add(id(self.f_code))
+        # Dynamo has no guard for a variable that is not set.
+        if self.f_code is type(os.environ).__getitem__.__code__:
+            name = self.symbolic_locals["key"].as_python_constant()
+            trace.questions.append((os.getenv, [name], {}))
+
+
+@hook.wraps("torch._dynamo.guards", "install_guard")
+def _add_guards(original: Function, /, *guards: Any, **kwargs: Any) -> Any:
+    if trace := tracing.current:
+        is_dropped = sys.modules["torch._dynamo.source"].is_from_skip_guard_source
+        trace.dropped_guards += (each for each in guards if is_dropped(each.originating_source))
+    return original(*guards, **kwargs)
+
+
+@hook.wraps("torch._dynamo.variables.torch", "TorchInGraphFunctionVariable.call_function")
+def _call_torch(original: Function, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    result = original(self, tx, args, kwargs)
+    if (
+        (trace := tracing.current)
+        and _is_constant(result)
+        and result.as_python_constant() is not None
+        and getattr(self.value, "__module__", None) != "math"
+        and not _CHANGES_STATE.search(getattr(self.value, "__name__", ""))
+        and all(map(_is_constant, [*args, *kwargs.values()]))
+    ):
+        named = {name: each.as_python_constant() for name, each in kwargs.items()}
+        question = self.value, [each.as_python_constant() for each in args], named
+        if question not in trace.questions:
+            trace.questions.append(question)
+    return result
+
+
+def _is_constant(variable: Any) -> bool:
+    """Asking one that Dynamo has not looked at would add its guards."""
+    return variable.is_realized() and not variable.is_tensor() and variable.is_python_constant()
+
+
+@hook.wraps("torch._dynamo.resume_execution", "ContinueExecutionCache.lookup")
+def _resume(original: Function, cls: Any, code: CodeType, lineno: int, *key: Any) -> Any:
+    resumed = original(cls, code, lineno, *key)
+    if trace := tracing.current:
+        trace.resumptions[id(resumed)] = code, lineno - code.co_firstlineno, key
+    return resumed
+
+
+@hook.wraps("torch._dynamo.variables.builder", "VariableBuilder.mark_static_input")
+def _mark_static(original: Function, self: Any, value: Any, guard: bool) -> Any:
+    if trace := tracing.current:
+        trace.marked[self.source] = guard
+        trace.earlier_marks.setdefault(id(value), vars(value).get("_dynamo_static_input_type"))
+    return original(self, value, guard)
+
+
+@hook.wraps("torch._dynamo.pgo", "update_automatic_dynamic")
+def _note_size(original: Function, tx: Any, *args: Any, **kwargs: Any) -> Any:
+    if (trace := tracing.current) and tx.f_code is not trace.code:
+        trace.refuse("it adds to the sizes that another function has met")
+    return original(tx, *args, **kwargs)
+
+
+@hook.wraps("torch._dynamo.variables.functions", "invoke_and_store_as_constant")
+@hook.wraps("torch._dynamo.output_graph", "OutputGraph.register_attr_or_module")
+def _build_in(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    from torch.fx import GraphModule
+
+    if (trace := tracing.current) and not isinstance(args[1], GraphModule):
+        trace.refuse("a value is built into it with no guard, as by assume_constant_result")
+    return original(*args, **kwargs)
+
+
+@hook.wraps("torch._dynamo.output_graph", "OutputGraph.call_user_compiler")
+def _call_backend(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with watch.watching(None):  # Each graph's entry has facts of its own.
+        return original(*args, **kwargs)
+
+
+@hook.wraps("torch._functorch._aot_autograd.autograd_cache", "AOTAutogradCache.try_load")
+def _look_up_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    result = original(*args, **kwargs)
+    if trace := tracing.current:
+        trace.latest_lookup = graphs.current_aot_lookup()
+    return result
+
+
+@hook.wraps("torch._functorch.aot_autograd", "aot_module_simplified")
+def _compile_graph(original: Function, mod: Any, *args: Any, **kwargs: Any) -> Any:
+    from torch._dynamo.exc import RestartAnalysis
+
+    if not (trace := tracing.current):
+        return original(mod, *args, **kwargs)
+    if _holds_objects(mod):
+        trace.refuse("its graph holds a tensor or another object of this process")
+    trace.latest_lookup = None
+    try:
+        compiled = original(mod, *args, **kwargs)
+    except Exception as error:
+        if not isinstance(error, RestartAnalysis):
+            trace.refuse("its graph failed to compile")
+        raise
+    if not (lookup := trace.latest_lookup):
+        trace.refuse("its graph bypasses AOTAutograd's cache")
+    elif lookup.facts.holds_users_code:
+        trace.refuse("its graph holds a function, kernel or tensor subclass of the job's own")
+    else:
+        trace.compiled.append((compiled, lookup))
+    return compiled
+
+
+def _holds_objects(graph: Any) -> bool:
+    from torch.fx import GraphModule
+
+    return not isinstance(graph, GraphModule) or any(
+        not isinstance(getattr(module, node.target, None), GraphModule)
+        for module in graph.modules()
+        if isinstance(module, GraphModule)
+        for kind in ("get_attr", "call_module")
+        for node in module.graph.find_nodes(op=kind)
+    )

@@ -1,0 +1,1 @@
+"""Backs Inductor's remote caches of FX graphs and of AOTAutograd's results."""

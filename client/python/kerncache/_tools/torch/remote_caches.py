@@ -1,0 +1,65 @@
+"""Backs Inductor's remote caches of small values: Dynamo's profile and its own autotune caches."""
+
+import json
+from typing import Any
+
+from kerncache import _environment
+from kerncache._hooks.wrapping import Function, Hook
+from kerncache._report import warn_on_error
+from kerncache._session import Artifact, Item, Kind, Leasing, Lookup, session
+from kerncache._tools.torch import switches
+from kerncache._tools.torch.keys import graph_environment, tuning_environment
+
+hook = Hook("profiles and best configs")
+HOOKS = (hook,)
+
+# Inductor stores these long after it has looked for them, or never.
+PROFILE = Kind("pgo", switches.profiles, _environment.rank, Leasing.NOBODY)
+BEST_CONFIG = Kind("autotune", switches.inductor_autotune_caches, leasing=Leasing.NOBODY)
+
+
+class _JsonCache:
+    def __init__(self, kind: Kind, cache_id: str) -> None:
+        self._kind = kind
+        self._cache_id = cache_id
+
+    def get(self, key: str) -> Any:
+        with self._lookup(key) as lookup:
+            return lookup.first(lambda files: json.loads(files[""]))
+
+    def put(self, key: str, value: Any) -> None:
+        with warn_on_error(f"saving a {self._kind.name} entry"), self._lookup(key) as lookup:
+            lookup.publish(Artifact({"": json.dumps(value).encode()}))
+
+    def _lookup(self, key: str) -> Lookup:
+        def describe() -> Item:
+            if self._kind is PROFILE:
+                return Item(key, graph_environment())
+            return Item(f"inductor/{self._cache_id}/{key}", tuning_environment())
+
+        return session.lookup(self._kind, describe)
+
+
+@hook.wraps("torch._inductor.remote_cache", "create_cache")
+def _create_cache(
+    original: Function,
+    key: str,
+    is_fbcode: bool = False,
+    fb_cache_cls: str | None = None,
+    oss_cache_cls: str | None = None,
+    **kwargs: Any,
+) -> Any:
+    kind = {
+        "RemoteDynamoPGOCache": PROFILE,
+        "RemoteAutotuneCache": BEST_CONFIG,
+        "RemoteBundledAutotuneCache": BEST_CONFIG,
+    }.get(oss_cache_cls or "")
+    if kind and kind.enabled():
+        return _JsonCache(kind, key)
+    return original(key, is_fbcode, fb_cache_cls, oss_cache_cls, **kwargs)
+
+
+# Changing the setting itself would not do: newer releases of torch keep it per thread.
+@hook.wraps("torch._dynamo.pgo", "should_use_remote_dynamo_pgo_cache")
+def _use_for_profiles(original: Function) -> Any:
+    return PROFILE.enabled() or original()

@@ -1,0 +1,1 @@
+"""Triton's kernels, launchers and autotuning results, with or without PyTorch."""

@@ -1,0 +1,113 @@
+"""Shares Triton's compiled kernels, behind its own directory of them."""
+
+import contextlib
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from kerncache import _environment
+from kerncache._dependencies.python_code import digest_with_all_it_reads
+from kerncache._hooks.wrapping import Function, Hook
+from kerncache._report import warn_on_error
+from kerncache._session import (
+    Artifact,
+    Files,
+    Item,
+    Kind,
+    Leasing,
+    Lookup,
+    Outcome,
+    Scope,
+    refresh,
+    session,
+)
+from kerncache._tools.torch import switches
+from kerncache._tools.triton import facts as triton_facts
+
+hook = Hook("Triton kernels")
+HOOKS = (hook,)
+
+KERNEL = Kind("triton", switches.triton_kernels, leasing=Leasing.THREAD)
+
+
+@dataclasses.dataclass
+class _Compile:
+    source: Any
+    stack: contextlib.ExitStack
+    lookup: Lookup | None = None
+
+
+_compiling: Scope[_Compile | None] = Scope()
+
+
+@hook.wraps("triton.compiler.compiler", "compile")
+def _compile(
+    original: Function, src: Any, target: Any = None, options: Any = None, **kw: Any
+) -> Any:
+    # The key has the name of such a file, but not what is in it.
+    overridden = options and options.get("ir_override")
+    with contextlib.ExitStack() as stack:
+        compile = _Compile(src, stack)
+        with _compiling.open(None if overridden else compile):
+            try:
+                kernel = original(src, target, options, **kw)
+            except Exception as error:
+                if not (compile.lookup and compile.lookup.outcome is Outcome.HIT):
+                    raise
+                compile.lookup.fail(error)
+                kernel = original(src, target, options, **kw)
+        lookup = compile.lookup
+        if lookup and lookup.item and lookup.outcome is not Outcome.HIT:
+            with warn_on_error("saving a triton entry"):
+                files = {n: Path(path).read_bytes() for n, path in kernel.metadata_group.items()}
+                lookup.publish(Artifact(files))
+        return kernel
+
+
+@hook.wraps("triton.runtime.cache", "FileCacheManager.get_group")
+def _get_kernel(original: Function, self: Any, filename: str) -> Any:
+    compile = _compiling.current
+    if compile and compile.lookup:  # What the first attempt left here does not work.
+        return None
+    group = original(self, filename)
+    if group and any(map(refresh.is_outdated, group.values())):
+        group = None
+    if not compile:
+        return group
+    lookup = session.lookup(KERNEL, lambda: _item(self.key, filename, compile.source))
+    if group:
+        lookup.note_local_hit()
+        return group
+
+    def load(files: Files) -> dict[str, str]:
+        _check(files, filename)
+        group = {name: self.put(data, name) for name, data in files.items()}
+        self.put_group(filename, group)
+        return group
+
+    compile.lookup = compile.stack.enter_context(lookup)
+    return lookup.first(load)
+
+
+def _item(key: str, filename: str, source: Any) -> Item:
+    from triton import knobs
+
+    # Triton's key covers its build and the GPU's architecture, but only the first ptxas it saw.
+    environment = {
+        **_environment.triton_build(),
+        "ptxas": knobs.nvidia.ptxas.version,
+        "binary_only": str(knobs.compilation.store_binary_only),
+    }
+    if hasattr(source, "fn") and not triton_facts.is_generated(source.fn):
+        constants = sorted(source.constants.items())
+        environment["values_read"] = digest_with_all_it_reads([source.fn, constants])
+    return Item(f"{key}/{filename}", environment)
+
+
+def _check(files: Files, metadata: str) -> None:
+    """A binary is loaded only when the kernel is first launched, which is too late to compile."""
+    binaries = [data for name, data in files.items() if name.endswith((".cubin", ".hsaco"))]
+    if any("/" in name for name in files) or not all(b.startswith(b"\x7fELF") for b in binaries):
+        raise ValueError("it is not a Triton kernel")
+    json.loads(files[metadata])

@@ -1,0 +1,220 @@
+"""Keeps the dispatcher supplied with plans, from a thread of its own."""
+
+import atexit
+import contextlib
+import itertools
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from kerncache import _environment
+from kerncache._client import run as _run
+from kerncache._client.transport import Key, Transport
+from kerncache._errors import Error
+from kerncache._hashing import config_hash
+from kerncache._report import tally, warn_on_error, warn_once
+from kerncache._session import session
+from kerncache.gemm._dispatch import signature
+from kerncache.gemm._dispatch.coverage import TUNING, CoverageStats
+from kerncache.gemm._dispatch.dispatcher import Dispatcher
+from kerncache.gemm._dispatch.signature import Request
+from kerncache.gemm._dispatch.tuning_policy import TuningPolicy
+from kerncache.v1 import tuner_pb2 as pb
+
+# Between polls.
+_SECONDS_WHEN_BUSY, _SECONDS_WHEN_QUIET = 0.5, 2.0
+_SECONDS_BETWEEN_PORTIONS = 0.004
+_MAX_PORTIONS = 512
+_SECONDS_AFTER_ERROR = 10.0
+# A kernel that ends sooner than the host could call cuBLAS gains by its cheaper launch, even if it
+# takes a little longer on the GPU.
+_CUBLAS_HOST_MICROSECONDS = 12.0
+_MOST_MICROSECONDS_LOST = 3.0
+_MAX_BATCH = 1000
+_MAX_REASONS = 50
+# Raise it when signatures change their meaning.
+_LIST_FORMAT = 1
+
+running: "PlanFetcher | None" = None
+
+
+def start() -> None:
+    """Returns once the plans that this job had at its last start are in place."""
+    global running
+    try:
+        running = PlanFetcher()
+    except Error as error:
+        warn_once("gemms", f"--gemms is off: {error}")
+
+
+class PlanFetcher:
+    def __init__(self) -> None:
+        self._transport = Transport()
+        if reason := self._list_jobs().unavailable_reason:
+            raise Error("FAILED_PRECONDITION", f"the daemon cannot tune: {reason}")
+        devices = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
+        self._models = sorted(set(devices))
+        self.model_numbers = [self._models.index(name) for name in devices]
+        self.dispatcher = Dispatcher()
+        self.ledger = CoverageStats()
+        self._demand = TuningPolicy()
+        self._unsent: list[Request] = []
+        self._jobs: dict[Request, int] = {}
+        self._retry_at = 0.0
+
+        self._list_key = self._transport.request(
+            Key(
+                _run.label(),
+                kind="gemm_products",
+                config_hash=config_hash([_LIST_FORMAT, self._models])[:32],
+                rank=_environment.rank(),
+            )
+        )
+        self._fetch_earlier()
+        self.dispatcher.attach(self.model_numbers)
+
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._pid = os.getpid()
+        threading.Thread(target=self._run, name="kerncache-gemms", daemon=True).start()
+        atexit.register(self.finish)
+
+    def poll(self, final: bool = False) -> bool:
+        """Returns whether plans are still to come. If `final`, no size waits to settle."""
+        with self._lock:
+            now = time.monotonic()
+            self.ledger.count_refusals(self.dispatcher.take_refusals())
+            for usages in itertools.islice(self.dispatcher.take_usage(), _MAX_PORTIONS):
+                self.ledger.count(usages)
+                self._demand.count(usages, now)
+                if not final:  # The job's step needs the GIL after each operator.
+                    time.sleep(_SECONDS_BETWEEN_PORTIONS)
+            self._unsent += self._demand.take_due(now, final)
+            if result := self.dispatcher.take_failure():
+                warn_once(
+                    "launch", f"a tuned kernel failed with CUDA error {result}; using PyTorch's"
+                )
+            if now >= self._retry_at:
+                try:
+                    self._collect()
+                    self._ask()
+                except Error as error:
+                    warn_once("gemms", f"{error}; PyTorch computes the products that have no plan")
+                    self._retry_at = time.monotonic() + _SECONDS_AFTER_ERROR
+            return bool(self._unsent or self._jobs) or self._demand.is_settling
+
+    def _run(self) -> None:
+        with warn_on_error("fetching tuned kernels"):
+            busy = True
+            while not self._stopping.wait(_SECONDS_WHEN_BUSY if busy else _SECONDS_WHEN_QUIET):
+                busy = self.poll()
+
+    def finish(self) -> None:
+        """The daemon goes on tuning after the job has ended, for its next start."""
+        if os.getpid() != self._pid:
+            return
+        atexit.unregister(self.finish)
+        self._stopping.set()
+        with warn_on_error("reporting on tuned kernels"):
+            self.poll(final=True)
+            tally.products, tally.products_served = self.ledger.products, self.ledger.served
+            # `kerncache why` shows the last one first.
+            for (name, reason), calls in self.ledger.reasons().most_common(_MAX_REASONS)[::-1]:
+                session.accounts.explain("gemm", name, f"{reason} (calls: {calls:,})")
+
+    def _fetch_earlier(self) -> None:
+        requests = self._read_list()
+        for request, response in self._send(requests, stored_only=True):
+            if response.event.HasField("result"):
+                self._demand.note_stored(request)
+                self._accept(request, response.event.result)
+
+    def _ask(self) -> None:
+        if not self._unsent:
+            return
+        requests = self._unsent[:_MAX_BATCH]
+        for request, response in self._send(requests, stored_only=False):
+            self._unsent.remove(request)
+            if response.event.HasField("result"):
+                self._demand.note_stored(request)
+                self._accept(request, response.event.result)
+            elif response.event.HasField("job"):
+                self._jobs[request] = response.event.job.id
+                self.ledger.verdicts[request] = TUNING
+            else:
+                self.ledger.verdicts[request] = response.message
+        # Now and not at exit, which a job that is killed never reaches.
+        self._write_list(requests)
+
+    def _collect(self) -> None:
+        if not self._jobs:
+            return
+        unfinished = {job.id for job in self._list_jobs().jobs}
+        ended = [request for request, job in self._jobs.items() if job not in unfinished]
+        for request, response in self._send(ended[:_MAX_BATCH], stored_only=True):
+            del self._jobs[request]
+            if response.event.HasField("result"):
+                self._accept(request, response.event.result)
+            else:
+                self.ledger.verdicts[request] = "its tuning job failed; the daemon's log says why"
+
+    def _accept(self, request: Request, result: pb.TuneResult) -> None:
+        plan = result.chained_plan if result.HasField("chained_plan") else result.plan
+        may_go_on_trial = isinstance(request.signature, signature.Fp8OrGroupedSignature)
+        on_trial = may_go_on_trial and not result.cublas_microseconds
+        verdict = "" if on_trial else _objection(plan, result)
+        eager_only = bool(verdict) and _host_time_decides(result)
+        try:
+            self.dispatcher.install(
+                request, plan if eager_only or not verdict else None, eager_only, on_trial
+            )
+        except Error as error:
+            verdict = str(error)
+        self.ledger.verdicts[request] = verdict
+
+    def _list_jobs(self) -> pb.ListJobsResponse:
+        call = self._transport.connection.call
+        return call("Tuner/ListJobs", pb.ListJobsRequest(), pb.ListJobsResponse)
+
+    def _send(
+        self, requests: Sequence[Request], stored_only: bool
+    ) -> Iterator[tuple[Request, pb.BatchTuneResponse]]:
+        if not requests:
+            return
+        batch = pb.BatchTuneRequest(stored_only=stored_only)
+        for request in requests:
+            model = self._models[request.signature.gpu_model]
+            batch.requests.add(problem=request.problem(), gpu_model=model)
+        stream = self._transport.connection.stream("Tuner/BatchTune", batch, pb.BatchTuneResponse)
+        with contextlib.closing(stream):
+            yield from zip(requests, stream, strict=False)
+
+    def _read_list(self) -> list[Request]:
+        """Returns what runs with this label have asked for, the latest first."""
+        value = self._transport.fetch(self._list_key)
+        listed = json.loads(value.files[""]) if value else []
+        return [Request(signature.read(fields), *rest) for fields, *rest in listed]
+
+    def _write_list(self, latest: Sequence[Request]) -> None:
+        requests = list(dict.fromkeys([*latest, *self._read_list()]))[:_MAX_BATCH]
+        self._transport.store(self._list_key.key, {"": json.dumps(requests).encode()}, 0.0, None)
+
+
+def _objection(plan: pb.Plan, result: pb.TuneResult) -> str:
+    """Why the plan is not known to save time on the GPU. Empty if it is."""
+    rival = "cuBLAS" if plan.problem.HasField("matmul") else "cuDNN"
+    if plan.prefer_cublas:
+        return f"{rival} is as fast"
+    if not result.cublas_microseconds:
+        return f"the daemon could not race {rival} on it"
+    return "other work on the GPU left its race in doubt" if result.disturbed else ""
+
+
+def _host_time_decides(result: pb.TuneResult) -> bool:
+    ours, theirs = result.timings[0].microseconds, result.cublas_microseconds
+    is_matmul = result.plan.problem.HasField("matmul")
+    return is_matmul and ours <= min(_CUBLAS_HOST_MICROSECONDS, theirs + _MOST_MICROSECONDS_LOST)
