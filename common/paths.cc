@@ -36,7 +36,7 @@ std::filesystem::path PathVariable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-// The directory itself or, if it has yet to be made, the one in which that would begin.
+// Returns `directory` if it exists, and else its nearest ancestor that does.
 std::filesystem::path NearestExisting(const std::filesystem::path& directory) {
   std::error_code ignored;
   std::filesystem::path path = std::filesystem::absolute(directory, ignored);
@@ -81,13 +81,13 @@ UserDataDir UserDataDir::Choose() {
   const bool has_old = !cache.empty() && std::filesystem::exists(old / "FORMAT", ignored);
   if (has_old && IsLocalAndWritable(old)) return {.path = old};
 
-  UserDataDir chosen = {.path = cache / "kerncache" / name, .inheritance = has_old ? old : ""};
+  UserDataDir chosen = {.path = cache / "kerncache" / name, .import_from = has_old ? old : ""};
   // A home on FUSE is most often remote, but a container's /tmp on FUSE is not.
   if (!cache.empty() && IsLocalAndWritable(chosen.path) &&
       FileSystemOf(chosen.path) != kFuseMagic) {
     return chosen;
   }
-  chosen.exposed = true;
+  chosen.in_shared_directory = true;
   for (const char* scratch : {"/var/tmp", "/tmp", "/dev/shm"}) {
     const std::filesystem::path own = fmt::format("{}/kerncache-{}", scratch, geteuid());
     chosen.path = own / name;
@@ -99,7 +99,7 @@ UserDataDir UserDataDir::Choose() {
 }
 
 absl::Status UserDataDir::Create() const {
-  if (exposed) KC_RETURN_IF_ERROR(MakeOwnDirectory(path.parent_path()));
+  if (in_shared_directory) KC_RETURN_IF_ERROR(MakeOwnDirectory(path.parent_path()));
   std::error_code error;
   std::filesystem::create_directories(path, error);
   return absl::ErrnoToStatus(error.value(), "cannot create the data directory " + path.native());

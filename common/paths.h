@@ -32,10 +32,12 @@ struct UserDataDir {
   absl::Status Create() const;
 
   std::filesystem::path path;
-  // Whether the parent of `path` is in a directory where all users may create it.
-  bool exposed = false;
-  // A data directory in the old place that cannot be used there, or empty.
-  std::filesystem::path inheritance;
+  // Whether `path` is under a world-writable directory such as /var/tmp, so that its parent's owner
+  // must be checked.
+  bool in_shared_directory = false;
+  // An existing ~/.cache/kerncache/data that is on a shared or read-only disk, and so must be
+  // copied to `path`. Empty if there is none.
+  std::filesystem::path import_from;
 };
 
 // Creates a directory for this user alone, unless the user has it already.

@@ -14,10 +14,10 @@ absl::Time FromProto(const google::protobuf::Timestamp& time);
 google::protobuf::Duration ToProto(absl::Duration duration);
 google::protobuf::Timestamp ToProto(absl::Time time);
 
-// A clock that nobody sets. Only the differences of its readings mean anything.
+// A monotonic clock. Only the differences of its readings mean anything.
 absl::Time SteadyNow();
 
-// Returns between half and one and a half of `duration`, so that nodes fall out of step.
+// Returns a random 0.5 to 1.5 times `duration`, so that nodes do not all retry at once.
 absl::Duration Jitter(absl::Duration duration);
 
 }  // namespace kerncache

@@ -1,6 +1,6 @@
-// A plan's time is that of its scarcest resource, plus what overlaps with nothing. The constants
-// are fitted to the output of tests/bench/gemm_sweep on an H100. Only the ranking matters, so they
-// serve for other GPUs too. Times are in microseconds, and rates per microsecond.
+// A plan's time is that of its bottleneck resource, plus the work that overlaps with nothing. The
+// constants are fitted to the output of tests/bench/gemm_sweep on an H100. Only the ranking
+// matters, so they serve for other GPUs too. Times are in microseconds, and rates per microsecond.
 
 #include "kernels/cost_model.h"
 
@@ -35,7 +35,7 @@ constexpr double kClusterReductionStart = 1.7;
 constexpr double kExtraLaunch = 2.6;
 
 // Like max(), but resources that are nearly exhausted together slow each other.
-double Scarcest(std::initializer_list<double> times) {
+double BottleneckTime(std::initializer_list<double> times) {
   double sum = 0;
   for (const double time : times) sum += time * time * time;
   return std::cbrt(sum);
@@ -71,7 +71,8 @@ double MainLoop(const Gemm& gemm, const Device& device, const Tiling& t, const B
                         (kMemoryEfficiency * device.bytes_per_microsecond);
   const double latency =
       waves * steps * std::max(kLoadLatency / (c.num_stages() - 1), costs.shortest_step);
-  return Scarcest({arithmetic + gathering, shared_memory + gathering, intake, l2, memory, latency});
+  return BottleneckTime(
+      {arithmetic + gathering, shared_memory + gathering, intake, l2, memory, latency});
 }
 
 double Epilogue(const Gemm& gemm, const Tiling& t, const BlockCosts& costs, double waves) {

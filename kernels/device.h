@@ -5,8 +5,8 @@ namespace kerncache {
 
 // What plans and the cost model need to know of a GPU model.
 struct Device {
-  // Whether a kernel can start while the one before it still runs.
-  bool starts_early() const { return capability >= 90; }
+  // Programmatic dependent launch: a kernel can start while the one before it still runs.
+  bool supports_pdl() const { return capability >= 90; }
 
   int capability = 0;  // 90 for sm_90.
   int multiprocessors = 0;

@@ -104,7 +104,7 @@ absl::Status ReadRange(const v1::Matmul& matmul, Gemm& gemm) {
                               : Range{Range::kK, matmul.least_k(), gemm.k};
   KC_RETURN_IF_ERROR(CheckRange(along_m ? "least_m" : "least_k", range.least, 1, range.most - 1));
   if (gemm.trivial() || matmul.batch() != 1 || (!along_m && matmul.least_m() != 0)) {
-    return absl::InvalidArgumentError("a range is for m or k of one product that is not empty");
+    return absl::InvalidArgumentError("a range is for m or k of one GEMM that is not empty");
   }
   if (gemm.groups && gemm.groups->dimension != range.dimension) {
     return absl::InvalidArgumentError("a range must be along the dimension that has the groups");

@@ -1,4 +1,4 @@
-// Every problem, seen as the product that the kernels compute.
+// Every problem, seen as the GEMM that the kernels compute.
 
 #ifndef KERNCACHE_KERNELS_GEMM_H_
 #define KERNCACHE_KERNELS_GEMM_H_
@@ -84,7 +84,7 @@ struct Gemm {
   // Returns INVALID_ARGUMENT for a problem that is malformed or past a limit.
   static absl::StatusOr<Gemm> From(const v1::Problem& problem);
 
-  // Returns the one product of the range that has this size.
+  // Returns the one GEMM of the range that has this size.
   Gemm At(int64_t size) const;
 
   // Every input that is not empty, and then the output.
@@ -99,7 +99,7 @@ struct Gemm {
     return groups && groups->dimension == dimension;
   }
 
-  // The sizes of an average group's product, or else just m and k.
+  // The sizes of an average group's GEMM, or else just m and k.
   int64_t typical_m() const { return grouped(Range::kM) ? CeilDiv(m, groups->count) : m; }
   int64_t typical_k() const { return grouped(Range::kK) ? CeilDiv(k, groups->count) : k; }
 
@@ -126,7 +126,7 @@ struct Gemm {
   std::optional<cuda::ConvGeometry> conv;  // Set if B is the im2col matrix of some images.
   std::optional<Groups> groups;
 
-  std::optional<Range> range;  // If set, all else describes its greatest product.
+  std::optional<Range> range;  // If set, all else describes its greatest GEMM.
 
   const DataType* output_type = nullptr;  // Of the bias too.
   bool bias = false;

@@ -82,9 +82,10 @@ class Planner {
     Plan::Step& step = AddStep("multiply", MultiplyKernel(gemm_, device_, t), t.grid, t.threads);
     step.set_cluster(t.cluster());
     step.set_shared_memory(t.shared_memory);
-    if (gemm_.range) {  // It is for a model, and its grid is smallest at this end.
+    // A range's plan runs among a model's other kernels. Its least size has the smallest grid.
+    if (gemm_.range) {
       const auto least = Tiling::From(gemm_.At(gemm_.range->least), device_, t.config);
-      if (least.value_or(t).MayCrowd(device_)) step.clear_early_start();
+      if (least.value_or(t).IsSensitiveToPdl(device_)) step.clear_early_start();
     }
     t.family->WriteArguments(gemm_, t, {a, b, output}, step);
     return output;
@@ -128,7 +129,7 @@ class Planner {
     step.set_grid(grid);
     step.set_block(block);
     step.set_cluster(1);
-    step.set_early_start(device_.starts_early());
+    step.set_early_start(device_.supports_pdl());
     return step;
   }
 

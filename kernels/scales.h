@@ -1,4 +1,4 @@
-// Reading what is particular to a product of FP8 operands. These complete `gemm`, and bring the
+// Reading what is particular to a GEMM of FP8 operands. These complete `gemm`, and bring the
 // message into its canonical form. They return INVALID_ARGUMENT for one that is malformed.
 
 #ifndef KERNCACHE_KERNELS_SCALES_H_
@@ -9,7 +9,7 @@
 
 namespace kerncache {
 
-// Comes before the operands are read. Takes products of other types too.
+// Comes before the operands are read. Takes GEMMs of other types too.
 absl::Status ReadFp8Types(v1::Matmul& matmul, Gemm& gemm);
 
 // Comes last.

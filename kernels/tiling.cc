@@ -8,7 +8,7 @@
 namespace kerncache {
 namespace {
 
-// A cluster's blocks must lie in one group of multiprocessors, which strands about a tenth.
+// A cluster's blocks must lie in one GPC, which leaves about a tenth of the multiprocessors unused.
 int ConcurrentTiles(const Device& device, const Tiling& t) {
   const int usable = t.cluster() <= 2 ? device.multiprocessors : device.multiprocessors * 9 / 10;
   return std::max(1, usable * t.resident_blocks / t.cluster());
@@ -69,10 +69,10 @@ int BlocksThatFit(const Device& device, int shared_memory) {
   return (device.shared_memory + kReservedSharedMemory) / (shared_memory + kReservedSharedMemory);
 }
 
-bool Tiling::MayCrowd(const Device& device) const {
+bool Tiling::IsSensitiveToPdl(const Device& device) const {
   const bool follows_own_step = a.packed || b.packed;
   const int64_t room = int64_t{device.multiprocessors} * BlocksThatFit(device, shared_memory);
-  return device.starts_early() && !follows_own_step && grid < room * 2 / 3;
+  return device.supports_pdl() && !follows_own_step && grid < room * 2 / 3;
 }
 
 absl::StatusOr<Tiling> Tiling::From(const Gemm& gemm, const Device& device,

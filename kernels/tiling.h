@@ -28,10 +28,11 @@ struct Tiling {
   // Whether the multiply kernel leaves partial sums for a reduce step.
   bool partial() const { return schedule.splits > 1 || reorders; }
 
-  // A kernel that starts early gets the multiprocessors in the order in which the kernel before it
-  // frees them. Unless it needs nearly all, its blocks then crowd onto the first ones, and share
-  // their bandwidth. That does not show while a kernel follows itself.
-  bool MayCrowd(const Device& device) const;
+  // Whether PDL can slow the kernel down. With PDL its blocks get multiprocessors in the order in
+  // which the kernel before it frees them. Unless it needs nearly all, they then pile onto the
+  // first ones, and share their bandwidth. A benchmark that launches the kernel back to back with
+  // itself does not show that.
+  bool IsSensitiveToPdl(const Device& device) const;
 
   const Family* family = nullptr;
   v1::Config config;  // With nothing left at 0.

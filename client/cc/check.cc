@@ -1,4 +1,4 @@
-// The reader's side of record.h.
+// Checks a stored record against this process's files. See record.h.
 
 #include <algorithm>
 

@@ -21,7 +21,7 @@ constexpr const char* kRefusedVariables[] = {"CCC_OVERRIDE_OPTIONS", "DEPENDENCI
                                              "GCC_COMPARE_DEBUG", "SUNPRO_DEPENDENCIES"};
 
 template <typename... Parts>
-absl::Status Refusal(fmt::format_string<Parts...> reason, Parts&&... parts) {
+absl::Status Uncacheable(fmt::format_string<Parts...> reason, Parts&&... parts) {
   return absl::UnimplementedError(fmt::format(reason, std::forward<Parts>(parts)...));
 }
 
@@ -36,7 +36,7 @@ bool IsHostCompiler(std::string_view name) {
 
 // Splits at spaces outside double quotes, as nvcc does with its variables and options files.
 absl::StatusOr<Words> SplitOptions(std::string_view text, std::string_view origin) {
-  if (text.find_first_of("\\'") != text.npos) return Refusal("{} has escapes", origin);
+  if (text.find_first_of("\\'") != text.npos) return Uncacheable("{} has escapes", origin);
   Words words(1);
   bool quoted = false;
   for (const char c : text) {
@@ -73,8 +73,8 @@ class CommandParser {
   }
 
   absl::Status Finish() {
-    if (!makes_object_ && !makes_cubin_) return Refusal("it has neither -c nor -cubin");
-    if (inputs_.size() != 1) return Refusal("it has {} sources, not one", inputs_.size());
+    if (!makes_object_ && !makes_cubin_) return Uncacheable("it has neither -c nor -cubin");
+    if (inputs_.size() != 1) return Uncacheable("it has {} sources, not one", inputs_.size());
     compile_.source = inputs_.front();
     KC_RETURN_IF_ERROR(FindLanguage());
     if (compile_.output.empty()) {
@@ -90,7 +90,7 @@ class CommandParser {
       if (depfile.targets.empty()) depfile.targets = EscapeForMake(compile_.output);
       KC_RETURN_IF_ERROR(CheckReplaceable(depfile.path));
     } else if (!depfile.path.empty() || !depfile.targets.empty() || depfile.with_phony_targets) {
-      return Refusal("it has flags for a depfile, but neither -MD nor -MMD");
+      return Uncacheable("it has flags for a depfile, but neither -MD nor -MMD");
     }
     return CheckReplaceable(compile_.output);
   }
@@ -110,15 +110,15 @@ class CommandParser {
         std::string_view("Wfgmp").find(word[1]) != word.npos) {
       flag = ReadHostFlag(words);  // nvcc passes it on, if it has been told to.
     }
-    if (!flag) return Refusal("the flag {} is not known", Quote(word));
+    if (!flag) return Uncacheable("the flag {} is not known", Quote(word));
 
     const std::span<const std::string> written = words.first(flag->size);
     // nvcc hands its flags to a shell, which would look up variables.
     if (compile_.is_nvcc && written.back().find_first_of("$`") != word.npos) {
-      return Refusal("the flag {} is for a shell to expand", Quote(written.back()));
+      return Uncacheable("the flag {} is for a shell to expand", Quote(written.back()));
     }
     if (TakeDepfileFlag(*flag)) {
-      if (origin != Origin::kCommand) return Refusal("{} is given indirectly", flag->name);
+      if (origin != Origin::kCommand) return Uncacheable("{} is given indirectly", flag->name);
       return flag->size;
     }
     if (origin == Origin::kCommand) Append(written, compile_.command);
@@ -166,7 +166,7 @@ class CommandParser {
         probe();
         count(flag.value);
         return absl::OkStatus();
-      case Role::kPlace:
+      case Role::kLocation:
         probe();
         return absl::OkStatus();
       case Role::kDefinition:
@@ -180,7 +180,7 @@ class CommandParser {
         }
         return absl::OkStatus();
       default:
-        if (is_nested) return Refusal("{} is given to the host's compiler", flag.name);
+        if (is_nested) return Uncacheable("{} is given to the host's compiler", flag.name);
     }
     switch (flag.role) {
       case Role::kHostFlags:
@@ -188,7 +188,7 @@ class CommandParser {
       case Role::kOptionsFile:
         return ParseOptionsFile(std::string(flag.value), origin);
       case Role::kOutput:
-        if (!compile_.output.empty()) return Refusal("it names two outputs");
+        if (!compile_.output.empty()) return Uncacheable("it names two outputs");
         compile_.output = flag.value;
         return absl::OkStatus();
       case Role::kLanguage:
@@ -197,7 +197,7 @@ class CommandParser {
         return absl::OkStatus();
       case Role::kToolFlags:
         if (!std::ranges::all_of(Items(flag.value, ", "), IsKnownToolFlag)) {
-          return Refusal("the flag {} of {} is not known", Quote(flag.value), flag.name);
+          return Uncacheable("the flag {} of {} is not known", Quote(flag.value), flag.name);
         }
         break;
       default:
@@ -208,7 +208,7 @@ class CommandParser {
   }
 
   absl::Status ParseOptionsFile(const std::string& path, Origin origin) {
-    if (origin != Origin::kCommand) return Refusal("an options file is given indirectly");
+    if (origin != Origin::kCommand) return Uncacheable("an options file is given indirectly");
     std::string text;
     KC_RETURN_IF_ERROR(ReadFile(path, text));
     KC_ASSIGN_OR_RETURN(const Words words, SplitOptions(text, "an options file"));
@@ -225,7 +225,7 @@ class CommandParser {
     } else if (compile_.is_cuda || std::ranges::count(cpp, language) > 0) {
       compile_.probe_suffix = ".cpp";
     } else {
-      return Refusal("its source is not C, C++ or CUDA");
+      return Uncacheable("its source is not C, C++ or CUDA");
     }
     // g++ takes a .c file for C++, and gcc does not. The probe shows which it is.
     if (!language_.empty()) {
@@ -239,7 +239,7 @@ class CommandParser {
   static absl::Status CheckReplaceable(const std::string& path) {
     Stat status;
     if (path == "-" || (lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))) {
-      return Refusal("an output is not a plain file");
+      return Uncacheable("an output is not a plain file");
     }
     return absl::OkStatus();
   }
@@ -249,8 +249,8 @@ class CommandParser {
     if (!compile_.is_nvcc) return {std::string(value)};
     Words items = absl::StrSplit(AbslView(value), absl::ByAnyChar(separators), absl::SkipEmpty());
     // PyTorch quotes -fPIC once more, for the shell that nvcc runs.
-    for (std::string& item : items)
-      std::erase_if(item, [](char c) { return c == '\'' || c == '"'; });
+    for (std::string& compile_key : items)
+      std::erase_if(compile_key, [](char c) { return c == '\'' || c == '"'; });
     return items;
   }
 
@@ -273,10 +273,10 @@ absl::StatusOr<Compile> ParseCompile(const Words& command) {
   const std::string_view name = BaseName(compile.compiler);
   compile.is_nvcc = name.find("nvcc") != name.npos;
   if (!compile.is_nvcc && !IsHostCompiler(name)) {
-    return Refusal("{} is not nvcc, g++ or clang++", Quote(name));
+    return Uncacheable("{} is not nvcc, g++ or clang++", Quote(name));
   }
   for (const char* variable : kRefusedVariables) {
-    if (!Variable(variable).empty()) return Refusal("{} is set", variable);
+    if (!Variable(variable).empty()) return Uncacheable("{} is set", variable);
   }
   CommandParser parser(&compile);
   if (compile.is_nvcc) KC_RETURN_IF_ERROR(parser.ParseVariable("NVCC_PREPEND_FLAGS"));

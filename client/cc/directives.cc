@@ -11,8 +11,8 @@ namespace {
 constexpr size_t kNone = std::string_view::npos;
 constexpr std::string_view kBlanks = " \t\r\f\v";
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-constexpr std::string_view kHazards[] = {"__DATE__", "__TIME__",      "__TIMESTAMP__",
-                                         ".incbin",  ".include \\\"", "__has_embed"};
+constexpr std::string_view kUncacheableUses[] = {"__DATE__", "__TIME__",      "__TIMESTAMP__",
+                                                 ".incbin",  ".include \\\"", "__has_embed"};
 
 bool IsNameCharacter(char c) { return absl::ascii_isalnum(c) || c == '_'; }
 
@@ -20,7 +20,7 @@ std::string_view SkipBlanks(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(kBlanks), text.size()));
 }
 
-bool Holds(std::string_view text, std::string_view part) {
+bool Contains(std::string_view text, std::string_view part) {
   return memmem(text.data(), text.size(), part.data(), part.size()) != nullptr;
 }
 
@@ -114,13 +114,13 @@ void ReadDirective(std::string_view line, Directives& found) {
     FindTests(rest, /*is_condition=*/true, found.operands);
   } else if (name == "define") {
     found.definitions.append(rest).push_back('\n');
-    if (Holds(rest, "has_include") || Holds(rest, "HAS_INCLUDE")) {
+    if (Contains(rest, "has_include") || Contains(rest, "HAS_INCLUDE")) {
       FindTests(rest, /*is_condition=*/false, found.operands);
     }
   } else if (name == "pragma") {
     found.has_pragma_once |= LeadingName(rest) == "once";
   } else if (name == "embed") {
-    found.hazard = "#embed";
+    found.uncacheable_use = "#embed";
   }
 }
 
@@ -141,8 +141,9 @@ Directives ScanDirectives(std::string_view text) {
     }
     rest.remove_prefix(end);
   }
-  for (const std::string_view hazard : kHazards) {
-    if (Holds(code, hazard)) found.hazard = hazard.substr(0, hazard.find(' '));
+  for (const std::string_view uncacheable_use : kUncacheableUses) {
+    if (Contains(code, uncacheable_use))
+      found.uncacheable_use = uncacheable_use.substr(0, uncacheable_use.find(' '));
   }
   return found;
 }

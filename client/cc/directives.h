@@ -30,7 +30,7 @@ struct Directives {
   bool has_code = false;
   // If not empty, something that makes the object depend on more than its headers, as __DATE__
   // does.
-  std::string_view hazard;
+  std::string_view uncacheable_use;
 };
 
 Directives ScanDirectives(std::string_view text);

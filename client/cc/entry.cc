@@ -36,15 +36,16 @@ absl::Duration MaxWait() {
 Entry::Entry(const ClientOptions& options)
     : options_(options), client_(options), connection_(options) {
   if (ReadMemo(FrozenMemo(options)) != options.endpoint) return;
-  ClientOptions impatient = options;
-  impatient.timeout = std::min(options.timeout, kTimeoutWhenFrozen);
-  if (Note(Connection(impatient).Call<v1::DaemonStatus>(v1::GetStatusRequest()).status())) {
+  ClientOptions short_timeout = options;
+  short_timeout.timeout = std::min(options.timeout, kTimeoutWhenFrozen);
+  if (CheckCall(
+          Connection(short_timeout).Call<v1::DaemonStatus>(v1::GetStatusRequest()).status())) {
     RemoveMemo(FrozenMemo(options));
   }
 }
 
-bool Entry::Find(Item item, Use use) {
-  item_ = std::move(item);
+bool Entry::Find(CompileKey compile_key, Use use) {
+  compile_key_ = std::move(compile_key);
   if (!usable_) return false;
   const absl::Time deadline = absl::Now() + MaxWait();
   for (int waits = 0; !Fetch(use); ++waits) {
@@ -56,14 +57,14 @@ bool Entry::Find(Item item, Use use) {
 bool Entry::Fetch(Use use) {
   outdated_.clear();
   bool taken = false;
-  std::optional<v1::Entry> found = FetchOne(item_.key, use, taken);
+  std::optional<v1::Entry> found = FetchOne(compile_key_.key, use, taken);
   if (taken || !found) return taken;
 
-  // What does not suit may hide what does, in a namespace that comes later.
+  // An unusable value may hide a usable one in a namespace that is searched later.
   std::string own = options_.default_namespace;
   if (own.empty()) {
     const auto daemon = connection_.Call<v1::DaemonStatus>(v1::GetStatusRequest());
-    if (!Note(daemon.status())) return false;
+    if (!CheckCall(daemon.status())) return false;
     own = daemon->home_namespace();
   }
   if (found->key().namespace_() != own) {
@@ -72,7 +73,7 @@ bool Entry::Fetch(Use use) {
     later.erase(later.begin(), first == later.end() ? first : first + 1);
     std::erase(later, own);
     later.push_back(own);
-    v1::Key key = item_.key;
+    v1::Key key = compile_key_.key;
     for (const std::string& name : later) {
       key.set_namespace_(name);
       found = FetchOne(key, use, taken);
@@ -87,7 +88,7 @@ bool Entry::Fetch(Use use) {
 // Not through `client_`, so that a hit and its report take one connection.
 absl::Status Entry::Download(const v1::Key& key, v1::Entry& entry, std::string& bytes) {
   KC_ASSIGN_OR_RETURN(v1::GetRequest request,
-                      MakeGetRequest(key, {.fields = item_.fields}, connection_));
+                      MakeGetRequest(key, {.fields = compile_key_.fields}, connection_));
   request.set_accept_zstd(false);
   request.set_reports_saving(true);
   return connection_.Stream<v1::GetResponse>(request, [&](const v1::GetResponse& part) {
@@ -102,10 +103,10 @@ std::optional<v1::Entry> Entry::FetchOne(const v1::Key& key, Use use, bool& take
   v1::Entry entry;
   std::string bytes;
   const absl::Status call = Download(key, entry, bytes);
-  if (absl::IsNotFound(call) || absl::IsDataLoss(call) || !Note(call)) return std::nullopt;
+  if (absl::IsNotFound(call) || absl::IsDataLoss(call) || !CheckCall(call)) return std::nullopt;
 
   const absl::StatusOr<Choice> choice = Choose(entry, bytes, started, use);
-  if (!Note(choice.status())) return std::nullopt;
+  if (!CheckCall(choice.status())) return std::nullopt;
   taken = choice->taken;
   if (!choice->has_fresh) outdated_.push_back(entry);
   Report(choice->outcome);
@@ -113,12 +114,12 @@ std::optional<v1::Entry> Entry::FetchOne(const v1::Key& key, Use use, bool& take
 }
 
 bool Entry::WaitOrLease(absl::Time deadline) {
-  v1::Key key = item_.key;
+  v1::Key key = compile_key_.key;
   key.set_namespace_(own_namespace_);
   absl::StatusOr<Lease> lease = client_.AcquireLease(
       key, {.max_wait = std::max(deadline - absl::Now(), absl::Milliseconds(1)),
             .unusable_checksum = unusable_checksum_});
-  if (!Note(lease.status())) return false;
+  if (!CheckCall(lease.status())) return false;
   lease_ = *std::move(lease);
   return lease_->state() == Lease::State::kReady;
 }
@@ -131,7 +132,8 @@ void Entry::Publish(Variant variant, absl::Duration cost) {
   file.set_size(bytes.size());
   const auto put = [&](const v1::Key& key, uint32_t max_variants) {
     const auto produce = [&](ByteSink sink) { return sink(bytes); };
-    const PutOptions options{.cost = cost, .fields = item_.fields, .max_variants = max_variants};
+    const PutOptions options{
+        .cost = cost, .fields = compile_key_.fields, .max_variants = max_variants};
     return client_.PutStream(key, {&file, 1}, produce, options).status();
   };
 
@@ -139,7 +141,7 @@ void Entry::Publish(Variant variant, absl::Duration cost) {
   for (const v1::Entry& old : outdated_) {
     // Variants that others have added since then stay.
     const auto current = client_.Describe(old.key());
-    if (!Note(current.status())) return;
+    if (!CheckCall(current.status())) return;
     const bool is_same = *current && (*current)->checksum() == old.checksum();
     const absl::Status status = put(old.key(), is_same ? 1 : kMaxVariants);
     is_stored |= old.key().namespace_() == own_namespace_;
@@ -148,7 +150,7 @@ void Entry::Publish(Variant variant, absl::Duration cost) {
                  Quote(old.key().name()), Quote(old.key().namespace_()));
     }
   }
-  if (!is_stored) Note(put(item_.key, kMaxVariants));
+  if (!is_stored) CheckCall(put(compile_key_.key, kMaxVariants));
   Release();
 }
 
@@ -167,10 +169,10 @@ void Entry::Report(v1::ReportRequest::Outcome outcome) {
   request.set_namespace_(options_.default_namespace);
   *request.add_outcomes() = std::move(outcome);
   const absl::Status status = connection_.Call<v1::ReportResponse>(request).status();
-  if (!absl::IsUnimplemented(status)) Note(status);  // An older daemon keeps its own count.
+  if (!absl::IsUnimplemented(status)) CheckCall(status);  // An older daemon keeps its own count.
 }
 
-bool Entry::Note(const absl::Status& status) {
+bool Entry::CheckCall(const absl::Status& status) {
   if (absl::IsDeadlineExceeded(status)) WriteMemo(FrozenMemo(options_), options_.endpoint);
   usable_ &= status.ok();
   return status.ok();

@@ -1,5 +1,4 @@
-// A compile's dealings with the daemon. Every failure is a miss, after which the daemon is left
-// alone.
+// The daemon calls of one compile. Every failure is a miss, after which no more calls are made.
 
 #ifndef KERNCACHE_CLIENT_CC_ENTRY_H_
 #define KERNCACHE_CLIENT_CC_ENTRY_H_
@@ -24,7 +23,7 @@ class Entry {
 
   // Offers the stored variants to `use`, newest first, and returns whether it took one. Before it
   // gives up, it waits for whoever is compiling the same, and takes the lease if nobody is.
-  bool Find(Item item, Use use);
+  bool Find(CompileKey compile_key, Use use);
 
   // Whether to compile for Publish. If not, the daemon has failed.
   bool is_usable() const { return usable_; }
@@ -48,15 +47,16 @@ class Entry {
   bool WaitOrLease(absl::Time deadline);
   void Report(v1::ReportRequest::Outcome outcome);
   // Returns whether the call worked.
-  bool Note(const absl::Status& status);
+  bool CheckCall(const absl::Status& status);
 
   const ClientOptions options_;
   Client client_;
   Connection connection_;
   bool usable_ = true;
 
-  Item item_;
-  // Known once a value has not suited, and so is the checksum of that namespace's value, if any.
+  CompileKey compile_key_;
+  // Set once a stored value has proved unusable: the caller's own namespace, and the checksum of
+  // the value there, if any.
   std::string own_namespace_;
   uint64_t unusable_checksum_ = 0;
   // Entries that hold only what is from before the refresh, or cannot be parsed.

@@ -22,7 +22,7 @@ std::optional<Stat> StatOf(const std::string& path) {
 }
 
 absl::Status ReadFile(const std::string& path, std::string& content) {
-  // Opening a pipe would wait for its writer, and reading it would rob the compiler.
+  // Opening a pipe would wait for its writer, and reading it would consume the compiler's input.
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   Stat status;
   if (!file.valid() || fstat(file.get(), &status) != 0) return FileError("read", path);
@@ -37,8 +37,8 @@ absl::Status ReadFile(const std::string& path, std::string& content) {
 }
 
 absl::Status ReplaceFile(const std::string& path, std::string_view content) {
-  const std::string draft = Join(DirectoryOf(path), ".kerncache-" + NewRunId());
-  Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const std::string temporary = Join(DirectoryOf(path), ".kerncache-" + NewRunId());
+  Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file.valid()) return FileError("write", path);
   while (!content.empty()) {
     const ssize_t count = write(file.get(), content.data(), content.size());
@@ -48,10 +48,10 @@ absl::Status ReplaceFile(const std::string& path, std::string_view content) {
   // NFS reports a full disk only at the close.
   if (content.empty() && close(file.Release()) == 0) {
     unlink(path.c_str());  // ext4 starts to write a file to disk when that replaces another.
-    if (rename(draft.c_str(), path.c_str()) == 0) return absl::OkStatus();
+    if (rename(temporary.c_str(), path.c_str()) == 0) return absl::OkStatus();
   }
   absl::Status failure = FileError("write", path);
-  unlink(draft.c_str());
+  unlink(temporary.c_str());
   return failure;
 }
 

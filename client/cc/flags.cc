@@ -29,9 +29,9 @@ constexpr FlagRule kHostRules[] = {
      "-ansi -nostdinc -nostdinc++ -nostdlib -pedantic -pedantic-errors -pipe -pthread -rdynamic "
      "-shared -static -static-libgcc -static-libstdc++ -w -Qunused-arguments"},
     {Role::kSetting, Value::kAfterEquals, "--param --std -std -stdlib --target -target"},
-    {Role::kPlace, Value::kAfterEquals, "--gcc-toolchain --sysroot"},
+    {Role::kLocation, Value::kAfterEquals, "--gcc-toolchain --sysroot"},
     {Role::kForced, Value::kAfterEquals, "-include"},
-    {Role::kPlace, Value::kAttached, "-I -L -idirafter -iquote -isysroot -isystem"},
+    {Role::kLocation, Value::kAttached, "-I -L -idirafter -iquote -isysroot -isystem"},
     {Role::kDefinition, Value::kAttached, "-D -U -Wp,-D -Wp,-U"},
     {Role::kSetting, Value::kAttached, "-l"},
     {Role::kLanguage, Value::kAttached, "-x"},
@@ -89,7 +89,7 @@ constexpr FlagRule kNvccRules[] = {
      "--device-entity-has-hidden-visibility --threads -split-compile --split-compile -cudart "
      "--cudart -compress-mode --compress-mode -frandom-seed --frandom-seed -brief-diag "
      "--brief-diagnostics --machine --library -Xlinker --linker-options"},
-    {Role::kPlace, Value::kAfterEquals,
+    {Role::kLocation, Value::kAfterEquals,
      "-ccbin --compiler-bindir --include-path -isystem --system-include --library-path"},
     {Role::kForced, Value::kAfterEquals, "-include --pre-include"},
     {Role::kDefinition, Value::kAfterEquals, "--define-macro --undefine-macro"},
@@ -101,7 +101,7 @@ constexpr FlagRule kNvccRules[] = {
     {Role::kOptionsFile, Value::kAfterEquals, "-optf --options-file"},
     {Role::kDepfile, Value::kAfterEquals, "-MF --dependency-output"},
     {Role::kTarget, Value::kAfterEquals, "-MT --dependency-target-name"},
-    {Role::kPlace, Value::kAttached, "-I -L"},
+    {Role::kLocation, Value::kAttached, "-I -L"},
     {Role::kDefinition, Value::kAttached, "-D -U"},
     {Role::kSetting, Value::kAttached, "-O -l -t"},
 };

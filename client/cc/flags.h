@@ -14,7 +14,7 @@ namespace kerncache::cc {
 enum class Role {
   kSetting,       // Counts as it is written.
   kDefinition,    // -D, -U
-  kPlace,         // Names a directory or a compiler. What is found there counts, and not its path.
+  kLocation,      // Names a directory or a compiler. What is found there counts, and not its path.
   kForced,        // -include
   kLanguage,      // -x
   kObject,        // -c

@@ -18,7 +18,7 @@ constexpr size_t kMaxFlagsShown = 32 << 10;
 constexpr size_t kMaxOwnHeaders = 32;
 constexpr size_t kMaxNameShown = 200;
 
-// Lengths keep the parts apart.
+// A length prefix makes the concatenation unambiguous.
 void AddPart(std::string_view part, std::string& to) {
   to.append(std::to_string(part.size())).append(":").append(part);
 }
@@ -31,8 +31,9 @@ std::string_view StableName(std::string_view name) {
   return is_digest ? name.substr(std::min(stem.size() + 1, name.size())) : name;
 }
 
-// Generated code is often one source beside many different headers of settings. As variants of one
-// entry they would wait for each other, and push each other out. So they count in the name.
+// Generated code often compiles one source with many different headers of settings. As variants of
+// one entry those compiles would wait for each other's leases, and evict each other. So the headers
+// beside the source are part of the entry's name.
 absl::Status AddOwnFiles(Search& search, std::map<std::string, std::string>& fields) {
   const std::optional<Visit> source = search.Source();
   if (!source) return absl::NotFoundError("its source does not exist");
@@ -57,33 +58,33 @@ absl::Status AddOwnFiles(Search& search, std::map<std::string, std::string>& fie
 
 }  // namespace
 
-absl::StatusOr<Item> DescribeCompile(Search& search) {
+absl::StatusOr<CompileKey> DescribeCompile(Search& search) {
   const Compile& compile = search.compile();
-  Item item;
-  KC_RETURN_IF_ERROR(AddOwnFiles(search, item.fields));
+  CompileKey compile_key;
+  KC_RETURN_IF_ERROR(AddOwnFiles(search, compile_key.fields));
   const std::string file =
       FitText(std::string(StableName(BaseName(compile.source))), kMaxNameShown);
-  item.fields["file"] = file;
+  compile_key.fields["file"] = file;
   std::string name;
-  for (const auto& [field, value] : item.fields) AddPart(field + "=" + value, name);
+  for (const auto& [field, value] : compile_key.fields) AddPart(field + "=" + value, name);
   std::string flags;
   for (const std::string& flag : compile.settings) {
     AddPart(flag, name);
     flags += (flags.empty() ? "" : " ") + flag;
   }
-  item.fields["flags"] = FitText(flags, kMaxFlagsShown);
+  compile_key.fields["flags"] = FitText(flags, kMaxFlagsShown);
 
   const auto& identity = search.toolchain().identity();
   std::map<std::string, std::string> environment(identity.begin(), identity.end());
   environment["kerncache_rules"] = kRules;
   std::string config;
   for (const auto& [field, value] : environment) AddPart(field + "=" + value, config);
-  item.fields.merge(environment);
+  compile_key.fields.merge(environment);
 
-  item.key.set_kind(kKind);
-  item.key.set_name(fmt::format("{}/{}", file, HexDigest(name)));
-  item.key.set_config_hash(HexDigest(config));
-  return item;
+  compile_key.key.set_kind(kKind);
+  compile_key.key.set_name(fmt::format("{}/{}", file, HexDigest(name)));
+  compile_key.key.set_config_hash(HexDigest(config));
+  return compile_key;
 }
 
 }  // namespace kerncache::cc

@@ -14,14 +14,14 @@ namespace kerncache::cc {
 
 inline constexpr char kKind[] = "cc";
 
-struct Item {
+struct CompileKey {
   v1::Key key;
   // What the key is made of, to explain a miss.
   std::map<std::string, std::string> fields;
 };
 
 // An error gives the reason why the compile cannot be cached.
-absl::StatusOr<Item> DescribeCompile(Search& search);
+absl::StatusOr<CompileKey> DescribeCompile(Search& search);
 
 }  // namespace kerncache::cc
 

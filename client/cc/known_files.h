@@ -1,4 +1,4 @@
-// Spares a hit the reading of thousands of headers that this node has read before.
+// Caches file digests by stat, so that a hit need not read thousands of headers again.
 
 #ifndef KERNCACHE_CLIENT_CC_KNOWN_FILES_H_
 #define KERNCACHE_CLIENT_CC_KNOWN_FILES_H_

@@ -1,5 +1,5 @@
-// Small notes that one compile leaves for the next ones of its user on this node. Any of them may
-// be lost at any time.
+// Small files in which one compile caches facts for its user's later compiles on this node. Any of
+// them may be lost at any time.
 
 #ifndef KERNCACHE_CLIENT_CC_MEMOS_H_
 #define KERNCACHE_CLIENT_CC_MEMOS_H_

@@ -50,9 +50,9 @@ absl::Status Restore(Search& search, const Variant& variant) {
   KC_RETURN_IF_ERROR(ReplaceFile(compile.output, variant.object()));
   std::vector<std::pair<std::string, std::string>> renames;
   for (const auto& [file, path] : locations) {
-    const std::string& makers = variant.record().files(file).quoted_path();
-    if (makers.empty()) continue;
-    for (const char* after : kAfterPath) renames.emplace_back(makers + after, path + after);
+    const std::string& original_path = variant.record().files(file).quoted_path();
+    if (original_path.empty()) continue;
+    for (const char* after : kAfterPath) renames.emplace_back(original_path + after, path + after);
   }
   Print(absl::StrReplaceAll(variant.standard_output(), renames),
         absl::StrReplaceAll(variant.standard_error(), renames));

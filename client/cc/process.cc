@@ -19,7 +19,7 @@ namespace {
 
 std::atomic<pid_t> running_child = 0;
 
-void PassOn(int signal) {
+void ForwardSignal(int signal) {
   if (const pid_t child = running_child; child != 0) {
     kill(child, signal);
   } else {
@@ -28,9 +28,10 @@ void PassOn(int signal) {
   }
 }
 
-void PassSignalsOn() {
+void ForwardSignals() {
   for (const int signal : {SIGHUP, SIGINT, SIGTERM}) {
-    if (std::signal(signal, PassOn) == SIG_IGN) std::signal(signal, SIG_IGN);  // As under nohup.
+    if (std::signal(signal, ForwardSignal) == SIG_IGN)
+      std::signal(signal, SIG_IGN);  // As under nohup.
   }
   std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, there would be no status to wait for.
 }
@@ -42,7 +43,7 @@ std::vector<char*> Pointers(const Words& words) {
   return pointers;
 }
 
-std::string Written(const Descriptor& file) {
+std::string ContentsOf(const Descriptor& file) {
   std::string text(std::max<off_t>(lseek(file.get(), 0, SEEK_END), 0), '\0');
   text.resize(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0));
   return text;
@@ -56,12 +57,12 @@ Words Environment() {
   return variables;
 }
 
-absl::StatusOr<Ending> Capture(const Words& command, const Words& environment) {
+absl::StatusOr<ProcessResult> Capture(const Words& command, const Words& environment) {
   const Descriptor output(memfd_create("output", MFD_CLOEXEC));
   const Descriptor errors(memfd_create("errors", MFD_CLOEXEC));
   if (!output.valid() || !errors.valid()) return ErrnoError("memfd_create");
 
-  PassSignalsOn();
+  ForwardSignals();
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
@@ -77,7 +78,7 @@ absl::StatusOr<Ending> Capture(const Words& command, const Words& environment) {
   const pid_t waited = TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
   running_child = 0;
   if (waited != child) return ErrnoError("waitpid");
-  return Ending{status, Written(output), Written(errors)};
+  return ProcessResult{status, ContentsOf(output), ContentsOf(errors)};
 }
 
 Words ProgramCandidates(const std::string& name, std::string_view search_path) {

@@ -13,7 +13,7 @@ namespace kerncache::cc {
 
 using Words = std::vector<std::string>;
 
-struct Ending {
+struct ProcessResult {
   // As waitpid gives it: 0 for success.
   int status = 0;
   std::string standard_output;
@@ -24,7 +24,7 @@ struct Ending {
 Words Environment();
 
 // Runs a program to its end, and passes on any signal that asks this process to stop.
-absl::StatusOr<Ending> Capture(const Words& command, const Words& environment);
+absl::StatusOr<ProcessResult> Capture(const Words& command, const Words& environment);
 
 // The paths at which a shell would look for `name`, up to the one that it would run.
 Words ProgramCandidates(const std::string& name, std::string_view search_path);

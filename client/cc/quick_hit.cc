@@ -78,10 +78,10 @@ absl::StatusOr<bool> ServeQuickly(const Words& command) {
   KC_ASSIGN_OR_RETURN(Descriptor socket, ConnectToRedis(endpoint.socket, options));
   HitCommands daemon(std::move(socket));
   Search search(&compile, &*toolchain);
-  KC_ASSIGN_OR_RETURN(const Item item, DescribeCompile(search));
+  KC_ASSIGN_OR_RETURN(const CompileKey compile_key, DescribeCompile(search));
 
   v1::GetRequest get;
-  *get.mutable_key() = item.key;
+  *get.mutable_key() = compile_key.key;
   KC_RETURN_IF_ERROR(CheckUtf8("", options.default_namespace));
   get.mutable_key()->set_namespace_(options.default_namespace);
   for (const std::string& name : options.read_namespaces) {

@@ -9,7 +9,7 @@
 namespace kerncache::cc {
 
 // Has the effect of `command` if this node has its object, and the compiler is known. Otherwise
-// returns false, with nothing printed or counted: then it is CompileThroughCache's turn.
+// returns false, with nothing printed or counted, and the caller goes on to CompileThroughCache.
 bool TryQuickHit(const std::vector<std::string>& command);
 
 }  // namespace kerncache::cc

@@ -1,4 +1,4 @@
-// The maker's side of record.h.
+// Makes the record of a compile that has just run. See record.h.
 
 #include "client/cc/record.h"
 
@@ -110,8 +110,8 @@ class Recorder {
     KC_RETURN_IF_ERROR(CheckUnchanged(path, StatOf(path)));
     File file{path, *stat, std::move(scan.digest), std::move(scan.directives)};
     search_.known_files().Add(path, file.stat, file.digest);
-    if (!file.directives.hazard.empty()) {
-      return Unshareable(path, fmt::format("uses {}", file.directives.hazard));
+    if (!file.directives.uncacheable_use.empty()) {
+      return Unshareable(path, fmt::format("uses {}", file.directives.uncacheable_use));
     }
     if (file.directives.has_pragma_once) {
       marks_of_once_.emplace(stat->st_size, stat->st_mtime);
@@ -138,8 +138,8 @@ class Recorder {
       flag_text_ += "#define " + line + "\n";
     }
     flag_directives_ = ScanDirectives(flag_text_);
-    if (!flag_directives_.hazard.empty()) {
-      return Unshareable("a flag", fmt::format("uses {}", flag_directives_.hazard));
+    if (!flag_directives_.uncacheable_use.empty()) {
+      return Unshareable("a flag", fmt::format("uses {}", flag_directives_.uncacheable_use));
     }
     for (const Operand& test : flag_directives_.operands) KC_RETURN_IF_ERROR(Follow(0, test));
     // The compilers include these by themselves, GCC the first if there is one.
@@ -172,7 +172,8 @@ class Recorder {
     };
     if (operand.is_next) {
       KC_RETURN_IF_ERROR(take(Step::NEXT));
-      // Off the path, compilers differ in whether it is a plain #include.
+      // In a file that was not found on the search path, some compilers treat #include_next as a
+      // plain #include.
       if (nodes_[from].visit.place != Visit::kOffPath) return absl::OkStatus();
     }
     return take(operand.form == Operand::Form::kAngled ? Step::ANGLED : Step::QUOTED);
@@ -225,14 +226,14 @@ class Recorder {
   Words NamesOf(const std::string& path, const Visit& from) {
     std::vector<FileId> starts;
     const auto add = [&](const std::string& directory) {
-      if (const auto& stat = search_.Look(directory)) starts.push_back(IdOf(*stat));
+      if (const auto& stat = search_.CachedStat(directory)) starts.push_back(IdOf(*stat));
     };
     add(DirectoryOf(from.path));
     for (const auto& each : search_.toolchain().directories()) add(each.path());
     Words names;
     for (size_t start = 0; start < path.size(); ++start) {
       if (path[start] == '/' || (start > 0 && path[start - 1] != '/')) continue;
-      const auto& directory = search_.Look(start == 0 ? "." : path.substr(0, start));
+      const auto& directory = search_.CachedStat(start == 0 ? "." : path.substr(0, start));
       if (directory && std::ranges::count(starts, IdOf(*directory)) > 0) {
         names.push_back(path.substr(start));
       }

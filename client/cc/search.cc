@@ -37,7 +37,7 @@ bool Search::HasSeen(const Stat& stat) const {
 }
 
 std::optional<Visit> Search::Source() {
-  const std::optional<Stat>& stat = Look(compile_.source);
+  const std::optional<Stat>& stat = CachedStat(compile_.source);
   return stat ? std::optional(Visit{compile_.source, *stat}) : std::nullopt;
 }
 
@@ -50,7 +50,7 @@ std::optional<Visit> Search::Find(const Visit& from, Record::Step::Form form,
   Walk(from, form, name, [&](const std::string& directory, const std::string& header, int place) {
     if (place != Visit::kOffPath && candidates != nullptr && !(*candidates)[place]) return false;
     std::string path = Join(directory, header);
-    const std::optional<Stat>& stat = Look(path);
+    const std::optional<Stat>& stat = CachedStat(path);
     if (!stat || S_ISDIR(stat->st_mode)) return false;
     const bool is_system = place != Visit::kOffPath && toolchain_.directories(place).system();
     found = Visit{std::move(path), *stat, place, is_system};
@@ -65,9 +65,9 @@ std::optional<std::string> Search::FindPrecompiled(const Visit& from, Record::St
   Walk(from, form, name, [&](const std::string& directory, const std::string& header, int) {
     const std::string path = Join(directory, header);
     for (const char* suffix : {".gch", ".pch"}) {
-      if (Look(path + suffix)) found = path + suffix;
+      if (CachedStat(path + suffix)) found = path + suffix;
     }
-    return found || (Look(path) && !S_ISDIR(Look(path)->st_mode));
+    return found || (CachedStat(path) && !S_ISDIR(CachedStat(path)->st_mode));
   });
   return found;
 }
@@ -75,8 +75,8 @@ std::optional<std::string> Search::FindPrecompiled(const Visit& from, Record::St
 bool Search::IsSame(const Visit& a, const Visit& b) {
   if (a.place != b.place || IdOf(a.stat) != IdOf(b.stat)) return false;
   if (a.path == b.path) return true;
-  const std::optional<Stat>& first = Look(DirectoryOf(a.path));
-  const std::optional<Stat>& second = Look(DirectoryOf(b.path));
+  const std::optional<Stat>& first = CachedStat(DirectoryOf(a.path));
+  const std::optional<Stat>& second = CachedStat(DirectoryOf(b.path));
   return first && second && IdOf(*first) == IdOf(*second);
 }
 
@@ -106,12 +106,12 @@ const std::vector<bool>& Search::PlacesThatHave(const std::string& subdirectory)
   const auto [known, is_new] = places_.try_emplace(subdirectory);
   for (int place = 0; is_new && place < toolchain_.directories_size(); ++place) {
     known->second.push_back(
-        Look(Join(toolchain_.directories(place).path(), subdirectory)).has_value());
+        CachedStat(Join(toolchain_.directories(place).path(), subdirectory)).has_value());
   }
   return known->second;
 }
 
-const std::optional<Stat>& Search::Look(const std::string& path) {
+const std::optional<Stat>& Search::CachedStat(const std::string& path) {
   const auto [known, is_new] = stats_.try_emplace(path);
   if (is_new) known->second = StatOf(path);
   return known->second;

@@ -38,7 +38,7 @@ class Search {
   const Compile& compile() const { return compile_; }
   const Toolchain& toolchain() const { return toolchain_; }
 
-  const std::optional<Stat>& Look(const std::string& path);
+  const std::optional<Stat>& CachedStat(const std::string& path);
 
   // Whether it has seen that file, with the same ctime.
   bool HasSeen(const Stat& stat) const;

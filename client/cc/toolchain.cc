@@ -19,12 +19,12 @@ namespace kerncache::cc {
 namespace {
 
 // These differ from one call to the next, and no compiler reads them.
-constexpr std::string_view kIdleVariables[] = {
+constexpr std::string_view kIgnoredVariables[] = {
     "KERNCACHE_", "MAKEFLAGS=", "OLDPWD=", "PWD=", "SHLVL=", "_="};
 // Their flags are among the probe's own.
 constexpr std::string_view kParsedVariables[] = {"NVCC_APPEND_FLAGS=", "NVCC_PREPEND_FLAGS="};
 constexpr std::string_view kLanguageVariables[] = {"LANGUAGE=", "LC_ALL="};
-// Installed under a compiler's name, these stand in front of it.
+// Wrappers that may be installed under a compiler's name.
 constexpr std::string_view kLaunchers[] = {"ccache", "distcc", "icecc", "sccache"};
 // The compiler's list of directories does not say where the system's begin. So the probe puts this
 // one, which has no headers, in front of them.
@@ -75,19 +75,20 @@ class Probe {
     EraseVariables(environment, kParsedVariables);
     EraseVariables(environment, kLanguageVariables);
     environment.push_back("LC_ALL=C");
-    KC_ASSIGN_OR_RETURN(const Ending ending, Capture(command, environment));
-    if (ending.status != 0) return absl::UnimplementedError("the compiler refuses its flags");
+    KC_ASSIGN_OR_RETURN(const ProcessResult result, Capture(command, environment));
+    if (result.status != 0) return absl::UnimplementedError("the compiler refuses its flags");
 
-    lines_ = absl::StrSplit(ending.standard_error, '\n');
-    if (compile_.is_nvcc) KC_RETURN_IF_ERROR(ReadNvcc(ending.standard_output));
-    KC_RETURN_IF_ERROR(ReadHost(ending.standard_output));
+    lines_ = absl::StrSplit(result.standard_error, '\n');
+    if (compile_.is_nvcc) KC_RETURN_IF_ERROR(ReadNvcc(result.standard_output));
+    KC_RETURN_IF_ERROR(ReadHost(result.standard_output));
     KC_RETURN_IF_ERROR(ReadSearchPath());
     (*toolchain_.mutable_identity())["programs"] = HexDigest(programs_);
     return std::move(toolchain_);
   }
 
-  // What a script will do next time cannot be known from its stamp.
-  bool met_script() const { return met_script_; }
+  // Whether one of the programs is a script. Its behaviour can change without its file changing, so
+  // the result must not be cached.
+  bool found_script() const { return found_script_; }
 
  private:
   absl::Status ReadNvcc(const std::string& macros) {
@@ -201,7 +202,7 @@ class Probe {
     std::string start(2, '\0');
     std::ifstream(path).read(start.data(), 2);
     if (start == "#!") {
-      met_script_ = true;
+      found_script_ = true;
       std::string script;
       KC_RETURN_IF_ERROR(ReadFile(path, script));
       programs_ += Digest(script);
@@ -240,14 +241,14 @@ class Probe {
   std::string path_;
   Words lines_;
   std::string programs_;
-  bool met_script_ = false;
+  bool found_script_ = false;
   Toolchain toolchain_;
 };
 
 // Any variable may matter to some compiler. After a boot, `native` may mean another machine.
-std::string Question(const Compile& compile) {
+std::string ProbeDigest(const Compile& compile) {
   Words parts = Environment();
-  EraseVariables(parts, kIdleVariables);
+  EraseVariables(parts, kIgnoredVariables);
   std::ranges::sort(parts);
   std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), parts.emplace_back());
   parts.insert(parts.end(), {KERNCACHE_VERSION, compile.compiler, compile.probe_suffix});
@@ -261,10 +262,10 @@ std::string MemoOf(const std::string& question) { return "compiler-" + question.
 }  // namespace
 
 std::optional<Toolchain> RecallToolchain(const Compile& compile) {
-  const std::string question = Question(compile);
+  const std::string question = ProbeDigest(compile);
   Toolchain known;
   const bool holds = known.ParseFromString(ReadMemo(MemoOf(question)).value_or("")) &&
-                     known.question() == question && StillHolds(known);
+                     known.question() == question && IsUpToDate(known);
   return holds ? std::optional(std::move(known)) : std::nullopt;
 }
 
@@ -272,12 +273,12 @@ absl::StatusOr<Toolchain> FindToolchain(const Compile& compile) {
   if (std::optional<Toolchain> known = RecallToolchain(compile)) return *std::move(known);
   Probe probe(&compile);
   KC_ASSIGN_OR_RETURN(Toolchain toolchain, probe.Run());
-  toolchain.set_question(Question(compile));
-  if (!probe.met_script()) WriteMemo(MemoOf(toolchain.question()), toolchain.SerializeAsString());
+  toolchain.set_question(ProbeDigest(compile));
+  if (!probe.found_script()) WriteMemo(MemoOf(toolchain.question()), toolchain.SerializeAsString());
   return toolchain;
 }
 
-bool StillHolds(const Toolchain& toolchain) {
+bool IsUpToDate(const Toolchain& toolchain) {
   return std::ranges::all_of(toolchain.witnesses(), [](const Toolchain::Witness& witness) {
     return Stamp(witness.path()) == witness.stamp();
   });

@@ -20,7 +20,7 @@ absl::StatusOr<Toolchain> FindToolchain(const Compile& compile);
 std::optional<Toolchain> RecallToolchain(const Compile& compile);
 
 // Whether its programs and directories are still the same ones.
-bool StillHolds(const Toolchain& toolchain);
+bool IsUpToDate(const Toolchain& toolchain);
 
 }  // namespace kerncache::cc
 

@@ -24,7 +24,7 @@ absl::Status Cc(const CcArguments& args, Context& context) {
   const std::optional<int> status =
       cc::CompileThroughCache(args.words, context.connection.options());
   if (!status) {
-    Warn(Message(Become(args.words)));
+    Warn(Message(ExecProgram(args.words)));
     _exit(127);  // As a shell would.
   }
   if (WIFSIGNALED(*status)) {
@@ -43,7 +43,7 @@ Command CcCommand() {
 
 One source with -c or -cubin is cached. Any other command runs as it is, and so does every command
 if there is no daemon. The exit status is the compiler's.)"};
-  command.forgives_settings = true;
+  command.ignores_bad_settings = true;
   CcArguments& args = command.Runs(Cc);
   const auto add = [&args](const std::string& word) {
     args.words.push_back(word);

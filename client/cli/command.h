@@ -87,9 +87,9 @@ struct Command {
   std::vector<Parameter> parameters;
   std::vector<Command> subcommands;
   // Whether a bad KERNCACHE_ variable is only a warning.
-  bool forgives_settings = false;
-  // Whether the user's own daemon is started again for it, if that has ended since a job used it.
-  bool wakes_daemon = true;
+  bool ignores_bad_settings = false;
+  // Whether to restart the user's own daemon first, if one has run on this host before.
+  bool restarts_own_daemon = true;
 };
 
 }  // namespace kerncache::cli

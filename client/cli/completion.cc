@@ -63,7 +63,7 @@ absl::Status Completion(const std::string& shell, Context&) {
 Command CompletionCommand() {
   Command command{"completion", "Print a shell completion script",
                   "Example:\n  source <(kerncache completion bash)"};
-  command.wakes_daemon = false;
+  command.restarts_own_daemon = false;
   command.Argument("SHELL", "bash or zsh", Into(command.Runs(Completion)));
   return command;
 }

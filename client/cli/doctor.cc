@@ -152,7 +152,7 @@ Finding CheckPython(const std::string& python) {
   return {"python", outcome->succeeded ? kOk : kFailed, outcome->output};
 }
 
-std::vector<Finding> Examine(const std::string& python, Context& context) {
+std::vector<Finding> RunChecks(const std::string& python, Context& context) {
   const ClientOptions& options = context.connection.options();
   const auto daemon = context.connection.Call<v1::DaemonStatus>(v1::GetStatusRequest());
   std::vector<Finding> findings = {CheckDaemon(daemon)};
@@ -203,7 +203,7 @@ struct DoctorArguments {
 };
 
 absl::Status Doctor(const DoctorArguments& args, Context& context) {
-  const std::vector<Finding> findings = Examine(args.python, context);
+  const std::vector<Finding> findings = RunChecks(args.python, context);
   context.json ? PrintAsJson(findings) : PrintAsTable(findings);
   const int64_t failed = std::ranges::count(findings, std::string(kFailed), &Finding::verdict);
   if (failed == 0) return absl::OkStatus();
@@ -216,7 +216,7 @@ Command DoctorCommand() {
   Command command{"doctor", "Check the daemon, your access, the GPUs and the Python plug-in",
                   "Run it as the user, and in the environment, of the workers. Exits with 3 if a "
                   "check fails."};
-  command.wakes_daemon = false;
+  command.restarts_own_daemon = false;
   DoctorArguments& args = command.Runs(Doctor);
   command.Option("--python", "PROGRAM", "The workers' interpreter (default: python3)",
                  Into(args.python));

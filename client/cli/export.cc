@@ -17,9 +17,9 @@ namespace kerncache::cli {
 namespace {
 
 // Adds up entries, and shows the sum as progress and at the end.
-class Tally {
+class TransferTotals {
  public:
-  explicit Tally(std::string verb) : verb_(std::move(verb)) {}
+  explicit TransferTotals(std::string verb) : verb_(std::move(verb)) {}
 
   void Add(const v1::Entry& entry) {
     total_.set_entries(total_.entries() + 1);
@@ -66,7 +66,7 @@ Client ClientOutsideRun(ClientOptions options) {
 }
 
 absl::Status ExportEntry(const v1::Entry& listed, const Client& client, ArchiveWriter& archive,
-                         Tally& tally) {
+                         TransferTotals& totals) {
   const v1::Key& key = listed.key();
   bool begun = false;
   const auto begin = [&](v1::Entry entry) {
@@ -77,9 +77,9 @@ absl::Status ExportEntry(const v1::Entry& listed, const Client& client, ArchiveW
   const auto append = [&](std::string_view bytes) { return archive.Append(bytes); };
   KC_ASSIGN_OR_RETURN(
       const std::optional<v1::Entry> entry,
-      client.GetStream(key, begin, append, {.peek = true, .on_progress = tally.ForEntry()}));
+      client.GetStream(key, begin, append, {.peek = true, .on_progress = totals.ForEntry()}));
   if (entry) {
-    tally.Add(*entry);
+    totals.Add(*entry);
   } else if (begun) {
     return absl::AbortedError(FormatKey(key) + " was found damaged and dropped: export again");
   }
@@ -90,18 +90,18 @@ absl::Status Export(const ExportArguments& args, Context& context) {
   KC_RETURN_IF_ERROR(CheckFilter(args.filter, context.connection));
   const Client client = ClientOutsideRun(context.connection.options());
   KC_ASSIGN_OR_RETURN(const auto archive, ArchiveWriter::Create(args.path));
-  Tally tally("Exported");
+  TransferTotals totals("Exported");
   KC_RETURN_IF_ERROR(client.List(args.filter, [&](const v1::Entry& entry) {
     // Nobody could import the daemon's own entries.
     if (entry.key().namespace_().starts_with('@')) return absl::OkStatus();
-    return ExportEntry(entry, client, *archive, tally);
+    return ExportEntry(entry, client, *archive, totals);
   }));
   // An image would otherwise be built, from a misspelled label, with nothing in it.
-  if (tally.empty() && !args.filter.label().empty()) {
+  if (totals.empty() && !args.filter.label().empty()) {
     return absl::NotFoundError("no entry that matches has the label " + Quote(args.filter.label()));
   }
   KC_RETURN_IF_ERROR(archive->Finish());
-  tally.Print(context);
+  totals.Print(context);
   return absl::OkStatus();
 }
 
@@ -113,11 +113,11 @@ struct ImportArguments {
 };
 
 absl::Status ImportEntry(const v1::Entry& entry, ByteSource bytes, const ImportArguments& args,
-                         const Client& client, Tally& tally) {
+                         const Client& client, TransferTotals& totals) {
   PutOptions options{.cost = FromProto(entry.cost()),
                      .pinned = entry.pinned(),
                      .fields = {entry.fields().begin(), entry.fields().end()},
-                     .on_progress = tally.ForEntry(),
+                     .on_progress = totals.ForEntry(),
                      .labels = {entry.labels().begin(), entry.labels().end()}};
   if (entry.has_expire_time()) options.lifetime = FromProto(entry.expire_time()) - absl::Now();
   if (options.lifetime <= absl::ZeroDuration()) return absl::OkStatus();
@@ -129,17 +129,17 @@ absl::Status ImportEntry(const v1::Entry& entry, ByteSource bytes, const ImportA
     const absl::Status status = client.PutStream(key, files, bytes, options).status();
     if (!status.ok()) {
       return WithContext(status,
-                         fmt::format("{}, then stopped at {}", tally.Sentence(), FormatKey(key)));
+                         fmt::format("{}, then stopped at {}", totals.Sentence(), FormatKey(key)));
     }
   }
-  tally.Add(entry);
+  totals.Add(entry);
   return absl::OkStatus();
 }
 
 absl::Status ImportArchive(const ImportArguments& args, const ClientOptions& options,
-                           Tally& imported) {
+                           TransferTotals& imported) {
   const Client client = ClientOutsideRun(options);
-  Tally checked("Checked");
+  TransferTotals checked("Checked");
   const auto check = [&](const v1::Entry& entry, ByteSource) {
     checked.Add(entry);
     return absl::OkStatus();
@@ -151,7 +151,7 @@ absl::Status ImportArchive(const ImportArguments& args, const ClientOptions& opt
 }
 
 absl::Status Import(const ImportArguments& args, Context& context) {
-  Tally imported(args.dry_run ? "Would import" : "Imported");
+  TransferTotals imported(args.dry_run ? "Would import" : "Imported");
   KC_RETURN_IF_ERROR(ImportArchive(args, context.connection.options(), imported));
   imported.Print(context);
   return absl::OkStatus();
@@ -160,7 +160,7 @@ absl::Status Import(const ImportArguments& args, Context& context) {
 }  // namespace
 
 absl::Status ImportAsOwn(const std::filesystem::path& path, const ClientOptions& options) {
-  Tally imported("Imported");
+  TransferTotals imported("Imported");
   return ImportArchive({.path = path, .target_namespace = ""}, options, imported);
 }
 

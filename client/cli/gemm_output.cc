@@ -53,12 +53,12 @@ void PrintRanking(const v1::TuneResult& result, int most) {
       skipped.Add({ConfigName(timing.config()), timing.skip_reason()});
     } else if (++rank <= most) {
       if (!cublas_shown && (timing.microseconds() > cublas || !timing.finalist())) {
-        add(RivalName(result), cublas, cublas_shown = true);
+        add(BaselineName(result), cublas, cublas_shown = true);
       }
       add(ConfigName(timing.config()), timing.microseconds(), timing.finalist());
     }
   }
-  if (!cublas_shown) add(RivalName(result), cublas, true);
+  if (!cublas_shown) add(BaselineName(result), cublas, true);
 
   fmt::print("\n{}", table.Render());
   if (rank > most) fmt::print("and {} more\n", rank - most);

@@ -23,7 +23,7 @@ void PrintRanking(const v1::TuneResult& result, int most);
 // Prints the ranking if `entry` is a tuned GEMM.
 absl::Status PrintIfGemm(const v1::Entry& entry, const Client& client);
 
-inline const char* RivalName(const v1::TuneResult& result) {
+inline const char* BaselineName(const v1::TuneResult& result) {
   return result.plan().problem().has_conv2d_weight_grad() ? "cuDNN" : "cuBLAS";
 }
 

@@ -23,7 +23,8 @@ constexpr std::string_view kTransparentLaunchers[] = {
     "env",     "mpiexec", "mpirun", "ncu",    "nice", "nohup",   "nsys",
     "numactl", "setsid",  "srun",   "stdbuf", "time", "taskset", "timeout"};
 
-// Without the module that is named, a checkout in the current directory would pass for the package.
+// Looks for a submodule too, since a checkout named kerncache in the current directory would pass
+// for the package.
 constexpr char kPackageCheck[] =
     "from importlib.util import find_spec as f; "
     "print('lacks' * (not (f('kerncache') and f('kerncache.v1'))))";

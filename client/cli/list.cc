@@ -104,7 +104,7 @@ absl::Status Du(const DuArguments& args, Context& context) {
   Progress progress;
   progress.Show("Going through this node's entries");
   KC_ASSIGN_OR_RETURN(const auto summary,
-                      context.connection.Call<v1::SummarizeResponse>(request, kScanPatience));
+                      context.connection.Call<v1::SummarizeResponse>(request, kScanTimeout));
   progress.Clear();
   if (context.json) {
     PrintJson(summary);

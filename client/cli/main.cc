@@ -18,10 +18,10 @@ absl::Status Main(std::vector<std::string> words) {
   KC_ASSIGN_OR_RETURN(const Invocation invocation, ParseCommandLine(groups, std::move(words)));
   if (invocation.command == nullptr) return absl::OkStatus();
 
-  if (invocation.command->forgives_settings) DropBadSettings();
+  if (invocation.command->ignores_bad_settings) DropBadSettings();
   KC_ASSIGN_OR_RETURN(ClientOptions options, ClientOptions::FromEnvironment());
   if (invocation.endpoint) options.endpoint = *invocation.endpoint;
-  if (invocation.command->wakes_daemon && options.endpoint.empty() && HadOwnDaemon()) {
+  if (invocation.command->restarts_own_daemon && options.endpoint.empty() && HadOwnDaemon()) {
     if (const absl::Status status = EnsureDaemon(options); !status.ok()) Warn(Message(status));
   }
   Context context{Client(options), Connection(options), invocation.json};

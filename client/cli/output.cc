@@ -89,13 +89,13 @@ ProgressCallback Progress::ForTransfer(std::string verb) {
   };
 }
 
-bool AwaitWithProgress(std::string_view activity, absl::Duration patience,
+bool AwaitWithProgress(std::string_view activity, absl::Duration timeout,
                        absl::FunctionRef<bool()> done) {
   Progress progress;
   const absl::Time start = absl::Now();
   while (!done()) {
     const absl::Duration waited = absl::Now() - start;
-    if (waited >= patience) return false;
+    if (waited >= timeout) return false;
     if (waited > absl::Seconds(1)) {
       progress.Show(fmt::format("{}: {} s", activity, absl::ToInt64Seconds(waited)));
     }

@@ -57,9 +57,9 @@ class Progress {
   absl::Time next_draw_;
 };
 
-// Polls until `done` returns true, or else returns false once `patience` has passed. A wait of
+// Polls until `done` returns true, or else returns false once `timeout` has passed. A wait of
 // over a second shows as progress.
-bool AwaitWithProgress(std::string_view activity, absl::Duration patience,
+bool AwaitWithProgress(std::string_view activity, absl::Duration timeout,
                        absl::FunctionRef<bool()> done);
 
 // Prints "kerncache: TEXT" to standard error. Unlike fmt::print, it does not throw if that is

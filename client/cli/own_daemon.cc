@@ -36,9 +36,9 @@ constexpr char kStartLockFile[] = "start.lock";
 constexpr char kRuntimeLink[] = "runtime";
 constexpr uint64_t kMaxLogSize = kMiB;
 // For a daemon that has closed its sockets to close its database too.
-constexpr absl::Duration kHandOverPatience = absl::Seconds(3);
-constexpr absl::Duration kPreloadPatience = absl::Minutes(5);
-constexpr absl::Duration kStopPatience = absl::Minutes(1);
+constexpr absl::Duration kHandOverTimeout = absl::Seconds(3);
+constexpr absl::Duration kPreloadTimeout = absl::Minutes(5);
+constexpr absl::Duration kStopTimeout = absl::Minutes(1);
 
 UserDataDir OwnDataDir() {
   const std::string chosen = Variable("KERNCACHED_DATA_DIR");
@@ -75,7 +75,7 @@ void PrepareDaemonEnvironment() {
 }
 
 absl::Status Launch(const std::filesystem::path& data, const std::filesystem::path& runtime,
-                    absl::Duration patience) {
+                    absl::Duration timeout) {
   std::error_code ignored;
   const std::filesystem::path log = data / kLogFile;
   if (std::filesystem::file_size(log, ignored) > kMaxLogSize) {
@@ -90,7 +90,7 @@ absl::Status Launch(const std::filesystem::path& data, const std::filesystem::pa
                                                      PrepareDaemonEnvironment));
   bool ended = false;
   // The daemon opens this socket last.
-  const bool over = AwaitWithProgress("Starting the daemon", patience, [&] {
+  const bool over = AwaitWithProgress("Starting the daemon", timeout, [&] {
     ended = waitpid(pid, nullptr, WNOHANG) == pid;
     return ended || Listens(runtime / kLoginSocket);
   });
@@ -114,15 +114,15 @@ bool LinkToRunning(const std::filesystem::path& data, const std::filesystem::pat
 }
 
 absl::Status StartIfAbsent(const std::filesystem::path& data, const std::filesystem::path& runtime,
-                           absl::Duration patience) {
+                           absl::Duration timeout) {
   if (Listens(runtime / kLoginSocket)) return absl::OkStatus();
   KC_RETURN_IF_ERROR(MakeOwnDirectory(runtime));
   bool is_free = false;
-  const bool over = AwaitWithProgress("Waiting for another daemon", kHandOverPatience, [&] {
+  const bool over = AwaitWithProgress("Waiting for another daemon", kHandOverTimeout, [&] {
     is_free = !IsLocked(data);
     return is_free || Listens(runtime / kLoginSocket) || LinkToRunning(data, runtime);
   });
-  if (is_free) return Launch(data, runtime, patience);
+  if (is_free) return Launch(data, runtime, timeout);
   if (over) return absl::OkStatus();
   return absl::UnavailableError(
       fmt::format("{} is in use by a kerncached that does not listen in {}",
@@ -177,7 +177,7 @@ absl::Status StopDaemon(Context& context) {
   kill(pid, SIGCONT);
   // Where nothing reaps orphans, as in many containers, the process itself would never be gone.
   const auto has_ended = [&] { return !IsLocked(socket.parent_path() / "lock"); };
-  if (AwaitWithProgress("Stopping the daemon", kStopPatience, has_ended)) return absl::OkStatus();
+  if (AwaitWithProgress("Stopping the daemon", kStopTimeout, has_ended)) return absl::OkStatus();
   return absl::DeadlineExceededError(fmt::format("the daemon, process {}, has not ended", pid));
 }
 
@@ -200,7 +200,7 @@ absl::Status EnsureDaemon(const ClientOptions& options) {
   const Descriptor lock(open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!lock.valid()) return FileError("write to", data.path);
   if (!AwaitWithProgress("Waiting for the daemon to start",
-                         archives.empty() ? options.timeout : kPreloadPatience,
+                         archives.empty() ? options.timeout : kPreloadTimeout,
                          [&] { return TryLock(lock); })) {
     return absl::UnavailableError("another process is still starting the daemon");
   }
@@ -216,14 +216,14 @@ Command StartCommand() {
       "`run` does this by itself. The daemon takes its settings from variables such as\n"
       "KERNCACHED_MAX_SIZE, and ends after an idle hour.",
       StartDaemon};
-  command.wakes_daemon = false;
+  command.restarts_own_daemon = false;
   return command;
 }
 
 Command StopCommand() {
   Command command{"stop", "End your own daemon",
                   "Returns once it has ended. What it has stored stays.", StopDaemon};
-  command.wakes_daemon = false;
+  command.restarts_own_daemon = false;
   return command;
 }
 

@@ -12,7 +12,7 @@ namespace kerncache::cli {
 // KERNCACHE_PRELOAD. Any number of processes may do so at once. Call before gRPC has threads.
 absl::Status EnsureDaemon(const ClientOptions& options);
 
-// Whether one has been started on this host before, and so may have something to tell.
+// Whether one has been started on this host before, and so may have stored data.
 bool HadOwnDaemon();
 
 }  // namespace kerncache::cli

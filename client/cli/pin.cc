@@ -23,7 +23,7 @@ absl::Status PinLabel(const PinArguments& args, Context& context) {
   if (args.filter.namespace_().empty()) {
     request.mutable_filter()->set_namespace_(context.connection.options().default_namespace);
   }
-  KC_ASSIGN_OR_RETURN(const auto total, context.connection.Call<v1::Total>(request, kScanPatience));
+  KC_ASSIGN_OR_RETURN(const auto total, context.connection.Call<v1::Total>(request, kScanTimeout));
   if (context.json) {
     PrintJson(total);
   } else {

@@ -29,7 +29,7 @@ absl::Status Prefetch(const v1::PrefetchRequest& args, Context& context) {
     return absl::OkStatus();
   };
   KC_RETURN_IF_ERROR(
-      context.connection.Stream<v1::PrefetchProgress>(request, on_report, kScanPatience));
+      context.connection.Stream<v1::PrefetchProgress>(request, on_report, kScanTimeout));
   progress.Clear();
 
   fmt::print("{}\n", context.json ? ToJson(result) : DescribePrefetch(result) + ".");

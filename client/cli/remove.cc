@@ -43,7 +43,7 @@ absl::StatusOr<v1::Total> PurgeNode(const v1::Filter& filter, const RemoveArgume
                                     Connection& connection) {
   Progress progress;
   progress.Show("Going through this node's entries");
-  return connection.Call<v1::Total>(MakeRequest<v1::PurgeRequest>(filter, args), kScanPatience);
+  return connection.Call<v1::Total>(MakeRequest<v1::PurgeRequest>(filter, args), kScanTimeout);
 }
 
 absl::StatusOr<v1::Total> PurgeBucket(const v1::Filter& filter, const RemoveArguments& args,
@@ -56,7 +56,7 @@ absl::StatusOr<v1::Total> PurgeBucket(const v1::Filter& filter, const RemoveArgu
     return absl::OkStatus();
   };
   KC_RETURN_IF_ERROR(connection.Stream<v1::Total>(MakeRequest<v1::PurgeRemoteRequest>(filter, args),
-                                                  on_report, kScanPatience));
+                                                  on_report, kScanTimeout));
   return total;
 }
 
@@ -125,7 +125,7 @@ absl::Status RemoveMatching(std::initializer_list<Place> places, const RemoveArg
   return Report(total, args, context);
 }
 
-// Looks in one namespace only: an admin's slip must not cost another user an entry.
+// Looks in one namespace only, so that an admin's typo cannot remove another user's entry.
 absl::StatusOr<v1::Key> KeyToRemove(const RemoveArguments& args, Context& context) {
   KC_ASSIGN_OR_RETURN(const v1::Key exact,
                       QualifyKey(KeyFrom(args.filter, *args.name), context.connection.options()));
@@ -164,7 +164,7 @@ absl::Status RemoveOne(const RemoveArguments& args, Context& context) {
   KC_ASSIGN_OR_RETURN(const auto entry, context.client.Describe(request.key()));
   if (!entry && !args.remote) return Miss(request.key());
   if (!args.dry_run) {
-    const auto removed = context.connection.Call<v1::DeleteResponse>(request, kScanPatience);
+    const auto removed = context.connection.Call<v1::DeleteResponse>(request, kScanTimeout);
     if (absl::IsNotFound(removed.status())) return Miss(request.key());
     KC_RETURN_IF_ERROR(removed.status());
   }

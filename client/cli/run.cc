@@ -28,9 +28,10 @@ struct RunArguments {
   bool gemms = false;
 };
 
-// Sees to a daemon, and records the run, which would otherwise begin with the job's first lookup.
-// The job must start whatever state the daemon is in, and will report any trouble with it.
-void Announce(ClientOptions options) {
+// Starts a daemon if need be, and registers the run, which would otherwise begin with the job's
+// first lookup. The job must start whatever state the daemon is in, and will report any trouble
+// with it.
+void RegisterRun(ClientOptions options) {
   if (const absl::Status status = EnsureDaemon(options); !status.ok()) Warn(Message(status));
   options.timeout = std::min(options.timeout, absl::Milliseconds(500));
   Connection(options).Call<v1::ReportResponse>(v1::ReportRequest()).IgnoreError();
@@ -50,7 +51,7 @@ absl::Status Run(const RunArguments& args, Context& context) {
   // In a child, so that the job inherits nothing of gRPC's, and is not the daemon's parent.
   const pid_t child = fork();
   if (child == 0) {
-    Announce(options);
+    RegisterRun(options);
     _exit(0);
   }
   WarnOfMissingPackage(args.words);
@@ -71,8 +72,8 @@ absl::Status Run(const RunArguments& args, Context& context) {
     setenv("KERNCACHE_SKIP_TRACING", args.skip_tracing.c_str(), /*replace=*/1);
   }
   if (args.gemms) setenv("KERNCACHE_GEMMS", "1", /*replace=*/1);
-  args.refresh ? StartRefresh() : DateInheritedRefresh();
-  return Become(args.words);
+  args.refresh ? StartRefresh() : SetRefreshTimeIfMissing();
+  return ExecProgram(args.words);
 }
 
 }  // namespace
@@ -85,8 +86,8 @@ Command RunCommand() {
 The command's Python needs the kerncache package. Your own daemon is started if there is none and you
 name no endpoint. The command runs even without a daemon or with a bad setting, and its exit status
 is passed on.)"};
-  command.forgives_settings = true;
-  command.wakes_daemon = false;
+  command.ignores_bad_settings = true;
+  command.restarts_own_daemon = false;
   RunArguments& args = command.Runs(Run);
   command.Option("--label", "NAME",
                  "Name this run and the entries that it uses (default: the script's name)",
@@ -106,8 +107,7 @@ is passed on.)"};
               "Serve the frames that Dynamo has traced. With =check, trace as well and compare",
               set_skipping)
       .takes_word = true;
-  command.Flag("--gemms", "Run PyTorch's matrix products on tuned kernels, wherever those win",
-               args.gemms);
+  command.Flag("--gemms", "Run PyTorch's GEMMs on tuned kernels, wherever those win", args.gemms);
   const auto add = [&args](const std::string& word) {
     args.words.push_back(word);
     return absl::OkStatus();

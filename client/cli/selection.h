@@ -12,8 +12,8 @@
 
 namespace kerncache::cli {
 
-// The patience for a call in which the daemon goes through all entries before it answers.
-inline constexpr absl::Duration kScanPatience = absl::Minutes(5);
+// The timeout of a call in which the daemon goes through all entries before it answers.
+inline constexpr absl::Duration kScanTimeout = absl::Minutes(5);
 
 // Adds NAME, --config-hash, --rank, --kind and --namespace.
 void AddKeyParameters(Command& command, v1::Key& key);

@@ -42,7 +42,7 @@ void StartRefresh() {
   setenv(kRefreshSince, fmt::format("{:.6f}", now).c_str(), /*replace=*/1);
 }
 
-void DateInheritedRefresh() {
+void SetRefreshTimeIfMissing() {
   if (IsRefreshing() && Variable(kRefreshSince).empty()) StartRefresh();
 }
 

@@ -1,4 +1,4 @@
-// The environment of a command that must go on whatever it holds.
+// The environment of `run` and `cc`, which must not fail over a bad variable.
 
 #ifndef KERNCACHE_CLIENT_CLI_SETTINGS_H_
 #define KERNCACHE_CLIENT_CLI_SETTINGS_H_
@@ -16,7 +16,7 @@ bool IsRefreshing();
 void StartRefresh();
 
 // Does as StartRefresh if KERNCACHE_REFRESH came without a start time.
-void DateInheritedRefresh();
+void SetRefreshTimeIfMissing();
 
 }  // namespace kerncache::cli
 

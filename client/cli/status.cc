@@ -61,7 +61,7 @@ absl::Status Token(Context& context) {
 Command StatusCommand() {
   Command command{"status", "Say whether the daemon serves, and who it takes you to be",
                   "Exits with 0 if it serves, and with 3 if not."};
-  command.wakes_daemon = false;
+  command.restarts_own_daemon = false;
   StatusArguments& args = command.Runs(Status);
   command.Option("--wait", "TIME", "Give a daemon that is starting this long, such as 30s",
                  Into(args.wait));

@@ -93,11 +93,11 @@ absl::StatusOr<pid_t> StartDetached(const std::vector<std::string>& words,
   }
   std::signal(SIGCHLD, SIG_DFL);
   std::filesystem::current_path("/", ignored);
-  std::fputs(fmt::format("{}\n", Message(Become(words))).c_str(), stderr);
+  std::fputs(fmt::format("{}\n", Message(ExecProgram(words))).c_str(), stderr);
   _exit(1);
 }
 
-absl::Status Become(const std::vector<std::string>& words) {
+absl::Status ExecProgram(const std::vector<std::string>& words) {
   std::vector<char*> argv = Argv(words);
   execvp(argv.front(), argv.data());
   const int error = errno;

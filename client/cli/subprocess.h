@@ -31,7 +31,7 @@ absl::StatusOr<pid_t> StartDetached(const std::vector<std::string>& words,
                                     absl::FunctionRef<void()> prepare);
 
 // Replaces this process with a program from the PATH. Returns only if that fails.
-absl::Status Become(const std::vector<std::string>& words);
+absl::Status ExecProgram(const std::vector<std::string>& words);
 
 // The real path of this program.
 std::filesystem::path OwnProgram();

@@ -115,7 +115,7 @@ std::string Verdict(const v1::TuneResult& result) {
   if (result.timings().empty()) return "";
   const double ours = result.timings(0).microseconds(), cublas = result.cublas_microseconds();
   if (cublas == 0) return fmt::format("; {:.1f} us", ours);
-  return fmt::format("; {:.1f} us, {:.2f}x {}{}", ours, cublas / ours, RivalName(result),
+  return fmt::format("; {:.1f} us, {:.2f}x {}{}", ours, cublas / ours, BaselineName(result),
                      result.plan().prefer_cublas() ? ", which is served" : "");
 }
 
@@ -198,7 +198,7 @@ Command TuneCommand() {
   command.Option("--dtype", "TYPE", "bf16 (the default), fp16, fp32, tf32, e4m3 or e5m2",
                  Into(args.spec.dtype));
   command.Option("--layout", "LAYOUT", "nn, nt (the default), tn or tt", Into(args.spec.layout));
-  command.Option("--batch", "N", "How many products", Into(args.batch));
+  command.Option("--batch", "N", "How many GEMMs", Into(args.batch));
   command.Flag("--bias", "Add a bias to each row", args.spec.bias);
   command.Option("--activation", "NAME", "relu, gelu, gelu_tanh or silu",
                  Into(args.spec.activation));
@@ -213,7 +213,7 @@ Command TuneCommand() {
                  Into(args.spec.out_dtype));
   command.Flag("--fast-accum", "For FP8: sum with fewer bits", args.spec.fast_accum);
   command.Option("--configs", "FILE",
-                 "Race only these: a CSV file, or the preset mma or conv2d-bwd",
+                 "Benchmark only these: a CSV file, or the preset mma or conv2d-bwd",
                  Into(args.configs));
   command.Option("--gpu", "MODEL", "Which model, as `kerncache jobs` names it",
                  Into(args.gpu_model));

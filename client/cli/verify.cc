@@ -23,7 +23,7 @@ absl::Status Verify(const v1::VerifyRequest& request, Context& context) {
     return absl::OkStatus();
   };
   KC_RETURN_IF_ERROR(
-      context.connection.Stream<v1::VerifyProgress>(request, on_report, kScanPatience));
+      context.connection.Stream<v1::VerifyProgress>(request, on_report, kScanTimeout));
   progress.Clear();
 
   if (context.json) {

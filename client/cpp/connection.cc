@@ -73,7 +73,7 @@ absl::StatusOr<std::string> MethodTaking(const pb::Descriptor& request_type) {
   return absl::InternalError(fmt::format("no method takes {}", request_type.full_name()));
 }
 
-// Looking around does not begin a run.
+// Calls that only inspect do not start a run, so they carry no run identity.
 bool BelongsToRun(std::string_view method) {
   return method.starts_with("/kerncache.v1.Cache/") && !method.ends_with("/List") &&
          !method.ends_with("/Describe");
@@ -93,8 +93,8 @@ struct Connection::Session {
 class Connection::GrpcCall final : public Rpc {
  public:
   GrpcCall(std::shared_ptr<const Session> session, const std::string& method,
-           absl::Duration patience)
-      : session_(std::move(session)), patience_(patience) {
+           absl::Duration timeout)
+      : session_(std::move(session)), timeout_(timeout) {
     if (!session_->token.empty()) {
       context_.AddMetadata("authorization", "Bearer " + session_->token);
     }
@@ -138,7 +138,7 @@ class Connection::GrpcCall final : public Rpc {
     if (timed_out_) {
       return absl::DeadlineExceededError(fmt::format("the daemon at {} did not answer in {}",
                                                      session_->endpoint,
-                                                     kerncache::FormatDuration(patience_)));
+                                                     kerncache::FormatDuration(timeout_)));
     }
     absl::Status error(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
     if (absl::IsUnavailable(error)) return WithContext(error, session_->endpoint);
@@ -149,14 +149,14 @@ class Connection::GrpcCall final : public Rpc {
   }
 
   void Cancel() override { context_.TryCancel(); }
-  void SetPatience(absl::Duration patience) override { patience_ = patience; }
+  void SetTimeout(absl::Duration timeout) override { timeout_ = timeout; }
 
   bool answered() const { return answered_; }
 
  private:
   // Waits for the one step in flight, and returns whether it succeeded.
   bool Await() {
-    const int64_t microseconds = absl::ToInt64Microseconds(patience_);
+    const int64_t microseconds = absl::ToInt64Microseconds(timeout_);
     const gpr_timespec deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
                                                gpr_time_from_micros(microseconds, GPR_TIMESPAN));
     void* tag = nullptr;
@@ -170,7 +170,7 @@ class Connection::GrpcCall final : public Rpc {
   }
 
   const std::shared_ptr<const Session> session_;
-  absl::Duration patience_;
+  absl::Duration timeout_;
   grpc::CompletionQueue queue_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientAsyncReaderWriter<pb::Message, pb::Message>> stream_;
@@ -247,25 +247,26 @@ absl::StatusOr<std::vector<std::string>> Connection::ReadNamespaces() {
   return readable;
 }
 
-absl::Status Connection::Invoke(const pb::Descriptor& request_type,
-                                absl::FunctionRef<absl::Status(const std::shared_ptr<Rpc>&)> talk) {
+absl::Status Connection::Invoke(
+    const pb::Descriptor& request_type,
+    absl::FunctionRef<absl::Status(const std::shared_ptr<Rpc>&)> use_call) {
   KC_ASSIGN_OR_RETURN(const std::string method, MethodTaking(request_type));
   if (const std::shared_ptr<const Session> session = CurrentSession()) {
     const auto call = std::make_shared<GrpcCall>(session, method, options_.timeout);
-    absl::Status status = talk(call);
-    const bool session_is_void = absl::IsUnauthenticated(status) || absl::IsUnavailable(status);
-    if (!session_is_void || call->answered()) return status;
+    absl::Status status = use_call(call);
+    const bool session_has_expired = absl::IsUnauthenticated(status) || absl::IsUnavailable(status);
+    if (!session_has_expired || call->answered()) return status;
   }
   KC_ASSIGN_OR_RETURN(const std::shared_ptr<const Session> session, OpenSession());
-  return talk(std::make_shared<GrpcCall>(session, method, options_.timeout));
+  return use_call(std::make_shared<GrpcCall>(session, method, options_.timeout));
 }
 
 absl::Status Connection::Exchange(const pb::Message& request, pb::Message& response,
                                   absl::FunctionRef<absl::Status()> on_response,
-                                  std::optional<absl::Duration> patience) {
+                                  std::optional<absl::Duration> timeout) {
   return Invoke(*request.GetDescriptor(), [&](const std::shared_ptr<Rpc>& rpc) {
     rpc->WriteLast(request);
-    if (patience) rpc->SetPatience(*patience);
+    if (timeout) rpc->SetTimeout(*timeout);
     while (rpc->Read(response)) KC_RETURN_IF_ERROR(on_response());
     return rpc->Finish();
   });

@@ -37,7 +37,7 @@ class Rpc {
   virtual void Cancel() = 0;
 
   // Sets how long each later step may take. It starts as ClientOptions::timeout.
-  virtual void SetPatience(absl::Duration patience) = 0;
+  virtual void SetTimeout(absl::Duration timeout) = 0;
 };
 
 // Connects on first use, and again after the daemon restarts. Thread-safe.
@@ -47,32 +47,33 @@ class Connection {
 
   const ClientOptions& options() const { return options_; }
 
-  // Makes a call with one response. `patience` replaces ClientOptions::timeout.
+  // Makes a call with one response. `timeout` replaces ClientOptions::timeout.
   //
   //   connection.Call<v1::Stats>(v1::GetStatsRequest())
   template <typename Response>
   absl::StatusOr<Response> Call(const google::protobuf::Message& request,
-                                std::optional<absl::Duration> patience = std::nullopt) {
+                                std::optional<absl::Duration> timeout = std::nullopt) {
     Response response;
-    KC_RETURN_IF_ERROR(Exchange(request, response, absl::OkStatus, patience));
+    KC_RETURN_IF_ERROR(Exchange(request, response, absl::OkStatus, timeout));
     return response;
   }
 
-  // Makes a call with a stream of responses, at most `patience` apart. An error from `on_response`
+  // Makes a call with a stream of responses, at most `timeout` apart. An error from `on_response`
   // cancels the call and is returned.
   template <typename Response>
   absl::Status Stream(const google::protobuf::Message& request,
                       absl::FunctionRef<absl::Status(const Response&)> on_response,
-                      std::optional<absl::Duration> patience = std::nullopt) {
+                      std::optional<absl::Duration> timeout = std::nullopt) {
     Response response;
     return Exchange(
-        request, response, [&] { return on_response(response); }, patience);
+        request, response, [&] { return on_response(response); }, timeout);
   }
 
-  // Starts the method that takes `request_type`, and lets `talk` conduct the call. If an earlier
-  // login turns out to be void before any response was read, logs in and runs `talk` once more.
+  // Starts the method that takes `request_type`, and passes the call to `use_call`. If an earlier
+  // login turns out to have expired before any response was read, logs in and runs `use_call` once
+  // more.
   absl::Status Invoke(const google::protobuf::Descriptor& request_type,
-                      absl::FunctionRef<absl::Status(const std::shared_ptr<Rpc>&)> talk);
+                      absl::FunctionRef<absl::Status(const std::shared_ptr<Rpc>&)> use_call);
 
   // Returns the token that calls carry, logging in if need be.
   absl::StatusOr<std::string> Token();
@@ -87,7 +88,7 @@ class Connection {
   absl::Status Exchange(const google::protobuf::Message& request,
                         google::protobuf::Message& response,
                         absl::FunctionRef<absl::Status()> on_response,
-                        std::optional<absl::Duration> patience);
+                        std::optional<absl::Duration> timeout);
   std::shared_ptr<const Session> CurrentSession() ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<std::shared_ptr<const Session>> OpenSession() ABSL_LOCKS_EXCLUDED(mutex_);
 

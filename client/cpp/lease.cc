@@ -33,14 +33,14 @@ std::string PartyName(bool per_thread) {
   return fmt::format("pid {}{} on {} ({:08x})", getpid(), thread, host.data(), nonce);
 }
 
-// Whether a call ended as it does while the daemon is going, is away, or has only just come back.
-bool IsAway(const absl::Status& status) {
+// Whether the status is one that calls get while the daemon stops, is down or has just started.
+bool IsDaemonRestarting(const absl::Status& status) {
   return absl::IsCancelled(status) || absl::IsUnknown(status) || absl::IsUnavailable(status) ||
          absl::IsUnauthenticated(status);
 }
 
-absl::StatusOr<Lease::State> AwaitVerdict(Rpc& rpc, absl::Time give_up,
-                                          absl::FunctionRef<void(const std::string&)> on_wait) {
+absl::StatusOr<Lease::State> AwaitDecision(Rpc& rpc, absl::Time give_up,
+                                           absl::FunctionRef<void(const std::string&)> on_wait) {
   for (v1::LeaseEvent event; rpc.Read(event);) {
     if (event.state() == v1::LeaseEvent::GRANTED) return Lease::State::kGranted;
     if (event.state() == v1::LeaseEvent::READY) return Lease::State::kReady;
@@ -85,14 +85,14 @@ class Lease::Holder {
       return ReadWhileGranted(*rpc);
     };
     absl::Status status = ReadWhileGranted(first);
-    while ((IsAway(status) || absl::IsDeadlineExceeded(status)) &&
+    while ((IsDaemonRestarting(status) || absl::IsDeadlineExceeded(status)) &&
            !released_.WaitForNotificationWithTimeout(kRetryPause)) {
       status = connection_.Invoke(*request_.GetDescriptor(), take_again);
     }
   }
 
   static absl::Status ReadWhileGranted(Rpc& rpc) {
-    rpc.SetPatience(absl::InfiniteDuration());
+    rpc.SetTimeout(absl::InfiniteDuration());
     for (v1::LeaseEvent event; rpc.Read(event);) {
       // An older daemon would have the holder wait for whoever came back first.
       if (event.state() == v1::LeaseEvent::GRANTED) continue;
@@ -135,20 +135,20 @@ absl::StatusOr<Lease> Client::AcquireLease(const v1::Key& key, const LeaseOption
     if (options.on_wait && detail != holder) options.on_wait(holder = detail);
   };
   Lease lease(Lease::State::kDeclined, nullptr);
-  const auto talk = [&](const std::shared_ptr<Rpc>& rpc) -> absl::Status {
+  const auto use_call = [&](const std::shared_ptr<Rpc>& rpc) -> absl::Status {
     rpc->WriteLast(request);
-    rpc->SetPatience(client.timeout + kLeasePause);
-    KC_ASSIGN_OR_RETURN(lease.state_, AwaitVerdict(*rpc, deadline + client.timeout, on_wait));
+    rpc->SetTimeout(client.timeout + kLeasePause);
+    KC_ASSIGN_OR_RETURN(lease.state_, AwaitDecision(*rpc, deadline + client.timeout, on_wait));
     if (lease.state_ == Lease::State::kGranted) {
       lease.holder_ = std::make_unique<Lease::Holder>(client, request, rpc);
     }
     return absl::OkStatus();
   };
   while (true) {
-    const absl::Status status = connection_->Invoke(*request.GetDescriptor(), talk);
+    const absl::Status status = connection_->Invoke(*request.GetDescriptor(), use_call);
     if (status.ok()) return lease;
     // A waiter gives a daemon that has gone twice the timeout to come back.
-    if (!IsAway(status) || !last_told_to_wait ||
+    if (!IsDaemonRestarting(status) || !last_told_to_wait ||
         SteadyNow() > std::min(deadline, *last_told_to_wait + 2 * client.timeout)) {
       return status;
     }

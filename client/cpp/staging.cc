@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using Content = StagingArea::Content;
 
-absl::Status InTheWay(const fs::path& target, std::string_view what) {
+absl::Status TargetConflict(const fs::path& target, std::string_view what) {
   return absl::AlreadyExistsError(fmt::format("'{}' {}", Printable(target.native()), what));
 }
 
@@ -28,13 +28,13 @@ absl::Status CheckTarget(const fs::path& target, Content content) {
   if (!fs::exists(found)) return absl::OkStatus();
   if (content == Content::kFile) {
     if (fs::is_regular_file(found)) return absl::OkStatus();
-    return InTheWay(target, "is not a file, so a file cannot replace it");
+    return TargetConflict(target, "is not a file, so a file cannot replace it");
   }
   if (!fs::is_directory(found)) {
-    return InTheWay(target, "is not a directory, so a directory cannot replace it");
+    return TargetConflict(target, "is not a directory, so a directory cannot replace it");
   }
   if (content == Content::kDirectory && !fs::is_empty(target, ignored)) {
-    return InTheWay(target, "is not empty");
+    return TargetConflict(target, "is not empty");
   }
   return absl::OkStatus();
 }
@@ -75,7 +75,7 @@ absl::Status StagingArea::Open(const fs::path& target, Content content) {
 absl::Status StagingArea::Publish() {
   if (std::rename(path().c_str(), target_.c_str()) == 0) return absl::OkStatus();
   if (errno != ENOTEMPTY && errno != EEXIST) return FileError("replace", target_);
-  if (content_ != Content::kReplacementDirectory) return InTheWay(target_, "is not empty");
+  if (content_ != Content::kReplacementDirectory) return TargetConflict(target_, "is not empty");
   if (renameat2(AT_FDCWD, path().c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) != 0) {
     return FileError("swap a new directory for", target_);
   }

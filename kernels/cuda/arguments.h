@@ -28,7 +28,7 @@ struct Output {
   int row_stride;
 };
 
-// How a product is cut into work tiles: one for each output tile, split and batch. Here m and n are
+// How a GEMM is cut into work tiles: one for each output tile, split and batch. Here m and n are
 // the kernel's own, which are swapped if the operands are.
 struct Schedule {
   int m, n, k;

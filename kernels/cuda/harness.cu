@@ -76,8 +76,8 @@ extern "C" __global__ void compare(const ElementArguments args) {
   });
 }
 
-// Watches the clock for `count` nanoseconds. It jumps only if the GPU turns to another process, and
-// the flag then gets the nanoseconds that had passed.
+// Spins on the clock for `count` nanoseconds. The clock jumps only if the GPU switches to another
+// process, and the flag then gets the nanoseconds that had passed.
 extern "C" __global__ void watch(const ElementArguments args) {
   constexpr u64 kLongestTick = 100'000;
   const u64 start = Nanoseconds();

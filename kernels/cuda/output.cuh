@@ -65,7 +65,7 @@ struct ReductionTile {
 #pragma unroll 2
     for (int i = thread; i < count; i += threads) {
       const int r = i / kQuads, c = i % kQuads * 4;
-      // Every load must end in a store, or it could still be under way when its block leaves.
+      // Every load must end in a store, or it could still be in flight when its block exits.
       if (column + c >= output.n) continue;
       float4 loaded[kMaxParts] = {}, sum = {};
       UNROLL for (int part = 0; part < kMaxParts; ++part) {

@@ -1,5 +1,5 @@
-// Names for the PTX instructions that all families use. tests/emulator has a twin of this file and
-// of sm90.cuh, so code that it is to run must have no other assembly.
+// Names for the PTX instructions that all families use. tests/emulator has host versions of this
+// file and of sm90.cuh, so code that it is to run must have no other assembly.
 
 #pragma once
 
@@ -23,8 +23,9 @@ INLINE u32 PackPair(float low, float high) {
   return pair;
 }
 
-// A kernel may start while the one before it still runs. This waits for that one, so it must come
-// before the first use of global memory, and then lets the next one start.
+// With programmatic dependent launch (PDL), a kernel may start while the one before it still runs.
+// This waits for that one, so it must come before the first use of global memory, and then lets the
+// next one start.
 INLINE void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

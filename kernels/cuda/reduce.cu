@@ -1,4 +1,4 @@
-// Adds up the partial sums of a split product in a fixed order, and applies the epilogue. With no
+// Adds up the partial sums of a split GEMM in a fixed order, and applies the epilogue. With no
 // splits at all, it gives the result for k = 0.
 //
 // `lanes` threads share four adjacent outputs. Each adds every lanes-th split, and after the one

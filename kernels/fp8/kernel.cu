@@ -1,4 +1,4 @@
-// Dense products of FP8 operands on sm_90. kernels/wgmma/persistent.cuh says who does what, and
+// Dense GEMMs of FP8 operands on sm_90. kernels/wgmma/persistent.cuh says who does what, and
 // mainloop.cuh what scales add to that.
 
 #include "kernels/fp8/mainloop.cuh"

@@ -16,13 +16,13 @@ class Fp8Mainloop : public PlainMainloop {
   static constexpr bool kHasExtras = true;
 
   INLINE explicit Fp8Mainloop(const Fp8Arguments& args)
-      : args_(args), scales_(Keep(SharedMemory() + args.scales_offset)) {}
+      : args_(args), scales_(KeepInRegister(SharedMemory() + args.scales_offset)) {}
 
   INLINE ScaleLoader ExtrasLoader() const { return {args_, scales_}; }
 
   INLINE void Begin(const BlockTile& work, int top) {
     row_ = LaneScales::FirstRow(top) + ScalesA::Skew(work.top);
-    // As Keep() does, for a value that differs from lane to lane.
+    // As KeepInRegister() does, for a value that differs from lane to lane.
     if constexpr (BLOCK_SCALES) row_ = __shfl_sync(~0u, row_, threadIdx.x % 32);
   }
 
@@ -39,7 +39,8 @@ class Fp8Mainloop : public PlainMainloop {
         MultiplySlice(partial, stage, top, fragment * 64, slice, slice > 0);
       }
       CommitWgmmas();
-      // Here the warps only wait. Before or among the wgmmas, these reads would hold them up.
+      // The scales are read here, where the warps would otherwise only wait. Before or among the
+      // wgmmas, the reads would delay them.
       if (BLOCK_SCALES && fragment == 0) scales.Read(ScalesOf(stage.index()), row_);
       meanwhile(fragment);
       AwaitWgmmas<0>();
@@ -48,7 +49,7 @@ class Fp8Mainloop : public PlainMainloop {
         const float scale = BLOCK_SCALES ? scales.Of(fragment, i) : 1.f;
         acc[fragment][i] = first ? partial[i] * scale : acc[fragment][i] + partial[i] * scale;
       }
-      // Put off until after the next wgmmas, these would need a second `partial`.
+      // If these additions were deferred past the next wgmmas, they would need a second `partial`.
       FenceAccumulators(acc[fragment]);
     }
   }

@@ -1,5 +1,6 @@
-// The way of scales from memory to registers. Each stage has room for one tile's, which a
-// producer warp copies there: Stage::full guards reading them, and Stage::empty replacing them.
+// Loads scales from global memory, through shared memory, into registers. Each stage has room for
+// one tile's, which a producer warp copies there: Stage::full guards reading them, and Stage::empty
+// replacing them.
 //
 // The host defines, for A and for B:
 //
@@ -26,7 +27,9 @@ class ScaleTile {
 
   // `rows` are those of the whole operand.
   INLINE ScaleTile(const OperandScales& scales, int rows)
-      : scales_(scales), rows_(rows), in_vectors_(kInVectors && Keep(AreVectors(scales, rows))) {}
+      : scales_(scales),
+        rows_(rows),
+        in_vectors_(kInVectors && KeepInRegister(AreVectors(scales, rows))) {}
 
   // `first` is the tile's first row. A step can be as short as 500 cycles, so Load() is left with
   // as little arithmetic as can be.
@@ -77,7 +80,7 @@ class ScaleTile {
   u32 vector_bytes_ = 0, lane_offset_;
 };
 
-// Only A can have a tile's worth of scales in every stage of a large product.
+// Only A can have a tile's worth of scales in every stage of a large GEMM.
 using ScalesA =
     ScaleTile<BLOCK_M, A_SCALE_SPAN, A_ROWS_PER_SCALE, BLOCK_SCALES && A_SCALE_SPAN == 1>;
 using ScalesB = ScaleTile<BLOCK_N, B_SCALE_SPAN, B_ROWS_PER_SCALE, false>;

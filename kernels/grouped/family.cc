@@ -9,7 +9,7 @@ namespace kerncache {
 
 absl::Status GroupedFamily::LayOut(const Gemm& gemm, const Device& device, Tiling& t) const {
   if (t.config.split_k() > 1 || t.config.cluster_k() > 1) {
-    return Impossible("a grouped product cannot split k");
+    return Impossible("a grouped GEMM cannot split k");
   }
   KC_ASSIGN_OR_RETURN(WgmmaExtras extras, ExtrasForScales(gemm, t));
   extras.block_bytes = (gemm.groups->count + 1) * sizeof(cuda::GroupEnd);
@@ -29,7 +29,7 @@ void GroupedFamily::WriteArguments(const Gemm& gemm, const Tiling& t,
                                            .groups = gemm.groups->count,
                                            .table_offset = layout.block_extras_offset});
   AddPatch(step, offsetof(cuda::GroupedArguments, offsets), {v1::Plan::OFFSETS});
-  step.clear_open_grid();  // A few rows can take a tile each.
+  step.clear_open_grid();  // Each group needs its own tile, so the grid cannot shrink with m.
 }
 
 }  // namespace kerncache

@@ -1,4 +1,4 @@
-// Grouped products on sm_90, as in a mixture of experts. kernels/wgmma/persistent.cuh says who does
+// Grouped GEMMs on sm_90, as in a mixture of experts. kernels/wgmma/persistent.cuh says who does
 // what. Before that, each block reads the groups' offsets, so the host never has to.
 
 #if GROUPS_OF_M

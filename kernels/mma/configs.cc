@@ -25,7 +25,8 @@ void MmaFamily::AddConfigs(const Gemm& gemm, const Device&, ConfigSpace& space) 
           config.set_num_warps(warps);
           for (const int split : {0, 1}) {
             config.set_split_k(split);
-            config.set_num_stages(gemm.conv && gemm.b.k_major ? 2 : 3);  // Gathers run one ahead.
+            config.set_num_stages(
+                gemm.conv && gemm.b.k_major ? 2 : 3);  // Gathers prefetch only one step.
             space.Add(config);
           }
         }

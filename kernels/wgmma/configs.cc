@@ -38,7 +38,8 @@ void AddClusters(const Device& device, Config config, ConfigSpace& space) {
 
   for (const auto& [m, n] : {std::pair(1, 1), {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}, {2, 4}}) {
     if (schedule.tiles_m < m || schedule.tiles_n < n) continue;
-    // Large clusters strand multiprocessors, so they are for when some would be idle anyway.
+    // Large clusters leave multiprocessors unused, so they are tried only when some would be idle
+    // anyway.
     if (m * n > 2 && schedule.work_tiles > device.multiprocessors) continue;
     Config clustered = config;
     clustered.set_cluster_m(m);

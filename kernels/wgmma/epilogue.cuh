@@ -1,4 +1,4 @@
-// Two ways from the wgmma kernel's registers to the output. staged_store.cuh has the third.
+// Two ways to store the wgmma kernel's accumulators. staged_store.cuh has the third.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-// Dense products of 16-bit or TF32 operands on sm_90. persistent.cuh says who does what.
+// Dense GEMMs of 16-bit or TF32 operands on sm_90. persistent.cuh says who does what.
 
 #include "kernels/wgmma/persistent.cuh"
 

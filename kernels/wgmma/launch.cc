@@ -25,8 +25,8 @@ struct TiledOperand {
 
 bool EvictFirst(const Gemm& gemm, const Tiling& t, const Operand& operand,
                 const TiledOperand& other) {
-  // Results would pile up in its place. That helps only while the caller reuses their buffers, as
-  // the tuner does, and otherwise costs as much.
+  // Evicting this operand first would leave L2 to the results. That helps only while the caller
+  // reuses their buffers, as the tuner does, and is otherwise a loss of the same size.
   if (operand.bytes > kL2Size && gemm.output_bytes() > kSmallOutput) return false;
   // All that need a part of it must do so at about the same time.
   return t.schedule.work_tiles <= t.concurrent_tiles ||

@@ -26,8 +26,8 @@ constexpr int kConsumerRegisters = kWarpgroups == 3 ? 160 : kFragments * BLOCK_N
 constexpr int kProducerRegisters =
     (kWarpgroups == 3 ? 512 : 504) - kWarpgroups * kConsumerRegisters;
 
-// For holding results back. A ping-pong group stores in its idle turns instead, and an activation
-// needs the registers itself.
+// Registers that hold results until they are stored during the next tile. A ping-pong warpgroup
+// stores while it is idle instead, and an activation needs the registers itself.
 constexpr int kSpareRegisters = kMoveRegisters && !PING_PONG && ACTIVATION <= kRelu
                                     ? kConsumerRegisters - kFragments * BLOCK_N / 2 - 32
                                     : 0;

@@ -121,17 +121,18 @@ class Im2colLoader {
   u32 offsets_[Tile::kPanels];
 };
 
-// Stops the compiler from deriving a value anew, from slow registers, in every step.
-INLINE u32 Keep(u32 value) { return __shfl_sync(~0u, value, 0); }
+// Keeps a value in a register. The compiler would otherwise recompute it from slow special
+// registers in every step.
+INLINE u32 KeepInRegister(u32 value) { return __shfl_sync(~0u, value, 0); }
 
 // A position in the ring. Its `full` barrier completes when the stage's bytes have landed, and its
 // `empty` barrier when every warp that reads them, in any block of the cluster, is done.
 class Stage {
  public:
   INLINE explicit Stage(const Pipeline& pipeline, u32 index = 0)
-      : tiles_(Keep(SharedMemory())),
-        first_start_(Keep((SharedMemory() & 0x3ffff) >> 4)),
-        barriers_(Keep(SharedMemory() + pipeline.barrier_offset)),
+      : tiles_(KeepInRegister(SharedMemory())),
+        first_start_(KeepInRegister((SharedMemory() & 0x3ffff) >> 4)),
+        barriers_(KeepInRegister(SharedMemory() + pipeline.barrier_offset)),
         count_(pipeline.stages),
         index_(index) {}
 

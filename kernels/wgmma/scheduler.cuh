@@ -1,4 +1,4 @@
-// Which part of the product each block computes next.
+// Which part of the GEMM each block computes next.
 
 #pragma once
 
@@ -38,7 +38,7 @@ struct BlockTile : WorkTile {
   int top, left;
 };
 
-// For a product whose tiles the host has counted. Each thread has a copy.
+// For a GEMM whose tiles the host has counted. Each thread has a copy.
 struct DenseScheduler {
   // Whether a tile's Clip() may leave out rows.
   static constexpr bool kClipsRows = false;

@@ -1,4 +1,4 @@
-// The wgmma kernel's way out for 16-bit results: through slots of shared memory, which TMA empties
+// Stores the wgmma kernel's 16-bit results through slots of shared memory, which TMA copies out
 // while the warps go on.
 
 #pragma once

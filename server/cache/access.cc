@@ -43,7 +43,7 @@ bool Policy::IsAdmin(const Caller& caller) const {
 
 std::string Policy::HomeOf(const Caller& caller) const {
   if (caller.name.starts_with(kRedisPrefix)) return caller.name.substr(kRedisPrefix.size());
-  // A user who is added later must not come to own a namespace that happens to bear their name.
+  // A Unix user who is created later must not own a shared namespace that has the same name.
   const bool taken = caller.name == kTunedNamespace || namespaces.contains(caller.name);
   return taken ? "user:" + caller.name : caller.name;
 }

@@ -22,7 +22,7 @@ class Run;
 // Holds the GEMMs that the daemon tuned. Everyone reads it, and only the daemon writes it.
 inline constexpr char kTunedNamespace[] = "@tuned";
 
-// An identity that has been established, never one that was only claimed.
+// An authenticated identity.
 struct Caller {
   // The daemon itself, which may do anything.
   static const Caller& Daemon();

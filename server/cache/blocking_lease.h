@@ -13,9 +13,10 @@ class BlockingLease : private LeaseListener {
  public:
   BlockingLease(Cache& cache, const v1::Key& key, absl::Duration max_wait);
 
-  // Once this returns true, either the value is stored or it is the caller's turn to make it.
-  bool Await(absl::Duration patience) const {
-    return ticket_ == nullptr || decided_.WaitForNotificationWithTimeout(patience);
+  // Returns false on a timeout. After true, either the value is stored or the caller should make
+  // it.
+  bool Await(absl::Duration timeout) const {
+    return ticket_ == nullptr || decided_.WaitForNotificationWithTimeout(timeout);
   }
 
  private:

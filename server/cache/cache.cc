@@ -22,17 +22,17 @@ void FillDefaults(const Policy& policy, const Caller& caller, v1::Key& key) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Cache>> Cache::Open(store::Store::Options options,
-                                                   uint64_t flight_memory,
+                                                   uint64_t in_flight_memory,
                                                    Leases::Clock steady_clock) {
-  std::unique_ptr<Cache> cache(new Cache(options.clock, flight_memory, std::move(steady_clock)));
+  std::unique_ptr<Cache> cache(new Cache(options.clock, in_flight_memory, std::move(steady_clock)));
   options.on_removal = std::bind_front(&Cache::OnRemoval, cache.get());
   KC_ASSIGN_OR_RETURN(cache->store_, store::Store::Open(std::move(options)));
   cache->labels_ = std::make_unique<Labels>(cache->store_.get(), [&self = *cache](auto& list) {
     if (Replicator* replicator = self.ReplicatorFor(list.namespace_())) replicator->Push(list);
   });
-  cache->journal_ = std::make_unique<Journal>(cache->store_->directory().path() / "activity",
-                                              cache->store_->now(), &cache->counters_,
-                                              &cache->runs_, &cache->history_);
+  cache->activity_files_ = std::make_unique<ActivityFiles>(
+      cache->store_->directory().path() / "activity", cache->store_->now(), &cache->counters_,
+      &cache->runs_, &cache->history_);
   return cache;
 }
 
@@ -48,9 +48,9 @@ absl::StatusOr<Caller> Cache::JoinRun(Caller caller, const v1::RunIdentity& iden
 }
 
 absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
-                                                   const v1::GetRequest& request, Reach reach) {
+                                                   const v1::GetRequest& request, Scope scope) {
   KC_ASSIGN_OR_RETURN(std::vector<v1::Key> candidates, Candidates(caller, request));
-  KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, Find(candidates, request.peek(), reach));
+  KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, Find(candidates, request.peek(), scope));
   Counters::Row& counters = request.peek() ? uncounted_ : counters_.For(candidates.back());
   Run* const run = request.peek() ? nullptr : caller.run.get();
   if (reader && run != nullptr) {
@@ -86,15 +86,15 @@ void Cache::AddRunLabel(const Caller& caller, const std::string& space, const v1
 }
 
 absl::StatusOr<std::optional<store::Reader>> Cache::Find(const std::vector<v1::Key>& candidates,
-                                                         bool peek, Reach reach) {
+                                                         bool peek, Scope scope) {
   // Any local hit comes first, so that none waits for the tier.
   for (const v1::Key& key : candidates) {
     KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader,
                         peek ? store_->Peek(key) : store_->Read(key));
     if (reader) return reader;
   }
-  if (peek || reach == Reach::kNode || replicator_ == nullptr) return std::nullopt;
-  const absl::Time deadline = SteadyNow() + replicator_->patience();
+  if (peek || scope == Scope::kNode || replicator_ == nullptr) return std::nullopt;
+  const absl::Time deadline = SteadyNow() + replicator_->fetch_timeout();
   for (const v1::Key& key : candidates) {
     if (!replicator_->Covers(key.namespace_())) continue;
     if (!replicator_->Fetch(key, deadline - SteadyNow())) continue;
@@ -106,9 +106,9 @@ absl::StatusOr<std::optional<store::Reader>> Cache::Find(const std::vector<v1::K
 
 std::vector<bool> Cache::FetchAhead(const Caller& caller, const GetRequests& requests,
                                     bool briefly) {
-  std::vector<bool> open(requests.size());
-  if (replicator_ == nullptr) return open;
-  const absl::Time deadline = SteadyNow() + replicator_->patience();
+  std::vector<bool> unfinished(requests.size());
+  if (replicator_ == nullptr) return unfinished;
+  const absl::Time deadline = SteadyNow() + replicator_->fetch_timeout();
   auto has_time = [&] { return !briefly || SteadyNow() < deadline; };
   auto is_here = [&](const v1::Key& key) { return store_->ChecksumOf(key).has_value(); };
 
@@ -116,27 +116,28 @@ std::vector<bool> Cache::FetchAhead(const Caller& caller, const GetRequests& req
   bool has_answers = false;
   for (size_t round = 0;; ++round) {
     std::vector<v1::Key> keys;
-    std::vector<int> askers;
+    std::vector<int> request_indices;
     for (int i = 0; i < requests.size(); ++i) {
-      if (requests[i].peek() || open[i]) continue;
+      if (requests[i].peek() || unfinished[i]) continue;
       auto candidates = Candidates(caller, requests[i]).value_or(std::vector<v1::Key>());
       if (std::ranges::any_of(candidates, is_here)) continue;
       std::erase_if(candidates, [&](auto& key) { return !replicator_->Covers(key.namespace_()); });
       if (round >= candidates.size()) continue;
       keys.push_back(std::move(candidates[round]));
-      askers.push_back(i);
+      request_indices.push_back(i);
     }
     if (keys.empty()) break;
     const std::vector<bool> done =
         has_time() ? replicator_->FetchAll(keys, has_time) : std::vector<bool>(keys.size());
     for (size_t k = 0; k < keys.size(); ++k) {
-      open[askers[k]] = !done[k];
+      unfinished[request_indices[k]] = !done[k];
       has_answers = has_answers || done[k];
     }
   }
-  // A request that had the tier to itself, or a tier that is silent, has had a get's full wait.
-  if (requests.size() == 1 || !has_answers) open.assign(open.size(), false);
-  return open;
+  // A lone request, or one to a tier that never answered, has waited as long as a get would, and so
+  // counts as a miss.
+  if (requests.size() == 1 || !has_answers) unfinished.assign(unfinished.size(), false);
+  return unfinished;
 }
 
 absl::StatusOr<std::vector<v1::Key>> Cache::Candidates(const Caller& caller,
@@ -210,18 +211,18 @@ absl::StatusOr<Put> Cache::BeginPut(const Caller& caller, v1::PutHeader header) 
   KC_ASSIGN_OR_RETURN(*header.mutable_key(), Resolve(caller, Right::kWrite, header.key()));
   Counters::Row& counters = counters_.For(header.key());
   auto begin = [&]() -> absl::StatusOr<Put> {
-    KC_ASSIGN_OR_RETURN(Admission::Pass pass, admission_.Admit(caller, Resource::kUpload));
+    KC_ASSIGN_OR_RETURN(Admission::Permit permit, admission_.Admit(caller, Resource::kUpload));
     // The record grows by a piece for each file and each MiB, and the first 64 may hold their
     // bytes.
     KC_ASSIGN_OR_RETURN(store::Upload upload, store_->BeginUpload(header, caller.name));
     const uint64_t pieces = header.files_size() + upload.size() / kChunkSize;
     if (pieces > 8 || header.fields_size() > 0) {
-      KC_RETURN_IF_ERROR(
-          pass.Hold(2 * header.ByteSizeLong() + 400 * pieces + std::min(upload.size(), 64 * kKiB)));
+      KC_RETURN_IF_ERROR(permit.ChargeMemory(2 * header.ByteSizeLong() + 400 * pieces +
+                                             std::min(upload.size(), 64 * kKiB)));
     }
     std::vector<std::string> labels(header.labels().begin(), header.labels().end());
     if (caller.run != nullptr) labels.push_back(caller.run->label());
-    return Put(this, std::move(upload), &counters, std::move(pass), std::move(labels));
+    return Put(this, std::move(upload), &counters, std::move(permit), std::move(labels));
   };
   absl::StatusOr<Put> put = begin();
   if (!put.ok()) counters.Add(Counter::kFailedPuts);
@@ -258,8 +259,8 @@ absl::StatusOr<std::unique_ptr<Leases::Ticket>> Cache::Lease(const Caller& calle
   KC_RETURN_IF_ERROR(CheckRequest(request));
   KC_ASSIGN_OR_RETURN(const v1::Key key, Resolve(caller, Right::kWrite, request.lookup().key()));
   KC_ASSIGN_OR_RETURN(const std::vector<v1::Key> candidates, Candidates(caller, request.lookup()));
-  KC_ASSIGN_OR_RETURN(Admission::Pass pass, admission_.Admit(caller, Resource::kLease));
-  KC_RETURN_IF_ERROR(pass.Hold(3 * request.ByteSizeLong()));
+  KC_ASSIGN_OR_RETURN(Admission::Permit permit, admission_.Admit(caller, Resource::kLease));
+  KC_RETURN_IF_ERROR(permit.ChargeMemory(3 * request.ByteSizeLong()));
 
   auto is_stored = [&] {
     for (const v1::Key& candidate : candidates) {
@@ -268,7 +269,7 @@ absl::StatusOr<std::unique_ptr<Leases::Ticket>> Cache::Lease(const Caller& calle
     }
     return false;
   };
-  return leases_.Join(key, caller.name, request, listener, std::move(pass),
+  return leases_.Join(key, caller.name, request, listener, std::move(permit),
                       ReplicatorFor(key.namespace_()), is_stored);
 }
 
@@ -293,7 +294,8 @@ absl::StatusOr<bool> Cache::Delete(const Caller& caller, const v1::Key& key, boo
         fmt::format("namespace {} is not kept in a bucket", Quote(resolved.namespace_())));
   }
   KC_ASSIGN_OR_RETURN(const bool was_here, store_->Delete(resolved));
-  // What the tier has is older still than the value that was on its way there.
+  // The upload of the deleted value will not happen, so the tier's older version must be deleted
+  // too.
   if (was_here && replicator != nullptr && replicator->IsPushing(resolved)) {
     replicator->PushDeletion(resolved);
   }
@@ -326,14 +328,14 @@ void Cache::OnRemoval(const v1::Key& key, store::Removal why) {
 }
 
 absl::Status Cache::Maintain() {
-  const absl::Status upkeep = store_->Maintain();
+  const absl::Status maintained = store_->Maintain();
   labels_->Flush();
-  return upkeep.ok() ? journal_->SaveIfDue() : upkeep;
+  return maintained.ok() ? activity_files_->SaveIfDue() : maintained;
 }
 
 void Cache::Save() {
   labels_->Flush();
-  if (const absl::Status status = journal_->Save(); !status.ok()) {
+  if (const absl::Status status = activity_files_->Save(); !status.ok()) {
     Log(LogLevel::kWarning, "the latest statistics are lost: {}", Message(status));
   }
 }

@@ -15,14 +15,14 @@
 #include "common/time.h"
 #include "kerncache/v1/cache.pb.h"
 #include "server/cache/access.h"
-#include "server/cache/admission.h"
-#include "server/cache/counters.h"
-#include "server/cache/history.h"
-#include "server/cache/journal.h"
-#include "server/cache/labels.h"
+#include "server/cache/activity/activity_files.h"
+#include "server/cache/activity/counters.h"
+#include "server/cache/activity/labels.h"
+#include "server/cache/activity/miss_history.h"
+#include "server/cache/activity/runs.h"
 #include "server/cache/leases.h"
-#include "server/cache/replicator.h"
-#include "server/cache/runs.h"
+#include "server/cache/limits/admission.h"
+#include "server/cache/replication/replicator.h"
 #include "server/cache/transfers.h"
 #include "server/store/store.h"
 
@@ -32,31 +32,32 @@ namespace kerncache::cache {
 // has no right to make is PERMISSION_DENIED.
 class Cache {
  public:
-  // How far a get looks.
-  enum class Reach { kNode, kTier };
+  // Whether a get looks only on this node, or in the remote tier too.
+  enum class Scope { kNode, kTier };
 
   using GetRequests = google::protobuf::RepeatedPtrField<v1::GetRequest>;
 
-  // The cache supplies `options.on_removal`. `flight_memory` is for all that callers have in
+  // The cache supplies `options.on_removal`. `in_flight_memory` is for all that callers have in
   // flight.
   static absl::StatusOr<std::unique_ptr<Cache>> Open(store::Store::Options options,
-                                                     uint64_t flight_memory = 128 * kMiB,
+                                                     uint64_t in_flight_memory = 128 * kMiB,
                                                      Leases::Clock steady_clock = SteadyNow);
 
   // Returns the caller as part of a run.
   absl::StatusOr<Caller> JoinRun(Caller caller, const v1::RunIdentity& identity);
 
   absl::StatusOr<std::optional<Download>> Get(const Caller& caller, const v1::GetRequest& request,
-                                              Reach reach = Reach::kTier);
+                                              Scope scope = Scope::kTier);
 
-  // Fetches in parallel what these gets would fetch one by one, so that they can reach for kNode.
-  // Waits for as long as answers keep coming, or with `briefly` no longer than a get would. Returns
-  // for each request whether it was cut short like that, and so is not known to be a miss.
+  // Copies the values of these gets from the remote tier in parallel, so that the gets can then use
+  // Scope::kNode. Waits for as long as answers keep coming, or with `briefly` no longer than one
+  // get would. Returns for each request whether its fetch is unfinished, so that it is not known to
+  // be a miss.
   std::vector<bool> FetchAhead(const Caller& caller, const GetRequests& requests, bool briefly);
 
   absl::StatusOr<Put> BeginPut(const Caller& caller, v1::PutHeader header);
 
-  // Counts what came of earlier gets. After an error, nothing was counted.
+  // Counts the outcomes of earlier gets. After an error, nothing was counted.
   absl::Status Report(const Caller& caller, const v1::ReportRequest& request);
 
   // For values that are plain bytes and fit in memory. PutBytes fills in the header's files. With
@@ -78,11 +79,11 @@ class Cache {
   // Returns whether there was such an entry.
   absl::StatusOr<bool> Delete(const Caller& caller, const v1::Key& key, bool in_tier_too = false);
 
-  // Call about once a second, from one thread. Does the store's upkeep, and saves labels and
+  // Call about once a second, from one thread. Maintains the store, and saves labels and
   // statistics.
   absl::Status Maintain();
 
-  // Saves those at once. Call last, and not beside Maintain.
+  // Saves labels and statistics now. Call at shutdown, never concurrently with Maintain.
   void Save();
 
   void SetPolicy(Policy policy);
@@ -91,23 +92,24 @@ class Cache {
   // Call before serving.
   absl::Status Attach(std::unique_ptr<Tier> tier);
 
-  // Null without a tier, and the second also unless the namespace is kept in it.
+  // Both are null without a remote tier. ReplicatorFor is also null for a namespace that is not
+  // replicated.
   Replicator* replicator() const { return replicator_.get(); }
   Replicator* ReplicatorFor(const std::string& space) const;
 
   store::Store& store() { return *store_; }
   Admission& admission() { return admission_; }
   Counters& counters() { return counters_; }
-  History& history() { return history_; }
+  MissHistory& history() { return history_; }
   Labels& labels() { return *labels_; }
   Leases& leases() { return leases_; }
   Runs& runs() { return runs_; }
-  absl::Time count_start() const { return journal_->count_start(); }
+  absl::Time count_start() const { return activity_files_->count_start(); }
 
  private:
-  Cache(const Leases::Clock& clock, uint64_t flight_memory, Leases::Clock steady_clock)
+  Cache(const Leases::Clock& clock, uint64_t in_flight_memory, Leases::Clock steady_clock)
       : clock_(clock),
-        admission_(flight_memory),
+        admission_(in_flight_memory),
         leases_(&counters_, clock, std::move(steady_clock)) {}
 
   // Checks the key and the caller's right to it, and fills in its defaults.
@@ -119,7 +121,7 @@ class Cache {
                                                   const v1::GetRequest& request) const;
 
   absl::StatusOr<std::optional<store::Reader>> Find(const std::vector<v1::Key>& candidates,
-                                                    bool peek, Reach reach);
+                                                    bool peek, Scope scope);
   void AddMiss(const Caller& caller, Miss miss);
   // Gives an entry the label of the caller's run, if any, in the list in `space` or else in the
   // caller's own namespace.
@@ -130,12 +132,12 @@ class Cache {
   Admission admission_;
   Counters counters_;
   Counters::Row uncounted_;
-  History history_;
+  MissHistory history_;
   Leases leases_;
   Runs runs_;
   std::unique_ptr<store::Store> store_;
   std::unique_ptr<Labels> labels_;
-  std::unique_ptr<Journal> journal_;
+  std::unique_ptr<ActivityFiles> activity_files_;
 
   mutable absl::Mutex policy_mu_;
   std::shared_ptr<const Policy> policy_ ABSL_GUARDED_BY(policy_mu_) = std::make_shared<Policy>();

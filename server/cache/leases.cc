@@ -10,10 +10,10 @@ namespace {
 using State = v1::LeaseEvent::State;
 
 constexpr absl::Duration kDefaultWait = absl::Minutes(5);
-constexpr char kWouldNeverEnd[] = "the holder is this process, or is waiting for it";
+constexpr char kWouldDeadlock[] = "the holder is this process, or is waiting for it";
 constexpr char kStopping[] = "the daemon is stopping";
 
-void Tell(const Leases::Party& party, State state, std::string detail = "") {
+void Notify(const Leases::Party& party, State state, std::string detail = "") {
   v1::LeaseEvent event;
   event.set_state(state);
   event.set_detail(std::move(detail));
@@ -21,17 +21,17 @@ void Tell(const Leases::Party& party, State state, std::string detail = "") {
   if (state == v1::LeaseEvent::READY || state == v1::LeaseEvent::DECLINED) party.listener->OnEnd();
 }
 
-void TellToWait(const Leases::Lease& lease, const Leases::Party& waiter) {
-  Tell(waiter, v1::LeaseEvent::WAITING, lease.HolderName());
+void NotifyWaiting(const Leases::Lease& lease, const Leases::Party& waiter) {
+  Notify(waiter, v1::LeaseEvent::WAITING, lease.HolderName());
 }
 
-void TellOfStop(const Leases::Party& waiter) {
+void NotifyOfStop(const Leases::Party& waiter) {
   if (waiter.resumable) return waiter.listener->OnInterrupt();
-  Tell(waiter, v1::LeaseEvent::DECLINED, kStopping);
+  Notify(waiter, v1::LeaseEvent::DECLINED, kStopping);
 }
 
 // Whether it is known yet whom the waiters wait for.
-bool IsSettled(const Leases::Lease& lease) {
+bool IsHolderKnown(const Leases::Lease& lease) {
   return lease.holder || lease.grace_end || !lease.holding_node.empty();
 }
 
@@ -39,7 +39,7 @@ void DeclineWaiters(Leases::Lease& lease, const char* reason,
                     absl::FunctionRef<bool(const Leases::Party&)> matches) {
   lease.waiters.remove_if([&](const Leases::Party& waiter) {
     if (!matches(waiter)) return false;
-    Tell(waiter, v1::LeaseEvent::DECLINED, reason);
+    Notify(waiter, v1::LeaseEvent::DECLINED, reason);
     return true;
   });
 }
@@ -54,11 +54,11 @@ std::string Leases::Lease::HolderName() const {
 
 std::unique_ptr<Leases::Ticket> Leases::Join(const v1::Key& key, const std::string& user,
                                              const v1::LeaseRequest& request,
-                                             LeaseListener* listener, Admission::Pass pass,
+                                             LeaseListener* listener, Admission::Permit permit,
                                              Replicator* replicator,
                                              absl::FunctionRef<bool()> is_stored) {
   const std::string id = store::EncodeKey(key);
-  auto ticket = std::make_unique<Ticket>(this, id, listener, std::move(pass));
+  auto ticket = std::make_unique<Ticket>(this, id, listener, std::move(permit));
   const absl::Time now = steady_clock_();
   Party party{{user, request.process()},
               wall_clock_(),
@@ -67,11 +67,11 @@ std::unique_ptr<Leases::Ticket> Leases::Join(const v1::Key& key, const std::stri
               request.resumable()};
   const absl::MutexLock lock(&mu_);
   if (is_stored()) {
-    Tell(party, v1::LeaseEvent::READY);
+    Notify(party, v1::LeaseEvent::READY);
     return ticket;
   }
   if (closed_) {
-    TellOfStop(party);
+    NotifyOfStop(party);
     return ticket;
   }
 
@@ -79,13 +79,13 @@ std::unique_ptr<Leases::Ticket> Leases::Join(const v1::Key& key, const std::stri
   Lease& lease = found->second;
   if (request.has_held_for()) {
     Resume(found, std::move(party), FromProto(request.held_for()));
-  } else if (AheadOf(lease).contains(party.process)) {
-    Tell(party, v1::LeaseEvent::DECLINED, kWouldNeverEnd);
+  } else if (BlockersOf(lease).contains(party.process)) {
+    Notify(party, v1::LeaseEvent::DECLINED, kWouldDeadlock);
   } else {
     if (is_new && request.was_waiting()) lease.grace_end = now + kResumeTime;
     if (!is_new && !request.was_waiting()) counters_->For(key).Add(Counter::kLeaseWaits);
     lease.waiters.push_back(std::move(party));
-    if (IsSettled(lease)) TellToWait(lease, lease.waiters.back());
+    if (IsHolderKnown(lease)) NotifyWaiting(lease, lease.waiters.back());
     if (is_new) Claim(found, false);
   }
   return ticket;
@@ -95,17 +95,17 @@ void Leases::Claim(Table::iterator found, bool resumes) {
   Lease& lease = found->second;
   if (lease.replicator != nullptr) {
     return lease.replicator->Acquire(lease.key, resumes,
-                                     std::bind_front(&Leases::OnVerdict, this, found->first));
+                                     std::bind_front(&Leases::OnDecision, this, found->first));
   }
   lease.claimed = true;
-  if (!lease.holder && !lease.grace_end) PassOn(found);
+  if (!lease.holder && !lease.grace_end) GrantToNextWaiter(found);
 }
 
 // The value is being made whatever the other nodes say, so the holder does not wait for them.
 void Leases::Resume(Table::iterator found, Party holder, absl::Duration held_for) {
   Lease& lease = found->second;
   if (lease.holder && lease.holder->process != holder.process) {
-    return Tell(holder, v1::LeaseEvent::DECLINED, "the lease has passed to another process");
+    return Notify(holder, v1::LeaseEvent::DECLINED, "the lease has passed to another process");
   }
   // Its old connection may be broken without the daemon knowing yet.
   if (lease.holder) lease.holder->listener->OnEnd();
@@ -114,19 +114,19 @@ void Leases::Resume(Table::iterator found, Party holder, absl::Duration held_for
   Claim(found, true);
 }
 
-void Leases::OnVerdict(const std::string& id, const Claims::Verdict& verdict) {
+void Leases::OnDecision(const std::string& id, const RemoteLeases::Decision& decision) {
   const absl::MutexLock lock(&mu_);
   const auto found = leases_.find(id);
   if (found == leases_.end() || found->second.holder) return;
   Lease& lease = found->second;
-  lease.claimed = verdict.granted;
-  if (verdict.granted) {
-    if (!lease.grace_end) PassOn(found);
+  lease.claimed = decision.granted;
+  if (decision.granted) {
+    if (!lease.grace_end) GrantToNextWaiter(found);
     return;
   }
-  if (!IsSettled(lease)) counters_->For(lease.key).Add(Counter::kLeaseWaits);
-  lease.holding_node = verdict.holder;
-  for (const Party& waiter : lease.waiters) TellToWait(lease, waiter);
+  if (!IsHolderKnown(lease)) counters_->For(lease.key).Add(Counter::kLeaseWaits);
+  lease.holding_node = decision.holder;
+  for (const Party& waiter : lease.waiters) NotifyWaiting(lease, waiter);
 }
 
 void Leases::SetMaxHold(absl::Duration hold) {
@@ -139,7 +139,7 @@ void Leases::Leave(const std::string& id, const LeaseListener* listener) {
   const auto found = leases_.find(id);
   if (found == leases_.end()) return;
   Lease& lease = found->second;
-  if (lease.holder && lease.holder->listener == listener) return PassOn(found);
+  if (lease.holder && lease.holder->listener == listener) return GrantToNextWaiter(found);
   lease.waiters.remove_if([&](const Party& waiter) { return waiter.listener == listener; });
   if (!lease.holder && lease.waiters.empty()) Erase(found);
 }
@@ -156,17 +156,18 @@ void Leases::Tick() {
   for (auto next = leases_.begin(); next != leases_.end();) {
     const auto current = next++;
     Lease& lease = current->second;
-    DeclineWaiters(lease, "the wait ran out",
-                   [&](const Party& waiter) { return IsSettled(lease) && waiter.deadline <= now; });
-    for (const Party& waiter : lease.waiters) TellToWait(lease, waiter);
+    DeclineWaiters(lease, "the wait ran out", [&](const Party& waiter) {
+      return IsHolderKnown(lease) && waiter.deadline <= now;
+    });
+    for (const Party& waiter : lease.waiters) NotifyWaiting(lease, waiter);
     if (lease.grace_end && *lease.grace_end <= now) lease.grace_end.reset();
     if (lease.holder && lease.holder->deadline > now) {
-      Tell(*lease.holder, v1::LeaseEvent::GRANTED);
+      Notify(*lease.holder, v1::LeaseEvent::GRANTED);
     } else if (lease.holder) {
       lease.holder->listener->OnEnd();
-      PassOn(current);
+      GrantToNextWaiter(current);
     } else if (lease.waiters.empty() || (lease.claimed && !lease.grace_end)) {
-      PassOn(current);
+      GrantToNextWaiter(current);
     }
   }
 }
@@ -176,7 +177,7 @@ void Leases::Close() {
   closed_ = true;
   while (!leases_.empty()) {
     Lease& lease = leases_.begin()->second;
-    for (const Party& waiter : lease.waiters) TellOfStop(waiter);
+    for (const Party& waiter : lease.waiters) NotifyOfStop(waiter);
     if (lease.holder && lease.holder->resumable) {
       lease.holder->listener->OnInterrupt();
       lease.replicator = nullptr;  // The claim stays, so that other nodes go on waiting.
@@ -194,7 +195,7 @@ std::vector<Leases::Lease> Leases::List() const {
   return leases;
 }
 
-void Leases::PassOn(Table::iterator found) {
+void Leases::GrantToNextWaiter(Table::iterator found) {
   Lease& lease = found->second;
   if (lease.waiters.empty()) return Erase(found);
   Party next = std::move(lease.waiters.front());
@@ -207,17 +208,17 @@ void Leases::Grant(Lease& lease, Party party, absl::Duration held_for) {
   party.since = wall_clock_() - held_for;
   party.deadline = steady_clock_() + max_hold_ - held_for;
   lease.holder = std::move(party);
-  Tell(*lease.holder, v1::LeaseEvent::GRANTED);
+  Notify(*lease.holder, v1::LeaseEvent::GRANTED);
 
-  const std::set<Process> ahead = AheadOf(lease);
-  DeclineWaiters(lease, kWouldNeverEnd,
-                 [&](const Party& waiter) { return ahead.contains(waiter.process); });
+  const std::set<Process> blockers = BlockersOf(lease);
+  DeclineWaiters(lease, kWouldDeadlock,
+                 [&](const Party& waiter) { return blockers.contains(waiter.process); });
 }
 
 void Leases::EndWithValue(Table::iterator found) {
   const Lease& lease = found->second;
   counters_->For(lease.key).Add(Counter::kCompilesAvoided, lease.waiters.size());
-  for (const Party& waiter : lease.waiters) Tell(waiter, v1::LeaseEvent::READY);
+  for (const Party& waiter : lease.waiters) Notify(waiter, v1::LeaseEvent::READY);
   if (lease.holder) lease.holder->listener->OnEnd();
   Erase(found);
 }
@@ -227,7 +228,7 @@ void Leases::Erase(Table::iterator lease) {
   leases_.erase(lease);
 }
 
-std::set<Leases::Process> Leases::AheadOf(const Lease& lease) const {
+std::set<Leases::Process> Leases::BlockersOf(const Lease& lease) const {
   if (!lease.holder) return {};
   std::multimap<Process, const Process*> waits_for;
   for (const auto& [id, other] : leases_) {
@@ -236,15 +237,15 @@ std::set<Leases::Process> Leases::AheadOf(const Lease& lease) const {
       waits_for.emplace(waiter.process, &other.holder->process);
     }
   }
-  std::set<Process> ahead;
+  std::set<Process> blockers;
   for (std::vector<const Process*> todo = {&lease.holder->process}; !todo.empty();) {
     const Process& process = *todo.back();
     todo.pop_back();
-    if (!ahead.insert(process).second) continue;
+    if (!blockers.insert(process).second) continue;
     const auto [first, last] = waits_for.equal_range(process);
     for (auto edge = first; edge != last; ++edge) todo.push_back(edge->second);
   }
-  return ahead;
+  return blockers;
 }
 
 }  // namespace kerncache::cache

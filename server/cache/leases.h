@@ -14,13 +14,13 @@
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "server/cache/admission.h"
-#include "server/cache/counters.h"
-#include "server/cache/replicator.h"
+#include "server/cache/activity/counters.h"
+#include "server/cache/limits/admission.h"
+#include "server/cache/replication/replicator.h"
 
 namespace kerncache::cache {
 
-// Hears what becomes of a request for a lease.
+// Receives the events of one request for a lease.
 class LeaseListener {
  public:
   virtual ~LeaseListener() = default;
@@ -62,11 +62,12 @@ class Leases {
     std::string HolderName() const;
   };
 
-  // A place as holder or waiter. Destroying it gives that up, and silences the listener.
+  // A registration as holder or waiter. Destroying it releases the lease or ends the wait, and the
+  // listener is not called again.
   class Ticket {
    public:
-    Ticket(Leases* leases, std::string id, LeaseListener* listener, Admission::Pass pass)
-        : leases_(leases), id_(std::move(id)), listener_(listener), pass_(std::move(pass)) {}
+    Ticket(Leases* leases, std::string id, LeaseListener* listener, Admission::Permit permit)
+        : leases_(leases), id_(std::move(id)), listener_(listener), permit_(std::move(permit)) {}
     Ticket(const Ticket&) = delete;
     ~Ticket() { leases_->Leave(id_, listener_); }
 
@@ -74,7 +75,7 @@ class Leases {
     Leases* const leases_;
     const std::string id_;
     LeaseListener* const listener_;
-    const Admission::Pass pass_;
+    const Admission::Permit permit_;
   };
 
   using Clock = std::function<absl::Time()>;
@@ -90,7 +91,7 @@ class Leases {
   // slip between it and the wait. With a replicator, other nodes are asked too.
   std::unique_ptr<Ticket> Join(const v1::Key& key, const std::string& user,
                                const v1::LeaseRequest& request, LeaseListener* listener,
-                               Admission::Pass pass, Replicator* replicator,
+                               Admission::Permit permit, Replicator* replicator,
                                absl::FunctionRef<bool()> is_stored);
 
   // After this long, a holder that is alive but stuck loses its lease. Applies to later grants.
@@ -103,7 +104,7 @@ class Leases {
   // states.
   void Tick();
 
-  // Sends everyone on their way, now and from now on.
+  // Ends every hold and wait, and declines all later requests.
   void Close();
 
   std::vector<Lease> List() const;
@@ -112,18 +113,19 @@ class Leases {
   using Table = std::map<std::string, Lease>;
 
   void Leave(const std::string& id, const LeaseListener* listener);
-  void OnVerdict(const std::string& id, const Claims::Verdict& verdict);
+  void OnDecision(const std::string& id, const RemoteLeases::Decision& decision);
 
   void Claim(Table::iterator lease, bool resumes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Resume(Table::iterator lease, Party holder, absl::Duration held_for)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Grant(Lease& lease, Party party, absl::Duration held_for) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  void PassOn(Table::iterator lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void GrantToNextWaiter(Table::iterator lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void EndWithValue(Table::iterator lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Erase(Table::iterator lease) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  // The holder, and all whom it waits for, however indirectly. None of them may wait for it.
-  std::set<Process> AheadOf(const Lease& lease) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // The holder, and every process that it waits for, directly or not. If one of them waited for
+  // this lease, that would be a deadlock.
+  std::set<Process> BlockersOf(const Lease& lease) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   Counters* const counters_;
   const Clock wall_clock_;

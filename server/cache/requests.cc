@@ -9,7 +9,7 @@
 #include "common/time.h"
 #include "common/units.h"
 #include "fmt/core.h"
-#include "server/cache/labels.h"
+#include "server/cache/activity/labels.h"
 
 namespace kerncache::cache {
 namespace {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/cache/admission.h"
-#include "server/cache/counters.h"
+#include "server/cache/activity/counters.h"
+#include "server/cache/limits/admission.h"
 #include "server/store/reader.h"
 #include "server/store/upload.h"
 
@@ -48,12 +48,12 @@ class Download {
 // A store::Upload that is counted, and whose commit answers those who wait for the value.
 class Put {
  public:
-  Put(Cache* cache, store::Upload upload, Counters::Row* counters, Admission::Pass pass,
+  Put(Cache* cache, store::Upload upload, Counters::Row* counters, Admission::Permit permit,
       std::vector<std::string> labels)
       : cache_(cache),
         upload_(std::move(upload)),
         counters_(counters),
-        pass_(std::move(pass)),
+        permit_(std::move(permit)),
         labels_(std::move(labels)) {}
 
   absl::Status Append(std::string_view bytes);
@@ -66,7 +66,7 @@ class Put {
   Cache* cache_;
   store::Upload upload_;
   Counters::Row* counters_;
-  Admission::Pass pass_;
+  Admission::Permit permit_;
   std::vector<std::string> labels_;
 };
 

@@ -8,7 +8,7 @@
 namespace kerncache::daemon {
 namespace {
 
-Written Choose(const Setting& setting, const WrittenSettings& flags, const WrittenSettings& file) {
+RawSetting Choose(const Setting& setting, const RawSettings& flags, const RawSettings& file) {
   if (flags.contains(setting.key)) return flags.at(setting.key);
   for (const std::string& variable : setting.variables) {
     const char* value = std::getenv(variable.c_str());
@@ -28,8 +28,8 @@ absl::Status CheckTcp(const net::TcpSecurity& tcp, const std::string& address, b
       address, tcp.certificate.empty() ? "without TLS" : "without authentication", secrets));
 }
 
-// The mistakes that no one setting shows.
-absl::Status CheckTogether(const Config& config) {
+// Checks the constraints between settings.
+absl::Status CheckConsistency(const Config& config) {
   const net::TcpSecurity& tcp = config.tcp;
   if (tcp.certificate.empty() != tcp.key.empty() || (tcp.key.empty() && !tcp.client_ca.empty())) {
     return absl::InvalidArgumentError("TLS needs both tls.cert_file and tls.key_file");
@@ -54,27 +54,27 @@ absl::Status CheckTogether(const Config& config) {
 
 }  // namespace
 
-absl::StatusOr<Config> LoadConfig(const std::string& path, const WrittenSettings& flags) {
+absl::StatusOr<Config> LoadConfig(const std::string& path, const RawSettings& flags) {
   Config config;
-  WrittenSettings file;
+  RawSettings file;
   if (!path.empty()) {
     KC_ASSIGN_OR_RETURN(file, ReadConfigFile(path, config));
   }
   for (const Setting& setting : AllSettings()) {
-    const Written& written = config.written[setting.key] = Choose(setting, flags, file);
+    const RawSetting& written = config.written[setting.key] = Choose(setting, flags, file);
     if (const absl::Status status = setting.apply(written.text, config); !status.ok()) {
       return absl::InvalidArgumentError(
           fmt::format("{}: {}: {}", written.origin, setting.key, Message(status)));
     }
   }
-  KC_RETURN_IF_ERROR(CheckTogether(config));
+  KC_RETURN_IF_ERROR(CheckConsistency(config));
   return config;
 }
 
 std::string DescribeConfig(const Config& config) {
   std::string text;
   for (const Setting& setting : AllSettings()) {
-    const Written& written = config.written.at(setting.key);
+    const RawSetting& written = config.written.at(setting.key);
     const bool hidden = (setting.traits & Setting::kSecret) != 0 && !written.text.empty();
     text += fmt::format("{:<22} = {:<36} # {}\n", setting.key,
                         hidden ? "(hidden)" : fmt::format("\"{}\"", written.text), written.origin);

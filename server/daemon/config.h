@@ -16,20 +16,20 @@
 #include "absl/time/time.h"
 #include "common/log.h"
 #include "server/cache/access.h"
-#include "server/cache/admission.h"
+#include "server/cache/limits/admission.h"
 #include "server/net/identity.h"
 #include "server/remote/options.h"
 #include "server/store/budget.h"
 
 namespace kerncache::daemon {
 
-// A setting as it was written, and where.
-struct Written {
+// A setting's unparsed text, and where it came from.
+struct RawSetting {
   std::string text;
   std::string origin;
 };
 
-using WrittenSettings = std::map<std::string, Written, std::less<>>;
+using RawSettings = std::map<std::string, RawSetting, std::less<>>;
 
 struct Config {
   std::string data_dir;
@@ -51,7 +51,7 @@ struct Config {
   absl::Duration max_lease_hold;
   LogLevel log_level = LogLevel::kInfo;
 
-  WrittenSettings written;
+  RawSettings written;
 };
 
 struct Setting {
@@ -67,14 +67,15 @@ struct Setting {
   std::string fallback;
   std::string help;
   std::function<absl::Status(const std::string& text, Config&)> apply;
-  std::vector<std::string> variables;  // That other programs have named. The first counts.
+  std::vector<std::string>
+      variables;  // Environment variables that set it. The first that is set wins.
 };
 
 std::span<const Setting> AllSettings();
 
 // Takes each setting from the flags, else the environment, else the file, if `path` names one.
 // Any mistake is INVALID_ARGUMENT, and says where it is.
-absl::StatusOr<Config> LoadConfig(const std::string& path, const WrittenSettings& flags);
+absl::StatusOr<Config> LoadConfig(const std::string& path, const RawSettings& flags);
 
 // One line for each setting, with its value and origin. Secrets are hidden.
 std::string DescribeConfig(const Config& config);

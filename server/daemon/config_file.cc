@@ -39,7 +39,7 @@ std::string Origin(const toml::source_region& source) {
   return fmt::format("{}:{}", source.path ? *source.path : "", source.begin.line);
 }
 
-absl::Status Mistake(const toml::node& node, std::string_view what) {
+absl::Status ErrorAt(const toml::node& node, std::string_view what) {
   return absl::InvalidArgumentError(fmt::format("{}: {}", Origin(node.source()), what));
 }
 
@@ -51,19 +51,19 @@ absl::Status UnknownKey(const toml::node& node, const std::string& key,
   for (const Setting& setting : AllSettings()) {
     if (LastPart(setting.key) != LastPart(key)) continue;
     const size_t dot = setting.key.find('.');
-    return Mistake(node, fmt::format("unknown key {}; {} belongs {}", Quote(key), LastPart(key),
+    return ErrorAt(node, fmt::format("unknown key {}; {} belongs {}", Quote(key), LastPart(key),
                                      dot == std::string::npos
                                          ? "above the first [table]"
                                          : fmt::format("under [{}]", setting.key.substr(0, dot))));
   }
   const std::string nearest = std::ranges::min(
       known, {}, [&](const std::string& other) { return EditDistance(key.substr(0, 64), other); });
-  return Mistake(node, fmt::format("unknown key {}; did you mean {}?", Quote(key), Quote(nearest)));
+  return ErrorAt(node, fmt::format("unknown key {}; did you mean {}?", Quote(key), Quote(nearest)));
 }
 
 absl::StatusOr<const toml::table*> TableAt(const toml::node& node, std::string_view name) {
   if (node.is_table()) return node.as_table();
-  return Mistake(node, fmt::format("{0} must be a table: write [{0}] on a line of its own", name));
+  return ErrorAt(node, fmt::format("{0} must be a table: write [{0}] on a line of its own", name));
 }
 
 // Returns a table's keys in their usual spelling, each after `prefix`.
@@ -74,7 +74,7 @@ absl::StatusOr<Keys> KeysOf(const toml::table& table, const std::string& prefix,
     const std::string key =
         prefix + absl::StrReplaceAll(absl::AsciiStrToLower(AbslView(written.str())), {{"-", "_"}});
     if (std::ranges::count(known, key) == 0) return UnknownKey(node, key, known);
-    if (!keys.emplace(key, &node).second) return Mistake(node, key + " is set twice");
+    if (!keys.emplace(key, &node).second) return ErrorAt(node, key + " is set twice");
   }
   return keys;
 }
@@ -84,7 +84,7 @@ absl::StatusOr<std::string> TextOf(const toml::node& node) {
   if (node.is_string()) return std::string(absl::StripAsciiWhitespace(node.as_string()->get()));
   if (node.is_integer()) return std::to_string(node.as_integer()->get());
   if (node.is_boolean()) return node.as_boolean()->get() ? "true" : "false";
-  if (!node.is_array()) return Mistake(node, "write this value as text in quotes, like \"1.5G\"");
+  if (!node.is_array()) return ErrorAt(node, "write this value as text in quotes, like \"1.5G\"");
   std::string list;
   for (const toml::node& item : *node.as_array()) {
     KC_ASSIGN_OR_RETURN(const std::string text, TextOf(item));
@@ -97,7 +97,7 @@ template <typename Parse>
 auto Read(const toml::node& node, Parse parse) -> decltype(parse(std::string())) {
   KC_ASSIGN_OR_RETURN(const std::string text, TextOf(node));
   auto value = parse(text);
-  if (!value.ok()) return Mistake(node, Message(value.status()));
+  if (!value.ok()) return ErrorAt(node, Message(value.status()));
   return value;
 }
 
@@ -142,7 +142,7 @@ absl::Status CheckName(const toml::node& node, std::string_view name) {
       std::ranges::all_of(name, allowed)) {
     return absl::OkStatus();
   }
-  return Mistake(node, fmt::format("the name {} must be 1 to 64 letters, digits and ._-, and start "
+  return ErrorAt(node, fmt::format("the name {} must be 1 to 64 letters, digits and ._-, and start "
                                    "with a letter or digit",
                                    Quote(name)));
 }
@@ -151,7 +151,7 @@ absl::Status CheckName(const toml::node& node, std::string_view name) {
 absl::StatusOr<std::string> ReadDigest(const cache::Policy& policy, const toml::node& node) {
   KC_ASSIGN_OR_RETURN(const std::string secret, Read(node, ReadSecretFile));
   if (policy.CallerWithToken(secret) || policy.CallerWithRedisPassword(secret)) {
-    return Mistake(node, "every token and Redis password needs a secret of its own");
+    return ErrorAt(node, "every token and Redis password needs a secret of its own");
   }
   return Sha256(secret);
 }
@@ -160,7 +160,7 @@ absl::Status ReadToken(const std::string& name, const toml::node& node, Config& 
   KC_RETURN_IF_ERROR(CheckName(node, name));
   // Whoever wrote the token itself here must not see it repeated in a log.
   if (!node.value_or(std::string()).starts_with('/')) {
-    return Mistake(node, "write the absolute path of a file that holds the token");
+    return ErrorAt(node, "write the absolute path of a file that holds the token");
   }
   KC_ASSIGN_OR_RETURN(std::string digest, ReadDigest(config.policy, node));
   config.policy.token_digests[name] = std::move(digest);
@@ -175,7 +175,7 @@ absl::Status ReadQuota(const std::string& name, const toml::node& node, Config& 
 absl::Status ReadNamespace(const std::string& name, const toml::node& node, Config& config) {
   KC_RETURN_IF_ERROR(CheckName(node, name));
   if (getpwnam(name.c_str()) != nullptr) {
-    return Mistake(node,
+    return ErrorAt(node,
                    fmt::format("{} is a user's private namespace: choose another name", name));
   }
   KC_ASSIGN_OR_RETURN(const toml::table* table, TableAt(node, "namespaces." + name));
@@ -195,7 +195,7 @@ absl::Status ReadNamespace(const std::string& name, const toml::node& node, Conf
     }
   }
   if (!shared.redis_password_digest.empty() && !shared.writers.Contain(shared.readers)) {
-    return Mistake(*keys.at("redis_password_file"),
+    return ErrorAt(*keys.at("redis_password_file"),
                    "stock PyTorch copies its Redis password into the values that it stores, so "
                    "every reader of this namespace must be listed among its writers");
   }
@@ -207,7 +207,7 @@ absl::Status ReadNamespace(const std::string& name, const toml::node& node, Conf
 constexpr std::pair<const char*, decltype(&ReadToken)> kNamedTables[] = {
     {"tokens", ReadToken}, {"namespaces", ReadNamespace}, {"quotas", ReadQuota}};
 
-absl::StatusOr<WrittenSettings> ReadDocument(const toml::table& document, Config& config) {
+absl::StatusOr<RawSettings> ReadDocument(const toml::table& document, Config& config) {
   std::vector<std::string> known = {"admins", "tokens", "namespaces", "quotas",
                                     "limits", "s3",     "tls"};
   for (const Setting& setting : AllSettings()) known.push_back(setting.key);
@@ -223,7 +223,7 @@ absl::StatusOr<WrittenSettings> ReadDocument(const toml::table& document, Config
   }
   if (const auto admins = keys.extract("admins")) {
     KC_ASSIGN_OR_RETURN(config.policy.admins, ReadPrincipals(config.policy, *admins.mapped()));
-    if (config.policy.admins.everyone) return Mistake(*admins.mapped(), "admins cannot be *");
+    if (config.policy.admins.everyone) return ErrorAt(*admins.mapped(), "admins cannot be *");
   }
   for (const std::string section : {"limits", "s3", "tls"}) {
     const auto found = keys.extract(section);
@@ -233,7 +233,7 @@ absl::StatusOr<WrittenSettings> ReadDocument(const toml::table& document, Config
     keys.merge(inner);
   }
 
-  WrittenSettings settings;
+  RawSettings settings;
   for (const auto& [key, node] : keys) {
     KC_ASSIGN_OR_RETURN(std::string text, TextOf(*node));
     settings[key] = {std::move(text), Origin(node->source())};
@@ -243,7 +243,7 @@ absl::StatusOr<WrittenSettings> ReadDocument(const toml::table& document, Config
 
 }  // namespace
 
-absl::StatusOr<WrittenSettings> ReadConfigFile(const std::string& path, Config& config) try {
+absl::StatusOr<RawSettings> ReadConfigFile(const std::string& path, Config& config) try {
   const absl::StatusOr<std::string> text = ReadSmallFile(path);
   if (!text.ok()) return absl::InvalidArgumentError(text.status().message());
   return ReadDocument(toml::parse(*text, path), config);

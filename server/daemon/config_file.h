@@ -11,7 +11,7 @@ namespace kerncache::daemon {
 // Reads a TOML file. Its access rules and quotas go into `config`; the settings, which flags and
 // the environment may yet override, are returned as written. Keys may be in either letter case, and
 // with '-' for '_'. An error names the file and the line.
-absl::StatusOr<WrittenSettings> ReadConfigFile(const std::string& path, Config& config);
+absl::StatusOr<RawSettings> ReadConfigFile(const std::string& path, Config& config);
 
 }  // namespace kerncache::daemon
 

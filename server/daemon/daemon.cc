@@ -24,9 +24,9 @@ absl::Status PrepareDefaultDataDir(const Config& config) {
   const UserDataDir own = UserDataDir::Choose();
   if (own.path != config.data_dir) return absl::OkStatus();
   KC_RETURN_IF_ERROR(own.Create());
-  if (own.inheritance.empty()) return absl::OkStatus();
-  KC_ASSIGN_OR_RETURN(const store::DataDir directory, store::DataDir::Claim(own.path));
-  if (const absl::Status status = directory.CopyIfNew(own.inheritance); !status.ok()) {
+  if (own.import_from.empty()) return absl::OkStatus();
+  KC_ASSIGN_OR_RETURN(const store::DataDir directory, store::DataDir::Lock(own.path));
+  if (const absl::Status status = directory.CopyIfNew(own.import_from); !status.ok()) {
     Log(LogLevel::kWarning, "starting empty: {}", Message(status));
   }
   return absl::OkStatus();
@@ -43,8 +43,8 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(Config config) {
 absl::Status Daemon::Serve() {
   KC_RETURN_IF_ERROR(PrepareDefaultDataDir(config_));
   KC_ASSIGN_OR_RETURN(
-      cache_, cache::Cache::Open(StoreOptions(config_, resources_), resources_.flight_memory));
-  KC_RETURN_IF_ERROR(ClaimRuntimeDir());
+      cache_, cache::Cache::Open(StoreOptions(config_, resources_), resources_.in_flight_memory));
+  KC_RETURN_IF_ERROR(LockRuntimeDir());
   Reload(config_);
   if (!config_.remote.bucket.empty()) {
     auto tier = std::make_unique<remote::S3Tier>(config_.remote);
@@ -79,7 +79,7 @@ Daemon::~Daemon() {
   if (cache_ != nullptr) cache_->Save();
 }
 
-absl::Status Daemon::ClaimRuntimeDir() {
+absl::Status Daemon::LockRuntimeDir() {
   const std::string& path = config_.runtime_dir;
   std::error_code error;
   const mode_t mask = umask(022);  // Every user has to get through to the sockets.

@@ -29,7 +29,8 @@ class Daemon {
   // need a restart.
   void Reload(const Config& config);
 
-  // Call about once a second. It returns only if the cache's locks can still be had.
+  // Call about once a second. It takes the cache's main locks, so a deadlock there trips systemd's
+  // watchdog.
   void Tick();
 
   // Why a daemon with an idle timeout is no longer needed, or "".
@@ -41,17 +42,17 @@ class Daemon {
         resources_(config_.memory_size),
         descriptors_(resources_.connection_files) {}
 
-  absl::Status ClaimRuntimeDir();
+  absl::Status LockRuntimeDir();
   absl::Status Serve();
   void MaintainUntilStopped();
 
   const Config config_;
   const Resources resources_;
-  cache::Shares descriptors_;
+  cache::FairShares descriptors_;
   uint64_t requests_ = 0;
   absl::Time last_busy_ = absl::Now();
 
-  // Each needs only those above it.
+  // In order of dependency: each member uses only those above it.
   Descriptor runtime_lock_;
   std::unique_ptr<cache::Cache> cache_;
   remote::S3Tier* tier_ = nullptr;  // The cache's, if any.

@@ -14,7 +14,7 @@ struct Flags {
   std::string config_file;
   bool check_config = false;
   bool repair = false;
-  WrittenSettings settings;
+  RawSettings settings;
 };
 
 // Ends the process after --help, --version or a mistake.

@@ -11,12 +11,12 @@
 
 namespace kerncache::daemon {
 
-// Of the 256 MiB beyond memory_size, 96 are handed out here. The rest is for the code, RocksDB's
-// buffers, and the slack of the heap.
+// The daemon may use 256 MiB beyond memory_size. 96 MiB of that are assigned here. The rest is for
+// the code, RocksDB's buffers and heap fragmentation.
 Resources::Resources(uint64_t memory_size)
     : store_memory(memory_size / 8 * 7 + 16 * kMiB),
       index_memory(memory_size / 2 + 16 * kMiB),
-      flight_memory(memory_size / 8 + 80 * kMiB),
+      in_flight_memory(memory_size / 8 + 80 * kMiB),
       trim_above(memory_size + 128 * kMiB) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);

@@ -14,9 +14,9 @@ struct Resources {
   // Returns freed memory to the system if the process is nearing its bound.
   void TrimHeap() const;
 
-  uint64_t store_memory;   // The index, and hot values in what that leaves.
-  uint64_t index_memory;   // The most of that for the index.
-  uint64_t flight_memory;  // Connections, calls, unread replies and unfinished puts.
+  uint64_t store_memory;      // The index, and hot values in what that leaves.
+  uint64_t index_memory;      // The most of that for the index.
+  uint64_t in_flight_memory;  // Connections, calls, unread replies and unfinished puts.
   uint64_t trim_above;
 
   int store_files;

@@ -20,10 +20,10 @@ void NotifySystemd(std::string_view state) {
   path.copy(address.sun_path, path.size());
   if (path.starts_with('@')) address.sun_path[0] = '\0';  // An abstract socket.
 
-  const Descriptor line(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  constexpr timeval kPatience = {.tv_sec = 1};
-  setsockopt(line.get(), SOL_SOCKET, SO_SNDTIMEO, &kPatience, sizeof(kPatience));
-  sendto(line.get(), state.data(), state.size(), MSG_NOSIGNAL,
+  const Descriptor notify_socket(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  constexpr timeval kTimeout = {.tv_sec = 1};
+  setsockopt(notify_socket.get(), SOL_SOCKET, SO_SNDTIMEO, &kTimeout, sizeof(kTimeout));
+  sendto(notify_socket.get(), state.data(), state.size(), MSG_NOSIGNAL,
          reinterpret_cast<const sockaddr*>(&address),
          offsetof(sockaddr_un, sun_path) + path.size());
 }

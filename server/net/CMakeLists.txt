@@ -1,1 +1,3 @@
-kerncache_library(net SOURCES identity.cc listener.cc reception.cc DEPS cache Threads::Threads)
+kerncache_library(net
+  SOURCES identity.cc listener.cc connection_admitter.cc
+  DEPS cache Threads::Threads)

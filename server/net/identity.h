@@ -14,7 +14,7 @@ namespace kerncache::net {
 // The name of a TCP caller without credentials, where those are let in.
 inline constexpr char kAnonymous[] = "tcp:anonymous";
 
-// How TCP callers are met. The first three hold PEM text.
+// The TLS and authentication settings for TCP. The first three hold PEM text.
 struct TcpSecurity {
   std::string certificate;  // Empty for no TLS.
   std::string key;

@@ -34,8 +34,8 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Unix(const std::string& path
     return absl::InvalidArgumentError(fmt::format(
         "the socket path {} is longer than 107 bytes: choose a shorter --runtime-dir", path));
   }
-  // A new socket is closed to other users, whom it would tell that they are not allowed in. So it
-  // takes its name only once it is ready.
+  // Between bind() and chmod(), other users would get EACCES. So the socket is set up under a
+  // temporary name, and then renamed.
   const std::string staged = std::filesystem::path(path).replace_extension("new");
   staged.copy(address.sun_path, sizeof(address.sun_path) - 1);
   Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));

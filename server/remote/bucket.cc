@@ -9,7 +9,7 @@
 #include "common/status.h"
 #include "common/time.h"
 #include "common/units.h"
-#include "server/cache/tier.h"
+#include "server/cache/replication/tier.h"
 
 namespace kerncache::remote {
 namespace {
@@ -109,8 +109,8 @@ absl::StatusOr<Response> Bucket::SendWithRetries(const Request& request) {
   const absl::Time deadline = SteadyNow() + options_.timeout;
   for (int attempt = 1;; ++attempt) {
     absl::StatusOr<Response> response = Attempt(watched, cancelled_);
-    if (response.ok() && hides_absence_ && request.method == "GET" && !request.object.empty() &&
-        ErrorCode(request, *response) == "AccessDenied") {
+    if (response.ok() && answers_403_for_missing_ && request.method == "GET" &&
+        !request.object.empty() && ErrorCode(request, *response) == "AccessDenied") {
       response->status = 404;
     }
     if (response.ok() && IsMisconfigured(request, *response)) return Refusal(request, *response);
@@ -163,7 +163,7 @@ absl::Status Bucket::Put(const std::string& object,
   return status;
 }
 
-// Also while the daemon stops, at the price of one timeout.
+// Ignores Cancel(), so that it also runs at shutdown, which it delays by at most one timeout.
 void Bucket::AbortUploads() {
   const std::atomic<bool> never = false;
   const absl::MutexLock lock(&mu_);
@@ -237,9 +237,9 @@ absl::Status Bucket::failure() const {
   return failure_;
 }
 
-bool Bucket::AwaitUse(absl::Duration patience) const {
+bool Bucket::AwaitHealthy(absl::Duration timeout) const {
   const absl::MutexLock lock(&mu_);
-  return mu_.AwaitWithTimeout(absl::Condition(&is_in_use_), patience);
+  return mu_.AwaitWithTimeout(absl::Condition(&is_healthy_), timeout);
 }
 
 void Bucket::SetFailure(absl::Status failure) {
@@ -250,7 +250,7 @@ void Bucket::SetFailure(absl::Status failure) {
   const absl::MutexLock lock(&mu_);
   if (failure_.ok() && !failure.ok()) Log(LogLevel::kWarning, "{}", Message(failure));
   if (!failure_.ok() && failure.ok()) Log(LogLevel::kInfo, "the bucket is in use again");
-  is_in_use_ = failure.ok();
+  is_healthy_ = failure.ok();
   failure_ = std::move(failure);
 }
 
@@ -264,9 +264,9 @@ absl::Status Bucket::Probe() {
   if (missing.status == 403) {
     KC_ASSIGN_OR_RETURN(const Response read, Attempt(present, cancelled_));
     if (!read.ok()) return Refusal(present, read);
-    if (!hides_absence_.exchange(true)) Log(LogLevel::kWarning, "{}", kNoListing);
+    if (!answers_403_for_missing_.exchange(true)) Log(LogLevel::kWarning, "{}", kNoListing);
   } else if (missing.status == 404) {
-    hides_absence_ = false;
+    answers_403_for_missing_ = false;
   }
 
   KC_RETURN_IF_ERROR(ProbeConditions(written.etag));
@@ -275,7 +275,8 @@ absl::Status Bucket::Probe() {
 }
 
 absl::Status Bucket::ProbeConditions(const std::string& etag) {
-  // Some stores allow one write a second to an object. Nothing stands for a lasting refusal.
+  // Returns whether a write with this condition was accepted, or nullopt if the store kept
+  // throttling it. Some stores allow only one write a second to an object.
   auto holds = [&](const std::string& condition) -> absl::StatusOr<std::optional<bool>> {
     for (int attempt = 0; attempt < 3; ++attempt) {
       const Request request{"PUT", probe_object_, {}, {condition}, "probe", nullptr, {}, true};

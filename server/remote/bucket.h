@@ -1,4 +1,4 @@
-// An S3 bucket, with retries and a breaker.
+// An S3 bucket, with retries and a circuit breaker.
 
 #ifndef KERNCACHE_SERVER_REMOTE_BUCKET_H_
 #define KERNCACHE_SERVER_REMOTE_BUCKET_H_
@@ -23,8 +23,9 @@ inline constexpr char kNoListing[] =
     "bucket (s3:ListBucket); prefetch and gc need that";
 
 // Thread-safe. A store that stalls or cannot be reached trips the breaker: from then on every call
-// is UNAVAILABLE at once, until a probe in the background succeeds. One that answers with an error
-// may only dislike that request, so that is FAILED_PRECONDITION, and a probe decides the rest.
+// is UNAVAILABLE at once, until a probe in the background succeeds. An error response may concern
+// only that request, so it is FAILED_PRECONDITION, and triggers a probe that decides whether to
+// trip the breaker.
 class Bucket {
  public:
   // The probes make and delete objects of their own under `probe_prefix`.
@@ -58,15 +59,15 @@ class Bucket {
   absl::Status failure() const;
 
   // Returns whether a probe has succeeded, and nothing has failed since.
-  bool AwaitUse(absl::Duration patience) const;
+  bool AwaitHealthy(absl::Duration timeout) const;
 
   // Whether the store has been seen to ignore If-None-Match or If-Match.
   bool ignores_conditions() const { return ignores_conditions_; }
 
   // Whether it has been seen to answer 403 for a missing object. Send turns that into 404.
-  bool hides_absence() const { return hides_absence_; }
+  bool answers_403_for_missing() const { return answers_403_for_missing_; }
 
-  // The header of that condition, as this store wants it.
+  // Returns the If-Match header, with or without quotes as this store requires.
   std::string IfMatch(const std::string& etag) const;
 
   // Makes every transfer end soon, now and from now on.
@@ -91,12 +92,12 @@ class Bucket {
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> needs_probe_ = true;
   std::atomic<bool> ignores_conditions_ = false;
-  std::atomic<bool> hides_absence_ = false;
+  std::atomic<bool> answers_403_for_missing_ = false;
   std::atomic<bool> wants_bare_etags_ = false;
 
   mutable absl::Mutex mu_;
   absl::Status failure_ ABSL_GUARDED_BY(mu_);
-  bool is_in_use_ ABSL_GUARDED_BY(mu_) = false;
+  bool is_healthy_ ABSL_GUARDED_BY(mu_) = false;
   Credentials credentials_ ABSL_GUARDED_BY(mu_);
   // Requests that abort failed uploads, whose parts are billed until then.
   std::vector<Request> aborts_ ABSL_GUARDED_BY(mu_);

@@ -56,9 +56,9 @@ int OnProgress(Transfer* transfer, curl_off_t, curl_off_t received, curl_off_t, 
     transfer->bytes_at_progress = received + sent;
     transfer->last_progress = SteadyNow();
   }
-  absl::Duration patience = transfer->options.timeout;
-  if (sent >= std::ssize(transfer->request.body)) patience += transfer->request.thinking_time;
-  const bool stalled = SteadyNow() - transfer->last_progress > patience;
+  absl::Duration timeout = transfer->options.timeout;
+  if (sent >= std::ssize(transfer->request.body)) timeout += transfer->request.extra_timeout;
+  const bool stalled = SteadyNow() - transfer->last_progress > timeout;
   return stalled || transfer->cancelled ? 1 : 0;
 }
 

@@ -24,8 +24,8 @@ struct Request {
   // which is no error.
   std::function<bool(std::string_view)> sink;
   // How much longer than usual the store may be silent, once it has the request.
-  absl::Duration thinking_time;
-  // Whether 429 is an answer, since other nodes are writing this object, and no reason to retry.
+  absl::Duration extra_timeout;
+  // Whether other nodes may be writing this object too. A 429 is then returned, and not retried.
   bool is_contested = false;
 };
 

@@ -1,4 +1,4 @@
-// How an entry lies in the bucket: one object, which depends on no other.
+// The format of an entry in the bucket: one object, which depends on no other.
 //
 //   object = size record signature { chunk }
 //
@@ -29,7 +29,8 @@ inline constexpr char kFormatPrefix[] = "v1/";
 inline constexpr char kProbePrefix[] = "v1/probes/";
 inline constexpr char kSecretCheckObject[] = "v1/secret-check";
 
-// What that object holds: a signature of no record, which shows the secret to nobody.
+// Returns that object's content: a hash of the empty record's signature, which does not reveal the
+// secret.
 std::string SecretCheck(std::string_view secret);
 
 // Returns all of an object that comes before its chunks.

@@ -27,7 +27,7 @@ struct Options {
   std::string ca_bundle;
 
   std::string cluster_secret;
-  absl::Duration timeout;     // For the store to show a sign of life.
+  absl::Duration timeout;     // The longest wait for any response.
   absl::Duration lease_time;  // After which a silent node's lease is taken over.
 };
 

@@ -20,26 +20,26 @@ S3Tier::S3Tier(const Options& options)
     : traits_{fmt::format("s3://{}/{}", options.bucket, options.prefix), options.timeout,
               options.lease_time},
       bucket_(options, options.prefix + kProbePrefix),
-      membership_(&bucket_) {}
+      secret_verifier_(&bucket_) {}
 
 cache::Tier::Health S3Tier::health() const {
-  Health health{bucket_.failure(), membership_.is_refuted()};
-  if (health.needs_admin) health.failure = membership_.Check(absl::ZeroDuration());
+  Health health{bucket_.failure(), secret_verifier_.has_wrong_secret()};
+  if (health.needs_admin) health.failure = secret_verifier_.Check(absl::ZeroDuration());
   if (bucket_.ignores_conditions()) health.warnings.emplace_back(kNoConditionalWrites);
-  if (bucket_.hides_absence()) health.warnings.emplace_back(kNoListing);
+  if (bucket_.answers_403_for_missing()) health.warnings.emplace_back(kNoListing);
   return health;
 }
 
 absl::Status S3Tier::CheckWritable() {
   KC_RETURN_IF_ERROR(bucket_.failure());
-  return membership_.Check(traits_.timeout);
+  return secret_verifier_.Check(traits_.timeout);
 }
 
-absl::Status S3Tier::AwaitWritable(absl::Duration patience) {
-  if (membership_.is_refuted()) absl::SleepFor(patience);
-  bucket_.AwaitUse(patience);
+absl::Status S3Tier::AwaitWritable(absl::Duration timeout) {
+  if (secret_verifier_.has_wrong_secret()) absl::SleepFor(timeout);
+  bucket_.AwaitHealthy(timeout);
   KC_RETURN_IF_ERROR(bucket_.failure());
-  return membership_.Check(patience);
+  return secret_verifier_.Check(timeout);
 }
 
 absl::StatusOr<bool> S3Tier::Read(

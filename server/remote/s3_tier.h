@@ -1,10 +1,10 @@
 #ifndef KERNCACHE_SERVER_REMOTE_S3_TIER_H_
 #define KERNCACHE_SERVER_REMOTE_S3_TIER_H_
 
-#include "server/cache/tier.h"
+#include "server/cache/replication/tier.h"
 #include "server/remote/bucket.h"
-#include "server/remote/membership.h"
 #include "server/remote/options.h"
+#include "server/remote/secret_verifier.h"
 
 namespace kerncache::remote {
 
@@ -33,7 +33,7 @@ class S3Tier final : public cache::Tier {
   absl::StatusOr<std::optional<std::string>> WriteClaim(const v1::Key& key, const std::string& text,
                                                         const std::string& version) override;
   void EraseClaim(const v1::Key& key, const std::string& version) override;
-  absl::Status AwaitWritable(absl::Duration patience) override;
+  absl::Status AwaitWritable(absl::Duration timeout) override;
   void Cancel() override { bucket_.Cancel(); }
 
  private:
@@ -44,7 +44,7 @@ class S3Tier final : public cache::Tier {
 
   const Traits traits_;
   Bucket bucket_;
-  Membership membership_;
+  SecretVerifier secret_verifier_;
 };
 
 }  // namespace kerncache::remote

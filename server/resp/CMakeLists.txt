@@ -1,6 +1,6 @@
 kerncache_library(resp
-  SOURCES connection.cc crew.cc data_commands.cc hit_commands.cc keys.cc parser.cc reply.cc
-          server.cc session.cc
+  SOURCES connection.cc data_commands.cc hit_commands.cc keys.cc parser.cc reply.cc server.cc
+          session.cc user_thread_pool.cc
   DEPS cache net)
 target_link_libraries(resp PRIVATE OpenSSL::SSL)
 # asio 1.22 does not notice by itself that clang has coroutines.

@@ -17,13 +17,13 @@
 #include "common/log.h"
 #include "common/status.h"
 #include "fmt/core.h"
-#include "server/resp/crew.h"
 #include "server/resp/parser.h"
+#include "server/resp/user_thread_pool.h"
 
 namespace kerncache::resp {
 namespace {
 
-using Executor = Crew::Executor;
+using Executor = UserThreadPool::Executor;
 using Socket = asio::basic_stream_socket<asio::generic::stream_protocol, Executor>;
 using Timer = asio::basic_waitable_timer<std::chrono::steady_clock,
                                          asio::wait_traits<std::chrono::steady_clock>, Executor>;
@@ -34,28 +34,29 @@ constexpr std::chrono::seconds kMaxStall(60);
 constexpr absl::Duration kDrainTime = absl::Seconds(5);
 constexpr size_t kCommandBuffer = 16 * kKiB;
 constexpr size_t kValueBuffer = 256 * kKiB;
-constexpr int kMaxStrangers = 256;
+constexpr int kMaxUnauthenticated = 256;
 
-// This much of a command, or of unsent replies, comes with the connection's own charge.
-constexpr size_t kIncluded = 8 * kKiB;
+// A command, or unsent replies, of up to this size are covered by the connection's own charge.
+constexpr size_t kUnchargedBytes = 8 * kKiB;
 
 // A client may send a whole pipeline before it reads a reply, so reading goes on until its user is
 // at cache::kBufferLimit. Sending must get further, since it is what frees the rest. Replies are
 // charged once they are made, and a connection whose replies pass the last limit is closed.
-constexpr cache::Shares::Limit kSendingLimit = {0.75, 6 * kMiB};
-constexpr cache::Shares::Limit kBacklogLimit = {1.0, 8 * kMiB};
+constexpr cache::FairShares::Limit kSendingLimit = {0.75, 6 * kMiB};
+constexpr cache::FairShares::Limit kBacklogLimit = {1.0, 8 * kMiB};
 
-// Commands that waited for memory bit by bit could all end up half read. So there are two sizes.
+// Memory is reserved in two coarse sizes. If it grew in small steps, many half-read commands could
+// each wait for memory that the others hold.
 uint64_t RoomForCommand(uint64_t size) {
-  return size <= kIncluded ? 0 : size <= 128 * kKiB ? 128 * kKiB : 4 * kMiB;
+  return size <= kUnchargedBytes ? 0 : size <= 128 * kKiB ? 128 * kKiB : 4 * kMiB;
 }
 
-// Counts something for as long as it lasts.
-class Tally {
+// Increments a counter for its lifetime.
+class ScopedCount {
  public:
-  explicit Tally(std::atomic<int>& count) : count_(count) { ++count_; }
-  Tally(const Tally&) = delete;
-  ~Tally() { --count_; }
+  explicit ScopedCount(std::atomic<int>& count) : count_(count) { ++count_; }
+  ScopedCount(const ScopedCount&) = delete;
+  ~ScopedCount() { --count_; }
 
  private:
   std::atomic<int>& count_;
@@ -65,19 +66,19 @@ struct Environment {
   Shared* shared;
   net::TcpSecurity security;
   std::optional<asio::ssl::context> tls;
-  std::atomic<int> busy = 0;       // Commands and replies that are under way.
-  std::atomic<int> strangers = 0;  // TCP connections that have not logged in.
+  std::atomic<int> busy = 0;             // Commands and replies that are under way.
+  std::atomic<int> unauthenticated = 0;  // TCP connections that have not logged in.
 };
 
 // Errors on the socket are exceptions, which end the coroutines and so the connection.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Environment* environment, Crew* crew, cache::Charge seat, Socket socket,
-             std::string process)
+  Connection(Environment* environment, UserThreadPool* user_pool, cache::Charge descriptor_charge,
+             Socket socket, std::string process)
       : environment_(*environment),
-        crew_(*crew),
-        in_crew_(crew->connections),
-        seat_(std::move(seat)),
+        user_pool_(*user_pool),
+        counted_in_pool_(user_pool->connections),
+        descriptor_charge_(std::move(descriptor_charge)),
         socket_(std::move(socket)),
         session_(environment->shared, std::move(process), [signal = signal_] {
           asio::post(signal->get_executor(), [signal] { signal->cancel(); });
@@ -85,7 +86,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // `caller` is known already on the Unix socket, and not on TCP.
   static Task Run(std::shared_ptr<Connection> self, std::optional<cache::Caller> caller) {
-    if (!caller) co_await self->MeetStranger(caller);
+    if (!caller) co_await self->AuthenticateTcp(caller);
     const absl::Status admitted =
         caller ? self->session_.LogIn(*std::move(caller)) : absl::OkStatus();
     if (admitted.ok()) {
@@ -97,8 +98,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
  private:
-  Task MeetStranger(std::optional<cache::Caller>& caller) {
-    stranger_.emplace(environment_.strangers);
+  Task AuthenticateTcp(std::optional<cache::Caller>& caller) {
+    unauthenticated_.emplace(environment_.unauthenticated);
     login_deadline_ = CloseOnStall();
     if (environment_.tls) {
       tls_.emplace(socket_, *environment_.tls);
@@ -120,21 +121,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Task ReadCommands() {
     std::vector<char> buffer(kCommandBuffer);
     std::string_view input;
-    std::optional<Tally> in_value;
+    std::optional<ScopedCount> in_value;
     uint64_t room_for_value = 0;
     while (!session_.has_quit()) {
       switch (parser_.Next(input)) {
-        case Parser::Event::kHungry: {
+        case Parser::Event::kNeedsInput: {
           Flush();
           if (!in_value && buffer.size() > kCommandBuffer)
             buffer = std::vector<char>(kCommandBuffer);
           const uint64_t room = RoomForCommand(parser_.Trim()) + (in_value ? room_for_value : 0);
           input_memory_.Shrink(room);
-          while (IsTooFarBehind()) co_await Signal();
+          while (IsTooFarBehind()) co_await AwaitSignal();
           if (room > input_memory_.size())
-            co_await Afford(input_memory_, room, cache::kBufferLimit);
-          if (stranger_ && session_.logged_in()) {
-            stranger_.reset();
+            co_await AwaitMemory(input_memory_, room, cache::kBufferLimit);
+          if (unauthenticated_ && session_.logged_in()) {
+            unauthenticated_.reset();
             login_deadline_.reset();
           }
           const std::unique_ptr<Timer> deadline = room > 0 ? CloseOnStall() : nullptr;
@@ -150,19 +151,22 @@ class Connection : public std::enable_shared_from_this<Connection> {
           session_.StartValue(parser_.words()[1], parser_.value_size());
           break;
         case Parser::Event::kValuePiece:
-          co_await InLane(Lane::kWriting, [this] { session_.AppendValue(parser_.piece()); });
+          co_await RunOnWorker(WorkKind::kWriting,
+                               [this] { session_.AppendValue(parser_.piece()); });
           break;
         case Parser::Event::kCommand:
           do {
             reply_.is_backed_up = !backlog_.empty();
-            if (const Lane lane = session_.LaneOf(parser_.words()); lane == Lane::kNone) {
+            if (const WorkKind work_kind = session_.WorkKindOf(parser_.words());
+                work_kind == WorkKind::kNone) {
               session_.Execute(parser_.words(), reply_);
             } else {
-              co_await InLane(lane, [this] { session_.Execute(parser_.words(), reply_); });
+              co_await RunOnWorker(work_kind,
+                                   [this] { session_.Execute(parser_.words(), reply_); });
             }
             if (reply_.memory() < Reply::kFull) continue;
             Flush();
-            while (IsTooFarBehind()) co_await Signal();
+            while (IsTooFarBehind()) co_await AwaitSignal();
           } while (session_.has_unfinished_mget());
           if (session_.has_unfinished_get()) co_await FinishGet();
           in_value.reset();
@@ -179,7 +183,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   // Grows a charge as soon as the user's account allows.
-  Task Afford(cache::Charge& charge, uint64_t size, cache::Shares::Limit limit) {
+  Task AwaitMemory(cache::Charge& charge, uint64_t size, cache::FairShares::Limit limit) {
     if (charge.size() == 0) charge = session_.OpenBuffers();
     if (charge.TryResize(size, limit)) co_return;
     const std::unique_ptr<Timer> deadline = CloseOnStall();
@@ -192,11 +196,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   Task FinishGet() {
-    const Tally busy(environment_.busy);
+    const ScopedCount busy(environment_.busy);
     for (session_.ContinueGet(reply_); session_.has_unfinished_get();
          session_.ContinueGet(reply_)) {
       Flush();
-      co_await Signal();
+      co_await AwaitSignal();
     }
   }
 
@@ -208,11 +212,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (sent > 0) reply_.text.erase(0, sent);
     }
     if (reply_.long_values.empty() && reply_.text.empty()) {
-      if (reply_.text.capacity() > kIncluded) reply_.text.shrink_to_fit();
+      if (reply_.text.capacity() > kUnchargedBytes) reply_.text.shrink_to_fit();
       return;
     }
     backlog_size_ += sizeof(Reply) + backlog_.emplace_back(reply_.Take()).memory();
-    if (backlog_size_ > kIncluded) {
+    if (backlog_size_ > kUnchargedBytes) {
       if (backlog_memory_.size() == 0) backlog_memory_ = session_.OpenBuffers();
       if (!backlog_memory_.TryResize(backlog_size_, kBacklogLimit)) {
         Close();
@@ -227,7 +231,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   static Task WriteBacklog(std::shared_ptr<Connection> self) {
-    const Tally busy(self->environment_.busy);
+    const ScopedCount busy(self->environment_.busy);
     for (; !self->backlog_.empty(); self->backlog_.pop_front()) {
       Reply& reply = self->backlog_.front();
       for (Reply::LongValue& value : reply.long_values) co_await self->WriteValue(value);
@@ -242,14 +246,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
     // Once its size is sent, a value can no longer be a miss. So all of it is checked first.
     cache::Download value = std::move(long_value.value);
     cache::Charge piece_memory;
-    if (value.entry().size() > cache::kSmall) {
-      co_await Afford(piece_memory, std::min(value.entry().size(), kChunkSize), kSendingLimit);
+    if (value.entry().size() > cache::kSmallMessageSize) {
+      co_await AwaitMemory(piece_memory, std::min(value.entry().size(), kChunkSize), kSendingLimit);
     }
     absl::Status checked;
     if (value.entry().size() <= kChunkSize) {
       checked = value.Preload();
     } else {
-      co_await InLane(Lane::kReading, [&] { checked = value.Preload(); });
+      co_await RunOnWorker(WorkKind::kReading, [&] { checked = value.Preload(); });
     }
     if (!checked.ok()) co_return co_await Write(long_value.text_before, long_value.if_damaged);
 
@@ -277,10 +281,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     co_await std::move(write);
   }
 
-  // Runs `work` on a thread of the lane, and comes back to this connection's loop.
-  Task InLane(Lane lane, absl::FunctionRef<void()> work) {
-    const Tally busy(environment_.busy);
-    asio::thread_pool& pool = crew_.PoolOf(lane);
+  // Runs `work` on a worker thread for its kind, and resumes on this connection's loop.
+  Task RunOnWorker(WorkKind work_kind, absl::FunctionRef<void()> work) {
+    const ScopedCount busy(environment_.busy);
+    asio::thread_pool& pool = user_pool_.WorkersFor(work_kind);
     auto start = [&pool, work](auto resume) {
       asio::post(pool, [work, resume = std::move(resume)]() mutable {
         work();
@@ -291,7 +295,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   // Returns when the backlog has shrunk, or the state of the lease has changed.
-  Task Signal() {
+  Task AwaitSignal() {
     if (!socket_.is_open()) throw std::runtime_error("closed");
     asio::error_code cancelled;
     co_await signal_->async_wait(asio::redirect_error(kAwait, cancelled));
@@ -313,12 +317,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   Environment& environment_;
-  Crew& crew_;
-  const Tally in_crew_;
-  const cache::Charge seat_;
+  UserThreadPool& user_pool_;
+  const ScopedCount counted_in_pool_;
+  const cache::Charge descriptor_charge_;
   Socket socket_;
   std::optional<asio::ssl::stream<Socket&>> tls_;
-  std::optional<Tally> stranger_;
+  std::optional<ScopedCount> unauthenticated_;
   std::unique_ptr<Timer> login_deadline_;
   const std::shared_ptr<Timer> signal_ =
       std::make_shared<Timer>(socket_.get_executor(), Timer::time_point::max());
@@ -350,33 +354,36 @@ absl::StatusOr<asio::ssl::context> TlsContext(const net::TcpSecurity& security) 
 
 struct ConnectionPool::Threads {
   // TCP callers are unknown at this point, and so are all one user.
-  struct Hired {
+  struct Assignment {
     std::optional<uid_t> user;
-    Crew crew;
+    UserThreadPool user_pool;
   };
 
-  // The user's own crew, else an idle one, else a new one, else the least busy.
-  Crew& CrewFor(std::optional<uid_t> user) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) {
-    const auto own = std::ranges::find(crews, user, &Hired::user);
-    if (own != crews.end()) return own->crew;
-    auto chosen = std::ranges::min_element(
-        crews, {}, [](const Hired& hired) { return hired.crew.connections.load(); });
-    if (chosen == crews.end() || (chosen->crew.connections > 0 && crews.size() < max_crews)) {
-      chosen = crews.emplace(crews.end());
+  // Returns the user's own pool, else an idle one, else a new one, else the least busy.
+  UserThreadPool& PoolFor(std::optional<uid_t> user) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) {
+    const auto own = std::ranges::find(assignments, user, &Assignment::user);
+    if (own != assignments.end()) return own->user_pool;
+    auto chosen = std::ranges::min_element(assignments, {}, [](const Assignment& assignment) {
+      return assignment.user_pool.connections.load();
+    });
+    if (chosen == assignments.end() ||
+        (chosen->user_pool.connections > 0 && assignments.size() < max_pools)) {
+      chosen = assignments.emplace(assignments.end());
     }
-    if (chosen->crew.connections == 0) chosen->user = user;
-    return chosen->crew;
+    if (chosen->user_pool.connections == 0) chosen->user = user;
+    return chosen->user_pool;
   }
 
-  void Serve(Descriptor descriptor, cache::Charge seat, std::optional<net::LocalPeer> peer) try {
+  void Serve(Descriptor descriptor, cache::Charge descriptor_charge,
+             std::optional<net::LocalPeer> peer) try {
     const absl::MutexLock lock(&mu);
-    Crew& crew = CrewFor(peer ? peer->caller.uid : std::nullopt);
-    const Executor loop = crew.NextLoop();
+    UserThreadPool& user_pool = PoolFor(peer ? peer->caller.uid : std::nullopt);
+    const Executor loop = user_pool.NextLoop();
     Socket socket(loop);
     socket.assign({peer ? AF_UNIX : AF_INET, 0}, descriptor.get());
     descriptor.Release();
     auto connection = std::make_shared<Connection>(
-        &environment, &crew, std::move(seat), std::move(socket),
+        &environment, &user_pool, std::move(descriptor_charge), std::move(socket),
         peer && peer->pid != 0 ? fmt::format("pid {}", peer->pid) : "");
     asio::co_spawn(loop,
                    Connection::Run(std::move(connection),
@@ -387,9 +394,9 @@ struct ConnectionPool::Threads {
   }
 
   Environment environment;
-  size_t max_crews = 1;
+  size_t max_pools = 1;
   absl::Mutex mu;
-  std::list<Hired> crews ABSL_GUARDED_BY(mu);
+  std::list<Assignment> assignments ABSL_GUARDED_BY(mu);
 };
 
 absl::StatusOr<std::unique_ptr<ConnectionPool>> ConnectionPool::Start(
@@ -400,7 +407,7 @@ absl::StatusOr<std::unique_ptr<ConnectionPool>> ConnectionPool::Start(
   if (!security.certificate.empty()) {
     KC_ASSIGN_OR_RETURN(threads->environment.tls, TlsContext(security));
   }
-  threads->max_crews = std::clamp(max_loops / Crew::LoopCount(), 1, 32);
+  threads->max_pools = std::clamp(max_loops / UserThreadPool::LoopCount(), 1, 32);
   return std::unique_ptr<ConnectionPool>(new ConnectionPool(std::move(threads)));
 }
 
@@ -413,16 +420,17 @@ ConnectionPool::~ConnectionPool() {
   }
 }
 
-void ConnectionPool::ServeLocal(net::Guest guest) {
+void ConnectionPool::ServeLocal(net::AcceptedConnection accepted) {
   // Room for a whole chunk saves the writer a trip through the event loop.
   const int size = 2 * kChunkSize;
-  setsockopt(guest.socket.get(), SOL_SOCKET, SO_SNDBUF, &size, sizeof(size));
-  threads_->Serve(std::move(guest.socket), std::move(guest.seat), std::move(guest.peer));
+  setsockopt(accepted.socket.get(), SOL_SOCKET, SO_SNDBUF, &size, sizeof(size));
+  threads_->Serve(std::move(accepted.socket), std::move(accepted.descriptor_charge),
+                  std::move(accepted.peer));
 }
 
-void ConnectionPool::ServeTcp(Descriptor socket, cache::Charge seat) {
-  if (threads_->environment.strangers >= kMaxStrangers) return;
-  threads_->Serve(std::move(socket), std::move(seat), {});
+void ConnectionPool::ServeTcp(Descriptor socket, cache::Charge descriptor_charge) {
+  if (threads_->environment.unauthenticated >= kMaxUnauthenticated) return;
+  threads_->Serve(std::move(socket), std::move(descriptor_charge), {});
 }
 
 }  // namespace kerncache::resp

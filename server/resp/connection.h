@@ -8,13 +8,13 @@
 #include <optional>
 
 #include "common/descriptor.h"
-#include "server/net/reception.h"
+#include "server/net/connection_admitter.h"
 #include "server/resp/session.h"
 
 namespace kerncache::resp {
 
 // The threads on which connections run. A connection stays on one event loop of its user's
-// crew, and sends whatever may block to that crew's pool for the lane. Thread-safe.
+// UserThreadPool, and hands blocking work to that pool's worker threads. Thread-safe.
 class ConnectionPool {
  public:
   // `shared` must outlive the pool. Fails if the TLS files are bad. Past `max_loops`, users share.
@@ -25,8 +25,8 @@ class ConnectionPool {
   // Gives the commands in flight a few seconds, then closes every connection.
   ~ConnectionPool();
 
-  void ServeLocal(net::Guest guest);
-  void ServeTcp(Descriptor socket, cache::Charge seat);
+  void ServeLocal(net::AcceptedConnection accepted);
+  void ServeTcp(Descriptor socket, cache::Charge descriptor_charge);
 
  private:
   struct Threads;

@@ -5,7 +5,7 @@
 #include "common/log.h"
 #include "common/status.h"
 #include "common/time.h"
-#include "server/cache/catalog.h"
+#include "server/cache/admin/bulk_operations.h"
 #include "server/cache/requests.h"
 #include "server/resp/keys.h"
 #include "server/resp/session.h"
@@ -36,7 +36,7 @@ v1::Key Session::KeyOf(std::string_view redis_key) const {
   return ToKey(space_, database_, redis_key);
 }
 
-v1::Filter Session::Everything() const {
+v1::Filter Session::DatabaseFilter() const {
   v1::Filter filter;
   filter.set_namespace_(space_);
   filter.set_config_hash(kConfigHash);
@@ -55,10 +55,10 @@ absl::StatusOr<bool> Session::Delete(const v1::Key& key) {
 }
 
 // Any failure counts as a miss, which is the one outcome that every client survives.
-bool Session::ReplyIfStored(v1::Key key, Reply& reply, cache::Cache::Reach reach) {
+bool Session::ReplyIfStored(v1::Key key, Reply& reply, cache::Cache::Scope scope) {
   v1::GetRequest request;
   *request.mutable_key() = std::move(key);
-  absl::StatusOr<std::optional<cache::Download>> download = cache_.Get(*caller_, request, reach);
+  absl::StatusOr<std::optional<cache::Download>> download = cache_.Get(*caller_, request, scope);
   if (!download.ok() || !*download) return false;
   reply.Value(**std::move(download));
   return true;
@@ -128,7 +128,7 @@ void Session::MGet(Words words, Reply& reply) {
     }
   }
   do {
-    if (!ReplyIfStored(KeyOf(words[mget_next_]), reply, cache::Cache::Reach::kNode)) reply.Null();
+    if (!ReplyIfStored(KeyOf(words[mget_next_]), reply, cache::Cache::Scope::kNode)) reply.Null();
   } while (++mget_next_ < mget_fetched_ && reply.memory() < Reply::kFull);
   if (mget_next_ == words.size()) mget_next_ = mget_fetched_ = 0;
 }
@@ -159,8 +159,9 @@ void Session::Set(Words words, Reply& reply) {
     status = std::move(**put_).Commit().status();
   }
 
-  // An error would crash stock PyTorch. It is told OK, so the old value must not be served either.
-  // But the other nodes' copy stays: this node's trouble is not theirs.
+  // An error reply would crash stock PyTorch, so a failed SET is answered with OK. The old value
+  // must then not be served, and is deleted on this node. The bucket's copy stays, since the
+  // failure is local.
   const v1::Key key = KeyOf(words[1]);
   if (!status.ok()) {
     Log(LogLevel::kWarning, "could not keep {}: {}", cache::FormatKey(key), Message(status));
@@ -216,7 +217,7 @@ void Session::Scan(Words words, Reply& reply) {
 
   // A cursor that has been forgotten starts again: SCAN may repeat keys, but not miss any.
   v1::ListRequest request;
-  *request.mutable_filter() = Everything();
+  *request.mutable_filter() = DatabaseFilter();
   request.set_page_size(count);
   const std::shared_ptr<const Shared::Cursor> place = shared_.cursors.Find(cursor);
   if (place != nullptr && place->user == caller_->name) request.set_page_token(place->page_token);
@@ -243,7 +244,7 @@ void Session::Scan(Words words, Reply& reply) {
 
 absl::StatusOr<uint64_t> Session::CountKeys() const {
   v1::SummarizeRequest request;
-  *request.mutable_filter() = Everything();
+  *request.mutable_filter() = DatabaseFilter();
   KC_ASSIGN_OR_RETURN(const v1::SummarizeResponse summary,
                       cache::Summarize(cache_, *caller_, request));
   return summary.total().entries();

@@ -1,5 +1,5 @@
-// Two commands for client/cc/quick_hit.cc, which must do without gRPC. Their words are messages of
-// cache.proto. They reach whatever their caller may read, and so are only for local users.
+// Two commands for client/cc/quick_hit.cc, which does not link gRPC. Their arguments are messages
+// of cache.proto. They can read any namespace that the caller may, and so are only for local users.
 
 #include "common/status.h"
 #include "server/resp/session.h"
@@ -33,7 +33,7 @@ absl::Status CountHit(cache::Cache& cache, cache::Caller caller, Session::Words 
   if (!words[1].empty()) {
     KC_ASSIGN_OR_RETURN(caller, cache.JoinRun(caller, run));
   }
-  KC_ASSIGN_OR_RETURN(auto download, cache.Get(caller, get, cache::Cache::Reach::kNode));
+  KC_ASSIGN_OR_RETURN(auto download, cache.Get(caller, get, cache::Cache::Scope::kNode));
   if (download) std::move(*download).Skip();
   return cache.Report(caller, report);
 }

@@ -50,9 +50,9 @@ Parser::Event Parser::Next(std::string_view& input) {
     if (line.ends_with('\r')) line.remove_suffix(1);
     const Event event = OnLine(line);
     partial_line_.clear();
-    if (event != Event::kHungry) return event;
+    if (event != Event::kNeedsInput) return event;
   }
-  return Event::kHungry;
+  return Event::kNeedsInput;
 }
 
 uint64_t Parser::Trim() {
@@ -73,7 +73,7 @@ Parser::Event Parser::OnLine(std::string_view line) {
   if (!line.empty()) return Malformed("bulk string is longer than its length");
   const bool complete = words_.size() == word_count_;
   state_ = complete ? State::kCommandLine : State::kSizeLine;
-  return complete ? Event::kCommand : Event::kHungry;
+  return complete ? Event::kCommand : Event::kNeedsInput;
 }
 
 Parser::Event Parser::OnCommandLine(std::string_view line) {
@@ -86,7 +86,7 @@ Parser::Event Parser::OnCommandLine(std::string_view line) {
     command_size_ = 0;
     state_ = State::kSizeLine;
   }
-  return Event::kHungry;
+  return Event::kNeedsInput;
 }
 
 Parser::Event Parser::OnInlineCommand(std::string_view line) {
@@ -96,7 +96,7 @@ Parser::Event Parser::OnInlineCommand(std::string_view line) {
       return Malformed("unbalanced quotes in request");
     }
   }
-  return words_.empty() ? Event::kHungry : Event::kCommand;
+  return words_.empty() ? Event::kNeedsInput : Event::kCommand;
 }
 
 Parser::Event Parser::OnSizeLine(std::string_view line) {
@@ -118,7 +118,7 @@ Parser::Event Parser::OnSizeLine(std::string_view line) {
   }
   words_.back().reserve(left_);
   state_ = State::kWord;
-  return Event::kHungry;
+  return Event::kNeedsInput;
 }
 
 Parser::Event Parser::Malformed(std::string error) {

@@ -17,7 +17,7 @@ namespace kerncache::resp {
 class Parser {
  public:
   enum class Event {
-    kHungry,      // The input is used up.
+    kNeedsInput,  // The input is used up.
     kCommand,     // See words().
     kValueStart,  // A long value follows. See value_size(), and the first two words().
     kValuePiece,  // See piece(), which points into the input.

@@ -18,7 +18,7 @@ class Server {
     std::string runtime_dir;
     std::string tcp_address;  // Empty for none.
     net::TcpSecurity security;
-    cache::Shares* descriptors;
+    cache::FairShares* descriptors;
     int max_loops;  // Each takes three descriptors besides.
   };
 
@@ -29,12 +29,12 @@ class Server {
   void SetMaxWait(absl::Duration wait) { shared_.max_wait_ms = absl::ToInt64Milliseconds(wait); }
 
  private:
-  Server(cache::Cache* cache, cache::Shares* descriptors);
+  Server(cache::Cache* cache, cache::FairShares* descriptors);
 
   Shared shared_;
   std::unique_ptr<ConnectionPool> connections_;
-  net::Reception::Service service_;
-  net::Reception reception_;
+  net::ConnectionAdmitter::Service service_;
+  net::ConnectionAdmitter admitter_;
   std::unique_ptr<net::Listener> unix_listener_;
   std::unique_ptr<net::Listener> tcp_listener_;
 };

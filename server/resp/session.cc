@@ -29,20 +29,20 @@ struct Session::Command {
   void (Session::*run)(Words, Reply&);
   size_t min_words;
   size_t max_words;
-  Lane lane = Lane::kNone;
+  WorkKind work_kind = WorkKind::kNone;
   bool needs_login = true;
 };
 
 const Session::Command* Session::FindCommand(const std::string& name) {
   static constexpr Command kCommands[] = {
-      {"get", &Session::Get, 2, 2, Lane::kTier},
-      {"set", &Session::Set, 3, kAny, Lane::kWriting},
-      {"mget", &Session::MGet, 2, kAny, Lane::kTier},
-      {"del", &Session::Del, 2, kAny, Lane::kWriting},
+      {"get", &Session::Get, 2, 2, WorkKind::kTier},
+      {"set", &Session::Set, 3, kAny, WorkKind::kWriting},
+      {"mget", &Session::MGet, 2, kAny, WorkKind::kTier},
+      {"del", &Session::Del, 2, kAny, WorkKind::kWriting},
       {"exists", &Session::Exists, 2, kAny},
-      {"scan", &Session::Scan, 2, kAny, Lane::kScanning},
-      {"dbsize", &Session::DbSize, 1, 1, Lane::kScanning},
-      {"info", &Session::Info, 1, kAny, Lane::kScanning},
+      {"scan", &Session::Scan, 2, kAny, WorkKind::kScanning},
+      {"dbsize", &Session::DbSize, 1, 1, WorkKind::kScanning},
+      {"info", &Session::Info, 1, kAny, WorkKind::kScanning},
       {"kerncache.peek", &Session::Peek, 2, 2},
       {"kerncache.hit", &Session::Hit, 4, 4},
       {"ping", &Session::Ping, 1, 2},
@@ -51,9 +51,9 @@ const Session::Command* Session::FindCommand(const std::string& name) {
       {"client", &Session::Client, 2, kAny},
       {"command", &Session::Introspect, 1, kAny},
       {"config", &Session::Introspect, 2, kAny},
-      {"auth", &Session::Auth, 2, 3, Lane::kNone, false},
-      {"hello", &Session::Hello, 1, kAny, Lane::kNone, false},
-      {"quit", &Session::Quit, 1, kAny, Lane::kNone, false},
+      {"auth", &Session::Auth, 2, 3, WorkKind::kNone, false},
+      {"hello", &Session::Hello, 1, kAny, WorkKind::kNone, false},
+      {"quit", &Session::Quit, 1, kAny, WorkKind::kNone, false},
   };
   for (const Command& command : kCommands) {
     if (absl::EqualsIgnoreCase(name, command.name)) return &command;
@@ -71,28 +71,28 @@ Session::Session(Shared* shared, std::string process, std::function<void()> wake
 Session::~Session() { ticket_.reset(); }
 
 absl::Status Session::LogIn(cache::Caller caller) {
-  KC_ASSIGN_OR_RETURN(pass_, cache_.admission().Admit(caller, cache::Resource::kConnection));
+  KC_ASSIGN_OR_RETURN(permit_, cache_.admission().Admit(caller, cache::Resource::kConnection));
   space_ = cache_.policy()->HomeOf(caller);
   caller_ = std::move(caller);
   return absl::OkStatus();
 }
 
 cache::Charge Session::OpenBuffers() const {
-  return cache_.admission().OpenBuffers(logged_in() ? caller_->name : "tcp:stranger");
+  return cache_.admission().OpenBuffers(logged_in() ? caller_->name : "tcp:unauthenticated");
 }
 
-Lane Session::LaneOf(Words words) const {
+WorkKind Session::WorkKindOf(Words words) const {
   const Command* command = FindCommand(words[0]);
-  if (command == nullptr || !logged_in()) return Lane::kNone;
-  if (command->lane != Lane::kTier) return command->lane;
+  if (command == nullptr || !logged_in()) return WorkKind::kNone;
+  if (command->work_kind != WorkKind::kTier) return command->work_kind;
   auto is_absent = [&](const std::string& key) { return !cache_.store().ChecksumOf(KeyOf(key)); };
   const bool needs_tier =
       cache_.ReplicatorFor(space_) != nullptr && std::ranges::any_of(NextKeys(words), is_absent);
-  return needs_tier ? Lane::kTier : Lane::kNone;
+  return needs_tier ? WorkKind::kTier : WorkKind::kNone;
 }
 
 void Session::Execute(Words words, Reply& reply) {
-  if (pass_ && !has_unfinished_mget()) pass_->CountRequests(1);
+  if (permit_ && !has_unfinished_mget()) permit_->CountRequests(1);
   Dispatch(words, reply);
   put_.reset();
 }

@@ -33,8 +33,8 @@ struct Shared {
   store::MemoryCache<Cursor> cursors{4 * kMiB};
 };
 
-// What a command may have to wait for, and so where it should run.
-enum class Lane { kNone, kReading, kScanning, kWriting, kTier };
+// What a command may block on, which decides the threads that run it.
+enum class WorkKind { kNone, kReading, kScanning, kWriting, kTier };
 
 // One connection's state. Not thread-safe, but it may move between threads.
 class Session : private cache::LeaseListener {
@@ -52,7 +52,7 @@ class Session : private cache::LeaseListener {
   // Returns an empty charge on the buffers of whoever is logged in.
   cache::Charge OpenBuffers() const;
 
-  Lane LaneOf(Words words) const;
+  WorkKind WorkKindOf(Words words) const;
   void Execute(Words words, Reply& reply);
 
   // The value of the next command, a SET, comes ahead of it in pieces. Appending is for kWriting.
@@ -100,11 +100,11 @@ class Session : private cache::LeaseListener {
   void DbSize(Words words, Reply& reply);
   void Info(Words words, Reply& reply);
   v1::Key KeyOf(std::string_view redis_key) const;
-  v1::Filter Everything() const;
+  v1::Filter DatabaseFilter() const;
   absl::StatusOr<uint64_t> CountKeys() const;
   absl::StatusOr<bool> Delete(const v1::Key& key);
   bool ReplyIfStored(v1::Key key, Reply& reply,
-                     cache::Cache::Reach reach = cache::Cache::Reach::kTier);
+                     cache::Cache::Scope scope = cache::Cache::Scope::kTier);
   Words NextKeys(Words words) const;
   bool AskForLease(v1::Key key);
 
@@ -118,7 +118,7 @@ class Session : private cache::LeaseListener {
   const std::function<void()> wake_;
 
   std::optional<cache::Caller> caller_;
-  std::optional<cache::Admission::Pass> pass_;
+  std::optional<cache::Admission::Permit> permit_;
   std::string space_;
   uint32_t database_ = 0;
   std::string client_name_;

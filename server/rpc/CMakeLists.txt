@@ -1,7 +1,7 @@
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 
 kerncache_library(rpc
-  SOURCES admin_service.cc cache_service.cc gate.cc logins.cc server.cc tuner_service.cc
-          wing.cc
+  SOURCES admin_service.cc cache_service.cc call_admitter.cc login_tokens.cc per_user_server.cc
+          server.cc tuner_service.cc
   DEPS cache net tuner)
 target_link_libraries(rpc PRIVATE services ${GRPC_REFLECTION})

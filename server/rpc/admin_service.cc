@@ -1,7 +1,7 @@
 #include "common/time.h"
 #include "kerncache/v1/admin.grpc.pb.h"
-#include "server/cache/catalog.h"
-#include "server/cache/reports.h"
+#include "server/cache/admin/bulk_operations.h"
+#include "server/cache/admin/reports.h"
 #include "server/rpc/services.h"
 
 namespace kerncache::rpc {
@@ -11,11 +11,12 @@ using Caller = cache::Caller;
 
 class AdminService final : public v1::Admin::Service {
  public:
-  AdminService(Gate* gate, cache::Cache* cache) : gate_(*gate), cache_(*cache) {}
+  AdminService(CallAdmitter* call_admitter, cache::Cache* cache)
+      : call_admitter_(*call_admitter), cache_(*cache) {}
 
   grpc::Status GetStatus(grpc::ServerContext* context, const v1::GetStatusRequest*,
                          v1::DaemonStatus* status) override {
-    return gate_.Serve(context, [&](const Caller& caller) {
+    return call_admitter_.Serve(context, [&](const Caller& caller) {
       status->set_version(KERNCACHE_VERSION);
       *status->mutable_start_time() = ToProto(start_time_);
       status->set_caller(caller.name);
@@ -37,26 +38,26 @@ class AdminService final : public v1::Admin::Service {
 
   grpc::Status GetStats(grpc::ServerContext* context, const v1::GetStatsRequest* request,
                         v1::Stats* response) override {
-    return Tell(cache::GetStats, context, *request, response);
+    return AnswerPlainly(cache::GetStats, context, *request, response);
   }
 
   grpc::Status ListRuns(grpc::ServerContext* context, const v1::ListRunsRequest* request,
                         v1::ListRunsResponse* response) override {
-    return Tell(cache::ListRuns, context, *request, response);
+    return AnswerPlainly(cache::ListRuns, context, *request, response);
   }
 
   grpc::Status ListLeases(grpc::ServerContext* context, const v1::ListLeasesRequest* request,
                           v1::ListLeasesResponse* response) override {
-    return Tell(cache::ListLeases, context, *request, response);
+    return AnswerPlainly(cache::ListLeases, context, *request, response);
   }
 
   grpc::Status ExplainMisses(grpc::ServerContext* context, const v1::ExplainMissesRequest* request,
                              v1::ExplainMissesResponse* response) override {
-    auto in_turn = [](cache::Cache& cache, const Caller& caller, const auto& request) {
-      const cache::Turns::Turn turn = cache.admission().scans().Take(caller.name);
+    auto with_slot = [](cache::Cache& cache, const Caller& caller, const auto& request) {
+      const cache::PerUserSemaphore::Slot slot = cache.admission().scans().Acquire(caller.name);
       return cache::ExplainMisses(cache, caller, request);
     };
-    return Answer(in_turn, context, *request, response);
+    return Answer(with_slot, context, *request, response);
   }
 
   grpc::Status Summarize(grpc::ServerContext* context, const v1::SummarizeRequest* request,
@@ -103,37 +104,38 @@ class AdminService final : public v1::Admin::Service {
     auto answer = [&](const Caller& caller) {
       return Respond(work(cache_, caller, request), response);
     };
-    return gate_.Serve(context, answer, &request, response);
+    return call_admitter_.Serve(context, answer, &request, response);
   }
 
   // For work that has no arguments and cannot fail.
-  grpc::Status Tell(auto work, grpc::ServerContext* context, const auto& request, auto* response) {
-    auto tell = [&](const Caller& caller) {
+  grpc::Status AnswerPlainly(auto work, grpc::ServerContext* context, const auto& request,
+                             auto* response) {
+    auto answer = [&](const Caller& caller) {
       *response = work(cache_, caller);
       return absl::OkStatus();
     };
-    return gate_.Serve(context, tell, &request, response);
+    return call_admitter_.Serve(context, answer, &request, response);
   }
 
   grpc::Status Report(auto work, grpc::ServerContext* context, const auto& request, auto* stream) {
     auto report = [&](const Caller& caller) {
       return work(cache_, caller, request, [&](const auto& progress) {
-        const Gate::StallGuard guard(&gate_, context);
+        const CallAdmitter::StallGuard guard(&call_admitter_, context);
         return stream->Write(progress);
       });
     };
-    return gate_.Serve(context, report, &request);
+    return call_admitter_.Serve(context, report, &request);
   }
 
-  Gate& gate_;
+  CallAdmitter& call_admitter_;
   cache::Cache& cache_;
   const absl::Time start_time_ = absl::Now();
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewAdminService(Gate* gate, cache::Cache* cache) {
-  return std::make_unique<AdminService>(gate, cache);
+std::unique_ptr<grpc::Service> NewAdminService(CallAdmitter* call_admitter, cache::Cache* cache) {
+  return std::make_unique<AdminService>(call_admitter, cache);
 }
 
 }  // namespace kerncache::rpc

@@ -4,7 +4,7 @@
 #include "common/status.h"
 #include "fmt/core.h"
 #include "kerncache/v1/cache.grpc.pb.h"
-#include "server/cache/catalog.h"
+#include "server/cache/admin/bulk_operations.h"
 #include "server/rpc/services.h"
 
 namespace kerncache::rpc {
@@ -34,7 +34,7 @@ absl::Status Fill(cache::Download& download, bool compressed, size_t size,
   return absl::OkStatus();
 }
 
-// A call's claim on its user's buffers, and on their turns at heavy work.
+// A call's charge on its user's buffer memory, and its use of that user's slots for heavy work.
 class Buffers {
  public:
   Buffers(cache::Admission& admission, const Caller& caller, const grpc::ServerContext& context)
@@ -47,12 +47,12 @@ class Buffers {
     return cache::AwaitBuffers(charge_, size, [this] { return context_.IsCancelled(); });
   }
 
-  void GiveBack() { charge_.Shrink(0); }
+  void Release() { charge_.Shrink(0); }
 
-  // A call that needs no buffers needs no turn either.
-  absl::Status InTurn(absl::FunctionRef<absl::Status()> work) {
+  // Runs `work` in one of the user's slots. A call that is too small to need buffers takes no slot.
+  absl::Status WithSlot(absl::FunctionRef<absl::Status()> work) {
     if (charge_.size() == 0) return work();
-    const cache::Turns::Turn turn = admission_.transfers().Take(user_);
+    const cache::PerUserSemaphore::Slot slot = admission_.transfers().Acquire(user_);
     return work();
   }
 
@@ -83,7 +83,7 @@ class LeaseStream : public grpc::ServerWriteReactor<v1::LeaseEvent>, public cach
     if (uncounted_run_ != nullptr && event.state() == v1::LeaseEvent::WAITING) {
       std::exchange(uncounted_run_, nullptr)->CountWait();
     }
-    // A caller that does not read is owed each state, but not each repetition.
+    // If the caller is not reading, queue each new state but not its repetitions.
     if (!unsent_.empty() && unsent_.back().state() == event.state()) return;
     unsent_.push_back(event);
     if (unsent_.size() == 1) StartWrite(&unsent_.front());
@@ -132,11 +132,12 @@ class LeaseStream : public grpc::ServerWriteReactor<v1::LeaseEvent>, public cach
 class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
                                v1::Cache::WithStreamedUnaryMethod_BatchGet<v1::Cache::Service>> {
  public:
-  CacheService(Gate* gate, cache::Cache* cache) : gate_(*gate), cache_(*cache) {}
+  CacheService(CallAdmitter* call_admitter, cache::Cache* cache)
+      : call_admitter_(*call_admitter), cache_(*cache) {}
 
   grpc::Status Get(grpc::ServerContext* context, const v1::GetRequest* request,
                    grpc::ServerWriter<v1::GetResponse>* stream) override {
-    return gate_.Serve(
+    return call_admitter_.Serve(
         context, [&](Call& call) { return SendValue(call, *context, *request, *stream); }, request);
   }
 
@@ -144,15 +145,15 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
   grpc::Status StreamedBatchGet(
       grpc::ServerContext* context,
       grpc::ServerUnaryStreamer<v1::BatchGetRequest, v1::BatchGetResponse>* stream) override {
-    return gate_.Serve(context, [&](Call& call) -> absl::Status {
-      const Gate::StallGuard guard(&gate_, context);
+    return call_admitter_.Serve(context, [&](Call& call) -> absl::Status {
+      const CallAdmitter::StallGuard guard(&call_admitter_, context);
       v1::BatchGetRequest batch;
       if (!stream->Read(&batch)) return absl::InvalidArgumentError("the call has no request");
       if (batch.requests_size() > kMaxBatchSize) {
         return absl::InvalidArgumentError(fmt::format("the batch has {} requests; the limit is {}",
                                                       batch.requests_size(), kMaxBatchSize));
       }
-      KC_RETURN_IF_ERROR(call.Hold(batch.ByteSizeLong() + 200 * batch.requests_size()));
+      KC_RETURN_IF_ERROR(call.ChargeMessage(batch.ByteSizeLong() + 200 * batch.requests_size()));
       Buffers buffers(cache_.admission(), call, *context);
       KC_ASSIGN_OR_RETURN(const v1::BatchGetResponse response, AnswerBatch(call, batch, buffers));
       return stream->Write(response) ? absl::OkStatus() : absl::CancelledError();
@@ -164,17 +165,17 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
     auto receive = [&](Call& call) {
       return Respond(TakeValue(call, *context, *stream), response);
     };
-    return gate_.Serve(context, receive, nullptr, response);
+    return call_admitter_.Serve(context, receive, nullptr, response);
   }
 
   grpc::ServerWriteReactor<v1::LeaseEvent>* Lease(grpc::CallbackServerContext* context,
                                                   const v1::LeaseRequest* request) override {
-    return new LeaseStream(cache_, gate_.Identify(*context), *request);
+    return new LeaseStream(cache_, call_admitter_.Identify(*context), *request);
   }
 
   grpc::Status Report(grpc::ServerContext* context, const v1::ReportRequest* request,
                       v1::ReportResponse*) override {
-    return gate_.Serve(
+    return call_admitter_.Serve(
         context, [&](const Caller& caller) { return cache_.Report(caller, *request); }, request);
   }
 
@@ -183,7 +184,7 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
     auto describe = [&](const Caller& caller) {
       return Respond(cache_.Describe(caller, request->key()), response);
     };
-    return gate_.Serve(context, describe, request, response);
+    return call_admitter_.Serve(context, describe, request, response);
   }
 
   grpc::Status List(grpc::ServerContext* context, const v1::ListRequest* request,
@@ -191,7 +192,7 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
     auto list = [&](const Caller& caller) {
       return Respond(cache::List(cache_, caller, *request), response);
     };
-    return gate_.Serve(context, list, request, response);
+    return call_admitter_.Serve(context, list, request, response);
   }
 
   grpc::Status Delete(grpc::ServerContext* context, const v1::DeleteRequest* request,
@@ -201,7 +202,7 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
                           cache_.Delete(caller, request->key(), request->remote()));
       return found ? absl::OkStatus() : NoSuchEntry();
     };
-    return gate_.Serve(context, remove, request);
+    return call_admitter_.Serve(context, remove, request);
   }
 
  private:
@@ -210,15 +211,15 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
                          grpc::ServerWriter<v1::GetResponse>& stream) {
     KC_ASSIGN_OR_RETURN(std::optional<cache::Download> download, cache_.Get(call, request));
     if (!download) return NoSuchEntry();
-    KC_RETURN_IF_ERROR(call.Hold(download->memory()));
-    Gate::StallGuard guard(&gate_, &context);
+    KC_RETURN_IF_ERROR(call.ChargeMessage(download->memory()));
+    CallAdmitter::StallGuard guard(&call_admitter_, &context);
     Buffers buffers(cache_.admission(), call, context);
     for (bool is_first = true; is_first || !download->done(); is_first = false) {
-      buffers.GiveBack();
+      buffers.Release();
       KC_RETURN_IF_ERROR(buffers.Take(cache::BuffersFor(download->entry().size())));
       v1::GetResponse response;
       if (is_first) *response.mutable_entry() = download->Describe();
-      KC_RETURN_IF_ERROR(buffers.InTurn(
+      KC_RETURN_IF_ERROR(buffers.WithSlot(
           [&] { return Fill(*download, request.accept_zstd(), kChunkSize, response); }));
       // A small value leaves in one packet with the status, and cannot stall.
       grpc::WriteOptions options;
@@ -231,7 +232,7 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
 
   absl::StatusOr<v1::Entry> TakeValue(Call& call, grpc::ServerContext& context,
                                       grpc::ServerReader<v1::PutRequest>& stream) {
-    Gate::StallGuard guard(&gate_, &context);
+    CallAdmitter::StallGuard guard(&call_admitter_, &context);
     Buffers buffers(cache_.admission(), call, context);
     std::optional<v1::PutRequest> request(std::in_place);
     if (!stream.Read(&*request) || !request->has_header()) {
@@ -240,23 +241,24 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
     KC_ASSIGN_OR_RETURN(cache::Put put,
                         cache_.BeginPut(call, std::move(*request->mutable_header())));
     {
-      // Nothing could be known of the first message before it was here.
+      // The first message arrived before buffers could be reserved for it, so it is charged
+      // meanwhile.
       const uint64_t size = request->data().size();
-      if (size > cache::kSmall) KC_RETURN_IF_ERROR(call.pass.Hold(size));
+      if (size > cache::kSmallMessageSize) KC_RETURN_IF_ERROR(call.permit.ChargeMemory(size));
       KC_RETURN_IF_ERROR(buffers.Take(cache::BuffersFor(put.missing())));
-      if (size > cache::kSmall) call.pass.LetGo(size);
+      if (size > cache::kSmallMessageSize) call.permit.ReleaseMemory(size);
     }
     while (true) {
-      KC_RETURN_IF_ERROR(buffers.InTurn([&] { return put.Append(request->data()); }));
+      KC_RETURN_IF_ERROR(buffers.WithSlot([&] { return put.Append(request->data()); }));
       guard.Progress();
       request.emplace();  // Clearing it would keep its memory.
-      if (!put.holds_bytes()) buffers.GiveBack();
+      if (!put.holds_bytes()) buffers.Release();
       KC_RETURN_IF_ERROR(buffers.Take(cache::BuffersFor(put.missing())));
       if (!stream.Read(&*request)) break;
       if (request->has_header()) return absl::InvalidArgumentError("a put has only one header");
     }
-    // Read ends alike for a close and an abort. After one more trip through the transport, the
-    // context knows which it was.
+    // Read returns false both for a close and for an abort. IsCancelled() tells them apart only
+    // after one more operation on the transport.
     stream.SendInitialMetadata();
     if (context.IsCancelled()) return absl::CancelledError("the upload was aborted");
     return std::move(put).Commit();
@@ -265,7 +267,7 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
   absl::StatusOr<v1::BatchGetResponse> AnswerBatch(const Caller& caller,
                                                    const v1::BatchGetRequest& batch,
                                                    Buffers& buffers) {
-    const std::vector<bool> open = cache_.FetchAhead(caller, batch.requests(), true);
+    const std::vector<bool> unfinished = cache_.FetchAhead(caller, batch.requests(), true);
     const bool is_bulk = batch.requests_size() > kSmallBatch;
     if (is_bulk) KC_RETURN_IF_ERROR(buffers.Take(2 * kMaxBatchBytes));
     v1::BatchGetResponse response;
@@ -275,13 +277,14 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
       v1::BatchGetResponse::Result& result = *response.add_results();
       const std::optional<size_t> size = SizeOf(caller, request);
       // A value that is left for Get counts as used, or as missed, only then.
-      if (size ? used + *size > kMaxBatchBytes : open[i]) continue;
-      if (used + size.value_or(0) > cache::kSmall) {
+      if (size ? used + *size > kMaxBatchBytes : unfinished[i]) continue;
+      if (used + size.value_or(0) > cache::kSmallMessageSize) {
         const bool is_last = i + 1 == batch.requests_size();
         KC_RETURN_IF_ERROR(buffers.Take(2 * (is_last ? used + size.value_or(0) : kMaxBatchBytes)));
       }
-      const absl::Status status = buffers.InTurn(
-          [&] { return GetIfItFits(caller, request, size.value_or(0) + cache::kSmall, result); });
+      const absl::Status status = buffers.WithSlot([&] {
+        return GetIfItFits(caller, request, size.value_or(0) + cache::kSmallMessageSize, result);
+      });
       result.set_code(static_cast<int>(status.code()));
       *result.mutable_message() = Message(status);
       used += result.ByteSizeLong();
@@ -302,7 +305,7 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
   absl::Status GetIfItFits(const Caller& caller, const v1::GetRequest& request, size_t room,
                            v1::BatchGetResponse::Result& result) {
     KC_ASSIGN_OR_RETURN(std::optional<cache::Download> download,
-                        cache_.Get(caller, request, cache::Cache::Reach::kNode));
+                        cache_.Get(caller, request, cache::Cache::Scope::kNode));
     if (!download) return NoSuchEntry();
     if (SizeOf(*download) > room) return absl::OkStatus();  // It was replaced just now.
     v1::GetResponse value;
@@ -312,14 +315,14 @@ class CacheService final : public v1::Cache::WithCallbackMethod_Lease<
     return absl::OkStatus();
   }
 
-  Gate& gate_;
+  CallAdmitter& call_admitter_;
   cache::Cache& cache_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewCacheService(Gate* gate, cache::Cache* cache) {
-  return std::make_unique<CacheService>(gate, cache);
+std::unique_ptr<grpc::Service> NewCacheService(CallAdmitter* call_admitter, cache::Cache* cache) {
+  return std::make_unique<CacheService>(call_admitter, cache);
 }
 
 }  // namespace kerncache::rpc

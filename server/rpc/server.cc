@@ -14,7 +14,7 @@ namespace kerncache::rpc {
 namespace {
 
 constexpr absl::Duration kDrainTime = absl::Seconds(5);
-constexpr int kTicksToKeepAWing = 60;
+constexpr int kMaxIdleServerTicks = 60;
 // What gRPC takes for a connection, beyond what any connection is charged.
 constexpr uint64_t kTransportMemory = 32 * kKiB;
 
@@ -25,12 +25,13 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, ca
   std::unique_ptr<Server> server(new Server(options, cache, tuner));
   if (!server->hang_ups_.valid()) return ErrnoError("cannot watch connections");
   if (!options.tcp_address.empty()) {
-    KC_ASSIGN_OR_RETURN(server->tcp_, Wing::ForTcp(server->shared_, options.tcp_address));
+    KC_ASSIGN_OR_RETURN(server->tcp_, PerUserServer::ForTcp(server->shared_, options.tcp_address));
   }
-  auto listen = [&, self = server.get()](const char* name, const net::Reception::Service* service) {
+  auto listen = [&, self = server.get()](const char* name,
+                                         const net::ConnectionAdmitter::Service* service) {
     return net::Listener::Unix(options.runtime_dir + "/" + name, [=](Descriptor socket) {
       self->ForgetClosedConnections();
-      self->reception_->Receive(service, std::move(socket));
+      self->admitter_->Admit(service, std::move(socket));
     });
   };
   KC_ASSIGN_OR_RETURN(server->grpc_listener_, listen(kGrpcSocket, &server->grpc_service_));
@@ -39,47 +40,50 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, ca
 }
 
 Server::Server(const Options& options, cache::Cache* cache, tuner::Tuner* tuner)
-    : shared_{cache, tuner, &logins_, options.security},
+    : shared_{cache, tuner, &login_tokens_, options.security},
       login_service_{.serve = std::bind_front(&Server::ServeLogin, this)},
       grpc_service_{.serve = std::bind_front(&Server::ServeGrpc, this), .descriptors = 2},
       hang_ups_(epoll_create1(EPOLL_CLOEXEC)),
-      reception_(options.descriptors) {
+      admitter_(options.descriptors) {
   // gRPC shuts itself down with its last server, so the daemon's own user keeps one.
-  users_[geteuid()] = {.wing = Wing::ForUser(shared_, geteuid()), .connections = 1};
+  users_[geteuid()] = {.server = PerUserServer::ForUser(shared_, geteuid()), .connections = 1};
 }
 
 Server::~Server() {
   login_listener_.reset();
   grpc_listener_.reset();
-  reception_.reset();
+  admitter_.reset();
   const absl::MutexLock lock(&mu_);
   std::vector<std::jthread> draining;
-  if (tcp_ != nullptr) draining.emplace_back(&Wing::Drain, tcp_.get(), kDrainTime);
-  for (auto& [uid, user] : users_) draining.emplace_back(&Wing::Drain, user.wing.get(), kDrainTime);
+  if (tcp_ != nullptr) draining.emplace_back(&PerUserServer::Drain, tcp_.get(), kDrainTime);
+  for (auto& [uid, user] : users_)
+    draining.emplace_back(&PerUserServer::Drain, user.server.get(), kDrainTime);
 }
 
-void Server::ServeLogin(net::Guest guest) {
-  const std::string line = logins_.LogIn(guest.peer.caller) + "\n";
-  send(guest.socket.get(), line.data(), line.size(), MSG_NOSIGNAL);
+void Server::ServeLogin(net::AcceptedConnection accepted) {
+  const std::string line = login_tokens_.LogIn(accepted.peer.caller) + "\n";
+  send(accepted.socket.get(), line.data(), line.size(), MSG_NOSIGNAL);
 }
 
-void Server::ServeGrpc(net::Guest guest) {
-  absl::StatusOr<cache::Admission::Pass> pass =
-      shared_.cache->admission().Admit(guest.peer.caller, cache::Resource::kConnection);
-  const absl::Status admitted = pass.ok() ? pass->Hold(kTransportMemory) : pass.status();
+void Server::ServeGrpc(net::AcceptedConnection accepted) {
+  absl::StatusOr<cache::Admission::Permit> permit =
+      shared_.cache->admission().Admit(accepted.peer.caller, cache::Resource::kConnection);
+  const absl::Status admitted =
+      permit.ok() ? permit->ChargeMemory(kTransportMemory) : permit.status();
   if (!admitted.ok()) return Log(LogLevel::kWarning, "refused a connection: {}", Message(admitted));
 
-  const int socket = guest.socket.get();
+  const int socket = accepted.socket.get();
   const absl::MutexLock lock(&mu_);
   Descriptor for_grpc(fcntl(socket, F_DUPFD_CLOEXEC, 0));
   epoll_event hang_up{.events = EPOLLRDHUP, .data = {.fd = socket}};
   if (!for_grpc.valid() || epoll_ctl(hang_ups_.get(), EPOLL_CTL_ADD, socket, &hang_up) != 0) return;
-  User& user = users_[*guest.peer.caller.uid];
-  if (user.wing == nullptr) user.wing = Wing::ForUser(shared_, *guest.peer.caller.uid);
-  user.wing->Serve(std::move(for_grpc));
+  User& user = users_[*accepted.peer.caller.uid];
+  if (user.server == nullptr)
+    user.server = PerUserServer::ForUser(shared_, *accepted.peer.caller.uid);
+  user.server->Serve(std::move(for_grpc));
   ++user.connections;
   user.idle_ticks = 0;
-  connections_.emplace(socket, Connection{std::move(guest), *std::move(pass)});
+  connections_.emplace(socket, Connection{std::move(accepted), *std::move(permit)});
 }
 
 void Server::ForgetClosedConnections() {
@@ -87,21 +91,21 @@ void Server::ForgetClosedConnections() {
   for (epoll_event event{}; epoll_wait(hang_ups_.get(), &event, 1, 0) > 0;) {
     const int socket = event.data.fd;
     epoll_ctl(hang_ups_.get(), EPOLL_CTL_DEL, socket, nullptr);
-    --users_[*connections_.extract(socket).mapped().guest.peer.caller.uid].connections;
+    --users_[*connections_.extract(socket).mapped().accepted.peer.caller.uid].connections;
   }
 }
 
 void Server::Tick() {
-  if (tcp_ != nullptr) tcp_->gate().Tick();
+  if (tcp_ != nullptr) tcp_->call_admitter().Tick();
   ForgetClosedConnections();
-  std::vector<std::unique_ptr<Wing>> unused;  // Destroyed after the lock is released.
+  std::vector<std::unique_ptr<PerUserServer>> unused;  // Destroyed after the lock is released.
   const absl::MutexLock lock(&mu_);
   for (auto& [uid, user] : users_) {
-    user.wing->gate().Tick();
-    if (user.connections > 0 || !user.wing->gate().is_idle()) continue;
-    if (++user.idle_ticks > kTicksToKeepAWing) unused.push_back(std::move(user.wing));
+    user.server->call_admitter().Tick();
+    if (user.connections > 0 || !user.server->call_admitter().is_idle()) continue;
+    if (++user.idle_ticks > kMaxIdleServerTicks) unused.push_back(std::move(user.server));
   }
-  std::erase_if(users_, [](const auto& user) { return user.second.wing == nullptr; });
+  std::erase_if(users_, [](const auto& user) { return user.second.server == nullptr; });
 }
 
 }  // namespace kerncache::rpc

@@ -9,9 +9,9 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/cache/cache.h"
+#include "server/net/connection_admitter.h"
 #include "server/net/listener.h"
-#include "server/net/reception.h"
-#include "server/rpc/wing.h"
+#include "server/rpc/per_user_server.h"
 
 namespace kerncache::rpc {
 
@@ -23,7 +23,7 @@ class Server {
     std::string runtime_dir;
     std::string tcp_address;  // Empty for none.
     net::TcpSecurity security;
-    cache::Shares* descriptors;
+    cache::FairShares* descriptors;
   };
 
   // The cache, the tuner and the descriptors must outlive the server.
@@ -38,34 +38,34 @@ class Server {
  private:
   // gRPC does not say when a connection ends, so a second descriptor for it is kept here.
   struct Connection {
-    net::Guest guest;
-    cache::Admission::Pass pass;
+    net::AcceptedConnection accepted;
+    cache::Admission::Permit permit;
   };
 
   struct User {
-    std::unique_ptr<Wing> wing;
+    std::unique_ptr<PerUserServer> server;
     int connections = 0;
     int idle_ticks = 0;
   };
 
   Server(const Options& options, cache::Cache* cache, tuner::Tuner* tuner);
 
-  void ServeLogin(net::Guest guest);
-  void ServeGrpc(net::Guest guest);
+  void ServeLogin(net::AcceptedConnection accepted);
+  void ServeGrpc(net::AcceptedConnection accepted);
   void ForgetClosedConnections();
 
-  Logins logins_;
-  const Wing::Shared shared_;
-  const net::Reception::Service login_service_;
-  const net::Reception::Service grpc_service_;
+  LoginTokens login_tokens_;
+  const PerUserServer::Shared shared_;
+  const net::ConnectionAdmitter::Service login_service_;
+  const net::ConnectionAdmitter::Service grpc_service_;
   const Descriptor hang_ups_;  // An epoll set of the connections.
-  std::unique_ptr<Wing> tcp_;
+  std::unique_ptr<PerUserServer> tcp_;
 
   absl::Mutex mu_;
   std::map<uid_t, User> users_ ABSL_GUARDED_BY(mu_);
   std::map<int, Connection> connections_ ABSL_GUARDED_BY(mu_);  // By descriptor.
 
-  std::optional<net::Reception> reception_;
+  std::optional<net::ConnectionAdmitter> admitter_;
   std::unique_ptr<net::Listener> grpc_listener_;
   std::unique_ptr<net::Listener> login_listener_;
 };

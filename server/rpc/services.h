@@ -7,7 +7,7 @@
 #include <string>
 
 #include "server/cache/cache.h"
-#include "server/rpc/gate.h"
+#include "server/rpc/call_admitter.h"
 
 namespace grpc {
 class Service;
@@ -19,9 +19,9 @@ class Tuner;
 
 namespace kerncache::rpc {
 
-std::unique_ptr<grpc::Service> NewCacheService(Gate* gate, cache::Cache* cache);
-std::unique_ptr<grpc::Service> NewAdminService(Gate* gate, cache::Cache* cache);
-std::unique_ptr<grpc::Service> NewTunerService(Gate* gate, tuner::Tuner* tuner);
+std::unique_ptr<grpc::Service> NewCacheService(CallAdmitter* call_admitter, cache::Cache* cache);
+std::unique_ptr<grpc::Service> NewAdminService(CallAdmitter* call_admitter, cache::Cache* cache);
+std::unique_ptr<grpc::Service> NewTunerService(CallAdmitter* call_admitter, tuner::Tuner* tuner);
 
 }  // namespace kerncache::rpc
 

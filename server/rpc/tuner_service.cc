@@ -11,12 +11,13 @@ using Caller = cache::Caller;
 
 class TunerService final : public v1::Tuner::Service {
  public:
-  TunerService(Gate* gate, tuner::Tuner* tuner) : gate_(*gate), tuner_(*tuner) {}
+  TunerService(CallAdmitter* call_admitter, tuner::Tuner* tuner)
+      : call_admitter_(*call_admitter), tuner_(*tuner) {}
 
   grpc::Status Tune(grpc::ServerContext* context, const v1::TuneRequest* request,
                     grpc::ServerWriter<v1::TuneEvent>* stream) override {
-    return gate_.Serve(context, [&](const Caller& caller) {
-      Gate::StallGuard guard(&gate_, context);
+    return call_admitter_.Serve(context, [&](const Caller& caller) {
+      CallAdmitter::StallGuard guard(&call_admitter_, context);
       return tuner_.Tune(caller, *request, [&](const v1::TuneEvent& event) {
         guard.Progress();
         return stream->Write(event);
@@ -26,8 +27,8 @@ class TunerService final : public v1::Tuner::Service {
 
   grpc::Status BatchTune(grpc::ServerContext* context, const v1::BatchTuneRequest* request,
                          grpc::ServerWriter<v1::BatchTuneResponse>* stream) override {
-    return gate_.Serve(context, [&](const Caller& caller) {
-      Gate::StallGuard guard(&gate_, context);
+    return call_admitter_.Serve(context, [&](const Caller& caller) {
+      CallAdmitter::StallGuard guard(&call_admitter_, context);
       return tuner_.BatchTune(caller, *request, [&](const v1::BatchTuneResponse& response) {
         guard.Progress();
         return stream->Write(response);
@@ -37,7 +38,7 @@ class TunerService final : public v1::Tuner::Service {
 
   grpc::Status ListJobs(grpc::ServerContext* context, const v1::ListJobsRequest*,
                         v1::ListJobsResponse* response) override {
-    return gate_.Serve(context, [&](const Caller& caller) {
+    return call_admitter_.Serve(context, [&](const Caller& caller) {
       *response = tuner_.ListJobs(caller);
       return absl::OkStatus();
     });
@@ -45,19 +46,19 @@ class TunerService final : public v1::Tuner::Service {
 
   grpc::Status CancelJob(grpc::ServerContext* context, const v1::CancelJobRequest* request,
                          v1::CancelJobResponse*) override {
-    return gate_.Serve(
+    return call_admitter_.Serve(
         context, [&](const Caller& caller) { return tuner_.CancelJob(caller, request->id()); });
   }
 
  private:
-  Gate& gate_;
+  CallAdmitter& call_admitter_;
   tuner::Tuner& tuner_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewTunerService(Gate* gate, tuner::Tuner* tuner) {
-  return std::make_unique<TunerService>(gate, tuner);
+std::unique_ptr<grpc::Service> NewTunerService(CallAdmitter* call_admitter, tuner::Tuner* tuner) {
+  return std::make_unique<TunerService>(call_admitter, tuner);
 }
 
 }  // namespace kerncache::rpc

@@ -36,11 +36,11 @@ std::optional<Budget::Shortfall> Budget::ShortfallOf(UsageMap usage, const std::
   const uint64_t share = Share(max_size, usage);
   Shortfall shortfall;
   for (const auto& [name, one] : usage) {
-    if (one.used > share) shortfall.debtors.push_back(name);
+    if (one.used > share) shortfall.evict_from.push_back(name);
   }
-  std::ranges::stable_sort(shortfall.debtors, std::greater(),
+  std::ranges::stable_sort(shortfall.evict_from, std::greater(),
                            [&](const std::string& name) { return usage[name].used; });
-  shortfall.may_overdraw = usage[space].used <= share && total <= max_size + max_size / 8;
+  shortfall.may_exceed_budget = usage[space].used <= share && total <= max_size + max_size / 8;
   return shortfall;
 }
 

@@ -35,10 +35,10 @@ struct Budget {
 
   // What it takes for `space` to store `bytes` more.
   struct Shortfall {
-    std::vector<std::string> debtors;  // Those over their share or quota, the furthest first.
-    // Whether to go over the budget instead, if the debtors have only pins and transfers in flight.
-    // That is allowed by a little, for a namespace that is within its share.
-    bool may_overdraw = false;
+    std::vector<std::string> evict_from;  // Those over their share or quota, the furthest first.
+    // Whether to exceed the budget if those namespaces have nothing to evict, only pins and
+    // transfers in flight. A namespace that is within its share may do so by an eighth.
+    bool may_exceed_budget = false;
   };
   std::optional<Shortfall> ShortfallOf(UsageMap usage, const std::string& space,
                                        uint64_t bytes) const;
@@ -54,8 +54,8 @@ struct Budget {
 uint64_t TotalUsed(const UsageMap& usage);
 uint64_t TotalMemory(const UsageMap& usage);
 
-// Puts memory in the place of disk space, so that a Budget shares out the indexes by the same
-// rules.
+// Returns `usage` with index memory in place of disk space, so that a Budget can divide the memory
+// by the same rules.
 UsageMap InMemory(UsageMap usage);
 
 }  // namespace kerncache::store

@@ -68,7 +68,7 @@ bool ChunkIndex::HoldEqual(std::string_view space, Piece& piece, ChunkHold& hold
   return true;
 }
 
-void ChunkIndex::Distrust(uint64_t id) {
+void ChunkIndex::StopSharing(uint64_t id) {
   const absl::MutexLock lock(&mu_);
   if (const auto found = chunks_.find(id); found != chunks_.end()) Unlist(id, found->second);
 }

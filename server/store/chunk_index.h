@@ -67,7 +67,7 @@ class ChunkIndex {
   bool HoldEqual(std::string_view space, Piece& piece, ChunkHold& hold);
 
   // Keeps new uploads from sharing this chunk.
-  void Distrust(uint64_t id);
+  void StopSharing(uint64_t id);
 
   // A chunk that is being written counts as live.
   bool IsLive(uint64_t id) const;

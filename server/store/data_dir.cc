@@ -21,15 +21,15 @@ namespace fs = std::filesystem;
 
 constexpr int kFormat = 2;
 constexpr std::string_view kFormatLine = "kerncache 2\n";
-constexpr char kAdopted[] = "salvaged";
+constexpr char kSalvagedDirectory[] = "salvaged";
 constexpr std::string_view kDamagedPrefix = "damaged-";
 constexpr uint64_t kBallastSize = 4 * kMiB;
 
 absl::Status WriteAtomically(const fs::path& path, std::string_view text) {
-  const std::string draft = path.string() + ".new";
-  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
+  const std::string temporary = path.string() + ".new";
+  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
   if (!file.valid() || write(file.get(), text.data(), text.size()) != std::ssize(text) ||
-      fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0) {
+      fsync(file.get()) != 0 || rename(temporary.c_str(), path.c_str()) != 0) {
     return ErrnoError(fmt::format("cannot write {}", path.string()));
   }
   return absl::OkStatus();
@@ -42,7 +42,7 @@ absl::StatusOr<fs::path> Rename(const fs::path& from, const fs::path& to) {
 
 }  // namespace
 
-absl::StatusOr<DataDir> DataDir::Claim(const fs::path& path) {
+absl::StatusOr<DataDir> DataDir::Lock(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
   if (error) {
@@ -59,11 +59,11 @@ absl::StatusOr<DataDir> DataDir::Claim(const fs::path& path) {
   KC_ASSIGN_OR_RETURN(const int format, dir.ReadFormat());
   unlink((path / "ballast").c_str());
   if (format != kFormat) {
-    // Format 1 is format 2 without a roster, which the store then makes.
-    unlink(dir.roster_path().c_str());
+    // Format 1 is format 2 without the file of live records, which the store then creates.
+    unlink(dir.live_records_path().c_str());
     KC_RETURN_IF_ERROR(WriteAtomically(path / "FORMAT", fmt::format("{0}{0}", kFormatLine)));
   }
-  KC_RETURN_IF_ERROR(dir.FinishAdoption());
+  KC_RETURN_IF_ERROR(dir.FinishInstalling());
   KC_RETURN_IF_ERROR(dir.MakeDatabaseDirectory());
   return dir;
 }
@@ -96,15 +96,15 @@ absl::Status DataDir::CopyIfNew(const fs::path& other) const {
   if (!fs::is_empty(database_path(), error)) return absl::OkStatus();
   const DataDir source(other, Descriptor());
   KC_RETURN_IF_ERROR(source.ReadFormat().status());
-  unlink(roster_path().c_str());
+  unlink(live_records_path().c_str());
   Log(LogLevel::kInfo, "importing {}, which is on a shared or read-only disk", other.string());
-  const fs::path draft = path_ / "importing";
-  fs::remove_all(draft, error);
-  mkdir(draft.c_str(), 0700);
-  fs::copy(source.database_path(), draft, error);
-  if (!error) return Rename(draft, database_path()).status();
+  const fs::path temporary = path_ / "importing";
+  fs::remove_all(temporary, error);
+  mkdir(temporary.c_str(), 0700);
+  fs::copy(source.database_path(), temporary, error);
+  if (!error) return Rename(temporary, database_path()).status();
   const std::string cause = error.message();
-  fs::remove_all(draft, error);
+  fs::remove_all(temporary, error);
   return absl::FailedPreconditionError(fmt::format("cannot copy {}: {}", other.string(), cause));
 }
 
@@ -113,18 +113,18 @@ absl::Status DataDir::MakeDatabaseDirectory() const {
   return ErrnoError(fmt::format("cannot create {}", database_path().string()));
 }
 
-absl::Status DataDir::AdoptDraft() const {
-  KC_RETURN_IF_ERROR(Rename(draft_path(), path_ / kAdopted).status());
-  return FinishAdoption();
+absl::Status DataDir::InstallSalvaged() const {
+  KC_RETURN_IF_ERROR(Rename(salvage_path(), path_ / kSalvagedDirectory).status());
+  return FinishInstalling();
 }
 
-absl::Status DataDir::FinishAdoption() const {
+absl::Status DataDir::FinishInstalling() const {
   std::error_code error;
-  fs::remove_all(draft_path(), error);
-  if (!fs::exists(path_ / kAdopted, error)) return absl::OkStatus();
+  fs::remove_all(salvage_path(), error);
+  if (!fs::exists(path_ / kSalvagedDirectory, error)) return absl::OkStatus();
   KC_RETURN_IF_ERROR(Disk().SyncDirectory(path_));
   fs::remove_all(database_path(), error);
-  KC_RETURN_IF_ERROR(Rename(path_ / kAdopted, database_path()).status());
+  KC_RETURN_IF_ERROR(Rename(path_ / kSalvagedDirectory, database_path()).status());
   return Disk().SyncDirectory(path_);
 }
 
@@ -149,16 +149,16 @@ void DataDir::RestoreBallast() const {
   if (file.valid()) posix_fallocate(file.get(), 0, kBallastSize);
 }
 
-DataDir::Room DataDir::room() const {
+DataDir::FreeSpace DataDir::free_space() const {
   std::error_code error;
   const fs::space_info disk = fs::space(path_, error);
   const uint64_t floor = std::min<uint64_t>(256 * kMiB, disk.capacity / 4);
-  Room room{.is_scarce = disk.available / 2 < floor};
-  if (disk.available >= floor) return room;
-  room.to_write = absl::ResourceExhaustedError(
+  FreeSpace free_space{.is_nearly_full = disk.available / 2 < floor};
+  if (disk.available >= floor) return free_space;
+  free_space.to_write = absl::ResourceExhaustedError(
       fmt::format("the disk is full: {} has {} free, and writes need {}", path_.string(),
                   FormatSize(disk.available), FormatSize(floor)));
-  return room;
+  return free_space;
 }
 
 uint64_t DataDir::DatabaseSize() const {

@@ -12,39 +12,41 @@ namespace kerncache::store {
 // The data directory, locked against other daemons for as long as this object lives. Thread-safe.
 class DataDir {
  public:
-  struct Room {
+  struct FreeSpace {
     absl::Status to_write;  // RESOURCE_EXHAUSTED if so little is free that nothing more is stored.
-    bool is_scarce;         // Whether less than twice that much is free.
+    bool is_nearly_full;    // Whether less than twice that much is free.
   };
 
   // Creates the directory if need be, and brings it to the current format. Changes nothing if it is
   // in use or has an unknown format.
-  static absl::StatusOr<DataDir> Claim(const std::filesystem::path& path);
+  static absl::StatusOr<DataDir> Lock(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path database_path() const { return path_ / "db"; }
-  std::filesystem::path roster_path() const { return path_ / "roster"; }
+  std::filesystem::path live_records_path() const { return path_ / "roster"; }
 
   // Where to make a database that is to take the place of the current one.
-  std::filesystem::path draft_path() const { return path_ / "salvaging"; }
+  std::filesystem::path salvage_path() const { return path_ / "salvaging"; }
 
   // Both databases must be closed. A crash leaves either, whole.
-  absl::Status AdoptDraft() const;
+  absl::Status InstallSalvaged() const;
 
   // Copies the database of another data directory, unless this one's has ever been opened.
   absl::Status CopyIfNew(const std::filesystem::path& other) const;
 
-  // The databases that release 0.1.0 set aside, and that are not yet repaired, newest first.
+  // The damaged databases that a daemon of format 1 set aside, and that are not yet repaired,
+  // newest first.
   std::vector<std::filesystem::path> DamagedDatabases() const;
 
   // Renames one of those, so that it is not repaired again.
   absl::StatusOr<std::filesystem::path> MarkRepaired(const std::filesystem::path& damaged) const;
 
-  // The ballast is a file that Claim removes, so that the database opens on a full disk.
+  // The ballast file reserves disk space. Lock() removes it, so that the database opens on a full
+  // disk.
   void RestoreBallast() const;
 
-  Room room() const;
-  absl::Status CheckFreeSpace() const { return room().to_write; }
+  FreeSpace free_space() const;
+  absl::Status CheckFreeSpace() const { return free_space().to_write; }
 
   uint64_t DatabaseSize() const;
 
@@ -53,7 +55,7 @@ class DataDir {
 
   // Returns the format's number, or 0 for a new directory.
   absl::StatusOr<int> ReadFormat() const;
-  absl::Status FinishAdoption() const;
+  absl::Status FinishInstalling() const;
   absl::Status MakeDatabaseDirectory() const;
 
   std::filesystem::path path_;

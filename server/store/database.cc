@@ -71,7 +71,7 @@ rocksdb::DBOptions DatabaseOptions(const Database::Options& ours) {
 }
 
 // That of RocksDB 7.8, so that builds with any later release can take turns on one directory.
-// carve.cc reads it too.
+// raw_reader.cc reads it too.
 rocksdb::BlockBasedTableOptions FileFormat() {
   rocksdb::BlockBasedTableOptions files;
   files.format_version = 5;
@@ -149,7 +149,7 @@ class Database::Health : public rocksdb::EventListener {
     if (reason == rocksdb::BackgroundErrorReason::kCompaction && absl::IsDataLoss(status)) {
       *error = rocksdb::Status::OK();
     } else {
-      set_stoppage(status);
+      set_write_error(status);
     }
   }
 
@@ -187,20 +187,20 @@ class Database::Health : public rocksdb::EventListener {
     suspects_.clear();
   }
 
-  absl::Status stoppage() const {
+  absl::Status write_error() const {
     const absl::MutexLock lock(&mu_);
-    return stoppage_;
+    return write_error_;
   }
 
-  // Whatever failed, nothing that was stored is lost by it.
-  void set_stoppage(const absl::Status& cause) {
+  // A failed write loses no stored data, so it is never reported as DATA_LOSS.
+  void set_write_error(const absl::Status& cause) {
     const absl::MutexLock lock(&mu_);
-    stoppage_ = absl::IsDataLoss(cause) ? absl::InternalError(cause.message()) : cause;
+    write_error_ = absl::IsDataLoss(cause) ? absl::InternalError(cause.message()) : cause;
   }
 
  private:
   mutable absl::Mutex mu_;
-  absl::Status stoppage_ ABSL_GUARDED_BY(mu_);
+  absl::Status write_error_ ABSL_GUARDED_BY(mu_);
   absl::Status damage_ ABSL_GUARDED_BY(mu_);
   std::vector<Segment> suspects_ ABSL_GUARDED_BY(mu_);
 };
@@ -223,7 +223,7 @@ struct Database::Instance {
         {rocksdb::kDefaultColumnFamilyName, rows}};
     for (const Table table : wanted) {
       std::string name = kFamilyNames[static_cast<int>(table)];
-      // Release 0.1.0 mended a table by moving it there.
+      // In format 1, a repaired column family has the suffix "-2".
       if (std::ranges::count(existing, name) == 0 &&
           std::ranges::count(existing, name + "-2") > 0) {
         name += "-2";
@@ -315,9 +315,9 @@ absl::Status Database::OpenLocked(Access access) {
     access = Access::kWrite;
   }
   // From here on, an error in the background counts against the new instance.
-  health_->set_stoppage(access == Access::kWrite
-                            ? absl::OkStatus()
-                            : absl::InternalError("the database is open only for reading"));
+  health_->set_write_error(access == Access::kWrite
+                               ? absl::OkStatus()
+                               : absl::InternalError("the database is open only for reading"));
   auto instance = std::make_unique<Instance>();
   KC_RETURN_IF_ERROR(instance->Open(options_, access, kAllTables, health_));
   open_ = std::move(instance);
@@ -328,7 +328,7 @@ absl::Status Database::OpenAsFarAsPossible() {
   absl::Status status = health_->Note(OpenLocked(Access::kWrite));
   if (status.ok()) return status;
   OpenLocked(Access::kRead).IgnoreError();
-  health_->set_stoppage(status);
+  health_->set_write_error(status);
   return status;
 }
 
@@ -341,9 +341,10 @@ absl::Status Database::Create(const std::vector<SegmentFile>& segments) {
   auto instance = std::make_unique<Instance>();
   KC_RETURN_IF_ERROR(instance->Open(options_, Access::kWrite, kRowTables, health_));
 
-  // RocksDB hides rows whose sequence numbers are above the last that it is told of, and only the
-  // MANIFEST knew those. They grow more slowly than microseconds pass, so the time is above them
-  // all. Ids start from them, and so show if the clock has been set back.
+  // RocksDB hides rows whose sequence numbers are above the last one that it is given, and only the
+  // lost MANIFEST had that number. Sequence numbers grow by less than one per microsecond, so the
+  // time in microseconds is above them all. Chunk ids start from sequence numbers, so an id above
+  // the time shows that the clock was set back.
   const uint64_t now = absl::ToUnixMicros(absl::Now()), last_id = segments.back().segment.last_id;
   const uint64_t last_sequence = now > last_id ? now : last_id + (uint64_t{1} << 32);
   const rocksdb::ColumnFamilyOptions chunks = ChunkOptions(&instance->filter);
@@ -380,7 +381,7 @@ absl::Status Database::Replace(absl::FunctionRef<absl::Status()> work) {
   }
   // At the start, opening for writes could cost files that the next try would save.
   OpenLocked(Access::kRead).IgnoreError();
-  health_->set_stoppage(status);
+  health_->set_write_error(status);
   return status;
 }
 
@@ -397,7 +398,7 @@ absl::StatusOr<std::optional<std::string>> Database::Get(Table table, std::strin
 
 absl::Status Database::Write(std::span<const Change> changes) {
   const absl::ReaderMutexLock lock(&mu_);
-  KC_RETURN_IF_ERROR(health_->stoppage());
+  KC_RETURN_IF_ERROR(health_->write_error());
   KC_RETURN_IF_ERROR(CheckOpen());
   rocksdb::WriteBatch batch;
   for (const auto& [table, key, value] : changes) {
@@ -407,16 +408,16 @@ absl::Status Database::Write(std::span<const Change> changes) {
   }
   const absl::Status status = Translate(open_->db->Write({}, &batch));
   if (status.ok()) return absl::OkStatus();
-  health_->set_stoppage(status);
-  return health_->stoppage();
+  health_->set_write_error(status);
+  return health_->write_error();
 }
 
 absl::Status Database::Sync() {
   const absl::ReaderMutexLock lock(&mu_);
-  KC_RETURN_IF_ERROR(health_->stoppage());
+  KC_RETURN_IF_ERROR(health_->write_error());
   KC_RETURN_IF_ERROR(CheckOpen());
   absl::Status status = Translate(open_->db->SyncWAL());
-  if (!status.ok()) health_->set_stoppage(status);
+  if (!status.ok()) health_->set_write_error(status);
   return status;
 }
 
@@ -430,7 +431,7 @@ absl::Status Database::Fill(Table table, std::string_view key, std::string_view 
 
 absl::Status Database::Flush(Table table) {
   const absl::ReaderMutexLock lock(&mu_);
-  KC_RETURN_IF_ERROR(health_->stoppage());
+  KC_RETURN_IF_ERROR(health_->write_error());
   KC_RETURN_IF_ERROR(CheckOpen());
   rocksdb::FlushOptions at_once;
   at_once.allow_write_stall = true;
@@ -488,7 +489,7 @@ std::vector<Segment> Database::Segments() const {
 
 absl::Status Database::Rewrite(const Segment& segment, std::function<bool(uint64_t)> keep) {
   const absl::ReaderMutexLock lock(&mu_);
-  KC_RETURN_IF_ERROR(health_->stoppage());
+  KC_RETURN_IF_ERROR(health_->write_error());
   KC_RETURN_IF_ERROR(CheckOpen());
   const std::string first = EncodeNumber(segment.first_id), last = EncodeNumber(segment.last_id);
   const rocksdb::Slice begin = first, end = last;
@@ -509,7 +510,7 @@ absl::Status Database::Drop(const Segment& segment) {
   const rocksdb::Slice begin = first, end = last;
   absl::Status status = Translate(
       rocksdb::DeleteFilesInRange(open_->db.get(), open_->family(Table::kChunks), &begin, &end));
-  if (!status.ok()) health_->set_stoppage(status);
+  if (!status.ok()) health_->set_write_error(status);
   return status;
 }
 
@@ -523,7 +524,7 @@ void Database::NoteDamage(std::optional<Segment> chunks) {
 
 // RocksDB's own Resume gives up on many errors, such as any in writing the log.
 absl::Status Database::Resume() {
-  if (health_->stoppage().ok()) return absl::OkStatus();
+  if (health_->write_error().ok()) return absl::OkStatus();
   const absl::MutexLock lock(&mu_);
   return OpenAsFarAsPossible();
 }

@@ -23,7 +23,7 @@ enum class Table {
   kEntries,  // Row key to record.
   kUses,     // Row key to last use and hits.
   kChunks,   // Chunk id to chunk.
-  kUnsent,   // Row key to what another tier has yet to hear of it.
+  kUnsent,   // Row key to the upload or deletion that is pending in the remote tier.
 };
 
 inline constexpr Table kRowTables[] = {Table::kEntries, Table::kUses, Table::kUnsent};
@@ -132,7 +132,7 @@ class Database {
   // The chunks among which there is damage.
   std::vector<Segment> suspects() const;
 
-  // For damage that only the caller can tell.
+  // Records damage that the caller has detected.
   void NoteDamage(std::optional<Segment> chunks = std::nullopt);
 
   // After a failed write RocksDB refuses all others. This tries to lift that, if need be.

@@ -69,9 +69,9 @@ absl::StatusOr<Disk::Content> Disk::Read(const std::filesystem::path& path) cons
 }
 
 absl::Status Disk::Replace(const std::filesystem::path& path, std::string_view bytes) const {
-  const std::string draft = path.string() + ".new";
-  KC_RETURN_IF_ERROR(Translate(rocksdb::WriteStringToFile(env(), bytes, draft, true)));
-  KC_RETURN_IF_ERROR(Translate(env_->RenameFile(draft, path)));
+  const std::string temporary = path.string() + ".new";
+  KC_RETURN_IF_ERROR(Translate(rocksdb::WriteStringToFile(env(), bytes, temporary, true)));
+  KC_RETURN_IF_ERROR(Translate(env_->RenameFile(temporary, path)));
   return SyncDirectory(path.parent_path());
 }
 

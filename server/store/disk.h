@@ -1,5 +1,5 @@
-// The seam under the store. RocksDB, the roster and the salvage all reach their files through one
-// rocksdb::FileSystem, which tests replace with one that fails.
+// The store's access to files. RocksDB, LiveRecords and the salvage all go through one
+// rocksdb::FileSystem, which tests replace with one that injects faults.
 
 #ifndef KERNCACHE_SERVER_STORE_DISK_H_
 #define KERNCACHE_SERVER_STORE_DISK_H_

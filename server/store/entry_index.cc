@@ -33,7 +33,8 @@ uint64_t EntryIndex::RecordBytes(std::string_view key, size_t row_size) {
 }
 
 uint64_t EntryIndex::MemoryOf(std::string_view key, bool expires, size_t chunks) {
-  // The slot and the table's pointer to it, with the roster's copy and RocksDB's filter and index.
+  // The slot and the table's pointer to it, the checksum in LiveRecords, and RocksDB's filter and
+  // index.
   constexpr uint64_t kOverhead = 216;
   constexpr uint64_t kRankOverhead = 80;
   const uint64_t rank = key.size() + kRankOverhead;
@@ -51,21 +52,22 @@ EntryIndex::Totals EntryIndex::TotalsOf(std::string_view key, const Slot& slot) 
           slot.pinned_bytes == 0 ? 0 : with_chunks};
 }
 
-std::optional<Roster::Place> EntryIndex::Insert(std::string_view key, const v1::Entry& entry,
-                                                size_t row_size, Roster::Place place,
-                                                ChunkHold chunks) {
+std::optional<LiveRecords::Position> EntryIndex::Insert(std::string_view key,
+                                                        const v1::Entry& entry, size_t row_size,
+                                                        LiveRecords::Position position,
+                                                        ChunkHold chunks) {
   const absl::MutexLock lock(&mu_);
   Space& space = spaces_[std::string(NamespaceOf(key))];
   const auto [found, is_new] = space.slots.try_emplace(AbslView(key));
   auto& [owned_key, slot] = *found;
-  std::optional<Roster::Place> replaced;
+  std::optional<LiveRecords::Position> replaced;
   if (!is_new) {
-    Discount(space, owned_key, slot);
-    replaced = slot.place;
+    Subtract(space, owned_key, slot);
+    replaced = slot.position;
   }
-  if (by_place_.size() <= place) by_place_.resize(place + 1);
-  by_place_[place] = &*found;
-  slot.place = place;
+  if (by_position_.size() <= position) by_position_.resize(position + 1);
+  by_position_[position] = &*found;
+  slot.position = position;
   slot.serial = ++insertions_;
   slot.checksum = entry.checksum();
   slot.size = entry.size();
@@ -82,32 +84,32 @@ std::optional<Roster::Place> EntryIndex::Insert(std::string_view key, const v1::
   const Totals added = TotalsOf(key, slot);
   for (const auto amount : kAmounts) space.totals.*amount += added.*amount;
   if (slot.expire_us != kNever) by_expiry_.emplace(slot.expire_us, owned_key);
-  Nominate(space, owned_key, slot);
+  ConsiderForEviction(space, owned_key, slot);
   return replaced;
 }
 
-std::optional<Roster::Place> EntryIndex::Erase(std::string_view key) {
+std::optional<LiveRecords::Position> EntryIndex::Erase(std::string_view key) {
   const absl::MutexLock lock(&mu_);
   const Slot* slot = FindSlot(key);
   if (slot == nullptr) return std::nullopt;
-  const Roster::Place place = slot->place;
+  const LiveRecords::Position position = slot->position;
   Space& space = spaces_.find(NamespaceOf(key))->second;
-  Discount(space, key, *slot);
+  Subtract(space, key, *slot);
   space.slots.erase(AbslView(key));
-  return place;
+  return position;
 }
 
 void EntryIndex::Clear() {
   const absl::MutexLock lock(&mu_);
   spaces_.clear();
   by_expiry_.clear();
-  by_place_.clear();
+  by_position_.clear();
 }
 
-void EntryIndex::Discount(Space& space, std::string_view key, const Slot& slot) {
+void EntryIndex::Subtract(Space& space, std::string_view key, const Slot& slot) {
   const Totals removed = TotalsOf(key, slot);
   for (const auto amount : kAmounts) space.totals.*amount -= removed.*amount;
-  by_place_[slot.place] = nullptr;
+  by_position_[slot.position] = nullptr;
   if (slot.expire_us != kNever) by_expiry_.erase({slot.expire_us, std::string(key)});
 }
 
@@ -144,7 +146,7 @@ std::optional<EntryIndex::Found> EntryIndex::Touch(std::string_view key, absl::T
   ++slot->hits;
   if (!slot->use_is_new && !slot->use_is_new.exchange(true)) {
     const absl::MutexLock touched_lock(&touched_mu_);
-    touched_.push_back(slot->place);
+    touched_.push_back(slot->position);
   }
   return Found{slot->serial, slot->checksum, slot->use(), slot->chunks};
 }
@@ -164,7 +166,7 @@ std::vector<std::pair<std::string, Use>> EntryIndex::TakeNewUses() {
   const absl::MutexLock touched_lock(&touched_mu_);
   std::vector<std::pair<std::string, Use>> uses;
   for (; !touched_.empty() && uses.size() < kKeysPerStep; touched_.pop_back()) {
-    auto* entry = by_place_[touched_.back()];
+    auto* entry = by_position_[touched_.back()];
     if (entry != nullptr && entry->second.use_is_new.exchange(false)) {
       uses.emplace_back(entry->first, entry->second.use());
     }
@@ -184,12 +186,12 @@ std::optional<std::string> EntryIndex::LeastValuable(std::string_view name) {
     const Slot* slot = FindSlot(key);
     if (slot != nullptr && slot->pinned_bytes == 0 && slot->worth() <= listed_worth) return key;
     space.candidates.erase(space.candidates.begin());
-    if (slot != nullptr) Nominate(space, key, *slot);
+    if (slot != nullptr) ConsiderForEviction(space, key, *slot);
   }
 }
 
 // Keeps it true that no entry outside the list is worth less than one inside.
-void EntryIndex::Nominate(Space& space, const std::string& key, const Slot& slot) {
+void EntryIndex::ConsiderForEviction(Space& space, const std::string& key, const Slot& slot) {
   Ranking& list = space.candidates;
   if (slot.pinned_bytes != 0 || list.empty() || slot.worth() >= list.rbegin()->first) return;
   list.emplace(slot.worth(), key);
@@ -206,11 +208,11 @@ void EntryIndex::ListCandidates(Space& space) {
   for (auto it = all.begin(); it != end; ++it) space.candidates.emplace(it->first, *it->second);
 }
 
-std::vector<std::string> EntryIndex::KeysOutside(const std::vector<bool>& places) const {
+std::vector<std::string> EntryIndex::KeysOutside(const std::vector<bool>& positions) const {
   const absl::ReaderMutexLock lock(&mu_);
   std::vector<std::string> keys;
-  for (const auto* entry : by_place_) {
-    if (entry != nullptr && !places[entry->second.place]) keys.push_back(entry->first);
+  for (const auto* entry : by_position_) {
+    if (entry != nullptr && !positions[entry->second.position]) keys.push_back(entry->first);
   }
   return keys;
 }

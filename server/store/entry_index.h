@@ -1,4 +1,4 @@
-// Which entries exist, how they are used, and which would be missed least.
+// Which entries exist, how they are used, and which to evict first.
 
 #ifndef KERNCACHE_SERVER_STORE_ENTRY_INDEX_H_
 #define KERNCACHE_SERVER_STORE_ENTRY_INDEX_H_
@@ -17,7 +17,7 @@
 #include "absl/time/time.h"
 #include "server/store/chunk_index.h"
 #include "server/store/encoding.h"
-#include "server/store/roster.h"
+#include "server/store/live_records.h"
 
 namespace kerncache::store {
 
@@ -46,10 +46,12 @@ class EntryIndex {
   // What an entry takes in this index.
   static uint64_t MemoryOf(std::string_view key, bool expires, size_t chunks);
 
-  // Adds or replaces an entry. Both return the place on the roster of the entry that has gone.
-  std::optional<Roster::Place> Insert(std::string_view key, const v1::Entry& entry, size_t row_size,
-                                      Roster::Place place, ChunkHold chunks);
-  std::optional<Roster::Place> Erase(std::string_view key);
+  // Insert adds or replaces an entry. Both return the position in LiveRecords of the entry that was
+  // replaced or erased.
+  std::optional<LiveRecords::Position> Insert(std::string_view key, const v1::Entry& entry,
+                                              size_t row_size, LiveRecords::Position position,
+                                              ChunkHold chunks);
+  std::optional<LiveRecords::Position> Erase(std::string_view key);
   void Clear();
 
   // An entry that has expired by `now` is not found. Touch also counts a hit.
@@ -73,8 +75,8 @@ class EntryIndex {
   // Some of the entries that have expired, and none only if there are none.
   std::vector<std::string> Expired(absl::Time now) const;
 
-  // The entries whose places are not marked.
-  std::vector<std::string> KeysOutside(const std::vector<bool>& places) const;
+  // The entries for whose position `positions` is false.
+  std::vector<std::string> KeysOutside(const std::vector<bool>& positions) const;
 
   // `ids` are in order.
   std::vector<std::string> Holding(const std::vector<uint64_t>& ids) const;
@@ -93,7 +95,7 @@ class EntryIndex {
     std::atomic<int64_t> use_us;
     std::atomic<uint64_t> hits;
     uint32_t record_bytes;
-    Roster::Place place;
+    LiveRecords::Position position;
     std::atomic<bool> use_is_new;
     ChunkHold chunks;
 
@@ -113,20 +115,20 @@ class EntryIndex {
 
   Slot* FindSlot(std::string_view key) ABSL_SHARED_LOCKS_REQUIRED(mu_);
   Slot* FindUnexpired(std::string_view key, absl::Time now) ABSL_SHARED_LOCKS_REQUIRED(mu_);
-  void Discount(Space& space, std::string_view key, const Slot& slot)
+  void Subtract(Space& space, std::string_view key, const Slot& slot)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   static Totals TotalsOf(std::string_view key, const Slot& slot);
-  static void Nominate(Space& space, const std::string& key, const Slot& slot);
+  static void ConsiderForEviction(Space& space, const std::string& key, const Slot& slot);
   static void ListCandidates(Space& space);
 
   mutable absl::Mutex mu_;
   std::map<std::string, Space, std::less<>> spaces_ ABSL_GUARDED_BY(mu_);
   uint64_t insertions_ ABSL_GUARDED_BY(mu_) = 0;
   Ranking by_expiry_ ABSL_GUARDED_BY(mu_);
-  std::deque<std::pair<const std::string, Slot>*> by_place_ ABSL_GUARDED_BY(mu_);  // Or null.
+  std::deque<std::pair<const std::string, Slot>*> by_position_ ABSL_GUARDED_BY(mu_);  // Or null.
 
   absl::Mutex touched_mu_ ABSL_ACQUIRED_AFTER(mu_);
-  std::vector<Roster::Place> touched_ ABSL_GUARDED_BY(touched_mu_);
+  std::vector<LiveRecords::Position> touched_ ABSL_GUARDED_BY(touched_mu_);
 };
 
 }  // namespace kerncache::store

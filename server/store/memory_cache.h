@@ -13,8 +13,8 @@
 
 namespace kerncache::store {
 
-// Keeps recently used values, up to a total size. An id must never stand for two values, so nothing
-// needs invalidating. A hit only sets a mark, which spares the value once. Thread-safe.
+// Keeps recently used values, up to a total size, with second-chance (CLOCK) eviction. An id must
+// never stand for two values, so nothing needs invalidating. Thread-safe.
 template <typename T>
 class MemoryCache {
  public:

@@ -12,33 +12,34 @@ namespace kerncache::store {
 
 absl::Status Store::Load() {
   const absl::MutexLock lock(&write_mu_);
-  KC_ASSIGN_OR_RETURN(roster_, Roster::Open(database_.options().disk, directory_.roster_path()));
+  KC_ASSIGN_OR_RETURN(live_records_,
+                      LiveRecords::Open(database_.options().disk, directory_.live_records_path()));
 
   // Opening for writes makes RocksDB delete the files that it has lost track of. So that comes only
   // once the database is known to be whole.
-  std::vector<bool> claimed;
+  std::vector<bool> has_record;
   absl::Status damage = options_.repair ? absl::DataLossError("a repair was asked for")
                                         : database_.Open(Database::Access::kRead);
-  if (damage.ok()) damage = LoadRecords(claimed);
-  if (damage.ok()) damage = CheckComplete(claimed);
+  if (damage.ok()) damage = LoadRecords(has_record);
+  if (damage.ok()) damage = CheckComplete(has_record);
   if (damage.ok()) damage = database_.Open(Database::Access::kWrite);
 
   std::optional<Salvaged> salvaged;
   size_t lost = 0;
   if (absl::IsDataLoss(damage)) {
-    if (!roster_) {
-      KC_ASSIGN_OR_RETURN(lost, SurveyForRoster());
+    if (!live_records_) {
+      KC_ASSIGN_OR_RETURN(lost, RebuildLiveRecords());
     }
     if (options_.repair) database_.NoteDamage(kAllChunks);
     KC_ASSIGN_OR_RETURN(salvaged, ReplaceDatabase());
     entries_.Clear();
     undeleted_.clear();
-    KC_RETURN_IF_ERROR(LoadRecords(claimed));
+    KC_RETURN_IF_ERROR(LoadRecords(has_record));
   } else {
     KC_RETURN_IF_ERROR(damage);
   }
   chunks_.SkipTo(database_.NextChunkId());
-  lost += roster_->StrikeAllBut(claimed);
+  lost += live_records_->RemoveAllBut(has_record);
   if (salvaged) {
     KC_ASSIGN_OR_RETURN(const std::vector<v1::Key> chunkless, DropChunkless(salvaged->linked));
     LogSalvage(damage, lost + chunkless.size());
@@ -56,61 +57,65 @@ absl::Status Store::Load() {
   return absl::OkStatus();
 }
 
-absl::Status Store::LoadRecords(std::vector<bool>& claimed) {
-  // Format 1 had no roster. A database that is whole is then taken at its word.
-  const bool has_roster = roster_.has_value();
-  const Roster::Places places = has_roster ? roster_->places() : Roster::Places();
+absl::Status Store::LoadRecords(std::vector<bool>& has_record) {
+  // Format 1 has no file of live records. If its database is undamaged, every record counts as
+  // live.
+  const bool has_list = live_records_.has_value();
+  const LiveRecords::Positions positions =
+      has_list ? live_records_->positions() : LiveRecords::Positions();
   std::vector<uint64_t> checksums;
-  claimed.assign(has_roster ? roster_->size() : 0, false);
+  has_record.assign(has_list ? live_records_->size() : 0, false);
 
   KC_RETURN_IF_ERROR(database_.ScanAll(Table::kEntries, [&](auto key, auto row) {
     write_mu_.AssertHeld();
     alignas(std::max_align_t) char scratch[4096];
     google::protobuf::Arena arena(scratch, sizeof(scratch));
     Record* record = Record::default_instance().New(&arena);
-    const auto listed = places.find(DecodeNumber(row));
-    if ((has_roster && listed == places.end()) || !ParseRecord(key, row, *record).ok()) {
+    const auto listed = positions.find(DecodeNumber(row));
+    if ((has_list && listed == positions.end()) || !ParseRecord(key, row, *record).ok()) {
       undeleted_.emplace(key);
       return;
     }
-    const Roster::Place place = has_roster ? listed->second : checksums.size();
-    if (!has_roster) {
+    const LiveRecords::Position position = has_list ? listed->second : checksums.size();
+    if (!has_list) {
       checksums.push_back(record->entry().checksum());
-      claimed.emplace_back();
+      has_record.emplace_back();
     }
-    claimed[place] = true;
+    has_record[position] = true;
     ChunkHold hold;
     for (const Piece& piece : record->pieces()) {
       if (piece.chunk_id() != 0) chunks_.Hold(NamespaceOf(key), piece, hold);
     }
-    entries_.Insert(key, record->entry(), row.size(), place, std::move(hold));
+    entries_.Insert(key, record->entry(), row.size(), position, std::move(hold));
   }));
-  if (has_roster) return absl::OkStatus();
+  if (has_list) return absl::OkStatus();
   KC_ASSIGN_OR_RETURN(
-      roster_, Roster::Create(database_.options().disk, directory_.roster_path(), checksums));
+      live_records_,
+      LiveRecords::Create(database_.options().disk, directory_.live_records_path(), checksums));
   return absl::OkStatus();
 }
 
 // Damage can pass for the end of a log or of the MANIFEST, and RocksDB then opens an earlier state.
-absl::Status Store::CheckComplete(const std::vector<bool>& claimed) {
-  // A crash in the middle of a put leaves one place without a record.
-  const size_t missing = roster_->in_use() - std::ranges::count(claimed, true);
+absl::Status Store::CheckComplete(const std::vector<bool>& has_record) {
+  // A crash in the middle of a put leaves one listed checksum without a record.
+  const size_t missing = live_records_->in_use() - std::ranges::count(has_record, true);
   if (missing > 1) return absl::DataLossError(fmt::format("{} records are missing", missing));
   KC_ASSIGN_OR_RETURN(const std::vector<uint64_t> chunks, MissingChunks(database_.Segments()));
   if (chunks.empty()) return absl::OkStatus();
   return absl::DataLossError(fmt::format("{} chunks are missing", chunks.size()));
 }
 
-absl::StatusOr<size_t> Store::SurveyForRoster() {
-  KC_ASSIGN_OR_RETURN(const Survey survey, SurveyRecords(database_.options()));
-  if (survey.gaps > 0) {
+absl::StatusOr<size_t> Store::RebuildLiveRecords() {
+  KC_ASSIGN_OR_RETURN(const InferredRecords inferred, InferLiveRecords(database_.options()));
+  if (inferred.gaps > 0) {
     Log(LogLevel::kWarning,
         "the database has no roster, so the entries in its {} damaged stretches cannot be counted",
-        survey.gaps);
+        inferred.gaps);
   }
-  KC_ASSIGN_OR_RETURN(
-      roster_, Roster::Create(database_.options().disk, directory_.roster_path(), survey.current));
-  return survey.doubtful;
+  KC_ASSIGN_OR_RETURN(live_records_,
+                      LiveRecords::Create(database_.options().disk, directory_.live_records_path(),
+                                          inferred.current));
+  return inferred.doubtful;
 }
 
 absl::StatusOr<std::vector<uint64_t>> Store::MissingChunks(const std::vector<Segment>& whole) {
@@ -130,37 +135,37 @@ absl::StatusOr<std::vector<v1::Key>> Store::DropChunkless(const std::vector<Segm
 absl::StatusOr<Salvaged> Store::ReplaceDatabase() {
   const std::vector<Segment> suspects = database_.suspects();
   // A salvage that ran out of space must not leave the disk full.
-  const absl::Cleanup remove_draft = [this] {
+  const absl::Cleanup remove_salvage = [this] {
     std::error_code ignored;
-    std::filesystem::remove_all(directory_.draft_path(), ignored);
+    std::filesystem::remove_all(directory_.salvage_path(), ignored);
   };
   Salvaged salvaged;
   KC_RETURN_IF_ERROR(database_.Replace([&]() -> absl::Status {
     write_mu_.AssertHeld();
-    KC_ASSIGN_OR_RETURN(salvaged, Salvage(database_.options(), directory_.draft_path(),
-                                          roster_->places(), suspects));
-    return directory_.AdoptDraft();
+    KC_ASSIGN_OR_RETURN(salvaged, Salvage(database_.options(), directory_.salvage_path(),
+                                          live_records_->positions(), suspects));
+    return directory_.InstallSalvaged();
   }));
   return salvaged;
 }
 
-absl::StatusOr<std::vector<v1::Key>> Store::Mend() {
+absl::StatusOr<std::vector<v1::Key>> Store::SalvageIfDamaged() {
   const absl::Status damage = database_.damage();
   if (damage.ok()) return std::vector<v1::Key>();
-  KC_RETURN_IF_ERROR(WithContext(CheckFreeSpace(), "cannot mend the database"));
+  KC_RETURN_IF_ERROR(WithContext(CheckFreeSpace(), "cannot salvage the database"));
   // Reads from disk wait meanwhile, so a salvage that keeps failing must leave them most of the
   // time.
   const absl::Time start = now();
-  if (start < next_mend_) return damage;
+  if (start < next_salvage_) return damage;
   const absl::StatusOr<Salvaged> salvaged = ReplaceDatabase();
   if (!salvaged.ok()) {
-    next_mend_ = now() + 4 * (now() - start);
-    return WithContext(salvaged.status(), "cannot mend the database");
+    next_salvage_ = now() + 4 * (now() - start);
+    return WithContext(salvaged.status(), "cannot salvage the database");
   }
   chunks_.SkipTo(database_.NextChunkId());
 
-  std::vector<bool> found(roster_->size());
-  for (const Roster::Place place : salvaged->found) found[place] = true;
+  std::vector<bool> found(live_records_->size());
+  for (const LiveRecords::Position position : salvaged->found) found[position] = true;
   std::vector<v1::Key> dropped;
   for (const std::string& key : entries_.KeysOutside(found)) {
     Remove(key, Removal::kDamaged).IgnoreError();
@@ -176,7 +181,7 @@ void Store::LogSalvage(const absl::Status& cause, size_t lost) {
   ++salvages_;
   Log(options_.repair ? LogLevel::kInfo : LogLevel::kWarning,
       "rebuilt the database ({}): saved {} entries, and found {} beyond saving", Message(cause),
-      roster_->in_use(), lost);
+      live_records_->in_use(), lost);
 }
 
 absl::StatusOr<std::vector<v1::Key>> Store::VerifyRecords() {
@@ -185,7 +190,7 @@ absl::StatusOr<std::vector<v1::Key>> Store::VerifyRecords() {
     if (!absl::IsDataLoss(status)) KC_RETURN_IF_ERROR(status);
   }
   const absl::MutexLock lock(&write_mu_);
-  return Mend();
+  return SalvageIfDamaged();
 }
 
 }  // namespace kerncache::store

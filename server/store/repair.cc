@@ -26,20 +26,20 @@ absl::Status CopyEntry(const Database& from, const Record& record, Store& to) {
   return std::move(upload).Commit().status();
 }
 
-absl::Status TakeIn(const fs::path& aside, Store& store) {
+absl::Status ImportDamagedDatabase(const fs::path& aside, Store& store) {
   const fs::path scratch = aside.parent_path() / "repairing";
   const absl::Cleanup remove_scratch = [&] {
     std::error_code ignored;
     fs::remove_all(scratch, ignored);
   };
-  KC_ASSIGN_OR_RETURN(const Survey survey, SurveyRecords({.path = aside}));
-  Roster::Places wanted;
-  for (const uint64_t checksum : survey.current) wanted[checksum] = 0;
+  KC_ASSIGN_OR_RETURN(const InferredRecords inferred, InferLiveRecords({.path = aside}));
+  LiveRecords::Positions wanted;
+  for (const uint64_t checksum : inferred.current) wanted[checksum] = 0;
   KC_RETURN_IF_ERROR(Salvage({.path = aside}, scratch, wanted, {kAllChunks}).status());
   Database database({.path = scratch});
   KC_RETURN_IF_ERROR(database.Open(Database::Access::kRead));
 
-  size_t saved = 0, lost = survey.doubtful;
+  size_t saved = 0, lost = inferred.doubtful;
   for (std::string next;;) {
     std::vector<Record> records;
     KC_RETURN_IF_ERROR(database.Scan(Table::kEntries, next, [&](auto key, auto row) {
@@ -57,7 +57,8 @@ absl::Status TakeIn(const fs::path& aside, Store& store) {
   KC_ASSIGN_OR_RETURN(const fs::path renamed, store.directory().MarkRepaired(aside));
   Log(LogLevel::kInfo, "saved {} entries, and found {} beyond saving{}; {} can now be deleted",
       saved, lost,
-      survey.gaps == 0 ? "" : fmt::format(", besides those in {} damaged stretches", survey.gaps),
+      inferred.gaps == 0 ? ""
+                         : fmt::format(", besides those in {} damaged stretches", inferred.gaps),
       renamed.string());
   return absl::OkStatus();
 }
@@ -68,7 +69,8 @@ absl::Status Repair(Store::Options options) {
   options.repair = true;
   KC_ASSIGN_OR_RETURN(const std::unique_ptr<Store> store, Store::Open(std::move(options)));
   for (const fs::path& aside : store->directory().DamagedDatabases()) {
-    KC_RETURN_IF_ERROR(WithContext(TakeIn(aside, *store), "cannot repair " + aside.string()));
+    KC_RETURN_IF_ERROR(
+        WithContext(ImportDamagedDatabase(aside, *store), "cannot repair " + aside.string()));
   }
   return absl::OkStatus();
 }

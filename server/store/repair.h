@@ -6,9 +6,9 @@
 
 namespace kerncache::store {
 
-// Checks every file of a store, salvages it, and logs what was saved and lost. Also takes in the
-// intact entries of the databases that release 0.1.0 set aside, unless their keys are in use. Those
-// databases' files stay as they are.
+// Checks every file of a store, salvages it, and logs what was saved and lost. Also imports the
+// intact entries of the damaged databases that a daemon of format 1 set aside, unless their keys
+// are in use. Those databases' files stay as they are.
 absl::Status Repair(Store::Options options);
 
 }  // namespace kerncache::store

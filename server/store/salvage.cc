@@ -5,8 +5,8 @@
 
 #include "absl/hash/hash.h"
 #include "common/status.h"
-#include "server/store/carve.h"
 #include "server/store/encoding.h"
+#include "server/store/raw_reader.h"
 
 namespace kerncache::store {
 namespace {
@@ -24,7 +24,7 @@ Table TableOf(std::string_view key, std::string_view value) {
 
 // The files that hold rows, oldest first, and the segments that need not be read.
 struct Inventory {
-  std::vector<fs::path> to_carve;
+  std::vector<fs::path> to_read;
   std::vector<Database::SegmentFile> to_link;  // In order of their ids.
 };
 
@@ -48,36 +48,38 @@ absl::StatusOr<Inventory> TakeInventory(const Database::Options& from,
     if (segment.ok() && *segment && std::ranges::none_of(inventory.to_link, overlaps)) {
       inventory.to_link.push_back({file, **segment});
     } else {
-      inventory.to_carve.push_back(file);
+      inventory.to_read.push_back(file);
     }
   }
   std::ranges::sort(inventory.to_link, {}, [](auto& linked) { return linked.segment.first_id; });
   return inventory;
 }
 
-// Calls `after_file` with each file that has been carved.
-absl::Status CarveAll(const Disk& disk, const std::vector<fs::path>& files, OnRow on_row,
-                      OnGap on_gap, absl::FunctionRef<absl::Status(const fs::path&)> after_file) {
+// Calls `after_file` with each file that has been read.
+absl::Status ReadRawFiles(const Disk& disk, const std::vector<fs::path>& files, OnRow on_row,
+                          OnGap on_gap,
+                          absl::FunctionRef<absl::Status(const fs::path&)> after_file) {
   uint64_t size = 0, unreadable = 0;
   for (const fs::path& file : files) {
     KC_ASSIGN_OR_RETURN(const Disk::Content content, disk.Read(file));
     size += content.bytes.size();
     unreadable += content.unreadable;
-    (file.extension() == ".log" ? CarveLog : CarveTable)(content.bytes, on_row, on_gap);
+    (file.extension() == ".log" ? ReadRawLog : ReadRawTable)(content.bytes, on_row, on_gap);
     KC_RETURN_IF_ERROR(after_file(file));
   }
-  // That is no bad sector but a device in trouble, which may well come back with everything.
+  // So many errors mean a failing device and not bad sectors. It may recover with all of its data,
+  // so nothing is dropped.
   if (unreadable > size / 2) return absl::InternalError("most of the database cannot be read");
   return absl::OkStatus();
 }
 
-// Sorts carved rows into a new database.
-class Sieve {
+// Sorts raw rows into a new database.
+class RowImporter {
  public:
-  Sieve(Database* to, const Roster::Places* wanted, Salvaged* salvaged)
+  RowImporter(Database* to, const LiveRecords::Positions* wanted, Salvaged* salvaged)
       : to_(*to), wanted_(*wanted), salvaged_(*salvaged) {}
 
-  void Take(const CarvedRow& row) {
+  void Take(const RawRow& row) {
     if (!row.value) {
       uint64_t& deleted = deletions_[absl::HashOf(row.key)];
       deleted = std::max(deleted, row.sequence);
@@ -119,11 +121,11 @@ class Sieve {
 
  private:
   Database& to_;
-  const Roster::Places& wanted_;
+  const LiveRecords::Positions& wanted_;
   Salvaged& salvaged_;
   absl::Status status_;
   bool has_chunks_ = false;
-  // The roster does not cover the table of unsent keys, so there the latest write counts.
+  // LiveRecords does not cover the table of unsent keys, so there the latest write counts.
   std::map<std::string, std::pair<uint64_t, std::string>> marks_;
   absl::flat_hash_map<size_t, uint64_t> deletions_;  // By the key's hash.
 };
@@ -145,7 +147,7 @@ struct LatestWrite {
 }  // namespace
 
 absl::StatusOr<Salvaged> Salvage(const Database::Options& from, const fs::path& to,
-                                 const Roster::Places& wanted,
+                                 const LiveRecords::Positions& wanted,
                                  const std::vector<Segment>& suspects) {
   KC_ASSIGN_OR_RETURN(const Inventory inventory, TakeInventory(from, suspects));
   std::error_code error;
@@ -160,15 +162,15 @@ absl::StatusOr<Salvaged> Salvage(const Database::Options& from, const fs::path& 
 
   Salvaged salvaged;
   for (const auto& linked : inventory.to_link) salvaged.linked.push_back(linked.segment);
-  Sieve sieve(&database, &wanted, &salvaged);
-  KC_RETURN_IF_ERROR(CarveAll(
-      from.disk, inventory.to_carve, [&](const CarvedRow& row) { sieve.Take(row); }, [] {},
-      [&](const fs::path&) { return sieve.EndFile(); }));
-  KC_RETURN_IF_ERROR(sieve.End());
+  RowImporter importer(&database, &wanted, &salvaged);
+  KC_RETURN_IF_ERROR(ReadRawFiles(
+      from.disk, inventory.to_read, [&](const RawRow& row) { importer.Take(row); }, [] {},
+      [&](const fs::path&) { return importer.EndFile(); }));
+  KC_RETURN_IF_ERROR(importer.End());
   return salvaged;
 }
 
-absl::StatusOr<Survey> SurveyRecords(const Database::Options& from) {
+absl::StatusOr<InferredRecords> InferLiveRecords(const Database::Options& from) {
   KC_ASSIGN_OR_RETURN(const Inventory inventory, TakeInventory(from, {}));
   std::map<std::string, LatestWrite, std::less<>> writes;
   std::vector<Gap> gaps;
@@ -176,7 +178,7 @@ absl::StatusOr<Survey> SurveyRecords(const Database::Options& from) {
   std::string last_key;
   std::optional<uint64_t> last_sequence;  // The highest in that file.
 
-  auto on_row = [&](const CarvedRow& row) {
+  auto on_row = [&](const RawRow& row) {
     if (gaps.size() > first_gap && !gaps.back().before) {
       gaps.back().before = row.key;
       gaps.back().sequence = row.sequence;
@@ -210,9 +212,9 @@ absl::StatusOr<Survey> SurveyRecords(const Database::Options& from) {
     last_sequence.reset();
     return absl::OkStatus();
   };
-  KC_RETURN_IF_ERROR(CarveAll(from.disk, inventory.to_carve, on_row, on_gap, after_file));
+  KC_RETURN_IF_ERROR(ReadRawFiles(from.disk, inventory.to_read, on_row, on_gap, after_file));
 
-  Survey survey{.gaps = gaps.size()};
+  InferredRecords inferred{.gaps = gaps.size()};
   for (const auto& write : writes) {
     const LatestWrite& latest = write.second;
     auto hides_a_later_write = [&](const Gap& gap) {
@@ -221,12 +223,12 @@ absl::StatusOr<Survey> SurveyRecords(const Database::Options& from) {
     };
     if (latest.checksum == 0) continue;
     if (std::ranges::any_of(gaps, hides_a_later_write)) {
-      ++survey.doubtful;
+      ++inferred.doubtful;
     } else {
-      survey.current.push_back(latest.checksum);
+      inferred.current.push_back(latest.checksum);
     }
   }
-  return survey;
+  return inferred;
 }
 
 }  // namespace kerncache::store

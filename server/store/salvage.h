@@ -10,29 +10,29 @@
 
 #include "absl/status/statusor.h"
 #include "server/store/database.h"
-#include "server/store/roster.h"
+#include "server/store/live_records.h"
 
 namespace kerncache::store {
 
 struct Salvaged {
-  std::vector<Roster::Place> found;  // Of the records that the new database has.
-  std::vector<Segment> linked;       // In order of their ids. Any other chunk may be gone.
+  std::vector<LiveRecords::Position> found;  // Of the records that the new database has.
+  std::vector<Segment> linked;               // In order of their ids. Any other chunk may be gone.
 };
 
 // Makes a database in `to`, which it empties first, with the records in `wanted`. Only the segments
 // that overlap one of `suspects` are read in full.
 absl::StatusOr<Salvaged> Salvage(const Database::Options& from, const std::filesystem::path& to,
-                                 const Roster::Places& wanted,
+                                 const LiveRecords::Positions& wanted,
                                  const std::vector<Segment>& suspects);
 
-struct Survey {
+struct InferredRecords {
   std::vector<uint64_t> current;  // The records' checksums.
   size_t doubtful = 0;            // Records that a lost write may have replaced or deleted.
-  size_t gaps = 0;                // Nobody knows how many more entries were in these.
+  size_t gaps = 0;                // Unreadable stretches, which held an unknown number of entries.
 };
 
-// Works out what the roster would say, for a damaged database that has none.
-absl::StatusOr<Survey> SurveyRecords(const Database::Options& from);
+// Works out which records are live, for a damaged database that has no file of live records.
+absl::StatusOr<InferredRecords> InferLiveRecords(const Database::Options& from);
 
 }  // namespace kerncache::store
 

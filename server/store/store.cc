@@ -1,5 +1,5 @@
-// Reading and writing. upkeep.cc has the part of Store that removes things, and recovery.cc the
-// part that loads it.
+// Reading and writing. maintenance.cc has the part of Store that removes things, and recovery.cc
+// the part that loads it.
 
 #include "server/store/store.h"
 
@@ -19,7 +19,7 @@ constexpr char kDeletionMark[] = "-";
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(Options options) {
-  KC_ASSIGN_OR_RETURN(DataDir directory, DataDir::Claim(options.directory));
+  KC_ASSIGN_OR_RETURN(DataDir directory, DataDir::Lock(options.directory));
   std::unique_ptr<Store> store(new Store(std::move(options), std::move(directory)));
   KC_RETURN_IF_ERROR(WithContext(store->Load(), "cannot open the database"));
   return store;
@@ -36,11 +36,11 @@ Store::Store(Options options, DataDir directory)
       budget_(std::make_shared<Budget>(options_.budget)) {}
 
 Store::~Store() {
-  if (!roster_) return;
+  if (!live_records_) return;
   const absl::MutexLock lock(&write_mu_);
   SaveUses().IgnoreError();
-  roster_->RetryStrikes().IgnoreError();
-  roster_->Sync().IgnoreError();
+  live_records_->RetryRemovals().IgnoreError();
+  live_records_->Sync().IgnoreError();
 }
 
 absl::StatusOr<std::optional<Reader>> Store::Read(const v1::Key& key) {
@@ -70,14 +70,14 @@ absl::StatusOr<std::optional<Reader>> Store::OpenReader(const std::string& key,
 }
 
 absl::StatusOr<std::optional<Reader>> Store::ReadLocked(const std::string& key) {
-  for (bool mended = false;; mended = true) {
+  for (bool repaired = false;; repaired = true) {
     std::optional<EntryIndex::Found> found = entries_.Find(key, now());
     if (!found) return std::nullopt;
     absl::StatusOr<std::shared_ptr<const Record>> record = ReadRecord(key, *found);
     if (record.ok()) return Reader(this, *std::move(record), *std::move(found));
     if (!absl::IsDataLoss(record.status())) return record.status();
     database_.NoteDamage();
-    if (mended || !Mend().ok()) return std::nullopt;
+    if (repaired || !SalvageIfDamaged().ok()) return std::nullopt;
   }
 }
 
@@ -106,8 +106,8 @@ absl::StatusOr<Store::ChunkOnDisk> Store::ReadChunk(const Piece& piece) {
   if (!absl::IsDataLoss(chunk.status())) return chunk;
   const absl::MutexLock lock(&write_mu_);
   // The fault may lie in the segment's index, or may have passed. Then the chunk itself is sound.
-  if (const absl::Status mended = Mend().status(); !mended.ok()) {
-    chunks_.Distrust(piece.chunk_id());
+  if (const absl::Status repaired = SalvageIfDamaged().status(); !repaired.ok()) {
+    chunks_.StopSharing(piece.chunk_id());
     return WithContext(chunk.status(), "the value cannot be read");
   }
   chunk = read();
@@ -122,7 +122,7 @@ absl::StatusOr<Store::Page> Store::Scan(const std::string& prefix, const std::st
   if (!absl::IsDataLoss(page.status())) return page;
   {
     const absl::MutexLock lock(&write_mu_);
-    KC_RETURN_IF_ERROR(Mend().status());
+    KC_RETURN_IF_ERROR(SalvageIfDamaged().status());
   }
   return ReadPage(prefix, cursor, limit);
 }
@@ -200,16 +200,17 @@ absl::Status Store::Publish(const std::string& key, Record& record, ChunkHold ho
   }
   KC_RETURN_IF_ERROR(MakeRoom(space, {record_bytes, memory - std::min(memory, before.memory)}));
 
-  // In this order, the roster has the database's record whenever the process dies.
-  KC_ASSIGN_OR_RETURN(const Roster::Place place, roster_->Add(record.entry().checksum()));
+  // The checksum is listed first, so that a crash never leaves a record that is not listed.
+  KC_ASSIGN_OR_RETURN(const LiveRecords::Position position,
+                      live_records_->Add(record.entry().checksum()));
   const Database::Change change[] = {{Table::kEntries, key, std::move(row)}};
   if (absl::Status status = database_.Write(change); !status.ok()) {
-    roster_->Strike(place).IgnoreError();
+    live_records_->Remove(position).IgnoreError();
     return status;
   }
   undeleted_.erase(key);
-  const auto replaced = entries_.Insert(key, record.entry(), row_size, place, std::move(hold));
-  if (replaced) roster_->Strike(*replaced).IgnoreError();
+  const auto replaced = entries_.Insert(key, record.entry(), row_size, position, std::move(hold));
+  if (replaced) live_records_->Remove(*replaced).IgnoreError();
   return absl::OkStatus();
 }
 
@@ -222,9 +223,9 @@ absl::Status Store::CheckPins(const std::string& space, Need need) const {
 }
 
 absl::Status Store::CheckFreeSpace() {
-  DataDir::Room room = directory_.room();
-  disk_is_scarce_ = room.is_scarce;
-  return std::move(room.to_write);
+  DataDir::FreeSpace free_space = directory_.free_space();
+  disk_is_nearly_full_ = free_space.is_nearly_full;
+  return std::move(free_space.to_write);
 }
 
 absl::StatusOr<std::optional<v1::Entry>> Store::SetPinned(const v1::Key& key, bool pinned) {
@@ -259,7 +260,7 @@ absl::StatusOr<std::vector<std::pair<v1::Key, Unsent>>> Store::ListUnsent() {
   };
   const absl::MutexLock lock(&write_mu_);
   absl::Status status = list();
-  if (absl::IsDataLoss(status) && Mend().ok()) status = list();
+  if (absl::IsDataLoss(status) && SalvageIfDamaged().ok()) status = list();
   if (!absl::IsDataLoss(status)) KC_RETURN_IF_ERROR(status);
   return marks;
 }

@@ -21,10 +21,10 @@
 #include "server/store/data_dir.h"
 #include "server/store/database.h"
 #include "server/store/entry_index.h"
+#include "server/store/live_records.h"
 #include "server/store/memory_cache.h"
 #include "server/store/reader.h"
 #include "server/store/reclaimer.h"
-#include "server/store/roster.h"
 #include "server/store/salvage.h"
 #include "server/store/upload.h"
 
@@ -32,7 +32,7 @@ namespace kerncache::store {
 
 enum class Removal { kDeleted, kEvicted, kExpired, kDamaged };
 
-// What another tier has yet to hear about a key.
+// The change to a key that has not yet reached the remote tier.
 enum class Unsent { kNothing, kValue, kDeletion };
 
 // Thread-safe. Writes take turns; reads wait neither for them nor for each other. Whoever meets
@@ -82,12 +82,12 @@ class Store {
   // Reads everything but the chunks, and returns the entries that were dropped as damaged.
   absl::StatusOr<std::vector<v1::Key>> VerifyRecords();
 
-  // Marks on keys, which outlive the process.
+  // The pending changes for the remote tier, which outlive the process.
   absl::Status SetUnsent(const v1::Key& key, Unsent what);
   absl::StatusOr<std::vector<std::pair<v1::Key, Unsent>>> ListUnsent();
 
   // Call about once a second. Saves uses, removes what has expired or exceeds a lowered budget,
-  // mends damage, reclaims disk space, and resumes writing once an error has passed.
+  // salvages damage, reclaims disk space, and resumes writing once an error has passed.
   absl::Status Maintain();
 
   // Makes what has been written outlive a power cut. Maintain does so twice a minute.
@@ -96,7 +96,7 @@ class Store {
   void SetBudget(Budget budget);
   std::shared_ptr<const Budget> budget() const;
   UsageMap usage() const;
-  uint64_t salvages() const { return salvages_; }  // Since the start, and with it.
+  uint64_t salvages() const { return salvages_; }  // Including one at the start.
   absl::Time now() const { return options_.clock(); }
   const DataDir& directory() const { return directory_; }
 
@@ -117,20 +117,21 @@ class Store {
 
   Store(Options options, DataDir directory);
 
-  // In recovery.cc. `claimed` says, for each place on the roster, whether its record was found.
+  // In recovery.cc. `has_record` says, for each position in LiveRecords, whether its record was
+  // found.
   absl::Status Load() ABSL_LOCKS_EXCLUDED(write_mu_);
-  absl::Status LoadRecords(std::vector<bool>& claimed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
-  absl::Status CheckComplete(const std::vector<bool>& claimed)
+  absl::Status LoadRecords(std::vector<bool>& has_record) ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  absl::Status CheckComplete(const std::vector<bool>& has_record)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   // Returns how many records it had to leave out.
-  absl::StatusOr<size_t> SurveyForRoster() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  absl::StatusOr<size_t> RebuildLiveRecords() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   // Both look only for the live chunks outside `whole`.
   absl::StatusOr<std::vector<uint64_t>> MissingChunks(const std::vector<Segment>& whole);
   absl::StatusOr<std::vector<v1::Key>> DropChunkless(const std::vector<Segment>& whole)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   absl::StatusOr<Salvaged> ReplaceDatabase() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   // Salvages the database if damage has been met, and returns the entries that this cost.
-  absl::StatusOr<std::vector<v1::Key>> Mend() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
+  absl::StatusOr<std::vector<v1::Key>> SalvageIfDamaged() ABSL_EXCLUSIVE_LOCKS_REQUIRED(write_mu_);
   void LogSalvage(const absl::Status& cause, size_t lost);
 
   absl::StatusOr<std::optional<Reader>> OpenReader(const std::string& key,
@@ -164,7 +165,7 @@ class Store {
   const Options options_;
   const DataDir directory_;
   Database database_;
-  std::optional<Roster> roster_;  // Set by Load. Changes only under `write_mu_`.
+  std::optional<LiveRecords> live_records_;  // Set by Load. Changes only under `write_mu_`.
   ChunkIndex chunks_;
   EntryIndex entries_;
   Reclaimer reclaimer_;
@@ -176,12 +177,12 @@ class Store {
   // Entries that are gone from the index, but whose rows could not be deleted yet.
   std::set<std::string> undeleted_ ABSL_GUARDED_BY(write_mu_);
   absl::Time uses_saved_ ABSL_GUARDED_BY(write_mu_);
-  absl::Time next_mend_ ABSL_GUARDED_BY(write_mu_) = absl::InfinitePast();
+  absl::Time next_salvage_ ABSL_GUARDED_BY(write_mu_) = absl::InfinitePast();
   // `index_size`, or what the indexes have come down to if they started larger.
   uint64_t index_ceiling_ ABSL_GUARDED_BY(write_mu_) = 0;
   std::atomic<uint64_t> written_since_reclaim_ = 0;
   std::atomic<uint64_t> salvages_ = 0;
-  std::atomic<bool> disk_is_scarce_ = false;  // As of the last CheckFreeSpace.
+  std::atomic<bool> disk_is_nearly_full_ = false;  // As of the last CheckFreeSpace.
 
   mutable absl::Mutex budget_mu_;
   std::shared_ptr<const Budget> budget_ ABSL_GUARDED_BY(budget_mu_);

@@ -6,7 +6,7 @@
 #include "common/sha256.h"
 #include "common/status.h"
 #include "kernels/sources.h"
-#include "server/tuner/child.h"
+#include "server/tuner/child_process.h"
 
 namespace kerncache::tuner {
 namespace {
@@ -18,7 +18,7 @@ std::string NameOf(const Kernel& kernel) {
   return kernel.architecture + "-" + Sha256Hex(kernel.source);
 }
 
-absl::StatusOr<std::string> RunNvrtc(Child& nvrtc, const Kernel& kernel) {
+absl::StatusOr<std::string> RunNvrtc(ChildProcess& nvrtc, const Kernel& kernel) {
   worker::Request request;
   worker::Compile& compile = *request.mutable_compile();
   compile.set_architecture(kernel.architecture);
@@ -46,11 +46,11 @@ NvrtcPool::~NvrtcPool() {
 
 bool NvrtcPool::ShouldWake() const {
   return stopping_ ||
-         std::ranges::any_of(lines_, [](const Line& line) { return !line.tasks.empty(); });
+         std::ranges::any_of(queues_, [](const Queue& queue) { return !queue.tasks.empty(); });
 }
 
 void NvrtcPool::Work() {
-  Child nvrtc(kCompilerProgram, nvrtc_version_);
+  ChildProcess nvrtc(kCompilerProgram, nvrtc_version_);
   while (true) {
     std::shared_ptr<Task> task;
     CubinStorage storage;
@@ -59,14 +59,14 @@ void NvrtcPool::Work() {
       mutex_.AwaitWithTimeout(absl::Condition(this, &NvrtcPool::ShouldWake),
                               nvrtc.running() ? kIdleTime : absl::InfiniteDuration());
       if (stopping_) return;
-      const auto line =
-          std::ranges::find_if(lines_, [](const Line& each) { return !each.tasks.empty(); });
-      if (line != lines_.end()) {
-        task = std::move(line->tasks.front());
-        line->tasks.pop_front();
+      const auto queue =
+          std::ranges::find_if(queues_, [](const Queue& each) { return !each.tasks.empty(); });
+      if (queue != queues_.end()) {
+        task = std::move(queue->tasks.front());
+        queue->tasks.pop_front();
         if (std::exchange(task->begun, true)) continue;
-        storage = line->storage;
-        lines_.splice(lines_.end(), lines_, line);
+        storage = queue->storage;
+        queues_.splice(queues_.end(), queues_, queue);
       }
     }
     if (task == nullptr) {
@@ -84,12 +84,12 @@ void NvrtcPool::Work() {
 
 Compiler::Compiler(NvrtcPool* pool, CubinStorage storage) : pool_(*pool) {
   const absl::MutexLock lock(&pool_.mutex_);
-  line_ = pool_.lines_.insert(pool_.lines_.begin(), {std::move(storage)});
+  queue_ = pool_.queues_.insert(pool_.queues_.begin(), {std::move(storage)});
 }
 
 Compiler::~Compiler() {
   const absl::MutexLock lock(&pool_.mutex_);
-  pool_.lines_.erase(line_);
+  pool_.queues_.erase(queue_);
   std::erase_if(pool_.pending_, [](const auto& named) {
     return !named.second->begun && named.second.use_count() == 1;
   });
@@ -100,10 +100,10 @@ std::optional<Cubin> Compiler::Find(const Kernel& kernel) {
   {
     const absl::MutexLock lock(&pool_.mutex_);
     if (const auto pending = pool_.pending_.find(name); pending != pool_.pending_.end()) {
-      return line_->tasks.emplace_back(pending->second)->cubin;
+      return queue_->tasks.emplace_back(pending->second)->cubin;
     }
   }
-  std::optional<std::string> stored = line_->storage.load(name);
+  std::optional<std::string> stored = queue_->storage.load(name);
   if (!stored) return std::nullopt;
   std::promise<absl::StatusOr<std::string>> cubin;
   cubin.set_value(*std::move(stored));
@@ -113,7 +113,7 @@ std::optional<Cubin> Compiler::Find(const Kernel& kernel) {
 Cubin Compiler::Compile(const Kernel& kernel) {
   const std::shared_ptr<NvrtcPool::Task> task(new NvrtcPool::Task{NameOf(kernel), kernel});
   const absl::MutexLock lock(&pool_.mutex_);
-  return line_->tasks.emplace_back(pool_.pending_.emplace(task->name, task).first->second)->cubin;
+  return queue_->tasks.emplace_back(pool_.pending_.emplace(task->name, task).first->second)->cubin;
 }
 
 }  // namespace kerncache::tuner

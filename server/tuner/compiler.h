@@ -45,8 +45,9 @@ class NvrtcPool {
     bool begun = false;
   };
 
-  // A task stands in the line of each Compiler that needs it, so none waits behind another's.
-  struct Line {
+  // A task is in the queue of each Compiler that needs it, so no Compiler waits behind another's
+  // tasks.
+  struct Queue {
     const CubinStorage storage;
     std::deque<std::shared_ptr<Task>> tasks;
   };
@@ -56,7 +57,7 @@ class NvrtcPool {
 
   const std::string nvrtc_version_;
   absl::Mutex mutex_;
-  std::list<Line> lines_ ABSL_GUARDED_BY(mutex_);  // The one that was served last is last.
+  std::list<Queue> queues_ ABSL_GUARDED_BY(mutex_);  // The one that was served last is last.
   std::map<std::string, std::shared_ptr<Task>> pending_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::thread> threads_;
@@ -79,7 +80,7 @@ class Compiler {
 
  private:
   NvrtcPool& pool_;
-  std::list<NvrtcPool::Line>::iterator line_;
+  std::list<NvrtcPool::Queue>::iterator queue_;
 };
 
 }  // namespace kerncache::tuner

@@ -14,20 +14,20 @@ namespace {
 // Starting CUDA, or cuBLAS, can mean reading hundreds of megabytes from a cold disk.
 constexpr absl::Duration kStartTime = absl::Minutes(1);
 
-// Of a GPU that others use we take this share, and may take that of the next 15 s ahead of time.
-// That makes 1.5% of any minute.
+// A token bucket: of a GPU that others use we take this share of the time, with a burst of 15 s
+// worth. That makes at most 1.5% of any minute.
 constexpr double kShare = 0.012;
-constexpr absl::Duration kAdvance = absl::Seconds(15);
+constexpr absl::Duration kBurst = absl::Seconds(15);
 
 // How long before work that should take this many microseconds counts as hung.
-absl::Duration Patience(double microseconds) {
+absl::Duration HangTimeout(double microseconds) {
   return absl::Seconds(3) + 20 * absl::Microseconds(microseconds);
 }
 
 absl::StatusOr<worker::Response> Describe(const char* program) {
   worker::Request request;
   request.mutable_describe();
-  return Child(program).Call(request, kStartTime);
+  return ChildProcess(program).Call(request, kStartTime);
 }
 
 }  // namespace
@@ -64,15 +64,15 @@ void Gpu::SetFault(const absl::Status& status) {
   fault_ = WithContext(status, fmt::format("cannot use GPU {}", description_.index()));
 }
 
-bool Gpu::must_rest() const { return absl::Now() + kAdvance < repaid_at_; }
+bool Gpu::is_throttled() const { return absl::Now() + kBurst < usage_paid_at_; }
 
 absl::StatusOr<worker::Response> Gpu::Call(worker::Request request, absl::Duration timeout) {
-  // On a shared GPU the worker waits for its turns, and pauses between them.
+  // On a shared GPU the worker waits for its time slices, and pauses between them.
   KC_ASSIGN_OR_RETURN(worker::Response response,
-                      child_.Call(std::move(request), turn_ > 0 ? 2 * timeout : timeout));
-  turn_ = response.turn_microseconds();
-  repaid_at_ = std::max(repaid_at_, absl::Now()) +
-               absl::Microseconds(response.taken_microseconds()) / kShare;
+                      child_.Call(std::move(request), time_slice_ > 0 ? 2 * timeout : timeout));
+  time_slice_ = response.turn_microseconds();
+  usage_paid_at_ = std::max(usage_paid_at_, absl::Now()) +
+                   absl::Microseconds(response.taken_microseconds()) / kShare;
   return response;
 }
 
@@ -93,7 +93,7 @@ absl::Status Gpu::Open() {
 absl::Status Gpu::Prepare(worker::Prepare problem) {
   KC_RETURN_IF_ERROR(Open());
   // The reference uses no tensor cores.
-  const absl::Duration timeout = kStartTime + Patience(100 * problem.expected_microseconds());
+  const absl::Duration timeout = kStartTime + HangTimeout(100 * problem.expected_microseconds());
   worker::Request request;
   *request.mutable_prepare() = std::move(problem);
   const absl::Status status = Call(std::move(request), timeout).status();
@@ -112,17 +112,19 @@ absl::StatusOr<double> Gpu::Measure(worker::Measure plan, double expected_micros
   worker::Request request;
   *request.mutable_measure() = std::move(plan);
   KC_ASSIGN_OR_RETURN(const worker::Response response,
-                      Call(std::move(request), Patience(10 * expected_microseconds)));
+                      Call(std::move(request), HangTimeout(10 * expected_microseconds)));
   if (response.microseconds_size() != 1) return absl::DataLossError("the worker sent no time");
   return response.microseconds(0);
 }
 
-absl::StatusOr<worker::Response> Gpu::Race(const worker::Race& race, double expected_microseconds) {
+absl::StatusOr<worker::Response> Gpu::Benchmark(const worker::Race& benchmark,
+                                                double expected_microseconds) {
   worker::Request request;
-  *request.mutable_race() = race;
-  KC_ASSIGN_OR_RETURN(worker::Response response,
-                      Call(std::move(request), kStartTime + Patience(200 * expected_microseconds)));
-  if (response.microseconds_size() != race.names_size()) {
+  *request.mutable_race() = benchmark;
+  KC_ASSIGN_OR_RETURN(
+      worker::Response response,
+      Call(std::move(request), kStartTime + HangTimeout(200 * expected_microseconds)));
+  if (response.microseconds_size() != benchmark.names_size()) {
     return absl::DataLossError("the worker sent too few times");
   }
   return response;

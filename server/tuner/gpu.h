@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "kernels/device.h"
-#include "server/tuner/child.h"
+#include "server/tuner/child_process.h"
 #include "server/tuner/worker.pb.h"
 
 namespace kerncache::tuner {
@@ -59,13 +59,15 @@ class Gpu {
   // Returns the plan's microseconds, or how it failed.
   absl::StatusOr<double> Measure(worker::Measure plan, double expected_microseconds);
 
-  absl::StatusOr<worker::Response> Race(const worker::Race& race, double expected_microseconds);
+  absl::StatusOr<worker::Response> Benchmark(const worker::Race& benchmark,
+                                             double expected_microseconds);
 
-  // While other processes use the GPU, the microseconds of one turn that we get on it, and else 0.
-  double turn() const { return turn_; }
+  // While other processes use the GPU, the microseconds of one of our time slices on it, and else
+  // 0.
+  double time_slice() const { return time_slice_; }
 
   // Whether the next call should wait, because the earlier ones have had our share of a shared GPU.
-  bool must_rest() const;
+  bool is_throttled() const;
 
  private:
   void SetFault(const absl::Status& status);
@@ -73,12 +75,13 @@ class Gpu {
 
   const worker::Gpu description_;
   const bool may_exclude_others_;
-  Child child_;
+  ChildProcess child_;
   absl::Status fault_;
   absl::Time retry_at_ = absl::InfinitePast();
   bool prepared_ = false;
-  double turn_ = 0;
-  absl::Time repaid_at_ = absl::InfinitePast();  // When our share covers all that we have taken.
+  double time_slice_ = 0;
+  absl::Time usage_paid_at_ = absl::InfinitePast();  // When our share of the GPU's time will have
+                                                     // paid for all that we have used.
 };
 
 }  // namespace kerncache::tuner

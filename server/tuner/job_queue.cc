@@ -19,8 +19,8 @@ absl::Status Stopping() { return absl::UnavailableError("the daemon is stopping"
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<JobQueue::Job>> JobQueue::Join(const std::string& key,
-                                                              const Order& order) {
-  const std::string& user = order.caller.name;
+                                                              const TuningSpec& spec) {
+  const std::string& user = spec.caller.name;
   const absl::MutexLock lock(&mutex_);
   if (closed_) return Stopping();
   int queued = 0;
@@ -29,29 +29,29 @@ absl::StatusOr<std::shared_ptr<JobQueue::Job>> JobQueue::Join(const std::string&
       job->users_.insert(user);
       return job;
     }
-    queued += job->order_.caller.name == user;
+    queued += job->spec_.caller.name == user;
   }
   if (queued >= kMaxJobsPerUser) {
     return absl::ResourceExhaustedError(
         fmt::format("you have {} tuning jobs queued already", queued));
   }
 
-  Job& job = *jobs_.emplace_back(std::make_shared<Job>(key, order));
+  Job& job = *jobs_.emplace_back(std::make_shared<Job>(key, spec));
   job.users_.insert(user);
   job.description_.set_id(++last_id_);
   job.description_.set_user(user);
   job.description_.set_state(v1::Job::QUEUED);
-  *job.description_.mutable_problem() = order.gemm.problem;
+  *job.description_.mutable_problem() = spec.gemm.problem;
   *job.description_.mutable_create_time() = ToProto(absl::Now());
   added_.SignalAll();
   return jobs_.back();
 }
 
-absl::StatusOr<v1::TuneEvent> JobQueue::Await(const Job& job, absl::Duration patience) const {
+absl::StatusOr<v1::TuneEvent> JobQueue::Await(const Job& job, absl::Duration timeout) const {
   const auto ended = [&] { return job.outcome_.has_value(); };
   const absl::MutexLock lock(&mutex_);
   v1::TuneEvent event;
-  if (mutex_.AwaitWithTimeout(absl::Condition(&ended), patience)) {
+  if (mutex_.AwaitWithTimeout(absl::Condition(&ended), timeout)) {
     KC_ASSIGN_OR_RETURN(*event.mutable_result(), *job.outcome_);
   } else {
     *event.mutable_job() = job.description_;
@@ -64,11 +64,11 @@ std::shared_ptr<JobQueue::Job> JobQueue::Next(const worker::Gpu& gpu) const {
   uint64_t longest_ago = UINT64_MAX;
   for (const std::shared_ptr<Job>& job : jobs_) {
     const v1::Job& description = job->description_;
-    if (job->order_.gpu_model != gpu.model() || job->failed_gpus_.contains(gpu.index()) ||
+    if (job->spec_.gpu_model != gpu.model() || job->failed_gpus_.contains(gpu.index()) ||
         (description.has_gpu_index() && description.gpu_index() != gpu.index())) {
       continue;
     }
-    const auto turn = last_turn_.find(job->order_.caller.name);
+    const auto turn = last_turn_.find(job->spec_.caller.name);
     const uint64_t when = turn == last_turn_.end() ? 0 : turn->second;
     if (when >= longest_ago) continue;
     next = job;
@@ -77,30 +77,30 @@ std::shared_ptr<JobQueue::Job> JobQueue::Next(const worker::Gpu& gpu) const {
   return next;
 }
 
-std::shared_ptr<JobQueue::Job> JobQueue::Take(const worker::Gpu& gpu, absl::Duration patience) {
-  const absl::Time deadline = absl::Now() + patience;
+std::shared_ptr<JobQueue::Job> JobQueue::Take(const worker::Gpu& gpu, absl::Duration timeout) {
+  const absl::Time deadline = absl::Now() + timeout;
   const absl::MutexLock lock(&mutex_);
   std::shared_ptr<Job> job;
   while ((job = Next(gpu)) == nullptr) {
     if (closed_ || added_.WaitWithDeadline(&mutex_, deadline)) return nullptr;
   }
-  last_turn_[job->order_.caller.name] = ++turns_;
+  last_turn_[job->spec_.caller.name] = ++turns_;
   job->description_.set_gpu_index(gpu.index());
   job->description_.set_state(v1::Job::SEARCHING);
   return job;
 }
 
-bool JobQueue::GiveWay(Job& job, const worker::Gpu& gpu) {
+bool JobQueue::YieldToOtherUser(Job& job, const worker::Gpu& gpu) {
   const absl::MutexLock lock(&mutex_);
   if (job.outcome_) return false;
-  const std::string& user = job.order_.caller.name;
+  const std::string& user = job.spec_.caller.name;
   last_turn_[user] = ++turns_;
-  if (Next(gpu)->order_.caller.name == user) return false;
+  if (Next(gpu)->spec_.caller.name == user) return false;
   job.description_.set_state(v1::Job::QUEUED);
   return true;
 }
 
-void JobQueue::PassOn(Job& job, int gpus, const absl::Status& fault) {
+void JobQueue::RetryOnOtherGpu(Job& job, int gpus, const absl::Status& fault) {
   const absl::MutexLock lock(&mutex_);
   job.failed_gpus_.insert(job.description_.gpu_index());
   if (std::ssize(job.failed_gpus_) == gpus) return EndLocked(job, fault);

@@ -22,15 +22,15 @@ class JobQueue {
  public:
   class Job {
    public:
-    Job(std::string key, Order order) : key_(std::move(key)), order_(std::move(order)) {}
+    Job(std::string key, TuningSpec spec) : key_(std::move(key)), spec_(std::move(spec)) {}
 
-    const Order& order() const { return order_; }
+    const TuningSpec& spec() const { return spec_; }
 
    private:
     friend class JobQueue;
 
     const std::string key_;
-    const Order order_;
+    const TuningSpec spec_;
 
     // Guarded by the queue's mutex.
     v1::Job description_;
@@ -40,20 +40,21 @@ class JobQueue {
   };
 
   // Returns the job with this key, after adding it if there is none.
-  absl::StatusOr<std::shared_ptr<Job>> Join(const std::string& key, const Order& order);
+  absl::StatusOr<std::shared_ptr<Job>> Join(const std::string& key, const TuningSpec& spec);
 
   // Waits for the job to end. Returns its result or its error, or else how far it has come.
-  absl::StatusOr<v1::TuneEvent> Await(const Job& job, absl::Duration patience) const;
+  absl::StatusOr<v1::TuneEvent> Await(const Job& job, absl::Duration timeout) const;
 
   // Waits for a job for this GPU, new or paused, and marks it as running there. Returns null if
   // none came.
-  std::shared_ptr<Job> Take(const worker::Gpu& gpu, absl::Duration patience);
+  std::shared_ptr<Job> Take(const worker::Gpu& gpu, absl::Duration timeout);
 
   // Marks a running job as paused if another user has a job for its GPU, and returns whether.
-  bool GiveWay(Job& job, const worker::Gpu& gpu);
+  bool YieldToOtherUser(Job& job, const worker::Gpu& gpu);
 
-  // Hands a job whose GPU cannot be used to the others, or ends it once `gpus` have failed it.
-  void PassOn(Job& job, int gpus, const absl::Status& fault);
+  // Requeues a job whose GPU cannot be used for the other GPUs, or ends it once it has failed on
+  // `gpus` of them.
+  void RetryOnOtherGpu(Job& job, int gpus, const absl::Status& fault);
 
   // Returns an error if the job has been ended, and so should be abandoned.
   absl::Status Report(Job& job, v1::Job::State state, int done, int candidates);

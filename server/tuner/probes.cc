@@ -18,12 +18,12 @@
 namespace kerncache::tuner {
 namespace {
 
-// Where in a range, on a logarithmic scale, its configs race. The longest race comes first, as it
-// shows whether they fit in a turn.
+// Where in a range, on a logarithmic scale, its configs are benchmarked. The largest size comes
+// first, as it shows whether they fit in a time slice.
 constexpr double kProbePositions[] = {5.0 / 6, 3.0 / 6, 1.0 / 6};
 constexpr size_t kRangeCandidates = 12;
-// A range goes to the rival if our kernel is slower than this at any probe.
-constexpr double kLeastLeadAtProbe = 0.97;
+// The baseline serves a range if our kernel's speedup is below this at any probe.
+constexpr double kMinSpeedupAtProbe = 0.97;
 
 // Odd, since a range mostly serves sizes that no tile divides.
 std::vector<int64_t> ProbeSizes(const Range& range) {
@@ -35,8 +35,8 @@ std::vector<int64_t> ProbeSizes(const Range& range) {
   return sizes;
 }
 
-// The cost model's favorites over the whole range.
-std::vector<v1::Config> RangeFavorites(const Gemm& gemm, const Device& device) {
+// The configs that the cost model ranks best over the whole range.
+std::vector<v1::Config> TopRankedForRange(const Gemm& gemm, const Device& device) {
   std::vector<Gemm> probes;
   for (const int64_t size : ProbeSizes(*gemm.range)) probes.push_back(gemm.At(size));
   std::multimap<double, v1::Config> by_cost;
@@ -48,11 +48,11 @@ std::vector<v1::Config> RangeFavorites(const Gemm& gemm, const Device& device) {
     }
     by_cost.emplace(cost, tiling.config);
   }
-  std::vector<v1::Config> favorites;
+  std::vector<v1::Config> top_ranked;
   for (const auto& [cost, config] : by_cost) {
-    if (favorites.size() < kRangeCandidates) favorites.push_back(config);
+    if (top_ranked.size() < kRangeCandidates) top_ranked.push_back(config);
   }
-  return favorites;
+  return top_ranked;
 }
 
 // Returns the same problem with about half the work, and the same strides and alignment.
@@ -116,7 +116,7 @@ class Prober {
   absl::StatusOr<v1::TuneResult> Rank(const Gemm& gemm) {
     const std::optional<Gemm> halved = Halved(gemm);
     SearchOptions options = options_;
-    options.must_fit_turn = halved && options.configs.empty();
+    options.must_fit_time_slice = halved && options.configs.empty();
     absl::StatusOr<v1::TuneResult> result =
         gemm.range ? RankOverRange(gemm, options) : CountedSearch(gemm, options);
     if (!halved || !absl::IsOutOfRange(result.status())) return result;
@@ -134,25 +134,25 @@ class Prober {
   // Times are geometric means over the probes.
   absl::StatusOr<v1::TuneResult> RankOverRange(const Gemm& gemm, SearchOptions options) {
     if (options.configs.empty())
-      options.configs = RangeFavorites(gemm, DeviceOf(gpu_.description()));
-    std::vector<v1::TuneResult> races;
+      options.configs = TopRankedForRange(gemm, DeviceOf(gpu_.description()));
+    std::vector<v1::TuneResult> benchmarks;
     for (const int64_t size : ProbeSizes(*gemm.range)) {
       options.size = size;
-      KC_ASSIGN_OR_RETURN(races.emplace_back(), CountedSearch(gemm, options));
+      KC_ASSIGN_OR_RETURN(benchmarks.emplace_back(), CountedSearch(gemm, options));
     }
     const auto mean = [&](auto time_in) {
       double product = 1;
-      for (const v1::TuneResult& race : races) product *= time_in(race);
-      return std::pow(product, 1.0 / races.size());
+      for (const v1::TuneResult& benchmark : benchmarks) product *= time_in(benchmark);
+      return std::pow(product, 1.0 / benchmarks.size());
     };
 
-    v1::TuneResult result = races.front();
-    result.set_disturbed(std::ranges::any_of(races, &v1::TuneResult::disturbed));
+    v1::TuneResult result = benchmarks.front();
+    result.set_disturbed(std::ranges::any_of(benchmarks, &v1::TuneResult::disturbed));
     result.set_cublas_microseconds(
-        mean([](const auto& race) { return race.cublas_microseconds(); }));
+        mean([](const auto& benchmark) { return benchmark.cublas_microseconds(); }));
     for (v1::Timing& timing : *result.mutable_timings()) {
       timing.set_microseconds(
-          mean([&](const auto& race) { return MicrosecondsOf(race, timing.config()); }));
+          mean([&](const auto& benchmark) { return MicrosecondsOf(benchmark, timing.config()); }));
       timing.set_finalist(timing.microseconds() > 0);
       if (!timing.finalist() && timing.skip_reason().empty()) {
         timing.set_skip_reason("it fails at some sizes");
@@ -166,28 +166,30 @@ class Prober {
 
     const v1::Timing& best = result.timings(0);
     if (!best.finalist()) return absl::InternalError("no config works at every size of the range");
-    const bool loses_somewhere = std::ranges::any_of(races, [&](const v1::TuneResult& race) {
-      const double lead = race.cublas_microseconds() / MicrosecondsOf(race, best.config());
-      return lead > 0 && lead < kLeastLeadAtProbe;
-    });
+    const bool loses_somewhere =
+        std::ranges::any_of(benchmarks, [&](const v1::TuneResult& benchmark) {
+          const double speedup =
+              benchmark.cublas_microseconds() / MicrosecondsOf(benchmark, best.config());
+          return speedup > 0 && speedup < kMinSpeedupAtProbe;
+        });
     result.mutable_plan()->set_prefer_cublas(
         loses_somewhere ||
-        PreferRival(gemm, result.cublas_microseconds() / best.microseconds(), gpu_));
+        PreferBaseline(gemm, result.cublas_microseconds() / best.microseconds(), gpu_));
     return result;
   }
 
   absl::Status AddCheckedPlan(const Gemm& gemm, v1::TuneResult& result) {
     SearchOptions options = options_;
     options.configs = {result.timings(0).config()};
-    options.races = false;
-    const bool prefer_rival = result.plan().prefer_cublas();
+    options.benchmarks = false;
+    const bool prefer_baseline = result.plan().prefer_cublas();
     for (const int64_t size :
          gemm.range ? std::vector{gemm.range->least, gemm.range->most} : std::vector<int64_t>{0}) {
       options.size = size;
       KC_ASSIGN_OR_RETURN(const v1::TuneResult checked, CountedSearch(gemm, options));
       *result.mutable_plan() = checked.plan();
     }
-    result.mutable_plan()->set_prefer_cublas(prefer_rival);
+    result.mutable_plan()->set_prefer_cublas(prefer_baseline);
     result.clear_chained_plan();
     return absl::OkStatus();
   }

@@ -1,5 +1,5 @@
-// Tuning what one race cannot judge, by races on other sizes: a range, or a product that outlasts
-// our turn on a shared GPU.
+// Tunes problems that one benchmark cannot judge, by benchmarking other sizes, called probes. These
+// are a range of sizes, and a GEMM that outlasts our time slice on a shared GPU.
 
 #ifndef KERNCACHE_SERVER_TUNER_PROBES_H_
 #define KERNCACHE_SERVER_TUNER_PROBES_H_

@@ -43,63 +43,63 @@ Results::Results(cache::Cache* cache, const Machine& machine)
                  {"nvrtc", machine.nvrtc_version}},
       cublas_version_(machine.cublas_version) {}
 
-Results::Fields Results::FieldsOf(const Order& order) const {
+Results::Fields Results::FieldsOf(const TuningSpec& spec) const {
   Fields fields = toolchain_;
   fields["cublas"] = cublas_version_;
-  fields["gpu"] = order.gpu_model;
+  fields["gpu"] = spec.gpu_model;
   return fields;
 }
 
-v1::Key Results::TimingsKey(const Order& order) const {
+v1::Key Results::TimingsKey(const TuningSpec& spec) const {
   v1::Key key;
-  key.set_namespace_(cache_.policy()->HomeOf(order.caller));
-  key.set_config_hash(HashOf(FieldsOf(order)));
+  key.set_namespace_(cache_.policy()->HomeOf(spec.caller));
+  key.set_config_hash(HashOf(FieldsOf(spec)));
   key.set_kind("gemm_timings");
-  key.set_name(ProblemName(order.gemm.problem));
+  key.set_name(ProblemName(spec.gemm.problem));
   return key;
 }
 
-v1::Key Results::KeyOf(const Order& order) const {
-  v1::Key key = TimingsKey(order);
+v1::Key Results::KeyOf(const TuningSpec& spec) const {
+  v1::Key key = TimingsKey(spec);
   key.set_kind("gemm");
-  if (order.configs.empty()) {
+  if (spec.configs.empty()) {
     key.set_namespace_(cache::kTunedNamespace);
     return key;
   }
   std::set<std::string> configs;
-  for (const v1::Config& config : order.configs) configs.insert(config.SerializeAsString());
+  for (const v1::Config& config : spec.configs) configs.insert(config.SerializeAsString());
   key.set_name(key.name() + " configs=" + ShortHash(absl::StrJoin(configs, "\n")));
   return key;
 }
 
-std::optional<v1::TuneResult> Results::Find(const Order& order) const {
-  return Parse(Get(KeyOf(order)));
+std::optional<v1::TuneResult> Results::Find(const TuningSpec& spec) const {
+  return Parse(Get(KeyOf(spec)));
 }
 
-std::optional<v1::TuneResult> Results::FindAgain(const Order& order) const {
-  return Parse(GetIfThere(KeyOf(order)));
+std::optional<v1::TuneResult> Results::FindAgain(const TuningSpec& spec) const {
+  return Parse(GetIfThere(KeyOf(spec)));
 }
 
-v1::TuneResult Results::EarlierTimings(const Order& order) const {
-  if (order.configs.empty()) return {};
-  return Parse(GetIfThere(TimingsKey(order))).value_or(v1::TuneResult());
+v1::TuneResult Results::EarlierTimings(const TuningSpec& spec) const {
+  if (spec.configs.empty()) return {};
+  return Parse(GetIfThere(TimingsKey(spec))).value_or(v1::TuneResult());
 }
 
-void Results::Save(const Order& order, const v1::TuneResult& result) const {
-  const Fields fields = FieldsOf(order);
+void Results::Save(const TuningSpec& spec, const v1::TuneResult& result) const {
+  const Fields fields = FieldsOf(spec);
   v1::PutHeader header;
-  *header.mutable_key() = KeyOf(order);
+  *header.mutable_key() = KeyOf(spec);
   *header.mutable_cost() = result.tuning_time();
   header.mutable_fields()->insert(fields.begin(), fields.end());
   if (result.disturbed()) *header.mutable_lifetime() = ToProto(kDisturbedLifetime);
-  Put(order.configs.empty() ? cache::Caller::Daemon() : order.caller, header,
+  Put(spec.configs.empty() ? cache::Caller::Daemon() : spec.caller, header,
       result.SerializeAsString());
-  if (order.configs.empty() || result.disturbed()) return;
+  if (spec.configs.empty() || result.disturbed()) return;
 
   v1::TuneResult all;
   all.set_cublas_microseconds(result.cublas_microseconds());
   std::set<std::string> seen;
-  for (const v1::TuneResult& source : {result, EarlierTimings(order)}) {
+  for (const v1::TuneResult& source : {result, EarlierTimings(spec)}) {
     for (const v1::Timing& timing : source.timings()) {
       if (timing.microseconds() > 0 && all.timings_size() < kMaxTimings &&
           seen.insert(ConfigName(timing.config())).second) {
@@ -107,13 +107,13 @@ void Results::Save(const Order& order, const v1::TuneResult& result) const {
       }
     }
   }
-  *header.mutable_key() = TimingsKey(order);
-  Put(order.caller, header, all.SerializeAsString());
+  *header.mutable_key() = TimingsKey(spec);
+  Put(spec.caller, header, all.SerializeAsString());
 }
 
-CubinStorage Results::CubinsFor(const Order& order) const {
+CubinStorage Results::CubinsFor(const TuningSpec& spec) const {
   const std::string space =
-      order.configs.empty() ? cache::kTunedNamespace : cache_.policy()->HomeOf(order.caller);
+      spec.configs.empty() ? cache::kTunedNamespace : cache_.policy()->HomeOf(spec.caller);
   const auto key_of = [hash = HashOf(toolchain_)](const std::string& in, const std::string& name) {
     v1::Key key;
     key.set_namespace_(in);

@@ -25,8 +25,8 @@
 
 namespace kerncache::tuner {
 
-// A request that has been checked.
-struct Order {
+// What to tune: a request that has been validated.
+struct TuningSpec {
   cache::Caller caller;
   Gemm gemm;
   std::string gpu_model;
@@ -40,26 +40,26 @@ class Results {
   // The cache must outlive this, and this the storage that it hands out.
   Results(cache::Cache* cache, const Machine& machine);
 
-  // Equal for orders that one result answers.
-  v1::Key KeyOf(const Order& order) const;
+  // Equal for specs that one result answers.
+  v1::Key KeyOf(const TuningSpec& spec) const;
 
-  std::optional<v1::TuneResult> Find(const Order& order) const;
+  std::optional<v1::TuneResult> Find(const TuningSpec& spec) const;
 
   // Like Find(), but a miss is not counted.
-  std::optional<v1::TuneResult> FindAgain(const Order& order) const;
+  std::optional<v1::TuneResult> FindAgain(const TuningSpec& spec) const;
 
   // What has been timed for the caller's own configs.
-  v1::TuneResult EarlierTimings(const Order& order) const;
+  v1::TuneResult EarlierTimings(const TuningSpec& spec) const;
 
-  void Save(const Order& order, const v1::TuneResult& result) const;
+  void Save(const TuningSpec& spec, const v1::TuneResult& result) const;
 
-  CubinStorage CubinsFor(const Order& order) const;
+  CubinStorage CubinsFor(const TuningSpec& spec) const;
 
  private:
   using Fields = std::map<std::string, std::string>;
 
-  Fields FieldsOf(const Order& order) const;
-  v1::Key TimingsKey(const Order& order) const;
+  Fields FieldsOf(const TuningSpec& spec) const;
+  v1::Key TimingsKey(const TuningSpec& spec) const;
   // With a `writer`, what anyone else wrote is a miss.
   std::optional<std::string> Get(const v1::Key& key, std::string_view writer = {}) const;
   std::optional<std::string> GetIfThere(const v1::Key& key, std::string_view writer = {}) const;

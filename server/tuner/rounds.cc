@@ -31,7 +31,7 @@ Round TypicalRound(const std::vector<Round>& rounds) {
   return typical;
 }
 
-SharedRound TypicalSharedRound(std::vector<Round> rounds, double turn) {
+SharedRound TypicalSharedRound(std::vector<Round> rounds, double time_slice) {
   // More than the clock's swings, and less than the switch to another process and back.
   constexpr double kLongestWhole = 1.25;
   bool any_fits = false, any_stretched = false;
@@ -40,8 +40,8 @@ SharedRound TypicalSharedRound(std::vector<Round> rounds, double turn) {
     std::ranges::transform(rounds, whole.begin(), [i](const Round& round) { return round[i]; });
     const double shortest = std::ranges::min(whole), limit = shortest * kLongestWhole;
     std::erase_if(whole, [limit](double time) { return time > limit; });
-    any_fits |= shortest < turn;
-    any_stretched |= shortest < turn && 2 * whole.size() < rounds.size();
+    any_fits |= shortest < time_slice;
+    any_stretched |= shortest < time_slice && 2 * whole.size() < rounds.size();
     for (Round& round : rounds) {
       if (round[i] > limit) round[i] = MeanOfMiddleHalf(whole);
     }

@@ -1,4 +1,4 @@
-// Turning the samples of a race into one time for each entrant.
+// Turns the samples of a benchmark into one time for each candidate.
 
 #ifndef KERNCACHE_SERVER_TUNER_ROUNDS_H_
 #define KERNCACHE_SERVER_TUNER_ROUNDS_H_
@@ -7,11 +7,12 @@
 
 namespace kerncache::tuner {
 
-// A positive time for each entrant.
+// A positive time for each candidate.
 using Round = std::vector<double>;
 
-// At its power limit a GPU's clock moves in steps of a tenth, so entrants are compared within each
-// round: the result is their typical share of a typical round. There must be at least one.
+// At its power limit a GPU's clock moves in steps of a tenth, so candidates are compared within
+// each round: the result is each one's typical fraction of a round, times a typical round's length.
+// There must be at least one round.
 Round TypicalRound(const std::vector<Round>& rounds);
 
 struct SharedRound {
@@ -19,10 +20,10 @@ struct SharedRound {
   bool in_doubt;
 };
 
-// The same for samples of which other processes' turns on the GPU may have stretched any. No sample
-// longer than one `turn` of ours is whole, so it is in doubt if even the fastest entrant's are, or
-// if most samples of an entrant that fits in a turn are stretched.
-SharedRound TypicalSharedRound(std::vector<Round> rounds, double turn);
+// The same on a shared GPU, where another process may have interrupted any sample. A sample that is
+// longer than our `time_slice` is always interrupted. So the result is in doubt if no candidate
+// fits in a slice, or if most samples of one that does fit were interrupted.
+SharedRound TypicalSharedRound(std::vector<Round> rounds, double time_slice);
 
 }  // namespace kerncache::tuner
 

@@ -20,10 +20,11 @@ namespace {
 constexpr absl::Duration kIdleTime = absl::Seconds(20);
 constexpr absl::Duration kMaxWaitForOtherNodes = absl::Minutes(1);
 
-// A job that was paused must compute its reference again, so an ordinary one fits in a turn. On a
-// GPU that other processes use, jobs rest for most of their time.
-constexpr absl::Duration kTurn = absl::Seconds(3);
-constexpr absl::Duration kTurnOnSharedGpu = absl::Seconds(20);
+// How long a job runs before it yields to another user's. A paused job must compute its reference
+// again, so this is long enough for an ordinary job to finish. On a shared GPU, jobs are throttled
+// for most of their time.
+constexpr absl::Duration kQuantum = absl::Seconds(3);
+constexpr absl::Duration kQuantumOnSharedGpu = absl::Seconds(20);
 
 }  // namespace
 
@@ -59,7 +60,7 @@ void Runner::Run(JobQueue::Job& job, Coroutine& coroutine) {
     fault_ = gpu_.fault();
   }
   if (!result.ok()) {
-    Log(LogLevel::kWarning, "did not tune {}: {}", ProblemName(job.order().gemm.problem),
+    Log(LogLevel::kWarning, "did not tune {}: {}", ProblemName(job.spec().gemm.problem),
         Message(result.status()));
   }
   if (result.ok() || result.status() != gpu_.fault()) {
@@ -67,45 +68,45 @@ void Runner::Run(JobQueue::Job& job, Coroutine& coroutine) {
   }
   const int peers =
       std::ranges::count(shared_.machine.gpus, description().model(), &worker::Gpu::model);
-  shared_.queue.PassOn(job, peers, result.status());
+  shared_.queue.RetryOnOtherGpu(job, peers, result.status());
 }
 
 absl::StatusOr<v1::TuneResult> Runner::Tune(JobQueue::Job& job, Coroutine& coroutine) {
-  const Order& order = job.order();
+  const TuningSpec& spec = job.spec();
   const Results& results = shared_.results;
-  absl::Time turn_start = SteadyNow();
+  absl::Time quantum_start = SteadyNow();
   absl::Duration paused;
   const auto report = [&](v1::Job::State state, int done, int candidates) {
     const absl::Time now = SteadyNow();
-    if (now - turn_start > (gpu_.turn() > 0 ? kTurnOnSharedGpu : kTurn) &&
-        shared_.queue.GiveWay(job, description())) {
+    if (now - quantum_start > (gpu_.time_slice() > 0 ? kQuantumOnSharedGpu : kQuantum) &&
+        shared_.queue.YieldToOtherUser(job, description())) {
       gpu_.Release();
       coroutine.Pause();
-      turn_start = SteadyNow();
-      paused += turn_start - now;
+      quantum_start = SteadyNow();
+      paused += quantum_start - now;
     }
     return shared_.queue.Report(job, state, done, candidates);
   };
 
-  // The first winner stands, also if another node found it, or a job that ended just after this
-  // one's caller missed.
-  const cache::BlockingLease lease(shared_.cache, results.KeyOf(order), kMaxWaitForOtherNodes);
+  // An existing result is kept, whether it is from another node, or from a job that ended just
+  // after this one's caller missed.
+  const cache::BlockingLease lease(shared_.cache, results.KeyOf(spec), kMaxWaitForOtherNodes);
   while (!lease.Await(absl::Milliseconds(100))) {
     KC_RETURN_IF_ERROR(report(v1::Job::SEARCHING, 0, 0));
   }
-  if (std::optional<v1::TuneResult> stored = results.FindAgain(order)) return *std::move(stored);
+  if (std::optional<v1::TuneResult> stored = results.FindAgain(spec)) return *std::move(stored);
 
   paused = absl::ZeroDuration();
-  const SearchOptions options = {.configs = order.configs,
-                                 .earlier = results.EarlierTimings(order),
-                                 .refine = order.refine,
+  const SearchOptions options = {.configs = spec.configs,
+                                 .earlier = results.EarlierTimings(spec),
+                                 .refine = spec.refine,
                                  .on_progress = report};
-  Compiler compiler(&shared_.nvrtc, results.CubinsFor(order));
-  KC_ASSIGN_OR_RETURN(v1::TuneResult result, SearchWithProbes(order.gemm, options, compiler, gpu_));
+  Compiler compiler(&shared_.nvrtc, results.CubinsFor(spec));
+  KC_ASSIGN_OR_RETURN(v1::TuneResult result, SearchWithProbes(spec.gemm, options, compiler, gpu_));
   const absl::Duration time = FromProto(result.tuning_time()) - paused;
   *result.mutable_tuning_time() = ToProto(time);
-  results.Save(order, result);
-  Log(LogLevel::kInfo, "tuned {} for {} in {}", ProblemName(order.gemm.problem), order.caller.name,
+  results.Save(spec, result);
+  Log(LogLevel::kInfo, "tuned {} for {} in {}", ProblemName(spec.gemm.problem), spec.caller.name,
       kerncache::FormatDuration(time));
   return result;
 }

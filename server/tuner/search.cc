@@ -23,28 +23,30 @@
 namespace kerncache::tuner {
 namespace {
 
-// Who gets into a race, and how long it is. A GPU that reaches its power limit slows down by a
-// sixth, so times that were taken one after the other say little, and a heat precedes the final.
-struct RaceRules {
-  size_t entrants;
-  size_t seeds;   // This many of the cost model's favorites need only be within the margin.
-  double margin;  // Over the best time so far.
+// Which candidates enter a benchmark, and how long it runs. A GPU that reaches its power limit
+// slows down by a sixth, so times that were taken one after the other say little. A short
+// preliminary benchmark therefore picks the candidates for the final one.
+struct BenchmarkRules {
+  size_t max_selected;
+  size_t top_ranked;  // The cost model's best this many enter whenever they are within the margin.
+  double margin;      // Over the best time so far.
   int rounds;
 };
-constexpr RaceRules kHeat = {.entrants = 16, .seeds = 4, .margin = 1.2, .rounds = 4};
-constexpr RaceRules kFinal = {.entrants = 4, .seeds = 0, .margin = 1.1, .rounds = 12};
+constexpr BenchmarkRules kPreliminary = {
+    .max_selected = 16, .top_ranked = 4, .margin = 1.2, .rounds = 4};
+constexpr BenchmarkRules kFinal = {.max_selected = 4, .top_ranked = 0, .margin = 1.1, .rounds = 12};
 
-// A smaller lead over cuBLAS could turn into a loss at another clock speed.
-constexpr double kLeastLead = 1.01;
+// A smaller speedup over cuBLAS could turn into a loss at another clock speed.
+constexpr double kMinSpeedup = 1.01;
 // On a shared GPU, the clock follows what the others do.
-constexpr double kLeastSharedLead = 1.02;
+constexpr double kMinSharedSpeedup = 1.02;
 // PyTorch may pick a better one of cuDNN's engines than the worker does.
-constexpr double kLeastLeadOverCudnn = 1.1;
+constexpr double kMinSpeedupOverCudnn = 1.1;
 
 // On a shared GPU, where each takes a tenth of a second of our share.
 constexpr size_t kMaxSharedCandidates = 16;
-constexpr size_t kMaxSharedEntrants = 8;
-constexpr double kUsablePartOfTurn = 0.6;
+constexpr size_t kMaxSharedSelected = 8;
+constexpr double kUsablePartOfSlice = 0.6;
 
 constexpr int kTriesAtFinal = 3;
 constexpr int kMaxRefinements = 6;
@@ -90,15 +92,15 @@ class Searcher {
     if (gemm_.trivial()) return RunTrivial();
 
     harness_ = Build(HarnessKernel(gemm_, device_));
-    if (options_.configs.empty()) AddFavorites();
-    for (const v1::Config& config : options_.configs) AddCallers(config);
+    if (options_.configs.empty()) AddTopRanked();
+    for (const v1::Config& config : options_.configs) AddCallersConfig(config);
     KC_RETURN_IF_ERROR(AdaptToSharing());
     KC_RETURN_IF_ERROR(MeasureWaiting());
     if (options_.refine && options_.configs.empty()) KC_RETURN_IF_ERROR(Refine());
-    if (options_.races) KC_RETURN_IF_ERROR(RunFinal());
+    if (options_.benchmarks) KC_RETURN_IF_ERROR(RunFinal());
     KC_RETURN_IF_ERROR(Conclude());
-    if (options_.configs.empty() && Best().tiling->MayCrowd(device_)) {
-      KC_RETURN_IF_ERROR(RaceForChains());
+    if (options_.configs.empty() && Best().tiling->IsSensitiveToPdl(device_)) {
+      KC_RETURN_IF_ERROR(ChooseChainedPlan());
     }
     return result_;
   }
@@ -112,7 +114,7 @@ class Searcher {
   }
 
   // Kernels that are already compiled cost little to try, so they do not count as compiles.
-  void AddFavorites() {
+  void AddTopRanked() {
     std::vector<Tiling> ranked = RankedTilings(gemm_, device_);
     ranked.resize(std::min<size_t>(ranked.size(), options_.max_candidates));
     for (const Tiling& tiling : ranked) {
@@ -128,9 +130,9 @@ class Searcher {
     if (first == candidates_.end()) return absl::OkStatus();
     KC_RETURN_IF_ERROR(Report(v1::Job::SEARCHING));
     KC_RETURN_IF_ERROR(Prepare());
-    if (gpu_.turn() == 0) return absl::OkStatus();
-    if (options_.must_fit_turn && first->estimate > kUsablePartOfTurn * gpu_.turn()) {
-      return absl::OutOfRangeError("the product takes longer than a turn on the shared GPU");
+    if (gpu_.time_slice() == 0) return absl::OkStatus();
+    if (options_.must_fit_time_slice && first->estimate > kUsablePartOfSlice * gpu_.time_slice()) {
+      return absl::OutOfRangeError("the GEMM takes longer than a time slice on the shared GPU");
     }
     if (options_.configs.empty() && candidates_.size() > kMaxSharedCandidates) {
       candidates_.resize(kMaxSharedCandidates);
@@ -138,7 +140,7 @@ class Searcher {
     return absl::OkStatus();
   }
 
-  void AddCallers(const v1::Config& config) {
+  void AddCallersConfig(const v1::Config& config) {
     const absl::StatusOr<Tiling> tiling = Tiling::From(gemm_, device_, config);
     if (tiling.ok()) return Add(*tiling);
     v1::Timing& timing = candidates_.emplace_back().timing;
@@ -253,59 +255,63 @@ class Searcher {
 
   Candidate& Best() { return *std::ranges::min_element(candidates_, {}, &Candidate::rank); }
 
-  // Returns the fastest of `field`, loaded and ready to race.
-  absl::StatusOr<std::vector<Candidate*>> Qualify(std::vector<Candidate*> field, RaceRules rules) {
+  // Returns the fastest of `pool`, with their plans loaded in the GPU process.
+  absl::StatusOr<std::vector<Candidate*>> SelectFastest(std::vector<Candidate*> pool,
+                                                        BenchmarkRules rules) {
     while (true) {
-      std::erase_if(field, [](Candidate* c) { return !c->timed() || c->from_earlier; });
-      if (field.empty()) return field;
-      std::ranges::stable_sort(field, {}, &Candidate::estimate);
-      const auto unseeded = field.begin() + std::min(field.size(), rules.seeds);
-      std::ranges::stable_sort(unseeded, field.end(), {}, &Candidate::rank);
+      std::erase_if(pool, [](Candidate* c) { return !c->timed() || c->from_earlier; });
+      if (pool.empty()) return pool;
+      std::ranges::stable_sort(pool, {}, &Candidate::estimate);
+      const auto others = pool.begin() + std::min(pool.size(), rules.top_ranked);
+      std::ranges::stable_sort(others, pool.end(), {}, &Candidate::rank);
       const double limit =
-          std::ranges::min(field, {}, &Candidate::rank)->timing.microseconds() * rules.margin;
-      std::vector<Candidate*> entrants(field.begin(),
-                                       field.begin() + std::min(field.size(), rules.entrants));
-      std::erase_if(entrants, [&](Candidate* c) { return c->timing.microseconds() > limit; });
+          std::ranges::min(pool, {}, &Candidate::rank)->timing.microseconds() * rules.margin;
+      std::vector<Candidate*> selected(pool.begin(),
+                                       pool.begin() + std::min(pool.size(), rules.max_selected));
+      std::erase_if(selected, [&](Candidate* c) { return c->timing.microseconds() > limit; });
 
       // A candidate that took the process down took the others' plans with it.
       KC_RETURN_IF_ERROR(Prepare());
       const auto lost =
-          std::ranges::find_if(entrants, [&](Candidate* c) { return c->session != session_; });
-      if (lost == entrants.end()) return entrants;
+          std::ranges::find_if(selected, [&](Candidate* c) { return c->session != session_; });
+      if (lost == selected.end()) return selected;
       Measure(**lost);
     }
   }
 
-  // Narrows `field` to those that qualify, and times them in turns with cuBLAS.
-  absl::Status Race(std::vector<Candidate*>& field, RaceRules rules) {
+  // Narrows `pool` to the selected candidates, and times them alternately with the baseline.
+  absl::Status Benchmark(std::vector<Candidate*>& pool, BenchmarkRules rules) {
     KC_RETURN_IF_ERROR(Report(v1::Job::RACING));
-    if (gpu_.turn() > 0) rules.entrants = std::min(rules.entrants, kMaxSharedEntrants);
-    KC_ASSIGN_OR_RETURN(field, Qualify(field, rules));
-    if (field.empty()) return absl::OkStatus();
+    if (gpu_.time_slice() > 0)
+      rules.max_selected = std::min(rules.max_selected, kMaxSharedSelected);
+    KC_ASSIGN_OR_RETURN(pool, SelectFastest(pool, rules));
+    if (pool.empty()) return absl::OkStatus();
     worker::Race request;
     request.set_rounds(rules.rounds);
-    for (const Candidate* entrant : field) request.add_names(entrant->name);
-    KC_ASSIGN_OR_RETURN(const worker::Response race,
-                        gpu_.Race(request, field.back()->timing.microseconds()));
+    for (const Candidate* candidate : pool) request.add_names(candidate->name);
+    KC_ASSIGN_OR_RETURN(const worker::Response benchmark,
+                        gpu_.Benchmark(request, pool.back()->timing.microseconds()));
 
     // Clocks drift between jobs, so an earlier one's times compare only by way of cuBLAS.
-    const double now = race.cublas_microseconds(), then = options_.earlier.cublas_microseconds();
+    const double now = benchmark.cublas_microseconds(),
+                 then = options_.earlier.cublas_microseconds();
     const double scale = now > 0 && then > 0 ? then / now : 1;
     result_.set_cublas_microseconds(then > 0 ? then : now);
-    result_.set_disturbed(race.disturbed());
-    for (size_t i = 0; i < field.size(); ++i)
-      field[i]->timing.set_microseconds(race.microseconds(i) * scale);
+    result_.set_disturbed(benchmark.disturbed());
+    for (size_t i = 0; i < pool.size(); ++i)
+      pool[i]->timing.set_microseconds(benchmark.microseconds(i) * scale);
     return absl::OkStatus();
   }
 
   absl::Status RunFinal() {
     for (int attempt = 1;; ++attempt) {
-      std::vector<Candidate*> field;
-      for (Candidate& candidate : candidates_) field.push_back(&candidate);
-      absl::Status status = field.size() > kFinal.entrants ? Race(field, kHeat) : absl::OkStatus();
-      if (status.ok()) status = Race(field, kFinal);
+      std::vector<Candidate*> pool;
+      for (Candidate& candidate : candidates_) pool.push_back(&candidate);
+      absl::Status status =
+          pool.size() > kFinal.max_selected ? Benchmark(pool, kPreliminary) : absl::OkStatus();
+      if (status.ok()) status = Benchmark(pool, kFinal);
       if (attempt < kTriesAtFinal && (absl::IsInternal(status) || result_.disturbed())) continue;
-      for (Candidate* finalist : field) finalist->timing.set_finalist(true);
+      for (Candidate* finalist : pool) finalist->timing.set_finalist(true);
       return status;
     }
   }
@@ -319,38 +325,39 @@ class Searcher {
     }
     if (winner.from_earlier) Build(DraftPlan(gemm_, device_, *winner.tiling), winner);
     KC_ASSIGN_OR_RETURN(*result_.mutable_plan(), Complete(winner));
-    const double lead = result_.cublas_microseconds() / winner.timing.microseconds();
-    // Callers who name configs for a weight gradient have always been given one of them.
-    const bool may_prefer_rival = gemm_.problem.has_matmul() || options_.configs.empty();
-    result_.mutable_plan()->set_prefer_cublas(may_prefer_rival && PreferRival(gemm_, lead, gpu_));
+    const double speedup = result_.cublas_microseconds() / winner.timing.microseconds();
+    // A caller who names configs for a weight gradient gets one of them, never cuDNN.
+    const bool may_prefer_baseline = gemm_.problem.has_matmul() || options_.configs.empty();
+    result_.mutable_plan()->set_prefer_cublas(may_prefer_baseline &&
+                                              PreferBaseline(gemm_, speedup, gpu_));
     for (const Candidate& candidate : candidates_) *result_.add_timings() = candidate.timing;
     return absl::OkStatus();
   }
 
-  // Between those whose speed does not depend on the kernel before them: the candidates that cannot
-  // crowd, and the winner without its early start.
-  absl::Status RaceForChains() {
-    std::deque<Candidate> steady = {Best()};
-    steady.front().name += " late";
-    steady.front().plan.mutable_steps(0)->clear_early_start();
+  // Chooses `chained_plan` among the plans whose speed does not depend on the kernel before them:
+  // the candidates that are not sensitive to PDL, and the winner with PDL turned off.
+  absl::Status ChooseChainedPlan() {
+    std::deque<Candidate> insensitive = {Best()};
+    insensitive.front().name += " late";
+    insensitive.front().plan.mutable_steps(0)->clear_early_start();
     KC_RETURN_IF_ERROR(Prepare());
-    Measure(steady.front());
-    std::ranges::copy_if(candidates_, std::back_inserter(steady), [&](const Candidate& c) {
-      return c.timed() && !c.tiling->MayCrowd(device_);
+    Measure(insensitive.front());
+    std::ranges::copy_if(candidates_, std::back_inserter(insensitive), [&](const Candidate& c) {
+      return c.timed() && !c.tiling->IsSensitiveToPdl(device_);
     });
-    std::vector<Candidate*> field;
-    for (Candidate& candidate : steady) {
+    std::vector<Candidate*> pool;
+    for (Candidate& candidate : insensitive) {
       candidate.timing.clear_finalist();
-      field.push_back(&candidate);
+      pool.push_back(&candidate);
     }
 
     v1::TuneResult first = result_;
-    KC_RETURN_IF_ERROR(Race(field, kFinal));
-    if (!field.empty()) {
-      const Candidate& winner = *std::ranges::min(field, {}, &Candidate::rank);
-      const double lead = result_.cublas_microseconds() / winner.timing.microseconds();
+    KC_RETURN_IF_ERROR(Benchmark(pool, kFinal));
+    if (!pool.empty()) {
+      const Candidate& winner = *std::ranges::min(pool, {}, &Candidate::rank);
+      const double speedup = result_.cublas_microseconds() / winner.timing.microseconds();
       KC_ASSIGN_OR_RETURN(*first.mutable_chained_plan(), Complete(winner));
-      first.mutable_chained_plan()->set_prefer_cublas(PreferRival(gemm_, lead, gpu_));
+      first.mutable_chained_plan()->set_prefer_cublas(PreferBaseline(gemm_, speedup, gpu_));
       first.set_disturbed(first.disturbed() || result_.disturbed());
     }
     result_ = std::move(first);
@@ -365,12 +372,12 @@ class Searcher {
         KC_RETURN_IF_ERROR(
             options_.on_progress(state, candidates_.size() - waiting, candidates_.size()));
       }
-      if (!gpu_.must_rest()) return absl::OkStatus();
+      if (!gpu_.is_throttled()) return absl::OkStatus();
     }
   }
 
   const Gemm& gemm_;
-  const Gemm sample_;  // What is run: the same, or one product of a range.
+  const Gemm sample_;  // What is run: the same, or one GEMM of a range.
   const Device device_;
   const SearchOptions& options_;
   Compiler& compiler_;
@@ -396,9 +403,9 @@ absl::Status CheckConfigs(const Gemm& gemm, const Device& device,
   return NoneWorks(absl::StatusCode::kInvalidArgument, configs[0], Message(check(configs[0])));
 }
 
-bool PreferRival(const Gemm& gemm, double lead, const Gpu& gpu) {
-  const double least = gpu.turn() > 0 ? kLeastSharedLead : kLeastLead;
-  return lead > 0 && lead < (gemm.problem.has_matmul() ? least : kLeastLeadOverCudnn);
+bool PreferBaseline(const Gemm& gemm, double speedup, const Gpu& gpu) {
+  const double least = gpu.time_slice() > 0 ? kMinSharedSpeedup : kMinSpeedup;
+  return speedup > 0 && speedup < (gemm.problem.has_matmul() ? least : kMinSpeedupOverCudnn);
 }
 
 absl::StatusOr<v1::TuneResult> Search(const Gemm& gemm, const SearchOptions& options,

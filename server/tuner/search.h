@@ -1,4 +1,5 @@
-// Finding the best plan for one problem: rank, compile, check and time, race.
+// Finding the best plan for one problem: rank, compile, check and time briefly, then benchmark the
+// best.
 
 #ifndef KERNCACHE_SERVER_TUNER_SEARCH_H_
 #define KERNCACHE_SERVER_TUNER_SEARCH_H_
@@ -16,18 +17,18 @@
 namespace kerncache::tuner {
 
 struct SearchOptions {
-  // If there are any, only these race.
+  // If there are any, only these are benchmarked.
   std::vector<v1::Config> configs;
   // An earlier result for the same problem. Configs that it timed are not timed again.
   v1::TuneResult earlier;
   bool refine = false;
   // For a range, the size at which its plans are checked and timed.
   int64_t size = 0;
-  // Without races, the result says only which configs are right.
-  bool races = true;
-  bool must_fit_turn = false;
+  // Without the final benchmarks, the result says only which configs are correct.
+  bool benchmarks = true;
+  bool must_fit_time_slice = false;
 
-  // The cost model's favorites are timed until one of these runs out.
+  // Configs are timed in the cost model's order until one of these limits is reached.
   int max_candidates = 72;
   int max_compiles = 12;
 
@@ -40,11 +41,12 @@ struct SearchOptions {
 absl::Status CheckConfigs(const Gemm& gemm, const Device& device,
                           const std::vector<v1::Config>& configs);
 
-// Whether the rival should run in place of a kernel that is this many times as fast.
-bool PreferRival(const Gemm& gemm, double lead, const Gpu& gpu);
+// Whether the baseline, cuBLAS or cuDNN, should run in place of a kernel with this speedup over it.
+bool PreferBaseline(const Gemm& gemm, double speedup, const Gpu& gpu);
 
 // A candidate that fails in any way is skipped. It is an error only if all do. Returns OUT_OF_RANGE
-// if `options.must_fit_turn`, and the GPU is shared, and the product takes longer than a turn.
+// if `options.must_fit_time_slice`, and the GPU is shared, and the GEMM takes longer than a time
+// slice.
 absl::StatusOr<v1::TuneResult> Search(const Gemm& gemm, const SearchOptions& options,
                                       Compiler& compiler, Gpu& gpu);
 

@@ -18,7 +18,7 @@ namespace {
 constexpr int kMaxConfigs = 256;
 constexpr int kMaxBatch = 1000;
 constexpr absl::Duration kProgressInterval = absl::Milliseconds(200);
-constexpr absl::Duration kStartPatience = absl::Seconds(8);  // Less than a client's.
+constexpr absl::Duration kStartTimeout = absl::Seconds(8);  // Less than a client's.
 
 absl::StatusOr<Machine> FindGpus(const std::optional<std::vector<int>>& wanted) {
   if (wanted && wanted->empty()) return absl::FailedPreconditionError("it runs with --gpus none");
@@ -91,11 +91,12 @@ absl::Status Tuner::AwaitStart() {
   const absl::MutexLock lock(&mutex_);
   if (!found_.ok() && !closed_ && SteadyNow() > retry_at_) looking_ = true;
   const auto has_looked = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !looking_; };
-  mutex_.AwaitWithTimeout(absl::Condition(&has_looked), kStartPatience);
+  mutex_.AwaitWithTimeout(absl::Condition(&has_looked), kStartTimeout);
   return found_;
 }
 
-absl::StatusOr<Order> Tuner::Check(const cache::Caller& caller, const v1::TuneRequest& request) {
+absl::StatusOr<TuningSpec> Tuner::Check(const cache::Caller& caller,
+                                        const v1::TuneRequest& request) {
   KC_ASSIGN_OR_RETURN(const Gemm gemm, Gemm::From(request.problem()));
   if (request.configs_size() > kMaxConfigs) {
     return absl::InvalidArgumentError(fmt::format("there are {} configs, and the limit is {}",
@@ -105,7 +106,7 @@ absl::StatusOr<Order> Tuner::Check(const cache::Caller& caller, const v1::TuneRe
   KC_ASSIGN_OR_RETURN(const worker::Gpu gpu, GpuOfModel(machine_, request.gpu_model()));
   if ((gemm.scaled() || gemm.groups) && gpu.capability() != 90) {
     return absl::FailedPreconditionError(fmt::format(
-        "FP8 and grouped products need sm_90, and the {} is sm_{}", gpu.model(), gpu.capability()));
+        "FP8 and grouped GEMMs need sm_90, and the {} is sm_{}", gpu.model(), gpu.capability()));
   }
 
   uint64_t bytes = gemm.outputs() * sizeof(float);  // The reference result.
@@ -115,31 +116,30 @@ absl::StatusOr<Order> Tuner::Check(const cache::Caller& caller, const v1::TuneRe
         fmt::format("tuning this needs {}, and may take only half of the GPU's {}",
                     FormatSize(bytes), FormatSize(gpu.memory())));
   }
-  Order order = {caller,
-                 gemm,
-                 gpu.model(),
-                 {request.configs().begin(), request.configs().end()},
-                 request.refine()};
-  for (v1::Config& config : order.configs) config.DiscardUnknownFields();
-  KC_RETURN_IF_ERROR(CheckConfigs(gemm, DeviceOf(gpu), order.configs));
-  return order;
+  TuningSpec spec = {caller,
+                     gemm,
+                     gpu.model(),
+                     {request.configs().begin(), request.configs().end()},
+                     request.refine()};
+  for (v1::Config& config : spec.configs) config.DiscardUnknownFields();
+  KC_RETURN_IF_ERROR(CheckConfigs(gemm, DeviceOf(gpu), spec.configs));
+  return spec;
 }
 
 absl::Status Tuner::Tune(const cache::Caller& caller, const v1::TuneRequest& request,
                          absl::FunctionRef<bool(const v1::TuneEvent&)> send) {
-  KC_ASSIGN_OR_RETURN(const Order order, Check(caller, request));
+  KC_ASSIGN_OR_RETURN(const TuningSpec spec, Check(caller, request));
   v1::TuneEvent event;
-  if (std::optional<v1::TuneResult> stored = results_->Find(order)) {
+  if (std::optional<v1::TuneResult> stored = results_->Find(spec)) {
     *event.mutable_result() = *std::move(stored);
     event.set_hit(true);
     send(event);
     return absl::OkStatus();
   }
 
-  KC_ASSIGN_OR_RETURN(const auto job,
-                      queue_.Join(results_->KeyOf(order).SerializeAsString(), order));
-  for (absl::Duration patience;; patience = kProgressInterval) {
-    KC_ASSIGN_OR_RETURN(event, queue_.Await(*job, patience));
+  KC_ASSIGN_OR_RETURN(const auto job, queue_.Join(results_->KeyOf(spec).SerializeAsString(), spec));
+  for (absl::Duration timeout;; timeout = kProgressInterval) {
+    KC_ASSIGN_OR_RETURN(event, queue_.Await(*job, timeout));
     if (!send(event) || event.has_result() || request.no_wait()) return absl::OkStatus();
   }
 }
@@ -148,8 +148,8 @@ absl::StatusOr<v1::TuneEvent> Tuner::FirstEvent(const cache::Caller& caller,
                                                 v1::TuneRequest request, bool stored_only) {
   v1::TuneEvent first;
   if (stored_only) {
-    KC_ASSIGN_OR_RETURN(const Order order, Check(caller, request));
-    if (std::optional<v1::TuneResult> stored = results_->FindAgain(order)) {
+    KC_ASSIGN_OR_RETURN(const TuningSpec spec, Check(caller, request));
+    if (std::optional<v1::TuneResult> stored = results_->FindAgain(spec)) {
       *first.mutable_result() = *std::move(stored);
       first.set_hit(true);
     }

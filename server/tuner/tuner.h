@@ -46,7 +46,7 @@ class Tuner {
  private:
   void Start(const std::optional<std::vector<int>>& gpus);
   absl::Status AwaitStart();
-  absl::StatusOr<Order> Check(const cache::Caller& caller, const v1::TuneRequest& request);
+  absl::StatusOr<TuningSpec> Check(const cache::Caller& caller, const v1::TuneRequest& request);
   absl::StatusOr<v1::TuneEvent> FirstEvent(const cache::Caller& caller, v1::TuneRequest request,
                                            bool stored_only);
 

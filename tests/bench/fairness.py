@@ -1,4 +1,4 @@
-"""Times one user's small hits beside each kind of greedy user. Needs root."""
+"""Times one user's small hits beside each kind of noisy neighbor. Needs root."""
 
 import argparse
 import os
@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import kerncache
 from support.calls import MiB, peak_memory, redis_client
 from support.daemon import Daemon
-from support.greed import KINDS, greedy_user
+from support.noisy_neighbor import KINDS, noisy_neighbor
 
 
 def p99s(gets, seconds):
@@ -34,7 +34,7 @@ def measure(kind, seconds):
         redis.set("k", b"small")
         gets = [lambda: client.get(key), lambda: redis.get("k")]
         alone = p99s(gets, seconds / 3)
-        with greedy_user(daemon, kind):
+        with noisy_neighbor(daemon, kind):
             beside = p99s(gets, seconds)
         cells = [f"{busy:6.1f} ({idle:4.1f})" for busy, idle in zip(beside, alone, strict=True)]
         peak = peak_memory(daemon) // MiB

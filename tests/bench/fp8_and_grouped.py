@@ -1,6 +1,6 @@
 """Times kerncache's own FP8 and grouped kernels beside their rivals, through a private daemon.
 
-Needs an otherwise idle GPU of sm_90. support/racing.py has the method.
+Needs an otherwise idle GPU of sm_90. support/gpu_timing.py has the method.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from kerncache.gemm import _plan_cache as _kernels
 from kerncache.gemm import _scales
 from support import fp8
 from support.gemms import gpu_daemon
-from support.racing import race
+from support.gpu_timing import time_side_by_side
 
 HERE = Path(__file__).parent
 BF16 = torch.bfloat16
@@ -92,7 +92,7 @@ def run(rows, refine):
     for row in rows:
         sizes = {name: int(size) for name, size in row.items() if name in ("groups", *"mnk")}
         for name, *sides in (grouped if "groups" in sizes else scaled)(**sizes):
-            ours, theirs = race(*sides)
+            ours, theirs = time_side_by_side(*sides)
             ratios[name].append(theirs / ours)
             c = results[-1].timings[0].config
             config = f"{c.block_m}x{c.block_n} in {c.cluster_m}x{c.cluster_n}x{c.cluster_k}"

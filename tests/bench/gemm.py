@@ -1,6 +1,6 @@
 """Times kerncache's own kernels beside torch.mm and cuDNN, through a private daemon.
 
-Needs an otherwise idle GPU. support/racing.py has the method.
+Needs an otherwise idle GPU. support/gpu_timing.py has the method.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import torch
 from kerncache import gemm
 from kerncache.torch import _conv, _matmul
 from support.daemon import Daemon
-from support.racing import ROUNDS, race
+from support.gpu_timing import ROUNDS, time_side_by_side
 
 HERE = Path(__file__).parent
 
@@ -79,7 +79,7 @@ def run(tune, rows):
         started = time.perf_counter()
         result = tune(problem)
         tuning.append(time.perf_counter() - started)
-        ours, theirs = race(*sides)
+        ours, theirs = time_side_by_side(*sides)
         ratios[kind].append(theirs / ours)
         if "m" in sizes:
             served.append(1.0 if result.plan.prefer_cublas else theirs / ours)

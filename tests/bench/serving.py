@@ -25,7 +25,7 @@ import kerncache
 from kerncache.v1 import admin_pb2
 from support.calls import MiB, connect, peak_memory, redis_client, redis_server
 from support.daemon import Daemon
-from support.greed import command
+from support.noisy_neighbor import command
 
 
 def fill(socket, numbers, size):

@@ -51,11 +51,11 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const 
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char* const*) {
   const std::string command = fmt::format(
-      "cd '{0}' && cp '{1}'/tests/emulator/twins/*.cuh kernels/cuda && "
+      "cd '{0}' && cp '{1}'/tests/emulator/host_headers/*.cuh kernels/cuda && "
       "g++ -std=c++17 -Og -w -s -shared -fPIC -fno-gnu-unique -fvisibility-inlines-hidden "
       "-Wl,-Bsymbolic "
       "-fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error "
-      "-I. -I'{1}' -include tests/emulator/twins/builtins.h kernel.cc -o kernel.so 2>log",
+      "-I. -I'{1}' -include tests/emulator/host_headers/builtins.h kernel.cc -o kernel.so 2>log",
       program->directory.string(), KERNCACHE_SOURCE_DIR);
   const int status = std::system(command.c_str());
   program->log = ReadWhole(program->directory / "log");

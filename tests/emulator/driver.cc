@@ -19,7 +19,7 @@
 #include "tests/emulator/machine.h"
 
 // Between two events pass these microseconds if anything was launched, and else 10, as if for a
-// rival's kernel. Tests may change it.
+// baseline's kernel. Tests may change it.
 float emulated_launch_time = 5;
 
 namespace {

@@ -42,7 +42,7 @@ connection.stream = lambda method, *rest: (
 
 
 def after_trial(step):
-    """Returns the step's result, and how many of its products were ours."""
+    """Returns the step's result, and how many of its GEMMs were ours."""
     for repeats in (1, 5, 1):
         before = supplier.ledger.served
         results = [step() for _ in range(repeats)]
@@ -50,15 +50,15 @@ def after_trial(step):
     return results[-1], supplier.ledger.served - before
 
 
-def check(step, expected, products=1):
+def check(step, expected, gemms=1):
     result, served = after_trial(step)
-    assert served == products
+    assert served == gemms
     assert_close(result, expected, 6e-3)
 
 
-def train(product, dtype):
+def train(multiply, dtype):
     given = [each.to(dtype).detach().requires_grad_() for each in experts]
-    result = product(*given, ends)
+    result = multiply(*given, ends)
     grads = torch.autograd.grad(result, given, grad.to(dtype))
     return torch.cat([each.flatten() for each in (result, *grads)])
 

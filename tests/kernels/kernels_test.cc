@@ -26,7 +26,7 @@ using ::testing::StartsWith;
 constexpr Device kA100 = {80, 108, 166'912, 2.0e6};
 constexpr Device kH100 = {90, 132, 232'448, 3.35e6};
 
-Gemm Product(const ProblemSpec& spec) { return *Gemm::From(*MakeProblem(spec)); }
+Gemm GemmOf(const ProblemSpec& spec) { return *Gemm::From(*MakeProblem(spec)); }
 
 Gemm Gradient(const std::string& row) {
   const std::string header = "batch,c_in,h,w,c_out,r,s,stride,pad,dtype,layout\n";
@@ -174,7 +174,7 @@ ProblemSpec RandomFp8OrGrouped(std::mt19937& random) {
 TEST(Plans, WithScalesOrGroupsExistOnlyForSm90) {
   std::mt19937 random(3);
   for (int i = 0; i < 200; ++i) {
-    const Gemm gemm = Product(RandomFp8OrGrouped(random));
+    const Gemm gemm = GemmOf(RandomFp8OrGrouped(random));
     SCOPED_TRACE(ProblemName(gemm.problem));
     EXPECT_EQ(Gemm::From(gemm.problem)->problem.DebugString(), gemm.problem.DebugString());
     EXPECT_TRUE(RankedTilings(gemm, kA100).empty());
@@ -249,17 +249,17 @@ TEST(Plans, ForARangeGiveThePlanOfEachSize) {
   }
 }
 
-TEST(Plans, CrowdIfTheyLeaveMuchOfTheGpuFree) {
-  const Gemm decode = Product({.m = 8, .n = 4096, .k = 4096});
-  const auto crowds = [&](std::string_view row) {
+TEST(Plans, AreSensitiveToPdlIfTheyLeaveMuchOfTheGpuFree) {
+  const Gemm decode = GemmOf({.m = 8, .n = 4096, .k = 4096});
+  const auto is_sensitive = [&](std::string_view row) {
     const auto configs = ParseConfigs(fmt::format(
         "family,block_m,block_n,block_k,swap_operands,num_stages,cluster_k\nwgmma,64,8,128,true,{}",
         row));
-    return Tiling::From(decode, kH100, configs->at(0))->MayCrowd(kH100);
+    return Tiling::From(decode, kH100, configs->at(0))->IsSensitiveToPdl(kH100);
   };
-  EXPECT_TRUE(crowds("9,1"));   // 64 blocks.
-  EXPECT_TRUE(crowds("6,2"));   // 128, but two fit on a multiprocessor.
-  EXPECT_FALSE(crowds("9,2"));  // 128, and only one does.
+  EXPECT_TRUE(is_sensitive("9,1"));   // 64 blocks.
+  EXPECT_TRUE(is_sensitive("6,2"));   // 128, but two fit on a multiprocessor.
+  EXPECT_FALSE(is_sensitive("9,2"));  // 128, and only one does.
 }
 
 // Compiles with the real NVRTC, which needs no GPU.
@@ -290,9 +290,9 @@ class Compiles : public testing::Test {
 };
 
 TEST_F(Compiles, EveryPresetConfig) {
-  const Gemm product = Product({.m = 4096, .n = 4096, .k = 4096});
+  const Gemm matmul = GemmOf({.m = 4096, .n = 4096, .k = 4096});
   const Gemm gradient = Gradient("32,64,56,56,64,3,3,1,1,fp16,nchw");
-  for (const auto& [name, gemm] : {std::pair("mma", product), std::pair("conv2d-bwd", gradient)}) {
+  for (const auto& [name, gemm] : {std::pair("mma", matmul), std::pair("conv2d-bwd", gradient)}) {
     for (const v1::Config& config : *Preset(name)) {
       EXPECT_TRUE(Tiling::From(gemm, kH100, config).ok()) << ConfigName(config);
       const Device& device = Tiling::From(gemm, kA100, config).ok() ? kA100 : kH100;
@@ -305,7 +305,7 @@ TEST_F(Compiles, EveryPresetConfig) {
 TEST_F(Compiles, ASampleWithScalesOrGroups) {
   std::mt19937 random(4);
   for (int i = 0; i < 16; ++i) {
-    const Gemm gemm = Product(RandomFp8OrGrouped(random));
+    const Gemm gemm = GemmOf(RandomFp8OrGrouped(random));
     const std::vector<Tiling> tilings = RankedTilings(gemm, kH100);
     Add(gemm, kH100, tilings[random() % tilings.size()]);
     if (i % 4 == 0) cubins_.emplace_back("harness", compiler_.Compile(HarnessKernel(gemm, kH100)));
@@ -315,12 +315,12 @@ TEST_F(Compiles, ASampleWithScalesOrGroups) {
 TEST_F(Compiles, ASampleOfTheSearchSpace) {
   std::mt19937 random(1);
   for (const Gemm& gemm : {
-           Product({.m = 4096, .n = 4096, .k = 4096}),
-           Product({.m = 16, .n = 4096, .k = 4096, .dtype = "fp16", .activation = "silu"}),
-           Product({.m = 128, .n = 1152, .k = 25088, .layout = "tn", .bias = true}),
-           Product({.m = 2047, .n = 2047, .k = 511, .layout = "nn", .activation = "gelu"}),
-           Product({.m = 512, .n = 512, .k = 512, .dtype = "tf32", .layout = "tt"}),
-           Product({.m = 512, .n = 511, .k = 512, .dtype = "fp32", .activation = "relu"}),
+           GemmOf({.m = 4096, .n = 4096, .k = 4096}),
+           GemmOf({.m = 16, .n = 4096, .k = 4096, .dtype = "fp16", .activation = "silu"}),
+           GemmOf({.m = 128, .n = 1152, .k = 25088, .layout = "tn", .bias = true}),
+           GemmOf({.m = 2047, .n = 2047, .k = 511, .layout = "nn", .activation = "gelu"}),
+           GemmOf({.m = 512, .n = 512, .k = 512, .dtype = "tf32", .layout = "tt"}),
+           GemmOf({.m = 512, .n = 511, .k = 512, .dtype = "fp32", .activation = "relu"}),
            Gradient("32,64,56,56,64,3,3,1,1,bf16,nhwc"),
            Gradient("8,3,224,224,64,7,7,2,3,tf32,nchw"),
        }) {

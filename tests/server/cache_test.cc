@@ -6,8 +6,8 @@
 #include "common/time.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "server/cache/catalog.h"
-#include "server/cache/reports.h"
+#include "server/cache/admin/bulk_operations.h"
+#include "server/cache/admin/reports.h"
 #include "tests/support/store_fixture.h"
 
 namespace kerncache::cache {

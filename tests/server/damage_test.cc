@@ -176,7 +176,7 @@ TEST_F(DamageTest, ATablesIndexOrTheManifestCostsNothing) {
   }
 }
 
-TEST_F(DamageTest, WithoutARosterWhatIsInDoubtIsDropped) {
+TEST_F(DamageTest, WithoutLiveRecordsWhatIsInDoubtIsDropped) {
   const std::vector<uint64_t> seeds = Populate(600);
   for (int flip = 0; flip < (kLong ? 200 : 12); ++flip) {
     Restore();

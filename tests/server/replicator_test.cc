@@ -12,7 +12,7 @@ namespace kerncache::cache {
 namespace {
 
 // What the nodes have in common. Values must be small enough to lie in their records.
-struct Shelf {
+struct FakeBucket {
   absl::Mutex mu;
   std::map<std::string, store::Record> records;
   bool writable = true;
@@ -22,7 +22,7 @@ struct Shelf {
 
 class MapTier : public Tier {
  public:
-  explicit MapTier(Shelf* shelf) : shelf_(*shelf) {}
+  explicit MapTier(FakeBucket* bucket) : bucket_(*bucket) {}
 
   const Traits& traits() const override { return traits_; }
   Health health() const override { return {}; }
@@ -30,12 +30,12 @@ class MapTier : public Tier {
   absl::StatusOr<bool> Read(const v1::Key& key,
                             absl::FunctionRef<absl::StatusOr<bool>(const store::Record&)> wanted,
                             absl::FunctionRef<absl::Status(std::string_view)> on_piece) override {
-    auto all_here = [&] { return shelf_.readers >= shelf_.readers_wanted; };
-    const absl::MutexLock lock(&shelf_.mu);
-    ++shelf_.readers;
-    if (!shelf_.mu.AwaitWithTimeout(absl::Condition(&all_here), traits_.timeout)) return false;
-    const auto found = shelf_.records.find(store::EncodeKey(key));
-    if (found == shelf_.records.end() || !wanted(found->second).value()) return false;
+    auto all_here = [&] { return bucket_.readers >= bucket_.readers_wanted; };
+    const absl::MutexLock lock(&bucket_.mu);
+    ++bucket_.readers;
+    if (!bucket_.mu.AwaitWithTimeout(absl::Condition(&all_here), traits_.timeout)) return false;
+    const auto found = bucket_.records.find(store::EncodeKey(key));
+    if (found == bucket_.records.end() || !wanted(found->second).value()) return false;
     for (const store::Piece& piece : found->second.pieces()) {
       KC_RETURN_IF_ERROR(on_piece(piece.data()));
     }
@@ -44,20 +44,20 @@ class MapTier : public Tier {
 
   absl::Status Write(const store::Record& record,
                      absl::FunctionRef<absl::StatusOr<std::string>(const store::Piece&)>) override {
-    const absl::MutexLock lock(&shelf_.mu);
-    shelf_.records[store::EncodeKey(record.entry().key())] = record;
+    const absl::MutexLock lock(&bucket_.mu);
+    bucket_.records[store::EncodeKey(record.entry().key())] = record;
     return absl::OkStatus();
   }
 
   absl::Status Delete(const v1::Key& key) override {
-    const absl::MutexLock lock(&shelf_.mu);
-    shelf_.records.erase(store::EncodeKey(key));
+    const absl::MutexLock lock(&bucket_.mu);
+    bucket_.records.erase(store::EncodeKey(key));
     return absl::OkStatus();
   }
 
   absl::Status AwaitWritable(absl::Duration) override {
-    const absl::MutexLock lock(&shelf_.mu);
-    return shelf_.mu.AwaitWithTimeout(absl::Condition(&shelf_.writable), absl::Milliseconds(10))
+    const absl::MutexLock lock(&bucket_.mu);
+    return bucket_.mu.AwaitWithTimeout(absl::Condition(&bucket_.writable), absl::Milliseconds(10))
                ? absl::OkStatus()
                : absl::UnavailableError("down");
   }
@@ -79,12 +79,12 @@ class MapTier : public Tier {
   static absl::Status Lacking() { return absl::UnimplementedError("this is only a map"); }
 
   const Traits traits_ = {"map", absl::Seconds(20), absl::Seconds(30)};
-  Shelf& shelf_;
+  FakeBucket& bucket_;
 };
 
 class Node : public StoreFixture {
  public:
-  explicit Node(Shelf* shelf) : shelf_(shelf) { Start(); }
+  explicit Node(FakeBucket* bucket) : bucket_(bucket) { Start(); }
 
   void Start() {
     cache.reset();
@@ -92,7 +92,7 @@ class Node : public StoreFixture {
     Policy policy;
     policy.namespaces["team"] = {.writers = {.everyone = true}, .remote = true};
     cache->SetPolicy(policy);
-    EXPECT_TRUE(cache->Attach(std::make_unique<MapTier>(shelf_)).ok());
+    EXPECT_TRUE(cache->Attach(std::make_unique<MapTier>(bucket_)).ok());
   }
 
   void Put(const std::string& name, std::string_view bytes) {
@@ -113,47 +113,47 @@ class Node : public StoreFixture {
   std::unique_ptr<Cache> cache;
 
  private:
-  Shelf* const shelf_;
+  FakeBucket* const bucket_;
 };
 
-void SetWritable(Shelf& shelf, bool writable) {
-  const absl::MutexLock lock(&shelf.mu);
-  shelf.writable = writable;
+void SetWritable(FakeBucket& bucket, bool writable) {
+  const absl::MutexLock lock(&bucket.mu);
+  bucket.writable = writable;
 }
 
 TEST(ReplicatorTest, ABatchIsFetchedInParallel) {
-  Shelf shelf;
-  Node writer(&shelf), reader(&shelf);
+  FakeBucket bucket;
+  Node writer(&bucket), reader(&bucket);
   Cache::GetRequests requests;
   for (int i = 0; i < 100; ++i) {
     if (i % 10 != 0) writer.Put(std::to_string(i), "x");
     *requests.Add()->mutable_key() = MakeKey(std::to_string(i), "team");
   }
   writer.AwaitUploads();
-  shelf.readers_wanted = 16;
+  bucket.readers_wanted = 16;
   EXPECT_THAT(reader.cache->FetchAhead(reader.user, requests, true), testing::Each(false));
   for (int i = 0; i < 100; ++i) {
-    EXPECT_EQ(reader.cache->Get(reader.user, requests[i], Cache::Reach::kNode)->has_value(),
+    EXPECT_EQ(reader.cache->Get(reader.user, requests[i], Cache::Scope::kNode)->has_value(),
               i % 10 != 0);
   }
-  EXPECT_EQ(shelf.readers, 100);
+  EXPECT_EQ(bucket.readers, 100);
 }
 
 TEST(ReplicatorTest, OnlyAUsersDeletionReachesTheTierAndItOutlivesARestart) {
-  Shelf shelf;
-  Node node(&shelf);
+  FakeBucket bucket;
+  Node node(&bucket);
   for (const char* name : {"lost", "deleted"}) node.Put(name, "old");
   node.AwaitUploads();
-  SetWritable(shelf, false);
+  SetWritable(bucket, false);
   for (const char* name : {"lost", "deleted"}) node.Put(name, "new");
   // As eviction and damage do.
   ASSERT_TRUE(node.cache->store().Delete(MakeKey("lost", "team")).value());
   ASSERT_TRUE(node.cache->Delete(node.user, MakeKey("deleted", "team")).value());
   node.Start();
-  SetWritable(shelf, true);
+  SetWritable(bucket, true);
   node.AwaitUploads();
 
-  Node other(&shelf);
+  Node other(&bucket);
   EXPECT_EQ(other.Get("lost"), "old");
   EXPECT_EQ(other.Get("deleted"), std::nullopt);
 }

@@ -14,7 +14,8 @@ using ::testing::ElementsAre;
 TEST(Rounds, AStepInTheClockFavorsNobody) {
   for (int step = 0; step < 24; ++step) {
     std::vector<Round> rounds(12, {100, 102});
-    for (int turn = step; turn < 24; ++turn) rounds[turn / 2][turn % 2] *= 1.15;
+    for (int time_slice = step; time_slice < 24; ++time_slice)
+      rounds[time_slice / 2][time_slice % 2] *= 1.15;
     const Round typical = TypicalRound(rounds);
     EXPECT_NEAR(typical[1] / typical[0], 1.02, 1e-9) << step;
   }
@@ -27,16 +28,16 @@ TEST(Rounds, ADisturbedSampleIsLeftOut) {
 }
 
 TEST(Rounds, OnASharedGpuStretchedSamplesAreLeftOut) {
-  constexpr double kTurn = 2000;
+  constexpr double kTimeSlice = 2000;
   std::vector<Round> rounds(12, {250, 260, 5000});
   for (int i = 0; i < 5; ++i) rounds[i][0] = rounds[11 - i][1] = 2400;
-  const SharedRound race = TypicalSharedRound(rounds, kTurn);
-  EXPECT_THAT(race.times, ElementsAre(DoubleEq(250), DoubleEq(260), DoubleEq(5000)));
-  EXPECT_FALSE(race.in_doubt);
+  const SharedRound benchmark = TypicalSharedRound(rounds, kTimeSlice);
+  EXPECT_THAT(benchmark.times, ElementsAre(DoubleEq(250), DoubleEq(260), DoubleEq(5000)));
+  EXPECT_FALSE(benchmark.in_doubt);
 
   rounds[5][0] = rounds[6][0] = 2400;
-  EXPECT_TRUE(TypicalSharedRound(rounds, kTurn).in_doubt);
-  EXPECT_TRUE(TypicalSharedRound(std::vector<Round>(12, {4400, 5000}), kTurn).in_doubt);
+  EXPECT_TRUE(TypicalSharedRound(rounds, kTimeSlice).in_doubt);
+  EXPECT_TRUE(TypicalSharedRound(std::vector<Round>(12, {4400, 5000}), kTimeSlice).in_doubt);
 }
 
 }  // namespace

@@ -100,7 +100,7 @@ def test_a_user_can_do_nothing_to_anothers_entries(daemon):
 
 
 @pytest.mark.root
-def test_a_greedy_user_neither_stalls_nor_evicts_another(start_daemon):
+def test_a_noisy_neighbor_neither_stalls_nor_evicts_another(start_daemon):
     daemon = start_daemon("--max-size", "32M", config="[limits]\nconnections = 20\ncalls = 4")
     alice, bob = log_in(daemon, ALICE), log_in(daemon, BOB)
     generator = random.Random(0)

@@ -193,12 +193,12 @@ def test_damage_that_only_compaction_meets_does_not_stop_writes(start_daemon, fa
     damage_table(daemon, family)
     numbers = itertools.count()
 
-    def is_mended():
+    def is_salvaged():
         for number in itertools.islice(numbers, 16):
             put(cache, f"m{number}", value_of(number, sizes=[MiB]))
         return "rebuilt the database" in daemon.log
 
-    wait_until(is_mended, "compaction to meet the damage")
+    wait_until(is_salvaged, "compaction to meet the damage")
     assert get(cache, "a") == (b"x" if family == "uses" else None)
 
 
@@ -234,7 +234,7 @@ def test_repair_reads_everything_and_counts_what_is_then_served(daemon):
     assert b"saved %d entries, and found %d beyond saving" % (saved, 100 - saved) in report
 
 
-def test_repair_takes_in_a_database_that_the_first_release_set_aside(daemon):
+def test_repair_takes_in_a_database_that_a_daemon_of_format_1_set_aside(daemon):
     values = {str(number): value_of(str(number)) for number in range(10)}
     for name, value in values.items():
         put(daemon.stub("Cache"), name, value)

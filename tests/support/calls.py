@@ -1,4 +1,4 @@
-"""The daemon's protocols at first hand, without the clients' conveniences."""
+"""Raw gRPC and Redis calls to the daemon, without the client libraries."""
 
 import contextlib
 import os

@@ -30,7 +30,7 @@ extern "C" inline AOTITorchError NoStream(int32_t, void**) { return 0; }
 
 namespace at::cpu {
 using compositeexplicitautograd::_grouped_mm;
-// PyTorch has no kernels for most scales on the CPU, so these products are only timed.
+// PyTorch has no kernels for most scales on the CPU, so these GEMMs are only timed.
 inline Tensor NoProduct(const Tensor& a, auto&&...) { return a; }
 inline Tensor _scaled_mm_v2(const Tensor& a, auto&&...) { return a; }
 }  // namespace at::cpu

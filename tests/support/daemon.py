@@ -40,7 +40,7 @@ def clean_environment():
 
 @contextlib.contextmanager
 def acting_as(uid, gid=0):
-    """The kernel tells the daemon who had made a connection, whoever uses it later."""
+    """Connections made within the block belong to `uid`, whoever uses them later."""
     os.setegid(gid)
     os.seteuid(uid)
     try:

@@ -11,7 +11,7 @@ def every_family():
 
 def dense():
 
-    def product(m, n, k, dtype="BF16", **rest):
+    def matmul(m, n, k, dtype="BF16", **rest):
         return Problem(
             dtype=dtype, allow_tf32=True, matmul=Matmul(m=m, n=n, k=k, bias=True, **rest)
         )
@@ -31,21 +31,21 @@ def dense():
 
     mma = Config(block_m=32, block_n=32, block_k=32, split_k=2)
     columns = Matmul.Operand(row_stride=1, column_stride=136)
-    yield product(130, 70, 203), mma
-    yield product(130, 72, 200, a=columns), mma
+    yield matmul(130, 70, 203), mma
+    yield matmul(130, 72, 200, a=columns), mma
     yield Problem(dtype="FP32", matmul=Matmul(m=130, n=70, k=200, a=columns)), mma
     yield gradient(3, channels_last=False), mma
     yield gradient(8, channels_last=True), mma
     yield gradient(64, channels_last=False), wgmma(64, 192, split_k=2)
     yield gradient(64, channels_last=True), wgmma(64, 128, cluster_n=2)
-    yield product(300, 264, 200), wgmma(128, 256, cluster_m=2)
-    yield product(136, 264, 72, batch=40), wgmma(128, 256)
-    yield product(100, 200, 72, batch=70), wgmma(128, 88, swap_operands=True)
-    yield product(130, 71, 203), wgmma(64, 48, cluster_n=2)
-    yield product(100, 72, 136, batch=80), wgmma(64, 32, ping_pong=True, num_stages=3)
-    yield product(130, 72, 200, a=columns), wgmma(192, 64, split_k=2)
-    yield product(5, 200, 520), wgmma(64, 8, swap_operands=True, split_k=4, cluster_k=2)
-    yield product(130, 70, 200, "FP32"), wgmma(128, 64, 32, cluster_k=2)
+    yield matmul(300, 264, 200), wgmma(128, 256, cluster_m=2)
+    yield matmul(136, 264, 72, batch=40), wgmma(128, 256)
+    yield matmul(100, 200, 72, batch=70), wgmma(128, 88, swap_operands=True)
+    yield matmul(130, 71, 203), wgmma(64, 48, cluster_n=2)
+    yield matmul(100, 72, 136, batch=80), wgmma(64, 32, ping_pong=True, num_stages=3)
+    yield matmul(130, 72, 200, a=columns), wgmma(192, 64, split_k=2)
+    yield matmul(5, 200, 520), wgmma(64, 8, swap_operands=True, split_k=4, cluster_k=2)
+    yield matmul(130, 70, 200, "FP32"), wgmma(128, 64, 32, cluster_k=2)
 
 
 def fp8(m, n, k, scaling, fast=False, out="BF16", **rest):
@@ -69,7 +69,7 @@ def scaled():
 
 
 def grouped():
-    def product(m, n, k, **rest):
+    def matmul(m, n, k, **rest):
         return Problem(dtype="BF16", matmul=Matmul(m=m, n=n, k=k, **rest))
 
     def tile(m, n, k=64, **rest):
@@ -77,10 +77,10 @@ def grouped():
 
     columns = Matmul.Operand(row_stride=1, column_stride=136)
     rows = Matmul.Operand(row_stride=72, column_stride=1)
-    yield product(500, 264, 72, m_groups=5), tile(128, 256, cluster_m=2)
-    yield product(90, 136, 136, m_groups=40), tile(64, 16, swap_operands=True)
-    yield product(130, 70, 72, m_groups=2, a=columns), tile(64, 32, ping_pong=True)
-    yield product(130, 72, 400, k_groups=5, a=columns, b=rows), tile(128, 64, cluster_n=2)
+    yield matmul(500, 264, 72, m_groups=5), tile(128, 256, cluster_m=2)
+    yield matmul(90, 136, 136, m_groups=40), tile(64, 16, swap_operands=True)
+    yield matmul(130, 70, 72, m_groups=2, a=columns), tile(64, 32, ping_pong=True)
+    yield matmul(130, 72, 400, k_groups=5, a=columns, b=rows), tile(128, 64, cluster_n=2)
     yield fp8(400, 256, 272, "BLOCK", m_groups=4), tile(128, 128, 128, cluster_n=2)
     yield fp8(900, 1040, 272, "BLOCK", m_groups=9), tile(128, 64, 128, num_stages=3)
     yield fp8(70, 72, 528, "ROW", k_groups=4), tile(64, 40, 128)

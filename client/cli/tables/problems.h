@@ -38,7 +38,7 @@ absl::StatusOr<v1::Problem> MakeProblem(const ProblemSpec& spec);
 // Reads "4096x4096x4096" into `spec`.
 absl::Status ParseShape(std::string_view text, ProblemSpec& spec);
 
-// Reads products from the columns m, n and k, or weight gradients from batch, c_in, h, w, c_out, r
+// Reads GEMMs from the columns m, n and k, or weight gradients from batch, c_in, h, w, c_out, r
 // and s, and optionally stride, pad and dilation. Columns named as the other members of ProblemSpec
 // override `defaults`.
 absl::StatusOr<std::vector<v1::Problem>> ParseProblems(std::string_view csv,

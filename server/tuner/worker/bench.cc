@@ -20,7 +20,7 @@ constexpr double kRoundTime = 4000;
 constexpr int kMaxLaunches = 64;
 
 // On a shared GPU.
-constexpr int64_t kHoldNanoseconds = 60'000;
+constexpr int64_t kSpinNanoseconds = 60'000;
 constexpr double kPauseFactor = 8;  // After a sample, as a multiple of its time.
 
 }  // namespace
@@ -35,11 +35,11 @@ absl::StatusOr<std::unique_ptr<Bench>> Bench::Create(const worker::Prepare& requ
   KC_ASSIGN_OR_RETURN(bench->harness_, Harness::Create(gemm, request, launches, timer));
   bench->launches_ = RoundUp(launches, bench->harness_->sets());
 
-  KC_RETURN_IF_ERROR(bench->CaptureRival(gemm, cublas));
+  KC_RETURN_IF_ERROR(bench->CaptureBaseline(gemm, cublas));
   return bench;
 }
 
-absl::Status Bench::CaptureRival(const Gemm& gemm, cublasLtHandle_t cublas) {
+absl::Status Bench::CaptureBaseline(const Gemm& gemm, cublasLtHandle_t cublas) {
   cublas_ = CublasGemm::Create(cublas, gemm, harness_->Buffers(0));
   cudnn_ = CudnnWeightGrad::Create(gemm, stream_);
   if (cublas_ == nullptr && cudnn_ == nullptr) return absl::OkStatus();
@@ -48,7 +48,7 @@ absl::Status Bench::CaptureRival(const Gemm& gemm, cublasLtHandle_t cublas) {
     return harness_->Activate(buffers);
   };
   if (launch(harness_->Buffers(0)).ok()) {
-    KC_ASSIGN_OR_RETURN(rival_, Capture(launch));
+    KC_ASSIGN_OR_RETURN(baseline_, Capture(launch));
   }
   return KC_CUDA(cuStreamSynchronize, stream_);
 }
@@ -59,31 +59,32 @@ absl::StatusOr<double> Bench::Measure(const worker::Measure& request) {
   KC_ASSIGN_OR_RETURN(const Graph graph, Capture([&](const LaunchBuffers& buffers) {
                         return launcher.Launch(buffers, stream_);
                       }));
-  KC_ASSIGN_OR_RETURN(const SharedRound round, TimeInTurns({&graph, 1}, 2));
-  entrants_.insert_or_assign(request.name(), Entrant{launcher, graph, round.times[0]});
+  KC_ASSIGN_OR_RETURN(const SharedRound round, TimeAlternately({&graph, 1}, 2));
+  loaded_plans_.insert_or_assign(request.name(), LoadedPlan{launcher, graph, round.times[0]});
   return round.times[0];
 }
 
-absl::Status Bench::Race(const worker::Race& request, worker::Response& response) {
+absl::Status Bench::Benchmark(const worker::Race& request, worker::Response& response) {
   std::vector<Graph> graphs;
   double round_time = 0;
   for (const std::string& name : request.names()) {
-    const auto entrant = entrants_.find(name);
-    if (entrant == entrants_.end()) return absl::NotFoundError(name + " was not measured");
-    graphs.push_back(entrant->second.graph);
-    round_time += entrant->second.microseconds * launches_;
+    const auto candidate = loaded_plans_.find(name);
+    if (candidate == loaded_plans_.end()) return absl::NotFoundError(name + " was not measured");
+    graphs.push_back(candidate->second.graph);
+    round_time += candidate->second.microseconds * launches_;
   }
-  if (rival_ != nullptr) graphs.push_back(rival_);
+  if (baseline_ != nullptr) graphs.push_back(baseline_);
 
-  if (!timer_.shared()) KC_RETURN_IF_ERROR(harness_->Watch());
+  if (!timer_.shared()) KC_RETURN_IF_ERROR(harness_->DetectSharing());
   const bool was_shared = timer_.shared();
   const double longer = was_shared ? 1 : std::clamp(kRoundTime / round_time, 1.0, 2.0);
-  KC_ASSIGN_OR_RETURN(const SharedRound race, TimeInTurns(graphs, request.rounds() * longer));
-  KC_RETURN_IF_ERROR(harness_->Watch());
-  response.mutable_microseconds()->Assign(race.times.begin(),
-                                          race.times.begin() + request.names_size());
-  if (rival_ != nullptr) response.set_cublas_microseconds(race.times.back());
-  response.set_disturbed(race.in_doubt || (timer_.shared() && !was_shared));
+  KC_ASSIGN_OR_RETURN(const SharedRound benchmark,
+                      TimeAlternately(graphs, request.rounds() * longer));
+  KC_RETURN_IF_ERROR(harness_->DetectSharing());
+  response.mutable_microseconds()->Assign(benchmark.times.begin(),
+                                          benchmark.times.begin() + request.names_size());
+  if (baseline_ != nullptr) response.set_cublas_microseconds(benchmark.times.back());
+  response.set_disturbed(benchmark.in_doubt || (timer_.shared() && !was_shared));
   return absl::OkStatus();
 }
 
@@ -103,7 +104,7 @@ absl::StatusOr<Bench::Graph> Bench::Capture(
   return Graph(executable, [](CUgraphExec g) { KC_CUDA(cuGraphExecDestroy, g).IgnoreError(); });
 }
 
-absl::StatusOr<SharedRound> Bench::TimeInTurns(std::span<const Graph> graphs, int rounds) {
+absl::StatusOr<SharedRound> Bench::TimeAlternately(std::span<const Graph> graphs, int rounds) {
   // The power limit makes clocks swing, so each round has an order of its own.
   std::vector<size_t> order(rounds * graphs.size());
   std::mt19937 random;
@@ -118,7 +119,7 @@ absl::StatusOr<SharedRound> Bench::TimeInTurns(std::span<const Graph> graphs, in
   for (size_t i = 0; i < order.size(); ++i)
     times[i / graphs.size()][order[i]] = samples[i] / launches_;
   if (!timer_.shared()) return SharedRound{TypicalRound(times), false};
-  return TypicalSharedRound(std::move(times), timer_.turn() / launches_);
+  return TypicalSharedRound(std::move(times), timer_.time_slice() / launches_);
 }
 
 absl::StatusOr<std::vector<double>> Bench::TimeBackToBack(std::span<const Graph> graphs,
@@ -130,16 +131,17 @@ absl::StatusOr<std::vector<double>> Bench::TimeBackToBack(std::span<const Graph>
   });
 }
 
-// A sample that follows a pause starts a turn of ours, and so is likely to end within it.
+// A sample that follows a pause starts a new time slice, and so is likely to end within it.
 absl::StatusOr<std::vector<double>> Bench::TimeOneByOne(std::span<const Graph> graphs,
                                                         std::span<const size_t> order) {
   for (const Graph& graph : graphs)
     KC_RETURN_IF_ERROR(KC_CUDA(cuGraphUpload, graph.get(), stream_));
   std::vector<double> samples;
   for (const size_t index : order) {
-    // Without the hold, the GPU could turn away before the host has queued the graph.
+    // The spinning kernel keeps the GPU from switching to another process before the host has
+    // queued the graph.
     KC_ASSIGN_OR_RETURN(const std::vector<double> times, timer_.Time(2, [&](size_t i) {
-      return i == 0 ? harness_->Hold(kHoldNanoseconds)
+      return i == 0 ? harness_->Spin(kSpinNanoseconds)
                     : KC_CUDA(cuGraphLaunch, graphs[index].get(), stream_);
     }));
     samples.push_back(times.back());

@@ -30,12 +30,12 @@ class Bench {
 
   // As worker.proto describes them.
   absl::StatusOr<double> Measure(const worker::Measure& request);
-  absl::Status Race(const worker::Race& request, worker::Response& response);
+  absl::Status Benchmark(const worker::Race& request, worker::Response& response);
 
  private:
   using Graph = std::shared_ptr<CUgraphExec_st>;
 
-  struct Entrant {
+  struct LoadedPlan {
     Launcher launcher;
     Graph graph;
     double microseconds;
@@ -43,12 +43,12 @@ class Bench {
 
   explicit Bench(Timer& timer) : timer_(timer), stream_(timer.stream()) {}
 
-  absl::Status CaptureRival(const Gemm& gemm, cublasLtHandle_t cublas);
+  absl::Status CaptureBaseline(const Gemm& gemm, cublasLtHandle_t cublas);
 
   absl::StatusOr<Graph> Capture(absl::FunctionRef<absl::Status(const LaunchBuffers&)> launch);
 
   // Returns the microseconds of one launch for each graph.
-  absl::StatusOr<SharedRound> TimeInTurns(std::span<const Graph> graphs, int rounds);
+  absl::StatusOr<SharedRound> TimeAlternately(std::span<const Graph> graphs, int rounds);
 
   // These return the microseconds of each replay: on a GPU that is ours alone, and on a shared one.
   absl::StatusOr<std::vector<double>> TimeBackToBack(std::span<const Graph> graphs,
@@ -62,8 +62,8 @@ class Bench {
   int launches_ = 1;  // In each graph.
   std::unique_ptr<CublasGemm> cublas_;
   std::unique_ptr<CudnnWeightGrad> cudnn_;
-  Graph rival_;
-  std::map<std::string, Entrant> entrants_;
+  Graph baseline_;
+  std::map<std::string, LoadedPlan> loaded_plans_;
 };
 
 }  // namespace kerncache::tuner

@@ -21,7 +21,7 @@ const CudaLibrary& Cublas();
 
 absl::Status CublasStatus(cublasStatus_t status);
 
-// The kernel that cuBLAS picks for a product and its bias, as it would for PyTorch.
+// The kernel that cuBLAS picks for a GEMM and its bias, as it would for PyTorch.
 class CublasGemm {
  public:
   static constexpr size_t kWorkspaceSize = 32 * kMiB;

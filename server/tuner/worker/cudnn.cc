@@ -103,7 +103,8 @@ bool CudnnWeightGrad::ChooseAlgorithm() {
     if (choice.status != 0) continue;
     algorithm_ = choice.algorithm;
     CUdeviceptr memory;
-    // Any later choice would be an unfair rival, so there is none unless the first one fits.
+    // A later choice would be an unfairly slow baseline, so there is none unless the first one
+    // fits.
     if (CallCudnn("GetConvolutionBackwardFilterWorkspaceSize", handle_, input_.get(),
                   gradient_.get(), convolution_.get(), filter_.get(), algorithm_,
                   &workspace_size_) != 0 ||

@@ -15,7 +15,7 @@
 namespace kerncache::tuner {
 namespace {
 
-// A context on an exclusive GPU would keep off the very jobs that it is tuned for.
+// A context on a GPU in exclusive-process mode would lock out the users' own jobs.
 std::string Restriction(int compute_mode) {
   switch (compute_mode) {
     case CU_COMPUTEMODE_EXCLUSIVE_PROCESS:
@@ -80,7 +80,7 @@ class Worker {
   absl::Status Handle(const worker::Request& request, worker::Response& response) {
     absl::Status status = Dispatch(request, response);
     if (timer_ && timer_->shared()) {
-      response.set_turn_microseconds(timer_->turn());
+      response.set_turn_microseconds(timer_->time_slice());
       response.set_taken_microseconds(timer_->TakeUsage());
     }
     return status;
@@ -96,7 +96,7 @@ class Worker {
       return absl::OkStatus();
     }
     if (bench_ == nullptr) return absl::FailedPreconditionError("no problem is prepared");
-    if (request.has_race()) return bench_->Race(request.race(), response);
+    if (request.has_race()) return bench_->Benchmark(request.race(), response);
     KC_ASSIGN_OR_RETURN(const double microseconds, bench_->Measure(request.measure()));
     response.add_microseconds(microseconds);
     return absl::OkStatus();

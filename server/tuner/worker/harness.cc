@@ -37,7 +37,7 @@ size_t PackedSize(const Operand& operand) {
   return may_be_packed ? Packed(operand).packed_bytes() : 0;
 }
 
-// As a router deals out tokens: unevenly, and to one of several groups none at all.
+// Imitates a mixture-of-experts router: the groups are uneven, and of four or more, one is empty.
 std::vector<int32_t> GroupEnds(const Gemm& gemm) {
   if (!gemm.groups) return {};
   std::mt19937 random;
@@ -52,24 +52,24 @@ std::vector<int32_t> GroupEnds(const Gemm& gemm) {
   return ends;
 }
 
-// Narrows the whole product to one group's.
-cuda::ReferenceArguments OfGroup(cuda::ReferenceArguments product, const Gemm& gemm, int64_t group,
-                                 int begin, int end) {
-  product.batch = 1;
-  product.b_scales.data += group * gemm.b.scales.batch_stride * sizeof(float);
+// Narrows the whole GEMM to one group's.
+cuda::ReferenceArguments OfGroup(cuda::ReferenceArguments arguments, const Gemm& gemm,
+                                 int64_t group, int begin, int end) {
+  arguments.batch = 1;
+  arguments.b_scales.data += group * gemm.b.scales.batch_stride * sizeof(float);
   if (gemm.grouped(Range::kM)) {
-    product.m = end - begin;
-    product.a.data += begin * gemm.a.row_stride * gemm.a.type->size;
-    product.a_scales.data += begin * gemm.a.scales.row_stride * sizeof(float);
-    product.b.data += group * gemm.b.batch_stride * gemm.b.type->size;
-    product.reference += begin * gemm.n * sizeof(float);
+    arguments.m = end - begin;
+    arguments.a.data += begin * gemm.a.row_stride * gemm.a.type->size;
+    arguments.a_scales.data += begin * gemm.a.scales.row_stride * sizeof(float);
+    arguments.b.data += group * gemm.b.batch_stride * gemm.b.type->size;
+    arguments.reference += begin * gemm.n * sizeof(float);
   } else {
-    product.first_k = begin;
-    product.k = end;
-    product.a_scales.data += group * gemm.a.scales.batch_stride * sizeof(float);
-    product.reference += group * gemm.m * gemm.n * sizeof(float);
+    arguments.first_k = begin;
+    arguments.k = end;
+    arguments.a_scales.data += group * gemm.a.scales.batch_stride * sizeof(float);
+    arguments.reference += group * gemm.m * gemm.n * sizeof(float);
   }
-  return product;
+  return arguments;
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ absl::StatusOr<std::unique_ptr<Harness>> Harness::Create(const Gemm& gemm,
   std::unique_ptr<Harness> harness(new Harness(gemm, timer));
   KC_RETURN_IF_ERROR(KC_CUDA(cuModuleLoadData, &harness->module_, request.harness_cubin().data()));
   KC_RETURN_IF_ERROR(harness->Allocate(least_sets, request.workspace_size()));
-  KC_RETURN_IF_ERROR(harness->Watch());
+  KC_RETURN_IF_ERROR(harness->DetectSharing());
   KC_RETURN_IF_ERROR(timer.Run([&] {
     KC_RETURN_IF_ERROR(harness->Randomize());
     return harness->ComputeReference();
@@ -246,16 +246,16 @@ absl::Status Harness::Activate(const LaunchBuffers& buffers) {
                         {.values = AddressOf(buffers.output), .count = gemm_.outputs()});
 }
 
-absl::Status Harness::Watch() {
+absl::Status Harness::DetectSharing() {
   // Longer than the slice of time that the driver gives to one process.
   const cuda::ElementArguments arguments = {.count = 5'000'000, .flag = flag_};
   KC_RETURN_IF_ERROR(Launch("watch", 1, 1, &arguments));
   KC_ASSIGN_OR_RETURN(const unsigned nanoseconds, TakeFlag());
-  timer_.NoteTurn(nanoseconds / 1e3);
+  timer_.RecordTimeSlice(nanoseconds / 1e3);
   return absl::OkStatus();
 }
 
-absl::Status Harness::Hold(int64_t nanoseconds) {
+absl::Status Harness::Spin(int64_t nanoseconds) {
   const cuda::ElementArguments arguments = {.count = nanoseconds};
   return Launch("watch", 1, 1, &arguments);
 }

@@ -40,12 +40,12 @@ class Harness {
   // Applies the problem's activation to the output, in a pass of its own.
   absl::Status Activate(const LaunchBuffers& buffers);
 
-  // Watches for a few milliseconds whether another process takes turns on the GPU, and tells the
-  // timer.
-  absl::Status Watch();
+  // Checks for a few milliseconds whether another process gets time slices on the GPU, and tells
+  // the timer.
+  absl::Status DetectSharing();
 
   // Queues a kernel that only holds the GPU for this long.
-  absl::Status Hold(int64_t nanoseconds);
+  absl::Status Spin(int64_t nanoseconds);
 
  private:
   Harness(const Gemm& gemm, Timer& timer) : gemm_(gemm), timer_(timer), stream_(timer.stream()) {}

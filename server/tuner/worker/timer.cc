@@ -12,8 +12,8 @@ namespace {
 
 // What the switch to our process and back costs the other, in microseconds.
 constexpr double kSwitchTime = 250;
-// A watch that saw less began late in its turn.
-constexpr double kShortestTurn = 1000;
+// A shorter reading means that the detection began late in its time slice.
+constexpr double kShortestTimeSlice = 1000;
 
 }  // namespace
 
@@ -47,13 +47,13 @@ absl::Status Timer::Run(absl::FunctionRef<absl::Status()> queue) {
   return Time(1, [&](size_t) { return queue(); }).status();
 }
 
-void Timer::NoteTurn(double microseconds) {
-  std::shift_right(turns_.begin(), turns_.end(), 1);
-  turns_[0] = microseconds > 0 ? std::max(microseconds, kShortestTurn) : 0;
+void Timer::RecordTimeSlice(double microseconds) {
+  std::shift_right(time_slices_.begin(), time_slices_.end(), 1);
+  time_slices_[0] = microseconds > 0 ? std::max(microseconds, kShortestTimeSlice) : 0;
   usage_ = shared() ? usage_ + microseconds + kSwitchTime : 0;
 }
 
-double Timer::turn() const { return std::ranges::max(turns_); }
+double Timer::time_slice() const { return std::ranges::max(time_slices_); }
 
 double Timer::TakeUsage() { return std::exchange(usage_, 0); }
 

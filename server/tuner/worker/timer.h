@@ -12,8 +12,9 @@
 
 namespace kerncache::tuner {
 
-// Times the work on one stream, and keeps count of it, since other processes may be waiting for the
-// GPU meanwhile. The driver gives each process turns of a few milliseconds. Not thread-safe.
+// Times the work on one stream, and adds up the time used, since other processes may be waiting for
+// the GPU meanwhile. The driver gives each process time slices of a few milliseconds. Not
+// thread-safe.
 class Timer {
  public:
   explicit Timer(CUstream stream) : stream_(stream) {}
@@ -26,18 +27,18 @@ class Timer {
   absl::Status Run(absl::FunctionRef<absl::Status()> queue);
 
   // Takes the microseconds after which a watching kernel lost the GPU, or 0 if it never did.
-  void NoteTurn(double microseconds);
+  void RecordTimeSlice(double microseconds);
 
-  // The longest of the last few turns: a job that pauses for a moment is still there.
-  double turn() const;
-  bool shared() const { return turn() > 0; }
+  // The longest of the last few time slices: a job that pauses for a moment is still there.
+  double time_slice() const;
+  bool shared() const { return time_slice() > 0; }
 
   // Returns the microseconds used while the GPU was shared, since the last call.
   double TakeUsage();
 
  private:
   const CUstream stream_;
-  std::array<double, 3> turns_ = {};
+  std::array<double, 3> time_slices_ = {};
   double usage_ = 0;
 };
 

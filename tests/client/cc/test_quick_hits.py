@@ -9,7 +9,7 @@ from kerncache.v1 import cache_pb2 as pb
 from support.calls import connect, free_address, put, redis_client
 from support.compilers import write
 from support.daemon import BIN_DIR, acting_as
-from support.greed import command
+from support.noisy_neighbor import command
 
 COMPILE = ["g++", "-c", "main.cpp", "-o", "main.o"]
 

@@ -83,7 +83,7 @@ def test_stop_ends_it_and_keeps_what_it_stored(account):
     account.python(PUT)
     account.cli("stop")
     assert account.daemon_pid() is None
-    # Last night's daemon has gone by the morning, when its user asks.
+    # A command starts the daemon again.
     assert "name" in account.cli("ls").stdout
 
 

@@ -245,9 +245,9 @@ TEST_F(ClientTest, ThreadsShareAClientAcrossRestarts) {
 }
 
 TEST_F(ClientTest, AFrozenDaemonFailsEveryCallAndIsUsedAgainOnceItThaws) {
-  ClientOptions impatient = options_;
-  impatient.timeout = absl::Milliseconds(300);
-  const Client connected(impatient);
+  ClientOptions short_timeout = options_;
+  short_timeout.timeout = absl::Milliseconds(300);
+  const Client connected(short_timeout);
   while (!connected.Put(Key("a"), "value").ok()) {
   }
 
@@ -256,7 +256,7 @@ TEST_F(ClientTest, AFrozenDaemonFailsEveryCallAndIsUsedAgainOnceItThaws) {
   EXPECT_TRUE(
       absl::IsDeadlineExceeded(connected.Put(Key("b"), std::string(64 * kMiB, 'x')).status()));
   EXPECT_TRUE(absl::IsDeadlineExceeded(connected.AcquireLease(Key("c")).status()));
-  EXPECT_TRUE(absl::IsDeadlineExceeded(Client(impatient).Get(Key("a")).status()));
+  EXPECT_TRUE(absl::IsDeadlineExceeded(Client(short_timeout).Get(Key("a")).status()));
 
   kill(daemon_, SIGCONT);
   absl::StatusOr<std::optional<std::string>> value;

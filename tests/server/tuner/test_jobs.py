@@ -13,14 +13,14 @@ from kerncache.v1 import tuner_pb2 as pb
 from support.daemon import wait_until
 
 
-def product(m):
+def matmul(m):
     return Problem(
         dtype="BF16", allow_reduced_precision_reduction=True, matmul=Matmul(m=m, n=8, k=8)
     )
 
 
 def queue(stub, m):
-    return next(stub.Tune(pb.TuneRequest(problem=product(m), no_wait=True))).job.id
+    return next(stub.Tune(pb.TuneRequest(problem=matmul(m), no_wait=True))).job.id
 
 
 def jobs(stub):
@@ -30,7 +30,7 @@ def jobs(stub):
 def test_sixteen_callers_share_one_job(scripted):
     daemon = scripted(hold=True)
     stub = daemon.stub("Tuner")
-    streams = [stub.Tune(pb.TuneRequest(problem=product(8))) for _ in range(16)]
+    streams = [stub.Tune(pb.TuneRequest(problem=matmul(8))) for _ in range(16)]
     assert len({next(stream).job.id for stream in streams}) == 1
     daemon.script(hold=False)
     assert len({list(stream)[-1].result.SerializeToString() for stream in streams}) == 1
@@ -40,10 +40,10 @@ def test_sixteen_callers_share_one_job(scripted):
 def test_a_caller_may_carry_on_and_come_back(scripted):
     daemon = scripted(hold=True)
     client = daemon.client()
-    assert gemm.tune(client, product(8), max_wait=0) is None
-    assert gemm.tune(client, product(8), max_wait=0.1) is None
+    assert gemm.tune(client, matmul(8), max_wait=0) is None
+    assert gemm.tune(client, matmul(8), max_wait=0.1) is None
     daemon.script(hold=False)
-    assert wait_until(lambda: gemm.tune(client, product(8), max_wait=0), "the result").plan.steps
+    assert wait_until(lambda: gemm.tune(client, matmul(8), max_wait=0), "the result").plan.steps
     assert daemon.tuned_sizes() == [8]
 
 
@@ -70,7 +70,7 @@ def test_a_gpu_that_cannot_be_opened_leaves_its_jobs_to_the_others(scripted):
 def test_a_job_fails_if_no_gpu_can_be_opened_and_a_later_one_tries_again(scripted):
     daemon = scripted(gpus=["H100", "H100", "Other"], broken=[0, 1])
     with pytest.raises(kerncache.Error, match="busy or unavailable"):
-        gemm.tune(daemon.client(), product(1))
+        gemm.tune(daemon.client(), matmul(1))
     assert sorted(request["index"] for request in daemon.requests("open")) == [0, 1]
     daemon.script(broken=[])
     wait_until(lambda: daemon.cli("tune", "1x8x8", check=False).returncode == 0, "a new try")
@@ -112,13 +112,13 @@ def test_cancelling_releases_callers_and_stores_nothing(scripted):
     daemon = scripted(hold=True)
     stub = daemon.stub("Tuner")
     with ThreadPoolExecutor() as pool:
-        waiter = pool.submit(gemm.tune, daemon.client(), product(1))
+        waiter = pool.submit(gemm.tune, daemon.client(), matmul(1))
         wait_until(daemon.tuned_sizes, "the job to start")
         daemon.cli("jobs", "--cancel", jobs(stub)[0].id, "--cancel", queue(stub, 2))
         with pytest.raises(kerncache.Error, match="cancelled"):
             waiter.result()
     daemon.script(hold=False)
-    gemm.tune(daemon.client(), product(3))
+    gemm.tune(daemon.client(), matmul(3))
     assert daemon.tuned_sizes() == [1, 3]
     assert daemon.counters("gemm")["puts"] == 1
     assert daemon.cli("jobs", "--cancel", 1, check=False).returncode == 1
@@ -150,7 +150,7 @@ def test_tune_warms_a_file_and_goes_on_past_a_failure(scripted, tmp_path):
         "1x8x8 bf16 nt: miss",
         "2x8x8 bf16 nt: miss",
     ]
-    assert gemm.tune(daemon.client(), product(2), max_wait=0)
+    assert gemm.tune(daemon.client(), matmul(2), max_wait=0)
 
 
 @pytest.mark.parametrize(

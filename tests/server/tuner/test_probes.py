@@ -10,7 +10,7 @@ from kerncache.v1 import tuner_pb2 as pb
 from support.daemon import wait_until
 
 
-def product(m=1024, n=512, k=512, **rest):
+def matmul(m=1024, n=512, k=512, **rest):
     return Problem(dtype="BF16", matmul=Matmul(m=m, n=n, k=k, **rest))
 
 
@@ -18,24 +18,24 @@ def prepared(daemon):
     return [request["m"] for request in daemon.requests("prepare")]
 
 
-def test_a_range_races_within_and_is_checked_at_both_ends(scripted):
+def test_a_range_is_benchmarked_within_and_is_checked_at_both_ends(scripted):
     daemon = scripted()
-    plan = gemm.tune(daemon.client(), product(least_m=257)).plan
+    plan = gemm.tune(daemon.client(), matmul(least_m=257)).plan
     assert (plan.version, plan.prefer_cublas) == (2, False)
     assert plan.steps[0].open_words
-    *raced, least, most = prepared(daemon)
+    *probed, least, most = prepared(daemon)
     assert (least, most) == (257, 1024)
-    assert len(set(raced)) == 3
-    assert all(least < size < most for size in raced)
+    assert len(set(probed)) == 3
+    assert all(least < size < most for size in probed)
     assert "257..1024x512x512 bf16 nt" in daemon.cli("ls", "--kind", "gemm").stdout
     with pytest.raises(kerncache.Error, match="newer than this package"):
         gemm.Launcher(plan)
-    assert gemm.tune(daemon.client(), product()).plan.version == 1
+    assert gemm.tune(daemon.client(), matmul()).plan.version == 1
 
 
 def test_a_range_that_loses_at_one_size_goes_to_cublas(scripted):
     daemon = scripted(cublas=200, cublas_by_m={"513": 90})
-    result = gemm.tune(daemon.client(), product(least_m=257))
+    result = gemm.tune(daemon.client(), matmul(least_m=257))
     assert 513 in prepared(daemon)
     assert result.cublas_microseconds > 1.5 * result.timings[0].microseconds
     assert result.plan.prefer_cublas
@@ -44,12 +44,12 @@ def test_a_range_that_loses_at_one_size_goes_to_cublas(scripted):
 @pytest.mark.parametrize(
     ("problem", "message"),
     [
-        (product(least_m=1024), "least_m is 1024, and must be from 1 to 1023"),
-        (product(least_m=-1), "least_m is -1"),
-        (product(least_m=2, least_k=2), "m or k of one product"),
-        (product(least_m=2, batch=2), "m or k of one product"),
-        (product(least_k=2), "layout tn"),
-        (product(least_m=2, a={"row_stride": 1, "column_stride": 1024}), "row-major A"),
+        (matmul(least_m=1024), "least_m is 1024, and must be from 1 to 1023"),
+        (matmul(least_m=-1), "least_m is -1"),
+        (matmul(least_m=2, least_k=2), "m or k of one GEMM"),
+        (matmul(least_m=2, batch=2), "m or k of one GEMM"),
+        (matmul(least_k=2), "layout tn"),
+        (matmul(least_m=2, a={"row_stride": 1, "column_stride": 1024}), "row-major A"),
     ],
 )
 def test_a_bad_range_is_refused(client, problem, message):
@@ -57,17 +57,17 @@ def test_a_bad_range_is_refused(client, problem, message):
         gemm.tune(client, problem)
 
 
-def test_a_product_that_outlasts_a_turn_races_at_a_smaller_size(scripted):
+def test_a_gemm_that_outlasts_a_time_slice_is_benchmarked_at_a_smaller_size(scripted):
     daemon = scripted(turn=2000)
-    result = gemm.tune(daemon.client(), product(65536, 4096, 4096))
+    result = gemm.tune(daemon.client(), matmul(65536, 4096, 4096))
     assert prepared(daemon) == [65536, 32768, 16384, 65536]
     assert result.plan.problem.matmul.m == 65536
     assert result.timings[0].microseconds == 4 * 100
 
 
-def test_groups_that_outlast_a_turn_race_as_fewer_of_the_same_size(scripted):
+def test_groups_that_outlast_a_time_slice_are_benchmarked_as_fewer_of_the_same_size(scripted):
     daemon = scripted(turn=2000)
-    result = gemm.tune(daemon.client(), product(4096, 4096, 4096, m_groups=256))
+    result = gemm.tune(daemon.client(), matmul(4096, 4096, 4096, m_groups=256))
     assert prepared(daemon) == [4096, 2048, 1024, 4096]
     assert result.plan.problem.matmul.m_groups == 256
 
@@ -91,22 +91,23 @@ def test_scales_and_groups_are_tuned_only_on_sm90(scripted, flags, name):
     assert "need sm_90, and the Scripted H100 is sm_80" in refusal
 
 
-def test_a_job_rests_once_it_has_had_its_share_and_can_still_be_cancelled(scripted):
-    daemon = scripted(turn=200_000)  # One request then uses up the advance.
-    tuner = daemon.stub("Tuner")
-    job = next(tuner.Tune(pb.TuneRequest(problem=product(), no_wait=True))).job
-    wait_until(lambda: prepared(daemon), "the job to start")
-    time.sleep(1)
-    assert not daemon.requests("measure")
+def test_a_job_is_throttled_once_it_has_had_its_share_and_can_still_be_cancelled(scripted):
+    # The two requests before the first timing use up the burst, and then 1.7 s more of the share.
+    daemon = scripted(turn=100_000)
+    tuner, started = daemon.stub("Tuner"), time.monotonic()
+    job = next(tuner.Tune(pb.TuneRequest(problem=matmul(), no_wait=True))).job
+    wait_until(lambda: daemon.requests("measure"), "the first timing")
+    assert time.monotonic() - started > 1.6
     tuner.CancelJob(pb.CancelJobRequest(id=job.id))
     wait_until(lambda: "did not tune" in daemon.log, "the job to end", timeout=5)
+    assert len(daemon.requests("measure")) == 1
 
 
 def test_a_batch_answers_each_request_in_order(scripted):
     daemon = scripted()
-    gemm.tune(daemon.client(), product())
+    gemm.tune(daemon.client(), matmul())
     daemon.script(hold=True)
-    requests = [{"problem": each} for each in (product(m=8), product(m=-1), product())]
+    requests = [{"problem": each} for each in (matmul(m=8), matmul(m=-1), matmul())]
 
     def answers(**options):
         return list(
