@@ -8,7 +8,7 @@ import time
 
 import pytest
 import redis
-from kerncache.v1 import admin_pb2
+from kerncache.v1 import admin_pb2, cache_pb2
 from support.calls import MiB, connect, redis_client, redis_server
 from support.daemon import wait_until
 
@@ -109,9 +109,15 @@ def test_large_values_and_pipelines_that_are_sent_before_any_is_read(client):
     assert pipeline.execute() == [large] + [b"x" * 200] * 30_000
 
 
-def test_a_lifetime_ends(client):
-    client.set("a", bytes(100_000), px=50)
-    wait_until(lambda: client.get("a") is None, "the key to expire")
+def test_a_lifetime_ends(daemon, client):
+    value = random.Random(0).randbytes(100_000)
+    client.set("long", value, ex=3600)
+    client.set("short", value, px=50)
+    assert daemon.counters()["puts"] == 2
+    wait_until(lambda: daemon.counters()["expirations"] == 1, "the short one to expire")
+    assert client.mget("long", "short") == [value, None]
+    [entry] = daemon.stub("Cache").List(cache_pb2.ListRequest()).entries
+    assert (entry.expire_time.ToDatetime() - entry.create_time.ToDatetime()).seconds == 3600
 
 
 def test_a_set_that_is_cut_off_stores_nothing(daemon, client):
@@ -159,7 +165,7 @@ def test_a_resp3_waiter_outlasts_its_read_timeout(daemon, client):
         [sys.executable, "-c", script, url, GRAPH], stdout=subprocess.PIPE
     ) as waiter:
         wait_until(lambda: waiters(daemon) == 1, "the second process to wait")
-        time.sleep(6)
+        time.sleep(6)  # The wait itself is under test: it must be longer than the read timeout.
         client.set(GRAPH, "code")
         assert waiter.communicate(timeout=30)[0] == b"b'code'\n"
 

@@ -3,8 +3,11 @@
 import contextlib
 import itertools
 import json
+import select
 import socket
+import socketserver
 import subprocess
+import threading
 import urllib.error
 import urllib.request
 
@@ -15,7 +18,7 @@ ACCESS_KEY, SECRET_KEY = "test-access-key", "test-secret-key"
 
 
 class SeaweedFs:
-    """`weed server` with its S3 gateway. The tests reach its objects by a side door, the filer."""
+    """`weed server` with its S3 gateway. The tests reach its objects through the filer's API."""
 
     def __init__(self, directory):
         self._directory = directory
@@ -85,6 +88,30 @@ class SeaweedFs:
         except OSError:
             return False
         return True
+
+
+class LeasePollCounter(socketserver.ThreadingTCPServer):
+    """A proxy in front of a store, which counts one node's reads of leases in `polls`."""
+
+    daemon_threads = True
+
+    def __init__(self, store):
+        super().__init__(("127.0.0.1", 0), None)
+        self.endpoint = f"http://127.0.0.1:{self.server_address[1]}"
+        self.polls = 0
+        self._store = ("127.0.0.1", int(store.endpoint.rpartition(":")[2]))
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+    def finish_request(self, node, address):
+        with contextlib.suppress(OSError), socket.create_connection(self._store) as store:
+            while data := (source := select.select([node, store], [], [])[0][0]).recv(1 << 16):
+                if source is node and data.startswith(b"GET ") and b"/leases/" in data:
+                    self.polls += 1
+                (store if source is node else node).sendall(data)
 
 
 def _fetch(url, data=None, headers=(), method="GET"):

@@ -89,7 +89,7 @@ def test_why_names_the_header_that_changed(cc, project, edit, result, reason):
 def test_an_edit_that_keeps_the_size_and_the_time_is_seen(cc, project):
     header = project / "include/value.h"
     before = header.stat()
-    time.sleep(2.1)  # Only then is a file known by its stat.
+    wait_until(lambda: time.time() > before.st_ctime + 2.1, "its digest to be cached by its stat")
     assert [cc.outcome(COMPILE, project) for _ in range(2)] == ["stored", "hit"]
     header.write_text("#define VALUE 2\n")
     os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -279,8 +279,13 @@ def test_eight_at_once_compile_once_and_one_takes_over_from_a_dead_maker(cc, tmp
 def test_a_header_that_changes_during_the_compile_is_not_trusted(cc, project, tmp_path):
     compile = start(cc, held_compiler(tmp_path), project)
     wait_until((tmp_path / "log").read_text, "the compile")
-    time.sleep(0.02)  # A file's times lag by up to a tick.
-    write(project, {"include/value.h": "#define VALUE 2\n"})
+
+    def edit_is_later():
+        """File times come from a coarse clock, which may not have ticked since the start."""
+        (header := project / "include/value.h").write_text("#define VALUE 2\n")
+        return header.stat().st_ctime_ns > (tmp_path / "log").stat().st_ctime_ns
+
+    wait_until(edit_is_later, "the clock to tick")
     (tmp_path / "go").touch()
     assert compile.wait(60) == 0
     assert reasons(cc.daemon)[0]["reason"] == "value.h changed during the compile"

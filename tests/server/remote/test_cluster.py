@@ -1,23 +1,22 @@
 """Several daemons on one bucket of a real S3 store."""
 
 import concurrent.futures
+import contextlib
 import json
 import random
 import signal
 import threading
-import time
 
 import pytest
 from kerncache import Key
 from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
-from support.bucket import node_options
+from support.bucket import LeasePollCounter, node_options
 from support.calls import LONG, Lease, MiB, get, names, put, refused
 from support.daemon import wait_until
 from support.workers import copy_entries, through_kerncache
 
 ENTRIES, LEASES = "caches/a/v1/team/entries/", "caches/a/v1/team/leases/"
-LEASE_COUNTERS = "lease_grants", "lease_waits"
 
 
 @pytest.fixture
@@ -27,12 +26,20 @@ def bucket(store):
 
 @pytest.fixture
 def start_node(start_daemon, tmp_path, store, bucket):
-    def start(**options):
-        daemon = start_daemon(**node_options(tmp_path, store.endpoint, bucket, **options))
-        daemon.cache = daemon.stub("Cache")
+    def start(count_polls=False, **options):
+        target = proxies.enter_context(LeasePollCounter(store)) if count_polls else store
+        daemon = start_daemon(**node_options(tmp_path, target.endpoint, bucket, **options))
+        daemon.cache, daemon.proxy = daemon.stub("Cache"), target
         return daemon
 
-    return start
+    with contextlib.ExitStack() as proxies:
+        yield start
+
+
+def await_lease_polls(nodes):
+    """Returns once each node has read the lease anew and acted on it, as its next read shows."""
+    wanted = {node.proxy: node.proxy.polls + 2 for node in nodes}
+    wait_until(lambda: all(proxy.polls >= count for proxy, count in wanted.items()), "their polls")
 
 
 def team(name, **parts):
@@ -107,11 +114,15 @@ def test_a_lease_is_renewed_and_a_killed_nodes_is_taken_over(start_node, store, 
 
 @pytest.mark.parametrize("restarting", ["the holder's", "a waiter's"])
 def test_eight_nodes_make_a_value_once_while_one_dies_and_one_restarts(start_node, restarting):
-    nodes, finish = [start_node() for _ in range(8)], threading.Event()
+    nodes, finish = [start_node(count_polls=True) for _ in range(8)], threading.Event()
 
-    def worker(client):
-        with client.lease(Key("graph")) as granted:
-            if granted:
+    def worker(client, answered):
+        transport = client._transport
+        with transport.lease(
+            transport.request(Key("graph")), 300, lambda _: answered.set()
+        ) as state:
+            answered.set()
+            if granted := state != pb.LeaseEvent.READY:
                 finish.wait(120)
                 client.put(Key("graph"), b"made")
         return granted, client.get(Key("graph"))
@@ -120,14 +131,14 @@ def test_eight_nodes_make_a_value_once_while_one_dies_and_one_restarts(start_nod
         try:
             workers = []
             for node in nodes:
-                workers.append(threads.submit(worker, node.client(namespace="team", timeout=5)))
-                wait_until(lambda n=node: any(n.counters()[c] for c in LEASE_COUNTERS), "a lease")
-            time.sleep(0.5)  # For the last to hear that it waits.
+                client, answered = node.client(namespace="team", timeout=5), threading.Event()
+                workers.append(threads.submit(worker, client, answered))
+                assert answered.wait(30)
             nodes[7].kill()
             wait_until(
                 nodes[0 if restarting == "the holder's" else 1].restart().leases, "its return"
             )
-            time.sleep(2.5)  # The others look at least every 3 s, and this soon more often.
+            await_lease_polls(nodes[1:7])
         finally:
             finish.set()
     assert [each.result() for each in workers[:7]] == [(True, b"made")] + [(False, b"made")] * 6
@@ -176,7 +187,7 @@ def test_a_node_with_the_wrong_secret_says_so_and_writes_nothing(start_node, sto
     put((first := start_node()).cache, team("a"), b"good")
     await_uploads(first, 1)
     first.stop()
-    if check == "was never written":  # As by the first release.
+    if check == "was never written":  # As in a bucket that is older than the check.
         store.delete(bucket, "caches/a/v1/secret-check")
     stray = start_node(cluster_secret="another-0123456789abcdef")
     assert Lease(stray.cache, team("b"), "p").state == "GRANTED"
@@ -266,7 +277,7 @@ def start_worker(first_start, workers):
 def test_eight_real_workers_compile_once_while_a_node_dies_and_one_restarts(
     start_node, start_worker, tmp_path, restarting
 ):
-    nodes, started = [start_node(timeout="4s") for _ in range(8)], []
+    nodes, started = [start_node(count_polls=True, timeout="4s") for _ in range(8)], []
     (hold := tmp_path / "hold").touch()
     for node in nodes:
         started.append(start_worker(node, "--depth", "1", PROBE_HOLD=hold))
@@ -274,7 +285,7 @@ def test_eight_real_workers_compile_once_while_a_node_dies_and_one_restarts(
     started.pop().kill()
     nodes[7].kill()
     wait_until(nodes[restarting].restart().leases, "the lease to return")
-    time.sleep(5)  # The others look at the bucket at least every 3 s.
+    await_lease_polls(nodes[1:7])
     hold.unlink()
     outcomes = [worker.finish() for worker in started]
     assert [each.work.get("graph_compile", 0) for each in outcomes] == [1] + [0] * 6
