@@ -6,7 +6,8 @@ from pathlib import Path
 
 from kerncache.v1 import cache_pb2 as pb
 
-RELEASE = Path(__file__).with_name("0.1.0")
+# Named for the format of the database. Format 2 also has runs, labels and a plan for a range.
+FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format-{number}") for number in (1, 2))
 YEAR = 365 * 86400
 
 
@@ -66,3 +67,6 @@ SAMPLES = [
 UNSENT = Sample(team("put while the bucket was down"), plain(b"late"))
 PRIVATE = Sample(pb.Key(namespace="alice", kind="triton", name="kernel"), plain(noise(3000)))
 DELETED = Sample(team("deleted"), plain(noise(5000)))
+
+# From format 2 on: a run with this label reads these samples, and misses one name.
+LABEL, LABELLED, MISSED = "nightly", SAMPLES[1:3], "never stored"

@@ -2,7 +2,7 @@ kerncache_test(client_test SOURCES client_test.cc DEPS client)
 target_compile_definitions(client_test PRIVATE
   KERNCACHED="$<TARGET_FILE:kerncached>"
   KERNCACHE_CUDA_FOUND=$<BOOL:${KERNCACHE_CUDA_FOUND}>
-  RELEASED_RESULT="${PROJECT_SOURCE_DIR}/tests/compatibility/0.1.0/tune_result.pb")
+  COMPATIBILITY_DIR="${PROJECT_SOURCE_DIR}/tests/compatibility")
 add_dependencies(client_test kerncached)
 if(KERNCACHE_CUDA_FOUND)
   target_link_libraries(client_test PRIVATE launch)

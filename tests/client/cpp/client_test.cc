@@ -309,8 +309,12 @@ TEST_F(ClientTest, AnUnfinishedDownloadLeavesNothingBehind) {
 }
 
 #if KERNCACHE_CUDA_FOUND
-TEST(Launcher, UnderstandsTheReleasedPlan) {
-  std::ifstream file(RELEASED_RESULT, std::ios::binary);
+class StoredPlanTest : public testing::TestWithParam<const char*> {};
+
+INSTANTIATE_TEST_SUITE_P(Formats, StoredPlanTest, testing::Values("format-1", "format-2"));
+
+TEST_P(StoredPlanTest, TheLauncherUnderstandsIt) {
+  std::ifstream file(fs::path(COMPATIBILITY_DIR) / GetParam() / "tune_result.pb", std::ios::binary);
   v1::TuneResult result;
   ASSERT_TRUE(result.ParseFromIstream(&file));
   ASSERT_EQ(result.plan().steps_size(), 2);
