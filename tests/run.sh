@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, lints, and runs every test that this machine can.
 #
-#   tests/run.sh [STEP...]     default: build style tidy ctest pytest sanitize
+#   tests/run.sh [STEP...]     default: build style tidy ctest pytest newest sanitize
+#   tests/run.sh releases      tests the plug-ins on each supported torch, or on those in $RELEASES
+#   tests/run.sh newest        the same on the newest torch alone
 #   tests/run.sh wheel         builds the wheel and tests it, which needs micromamba
 #   tests/run.sh tools         installs JAX, FlashInfer, DeepGEMM and Helion, and tests with them
 #
@@ -12,17 +14,24 @@ cd "$(dirname "$0")/.."
 
 readonly cache=${XDG_CACHE_HOME:-$HOME/.cache}/kerncache
 readonly sources=(client common deploy kernels server tests)
+readonly oldest_torch=2.8
+# Tests often wait, so there are more workers than cores. support/schedule.py gives the order.
+readonly pytest=(pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder)
 export PATH=$cache/venv/bin:$PATH:$cache/seaweedfs/bin
 # uv compiles no bytecode. Python does, for the few modules that are used, if it may keep it.
 unset PYTHONDONTWRITEBYTECODE
 
+# Takes a virtual environment and pip's arguments.
+install_into() {
+  # uv is much the faster, but does not read pip's configuration.
+  uv pip install --quiet --cache-dir "$cache/uv" --system-certs --python "$@" ||
+    pip --quiet --python "$1" install "${@:2}"
+}
+
 install_tools() {
-  local packages=(--quiet --requirement tests/requirements.txt --editable client/python)
   [[ -x $cache/venv/bin/pip ]] || python3 -m venv "$cache/venv"
   [[ -x $cache/venv/bin/uv ]] || pip install --quiet uv
-  # uv is much the faster, but does not read pip's configuration.
-  uv pip install --python "$cache/venv" --cache-dir "$cache/uv" --native-tls "${packages[@]}" ||
-    pip install "${packages[@]}"
+  install_into "$cache/venv" --requirement tests/requirements.txt --editable client/python
   if [[ ! -e $cache/venv/warm ]]; then
     python -c 'import grpc, pytest, torch._inductor.compile_fx, torch._inductor.codegen.cpp'
     touch "$cache/venv/warm"
@@ -115,10 +124,30 @@ test_tools() {
     PYTHONPATH=$cache/tools pytest tests/e2e/test_build_tools.py tests/client/python/test_hooks.py
 }
 
-(($# > 0)) || set -- build style tidy ctest pytest sanitize
+# Prints the minor releases of torch on PyPI, from the newest down to the oldest that is supported.
+torch_releases() {
+  pip index versions torch 2>/dev/null | sed -n 's/^Available versions: //p' |
+    grep -oP '\d+\.\d+(?=\.\d)' | uniq | sed "/^$oldest_torch\$/q"
+}
+
+test_release() {
+  local venv=$cache/releases/$1
+  [[ -x $venv/bin/python ]] || python3 -m venv --without-pip "$venv"
+  install_into "$venv" "torch==$1.*" --requirement tests/requirements-releases.txt \
+    --editable client/python &&
+    PATH=$venv/bin:$PATH "${pytest[@]}" -m every_release tests/{client/python,e2e,server/tuner}
+}
+
+test_releases() {
+  if (($# == 0)); then failed+=("listing the releases of torch"); fi
+  build --target programs
+  for release; do check test_release "$release"; done
+}
+
+(($# > 0)) || set -- build style tidy ctest pytest newest sanitize
 for step; do
-  if [[ ! $step =~ ^(style|build|tidy|ctest|sanitize|pytest|wheel|tools)$ ]]; then
-    echo "usage: $0 [style] [build] [tidy] [ctest] [sanitize] [pytest] [wheel] [tools]" >&2
+  if [[ ! $step =~ ^(style|build|tidy|ctest|sanitize|pytest|newest|releases|wheel|tools)$ ]]; then
+    echo "usage: $0 [build|style|tidy|ctest|pytest|newest|sanitize|releases|wheel|tools]..." >&2
     exit 2
   fi
 done
@@ -132,7 +161,7 @@ if [[ " ${*:2} " == *" sanitize "* ]]; then start build_sanitized_when_idle; fi
 
 failed=()
 for step; do
-  if [[ $step =~ ^(style|pytest|wheel|tools)$ ]]; then finish install_tools; fi
+  if [[ $step =~ ^(style|pytest|newest|releases|wheel|tools)$ ]]; then finish install_tools; fi
   case $step in
     style)
       check format_cpp
@@ -145,8 +174,12 @@ for step; do
     tidy) check build --target tidy -- -k 0 ;;
     ctest) check ctest --preset release --parallel "$(nproc)" ;;
     sanitize) check sanitize ;;
-    # Tests often wait, so there are more workers than cores. support/schedule.py gives the order.
-    pytest) check pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder ;;
+    pytest) check "${pytest[@]}" ;;
+    newest | releases)
+      read -rd '' -a releases <<<"${RELEASES:-$(torch_releases)}" || true
+      if [[ $step == newest ]]; then releases=("${releases[@]:0:1}"); fi
+      test_releases "${releases[@]}"
+      ;;
     wheel) check test_wheel ;;
     tools) check test_tools ;;
   esac

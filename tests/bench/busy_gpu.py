@@ -4,7 +4,7 @@
 tuning jobs for each weight shape, and the most that a step took longer than it does without.
 
 `share`: a job keeps the GPU busy for a minute while the daemon has more to tune than it can. Prints
-how much time the job lost, and the races beside those of an idle GPU.
+how much time the job lost, and the benchmarks beside those of an idle GPU.
 """
 
 import argparse
@@ -55,8 +55,8 @@ def lengths(args):
 
     with gpu_daemon() as daemon:
         os.environ["KERNCACHE_ENDPOINT"] = daemon.endpoint
-        supplier = PlanFetcher()
-        with pytorch_alone(supplier):
+        fetcher = PlanFetcher()
+        with pytorch_alone(fetcher):
             usual = list(map(min, *(list(one_pass()) for _ in range(3))))
 
         def longest_delay(seconds):
@@ -65,14 +65,17 @@ def lengths(args):
                 delays += [took - plain for took, plain in zip(one_pass(), usual, strict=True)]
             return f"{max(delays) * 1e3:.1f} ms in {len(delays)} steps"
 
-        with pytorch_alone(supplier):
+        with pytorch_alone(fetcher):
             print(f"Longest delay of a step without --gemms: {longest_delay(args.seconds / 20)}")
         print(f"While the daemon tunes: {longest_delay(args.seconds / 6)}")
-        settle(supplier)
-        before = supplier.ledger.served, supplier.ledger.products
+        settle(fetcher)
+        before = fetcher.coverage.served, fetcher.coverage.gemms
         print(f"Once it has: {longest_delay(args.seconds / 20)}")
-        supplier.finish()
-        served, products = supplier.ledger.served - before[0], supplier.ledger.products - before[1]
+        fetcher.finish()
+        served, products = (
+            fetcher.coverage.served - before[0],
+            fetcher.coverage.gemms - before[1],
+        )
         print(f"Then on our kernels: {served / products:.0%} of the products")
         jobs = re.findall(r"tuned (\S+) \w+ (\w+)", daemon.log)
         weights = collections.Counter()

@@ -18,8 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import kerncache.torch as kt
 import torch
 from kerncache import gemm
-from kerncache.gemm import _plan_cache as _kernels
-from kerncache.gemm import _scales
+from kerncache.gemm import _plan_cache, _scales
 from support import fp8
 from support.gemms import gpu_daemon
 from support.gpu_timing import time_side_by_side
@@ -87,7 +86,7 @@ def run(rows, refine):
         results.append(gemm.tune(*args, **options, refine=refine))
         return results[-1]
 
-    _kernels.tune = tune
+    _plan_cache.tune = tune
     print(f"{'':24}{'shape':24}{'ours us':>9}{'theirs':>9}{'ratio':>7}  config")
     for row in rows:
         sizes = {name: int(size) for name, size in row.items() if name in ("groups", *"mnk")}

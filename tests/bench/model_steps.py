@@ -141,19 +141,22 @@ def seeded(step):
     return step().float().clone()
 
 
-def compare(supplier, step, in_graph):
+def compare(fetcher, step, in_graph):
     """Returns the columns of one row."""
-    for repeats in (1, 6):  # The second round is for plans that must race PyTorch first.
+    for repeats in (
+        1,
+        6,
+    ):  # The second round is for plans that must be benchmarked against PyTorch first.
         seconds(step, repeats)
-        settle(supplier)
-    before = supplier.ledger.served, supplier.ledger.products, supplier.ledger.reasons()
+        settle(fetcher)
+    before = fetcher.coverage.served, fetcher.coverage.gemms, fetcher.coverage.reasons()
     ours = captured(step) if in_graph else step
     result = seeded(ours)
-    settle(supplier)
-    served, products = supplier.ledger.served - before[0], supplier.ledger.products - before[1]
-    left = supplier.ledger.reasons() - before[2]
+    settle(fetcher)
+    served, products = fetcher.coverage.served - before[0], fetcher.coverage.gemms - before[1]
+    left = fetcher.coverage.reasons() - before[2]
     planned = served + sum(calls for (_, reason), calls in left.items() if "as fast" in reason)
-    with pytorch_alone(supplier):
+    with pytorch_alone(fetcher):
         theirs = captured(step) if in_graph else step
         expected = seeded(theirs)
         once = seconds(theirs)
@@ -165,7 +168,7 @@ def compare(supplier, step, in_graph):
             if side == 0:
                 samples[0].append(seconds(ours, repeats))
             else:
-                with pytorch_alone(supplier):
+                with pytorch_alone(fetcher):
                     samples[1].append(seconds(theirs, repeats))
     ratio = statistics.median(b / a for a, b in zip(*samples, strict=True))
     error = (result - expected).norm() / expected.norm()
@@ -183,7 +186,7 @@ def run_case(name, make_steps, all_built, turn):
             steps = list(make_steps())
         for _, step, _ in steps:
             seconds(step)
-        supplier = PlanFetcher()
+        fetcher = PlanFetcher()
     except Exception:
         traceback.print_exc()
         steps.clear()
@@ -191,7 +194,7 @@ def run_case(name, make_steps, all_built, turn):
     all_built.wait()
     with turn:
         for variant, step, in_graph in steps:
-            print(f"{f'{name}, {variant}':40}{compare(supplier, step, in_graph)}", flush=True)
+            print(f"{f'{name}, {variant}':40}{compare(fetcher, step, in_graph)}", flush=True)
     sys.exit(not steps)
 
 

@@ -66,9 +66,9 @@ def test_a_build_file_is_left_alone_if_the_program_is_too_old(daemon, tmp_path):
     write(tmp_path, {"old": "#!/bin/sh\necho 'there is no command cc' >&2; exit 2\n"})
     (tmp_path / "old").chmod(0o755)
     code = """if True:
-        import kerncache._tools.compiler_wrapper as launcher
+        from kerncache._tools import compiler_wrapper
         text = "cxx = c++\\nrule compile\\n  command = $cxx $cflags -c $in\\n"
-        assert [launcher.in_ninja_file(text, ".") for _ in range(2)] == [text, text]
+        assert [compiler_wrapper.in_ninja_file(text, ".") for _ in range(2)] == [text, text]
     """
     env = daemon.environment(KERNCACHE_PROGRAM=str(tmp_path / "old"))
     ended = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)

@@ -22,8 +22,8 @@ launch_time = ctypes.c_float.in_dll(ctypes.CDLL("libcuda.so.1"), "emulated_launc
 torch.cuda.device_count = lambda: 1
 torch.cuda.get_device_name = lambda index: ""
 kerncache.enable()
-supplier = PlanFetcher()
-connection = supplier._transport.connection
+fetcher = PlanFetcher()
+connection = fetcher._transport.connection
 stream = connection.stream
 
 
@@ -44,10 +44,10 @@ connection.stream = lambda method, *rest: (
 def after_trial(step):
     """Returns the step's result, and how many of its GEMMs were ours."""
     for repeats in (1, 5, 1):
-        before = supplier.ledger.served
+        before = fetcher.coverage.served
         results = [step() for _ in range(repeats)]
-        settle(supplier)
-    return results[-1], supplier.ledger.served - before
+        settle(fetcher)
+    return results[-1], fetcher.coverage.served - before
 
 
 def check(step, expected, gemms=1):

@@ -6,8 +6,7 @@ import random
 import kerncache.torch as kt
 import pytest
 import torch
-from kerncache.gemm import Config
-from kerncache.gemm import _fp8_and_grouped as _products
+from kerncache.gemm import Config, _fp8_and_grouped
 from support import fp8
 from support.fp8 import E4M3, E5M2
 from support.gemms import assert_close, gpu_daemon, recorded_launches
@@ -30,7 +29,7 @@ def daemon():
 @pytest.fixture(autouse=True)
 def launches(daemon, monkeypatch):
     if EMULATED:
-        monkeypatch.setattr(_products, "_is_on_hopper", lambda tensor: True)
+        monkeypatch.setattr(_fp8_and_grouped, "_is_on_hopper", lambda tensor: True)
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "")
         monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0)
     torch.manual_seed(0)
@@ -165,7 +164,7 @@ def test_random_experts_and_their_gradients(launches, transposed):
 def test_one_plan_serves_many_token_counts(launches, monkeypatch, kind):
     rng = random.Random(kind)
     use(plain_config("GROUPED", 1 if kind == "blocks" else 2))
-    monkeypatch.setattr(_products, "FEW_SIZES", 1)
+    monkeypatch.setattr(_fp8_and_grouped, "FEW_SIZES", 1)
     for tokens in (70, 65, 256, 131, 200):
         if kind == "blocks":
             given, expected = fp8.scaled_grouped_case(
@@ -190,7 +189,9 @@ def test_bad_offsets_count_as_the_nearest_good_ones(launches, monkeypatch, divid
         a, b = a.T, torch.randn(100, 48, dtype=a.dtype, device=DEVICE)
     shape, guard = ((4, 40, 48) if divides_k else (100, 48)), 1 << 14
     memory = a.new_empty(2 * guard + torch.Size(shape).numel())
-    monkeypatch.setattr(_products.Product, "new_output", lambda _: memory[guard:-guard].view(shape))
+    monkeypatch.setattr(
+        _fp8_and_grouped.Gemm, "new_output", lambda _: memory[guard:-guard].view(shape)
+    )
     use(plain_config("GROUPED", 2))
     for given, good in [
         ([-7, 60, 30, 2**31 - 1], [0, 60, 60, 100]),
@@ -236,13 +237,13 @@ def test_a_kernel_that_loses_to_pytorch_is_not_served(launches):
     ends = fp8.random_ends(random.Random(0), 4, 16384, DEVICE)
     kt.configure(configs=[Config(family="GROUPED", block_m=64, block_n=8, block_k=64)])
     kt.grouped_mm(a, b, ends)
-    raced = len(launches)
+    benchmarked = len(launches)
     assert_close(kt.grouped_mm(a, b, ends), fp8.grouped_product(a, b, ends))
-    assert 0 < raced == len(launches)
+    assert 0 < benchmarked == len(launches)
 
 
 @pytest.mark.parametrize("scaling", ["tensor", "row", "block"])
-def test_the_daemon_races_cublas(daemon, scaling):
+def test_the_daemon_benchmarks_cublas(daemon, scaling):
     said = daemon.cli("tune", "512x1024x2048", "--dtype", "e4m3", "--scaling", scaling).stdout
     assert "x cuBLAS" in said
     assert "SKIPPED" not in said

@@ -8,7 +8,7 @@ from pathlib import Path
 import kerncache.torch as kt
 import torch
 from kerncache import gemm
-from kerncache.gemm import _plan_cache as _kernels
+from kerncache.gemm import _plan_cache
 
 from support.daemon import Daemon, clean_environment
 
@@ -28,9 +28,9 @@ def assert_close(result, expected, tolerance=4e-3, case=None):
 def recorded_launches(daemon, monkeypatch):
     """For a fixture. Lists the kernels launched, so that PyTorch cannot stand in."""
     monkeypatch.setenv("KERNCACHE_ENDPOINT", daemon.endpoint)
-    launched, run = [], _kernels.Kernel.run
+    launched, run = [], _plan_cache.Kernel.run
     monkeypatch.setattr(
-        _kernels.Kernel, "run", lambda *args: launched.append(args[0]) or run(*args)
+        _plan_cache.Kernel, "run", lambda *args: launched.append(args[0]) or run(*args)
     )
 
     def tune_strictly(*args, **options):
@@ -40,22 +40,22 @@ def recorded_launches(daemon, monkeypatch):
             assert result.measured <= runs * (len(result.timings) - len(failures)), failures
         return result
 
-    monkeypatch.setattr(_kernels, "tune", tune_strictly)
+    monkeypatch.setattr(_plan_cache, "tune", tune_strictly)
     kt.configure(allow_cublas=False)
     yield launched
     kt.configure()
 
 
-def settle(supplier):
+def settle(fetcher):
     """Returns once all products so far are counted, and have their plans."""
-    while supplier.poll(final=True):
+    while fetcher.poll(final=True):
         time.sleep(0.05)
 
 
 @contextlib.contextmanager
-def pytorch_alone(supplier):
-    supplier.dispatcher.detach()
+def pytorch_alone(fetcher):
+    fetcher.dispatcher.detach()
     try:
         yield
     finally:
-        supplier.dispatcher.attach(supplier.model_numbers)
+        fetcher.dispatcher.attach(fetcher.model_numbers)

@@ -56,7 +56,7 @@ class User:
 
     def add_torch(self):
         """uv links the files of its cache, where pip would unpack gigabytes again."""
-        uv = ["uv", "pip", "install", "--quiet", "--native-tls", "--python", self.bin / "python"]
+        uv = ["uv", "pip", "install", "--quiet", "--system-certs", "--python", self.bin / "python"]
         subprocess.check_call([*uv, f"torch=={version('torch')}", "numpy"])
         for directory, _, _ in os.walk(self.home / "venv"):
             self.own(directory)

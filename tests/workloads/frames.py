@@ -50,11 +50,20 @@ def run_case(name):
     return report | {"traced": len(traced), "frames": counters["frames"]["total"]}
 
 
+def call_eager_kernels():
+    if hasattr(torch._inductor.config, "fallback_by_default"):
+        torch._inductor.config.fallback_by_default = True
+    else:
+        torch._inductor.graph.fallback_node_due_to_unsupported_type = lambda node: isinstance(
+            node.target, torch._ops.OpOverload
+        )
+
+
 def main():
     sys.dont_write_bytecode = True
     sys.path.insert(0, sys.argv[1])
     names = sorted(path.stem for path in Path(sys.argv[1]).glob("case_*.py"))
-    torch._inductor.config.fallback_by_default = True
+    call_eager_kernels()
     # These take a second to load, which each process would spend again.
     importlib.import_module("torch._dynamo.backends.distributed")
     torch._inductor.codecache.torch_key()

@@ -8,7 +8,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 
 class _ToStderr(logging.Handler):
@@ -32,17 +32,21 @@ _SECONDS_BETWEEN_PROGRESS = 0.25
 _MAX_REASON_SHOWN = 160
 
 _warned: set[str] = set()
+# A tool says here when this process is a helper, whose parent gives the same warnings.
+quiet_when: list[Callable[[], bool]] = []
 
 
 @dataclasses.dataclass
 class Tally:
+    """The counts for the line at exit."""
+
     hits: int = 0
     misses: int = 0
     waits: int = 0
     seconds_waited: float = 0.0
     seconds_saved: float = 0.0
-    products: int = 0
-    products_served: int = 0
+    gemms: int = 0
+    gemms_served: int = 0
     bypasses: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def hand_over(self) -> "Tally":
@@ -62,8 +66,8 @@ class Tally:
             f"{_count(self.waits, 'wait', 'waits')} ({self.seconds_waited:.1f} s), "
             f"{self.seconds_saved:.1f} s of compiling saved"
         )
-        if self.products:
-            text += f"; {self.products_served:,} of {self.products:,} products on tuned kernels"
+        if self.gemms:
+            text += f"; {self.gemms_served:,} of {self.gemms:,} products on tuned kernels"
         if not self.bypasses:
             return text
         (reason, _), *others = self.bypasses.most_common()
@@ -137,9 +141,7 @@ class Wait:
 
 
 def warn_once(topic: str, message: str) -> None:
-    """Inductor's compile processes keep quiet: their parent meets the same trouble."""
-    pool = sys.modules.get("torch._inductor.compile_worker.utils")
-    if topic not in _warned and getattr(pool, "in_toplevel_process", lambda: True)():
+    if topic not in _warned and not any(is_quiet() for is_quiet in quiet_when):
         _warned.add(topic)
         log.warning(message)
 
@@ -164,7 +166,7 @@ def _count(number: int, one: str, many: str) -> str:
 
 @atexit.register
 def _sum_up() -> None:
-    if tally.hits or tally.misses or tally.bypasses or tally.products:
+    if tally.hits or tally.misses or tally.bypasses or tally.gemms:
         log.info("%s", tally)
 
 

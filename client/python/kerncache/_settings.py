@@ -47,6 +47,9 @@ class Setting(Generic[_T]):
             warn_once(self.name, f"ignoring {self.name}: {error}")
             return self.parse(self.default)
 
+    def is_set(self) -> bool:
+        return bool(os.environ.get(self.name))
+
     def export(self, text: str) -> None:
         os.environ[self.name] = text
 

@@ -52,13 +52,13 @@ def test_a_wait_is_bounded(client, spawn):
 
 def test_the_waits_of_one_compile_share_one_bound(client, spawn):
     code = """
-        from kerncache._session import Budget, Item, Kind, session
-        session.link.budget, kind = Budget(), Kind("blob", lambda: True)
+        from kerncache._session import Budget, Item, Kind, context, session
+        context.budget, kind = Budget(), Kind("blob", ())
         for name in "abc":
             session.make_once(kind, lambda: Item(name, {}), dict, lambda _: None, dict)
-            print(session.link.budget.seconds_left > 0)
+            print(context.budget.seconds_left > 0)
     """
-    a, b, c = (client.lease(Item(name, {}).key(Kind("blob", lambda: True))) for name in "abc")
+    a, b, c = (client.lease(Item(name, {}).key(Kind("blob", ()))) for name in "abc")
     with a, b, c:
         assert spawn(code, KERNCACHE_MAX_WAIT="1s").communicate(timeout=60)[0] == "False\n" * 3
 
@@ -152,7 +152,7 @@ def test_plug_ins_warn_once_and_reconnect_later(daemon, client, spawn, outage):
         """
         import time
         from kerncache._session import Artifact, Item, Kind, session
-        kind, item = Kind("blob", lambda: True), Item("k", {})
+        kind, item = Kind("blob", ()), Item("k", {})
         def make():
             return session.make_once(kind, lambda: item, bytes, lambda v: Artifact({"": v}), str)
         print(make(), make())

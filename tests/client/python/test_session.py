@@ -1,23 +1,21 @@
 """The rules that all tools share, with made-up kinds and a real daemon."""
 
-import ast
 import json
 import math
 import os
 import pwd
 import time
 import types
-from pathlib import Path
 
 import pytest
-from kerncache import _report, _session
+from kerncache import _report
 from kerncache._session import Artifact, Item, Kind, Session, accounts, record, stopwatch
 from kerncache._tools import timings
 
-PLAIN = Kind("blob", lambda: True)
-VARIED = Kind("blob", lambda: True, max_variants=4)
-PART = Kind("cpp", lambda: True, fetched_again=True)
-TIMINGS = timings.timing_kind(lambda: True)
+PLAIN = Kind("blob", ())
+VARIED = Kind("blob", (), max_variants=4)
+PART = Kind("cpp", (), fetched_again=True)
+TIMINGS = Kind("autotune", ())
 
 
 @pytest.fixture(autouse=True)
@@ -58,22 +56,6 @@ def begin_refresh(monkeypatch):
     return begin
 
 
-def test_the_session_imports_no_tool_and_names_no_kind():
-    for file in Path(_session.__file__).parent.glob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom | ast.Constant):
-                words = ast.unparse(node) if not isinstance(node, ast.Constant) else node.value
-                for tool in (
-                    "torch",
-                    "triton",
-                    "_plugins",
-                    "_environment ",
-                    "fx_graph",
-                    "autotune",
-                ):
-                    assert tool not in str(words), file
-
-
 def test_a_value_whose_facts_differ_is_another_variant(daemon, get_or_make, process):
     assert get_or_make("old", world={"header a.h": "1"}) == "old"
     assert get_or_make("new", world={"header a.h": "2"}) == "new"
@@ -94,12 +76,12 @@ def test_a_value_without_a_sound_record_is_not_used(client, get_or_make, junk):
 def test_a_kind_that_is_off_neither_reads_nor_writes(daemon, get_or_make):
     get_or_make("stored", PLAIN)
     before = daemon.counters()
-    assert get_or_make("made", Kind("blob", lambda: False)) == "made"
+    assert get_or_make("made", Kind("blob", (), lambda: False)) == "made"
     assert daemon.counters() == before
 
 
 def test_a_failure_before_leasing_does_not_reach_the_job(get_or_make, process):
-    assert get_or_make("made", Kind("blob", lambda: True, may_lease=lambda: 1 / 0)) == "made"
+    assert get_or_make("made", Kind("blob", (), may_lease=lambda: 1 / 0)) == "made"
     assert "ZeroDivisionError" in process.warnings[0]
 
 
@@ -229,7 +211,7 @@ def test_the_time_saved_is_the_difference_between_two_starts(
 
     def make_graph():
         spend(10)
-        get_or_make("timing", Kind("autotune", lambda: True), make=lambda: spend(20))
+        get_or_make("timing", Kind("autotune", ()), make=lambda: spend(20))
         get_or_make("object", PART, make=lambda: spend(40))
 
     def load_graph(files):

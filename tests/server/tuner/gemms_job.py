@@ -1,6 +1,7 @@
 """The job that test_gemms.py runs. Takes the recording driver, and one of its functions."""
 
 import ctypes
+import importlib
 import struct
 import sys
 import time
@@ -13,9 +14,10 @@ driver = ctypes.CDLL(sys.argv[1])
 torch.cuda.device_count = lambda: 1
 torch.cuda.get_device_name = lambda index: "Scripted H100"
 torch.cuda._lazy_call = lambda call: call()
-if "kerncache._tools.torch.gemms" in sys.modules:  # kerncache.pth came before the lines above.
-    sys.modules["kerncache._tools.torch.gemms"].start_with_cuda.cache_clear()
+# With kerncache.pth, it has already asked to start with CUDA, which never starts here.
+sys.modules.pop("kerncache._tools.torch.gemms", None)
 kerncache.enable()
+importlib.import_module("kerncache._tools.torch.gemms")
 
 
 def recorded(name):

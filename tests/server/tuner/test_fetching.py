@@ -2,14 +2,13 @@
 
 import kerncache.torch as kt
 import pytest
-from kerncache.gemm import Matmul, Problem
-from kerncache.gemm import _plan_cache as _kernels
+from kerncache.gemm import Matmul, Problem, _plan_cache
 from support.daemon import wait_until
 
 
 @pytest.fixture
 def connect(scripted, monkeypatch):
-    monkeypatch.setattr(_kernels, "RangeLauncher", lambda plan, device: plan)
+    monkeypatch.setattr(_plan_cache, "RangeLauncher", lambda plan, device: plan)
     monkeypatch.setattr("torch.cuda.get_device_name", lambda device: "Scripted H100")
 
     def start(**script):
@@ -23,7 +22,7 @@ def connect(scripted, monkeypatch):
 
 def fetch(m=8):
     problem = Problem(dtype="BF16", matmul=Matmul(m=m, n=8, k=8))
-    return _kernels.kernels.fetch(m, 0, (m, 8), lambda: problem)
+    return _plan_cache.kernels.fetch(m, 0, (m, 8), lambda: problem)
 
 
 @pytest.mark.parametrize("max_wait", [0, 0.1])

@@ -3,6 +3,7 @@
 import dataclasses
 import dis
 import functools
+import hashlib
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,8 @@ _TOOLCHAIN = {
 # vLLM's passes, whose globals are their state. Its plug-in puts their source in each graph's key.
 _TOOLCHAIN_PARTS = ("vllm.compilation.", "vllm.envs.", "vllm.ir.")
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
+# By id, since code with a list among its constants has no hash. Each keeps its code alive.
+_digests: dict[int, tuple[CodeType, str]] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +50,25 @@ def module_of(namespace: Mapping[str, Any]) -> str | None:
     """Returns the name under which another process could find these globals."""
     name = namespace.get("__name__", "")
     return name if getattr(sys.modules.get(name), "__dict__", None) is namespace else None
+
+
+def is_toolchain(namespace: Mapping[str, Any]) -> bool:
+    """Code that was made with `exec`, as a GraphModule's is, may be anybody's."""
+    module = module_of(namespace)
+    return module is not None and not is_users(module)
+
+
+def code_digest(code: CodeType) -> str:
+    """Leaves out the code's name, file and lines."""
+    if known := _digests.get(id(code)):
+        return known[1]
+    constants = [code_digest(x) if type(x) is CodeType else x for x in code.co_consts]
+    constants = [sorted(map(ascii, x)) if type(x) is frozenset else x for x in constants]
+    arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    instructions = code.co_code, getattr(code, "co_exceptiontable", b"")
+    digest = hashlib.sha256(ascii([instructions, constants, arguments, names]).encode()).hexdigest()
+    return _digests.setdefault(id(code), (code, digest[:16]))[1]
 
 
 def with_inner_code(code: CodeType) -> Iterator[CodeType]:

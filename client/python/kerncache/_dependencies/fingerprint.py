@@ -20,7 +20,8 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from kerncache._dependencies.bytecode import is_users, module_of, reads_of, with_inner_code
+from kerncache._dependencies import bytecode
+from kerncache._dependencies.bytecode import code_digest, is_users, with_inner_code
 
 # The parts that decide how an object behaves, by the full name of its class or of a base. Tools add
 # their own classes. Names spare importing a package that the job does not use.
@@ -32,14 +33,39 @@ PARTS_BY_CLASS: dict[str, Callable[[Any], object]] = {
 }
 
 MISSING = "<missing>"
-_MAX_OBJECTS = 200_000
-_ATOMS = (type(None), bool, int, float, complex, str, bytes)
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, type(...)})
 ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_MAX_OBJECTS = 200_000
+_HEAP_TYPE = 1 << 9  # Any other class cannot be changed.
 _CLASS_BOOKKEEPING = {
     "__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__static_attributes__",
     "__annotations__", "__annotate_func__", "__annotations_cache__", "__dataclass_fields__",
     "__slotnames__", "_abc_impl",
 }  # fmt: skip
+_NATIVE_CODE = (
+    types.BuiltinFunctionType, types.MethodDescriptorType, types.ClassMethodDescriptorType,
+    types.WrapperDescriptorType, types.MethodWrapperType, types.GetSetDescriptorType,
+    types.MemberDescriptorType,
+)  # fmt: skip
+_CODE = (
+    type, types.FunctionType, types.ModuleType, types.CodeType, types.MethodType, property,
+    staticmethod, classmethod, functools.partialmethod, functools.cached_property,
+    functools._lru_cache_wrapper,
+)  # fmt: skip
+# Python's holders of code, or of another object.
+_HOLDERS: dict[type, Callable[[Any], list[object]]] = {
+    types.MethodType: lambda method: [method.__func__, method.__self__],
+    types.BuiltinFunctionType: lambda each: [each.__module__, each.__name__, each.__self__],
+    staticmethod: lambda method: [method.__func__],
+    classmethod: lambda method: [method.__func__],
+    property: lambda each: [each.fget, each.fset, each.fdel],
+    functools.partial: lambda call: [call.func, call.args, call.keywords],
+    functools.partialmethod: lambda call: [call.func, call.args, call.keywords],
+    functools.cached_property: lambda each: [each.func],
+    functools._lru_cache_wrapper: lambda cached: [NeverRun(cached.__wrapped__)],
+    contextvars.ContextVar: lambda variable: [variable.get(MISSING)],
+    weakref.ref: lambda reference: [reference()],
+}
 
 
 class UncheckableError(Exception):
@@ -54,17 +80,26 @@ class NeverRun:
 
 
 class Fingerprinter:
-    """Makes digests, and keeps what it has met on the way."""
+    """Describes objects wholly, and keeps what it has met on the way.
 
-    def __init__(self) -> None:
+    Given the `words` in some traced code, it describes only what a tracer takes for constant: code,
+    constants, containers, and the attributes of classes that the words name. Any other object then
+    counts by its class's name, and `marks` gives what else the tracer knows of a user's function.
+    """
+
+    def __init__(
+        self, words: Iterable[str] | None = None, marks: Callable[[Any], object] = lambda _: None
+    ) -> None:
+        self._is_whole, self.words, self._marks = words is None, set(words or ()), marks
         # Users' functions, in the order in which they were met, and those of them never run.
         self.functions: dict[types.FunctionType, None] = {}
         self.never_run: dict[types.FunctionType, None] = {}
         # Users' modules that were met as values, so that any attribute may have been read.
         self.modules: dict[str, None] = {}
-        self.reads_environment = False
-        self._known: dict[int, tuple[object, bytes]] = {}
-        self.in_never_run = False
+        self.classes: dict[type, str] = {}
+        self.code: dict[str, types.CodeType] = {}  # By digest.
+        self.reads_environment = self.in_never_run = False
+        self._known: dict[int, tuple[object, str]] = {}
 
     @contextlib.contextmanager
     def as_never_run(self) -> Iterator[None]:
@@ -75,76 +110,113 @@ class Fingerprinter:
             self.in_never_run = outer
 
     def digest(self, value: object) -> str:
-        self._known.clear()
         try:
-            return self._digest(value).hex()[:16]
+            return _hash([self.describe(value)])[:16]
         except RecursionError:
             raise UncheckableError("it reads an object that is nested too deeply") from None
         finally:
-            self._known.clear()
+            if self._is_whole:  # The job may change its objects before the next call.
+                self._known.clear()
 
-    def _digest(self, value: object) -> bytes:
-        if type(value) in _ATOMS:
-            text = value if isinstance(value, bytes) else ascii(value).encode()
-            return hashlib.sha256(type(value).__name__.encode() + text).digest()
+    def describe(self, value: Any) -> str:
+        """Unlike `digest`, shows a constant as it is."""
+        cls = type(value)
+        if cls in ATOMS:
+            return hashlib.sha256(value).hexdigest() if cls is bytes else ascii(value)
         if known := self._known.get(id(value)):
             return known[1]
         if len(self._known) > _MAX_OBJECTS:
             raise UncheckableError(f"it reads more than {_MAX_OBJECTS} objects")
         # Holding the object keeps its id from being used again.
-        self._known[id(value)] = value, b"an object that contains this one"
-        result = hashlib.sha256(b"".join(self._digests_of_parts(value))).digest()
+        self._known[id(value)] = value, "an object that contains this one"
+        with self.as_never_run() if cls is NeverRun else _AS_IT_IS:
+            parts = list(map(self.describe, self._parts(value)))
+        result = _hash(sorted(parts) if cls in (set, frozenset) else parts)
         self._known[id(value)] = value, result
         return result
 
-    def _digests_of_parts(self, value: Any) -> Iterable[bytes]:
-        cls = type(value)
-        if cls is NeverRun:
-            with self.as_never_run():
-                return [self._digest(value.function)]
-        if cls in (set, frozenset):
-            return [b"set", *sorted(map(self._digest, value))]
-        if cls in (list, tuple):
-            return [cls.__name__.encode(), *map(self._digest, list(value))]
-        label = cls if is_users(cls.__module__) else cls.__qualname__
-        return map(self._digest, [label, *self._parts(value)])
+    def of_code(self, value: Any) -> str | None:
+        """For a module, something that is called, or a class with its methods. Else None."""
+        if not issubclass(type(value), type):
+            return self.describe(value) if issubclass(type(value), _CODE + _NATIVE_CODE) else None
+        if value not in self.classes:
+            self.classes[value] = self.describe(value)  # For a part that leads back here.
+            self.classes[value] = _hash([self.classes[value], *self._members_for_tracer(value)])
+        return self.classes[value]
 
-    def _parts(self, value: Any) -> list[object]:
+    def _parts(self, value: Any) -> Iterable[object]:
         cls = type(value)
-        if value is os.environ or value is os.getenv:
-            self.reads_environment = True
-            return []
-        if value is sys.modules:
-            return []
-        for base in cls.__mro__:
-            if parts := PARTS_BY_CLASS.get(f"{base.__module__}.{base.__qualname__}"):
-                return [parts(value)]
+        if cls in (list, tuple, set, frozenset):
+            return [cls.__name__, *value]
+        if cls is NeverRun:
+            return [value.function]
         if cls is types.FunctionType:
             return self._function_parts(value)
+        if cls is types.CodeType:
+            for each in with_inner_code(value):
+                self.code.setdefault(code_digest(each), each)
+            return [code_digest(value)]
+        if value is os.environ or value is sys.modules:
+            self.reads_environment |= value is os.environ
+            return [cls.__name__]
         if issubclass(cls, types.ModuleType):
             if is_users(value.__name__):
                 self.modules[value.__name__] = None
-            return [value.__name__]
+            return ["module", value.__name__]
         if issubclass(cls, type):
-            return _class_parts(value)
-        return _wrapper_parts(value) or _instance_parts(value)
+            return _class_parts(value) if self._is_whole else self._names(value)
+        label = cls if is_users(cls.__module__) else f"{cls.__module__}.{cls.__qualname__}"
+        for base in cls.__mro__:
+            name = f"{base.__module__}.{base.__qualname__}"
+            if parts := _HOLDERS.get(base) or (self._is_whole and PARTS_BY_CLASS.get(name)):
+                return [label, parts(value)]
+        return [label, *(_instance_parts(value) if self._is_whole or _is_constant(cls) else ())]
+
+    def _names(self, value: Any) -> list[object]:
+        texts = (getattr(value, each) for each in ("__name__", "__doc__") if each in self.words)
+        return [value.__module__, value.__qualname__, *texts]
 
     def _function_parts(self, function: types.FunctionType) -> list[object]:
+        self.reads_environment |= function is os.getenv
         closure = [_contents(cell) for cell in function.__closure__ or ()]
         module = function.__globals__.get("__name__")
+        code = [module, function.__code__, function.__defaults__, function.__kwdefaults__]
+        if not self._is_whole:
+            if bytecode.is_toolchain(function.__globals__):  # Its other cells are bookkeeping.
+                inner = (each for each in closure if type(each) is types.FunctionType)
+                return [*self._names(function), *code, *inner]
+            marks = sorted(vars(function)), self._marks(function)
+            return [*self._names(function), *code, closure, marks]
         if module and not is_users(module):
             # A decorator of Python's or torch's. Its flags and containers are its own bookkeeping.
-            held = [each for each in closure if not isinstance(each, bool | dict | list | set)]
-            return [module, function.__qualname__, held]
+            held = (each for each in closure if not isinstance(each, bool | dict | list | set))
+            return [module, function.__qualname__, *held]
         self.functions[function] = None
         if self.in_never_run:
             self.never_run[function] = None
-        parts = [module, function.__code__, function.__defaults__, function.__kwdefaults__, closure]
-        attributes = {k: v for k, v in vars(function).items() if not k.startswith("__")}
-        if module_of(function.__globals__) is None:  # Its globals have no name but through it.
-            for code in with_inner_code(function.__code__):
-                parts += [resolve(function.__globals__, path) for path in reads_of(code).globals]
-        return [*parts, attributes]
+        if bytecode.module_of(function.__globals__) is None:  # No fact could name its globals.
+            for each in with_inner_code(function.__code__):
+                paths = bytecode.reads_of(each).globals
+                code += [resolve(function.__globals__, path) for path in paths]
+        return [*code, closure, {k: v for k, v in vars(function).items() if not k.startswith("__")}]
+
+    def _members_for_tracer(self, cls: Any) -> Iterator[str]:
+        if not cls.__flags__ & _HEAP_TYPE:
+            return
+        yield from (str(self.of_code(each)) for each in (*cls.__bases__, type(cls)))
+        if issubclass(cls, enum.Enum):
+            yield from map(self.describe, cls.__members__.values())
+        for name, member in sorted(vars(cls).items()):
+            is_read = name in self.words
+            if is_read and is_users(cls.__module__):
+                yield f"{name}={self.describe(member)}"
+            elif issubclass(type(member), _CODE) and (is_read or not isinstance(member, type)):
+                yield f"{name}={self.of_code(member)}"
+            elif not name.startswith("_"):
+                yield name
+
+
+_AS_IT_IS = contextlib.nullcontext()
 
 
 def resolve(namespace: Mapping[str, Any], path: Sequence[str]) -> tuple[tuple[str, ...], object]:
@@ -164,51 +236,34 @@ def resolve(namespace: Mapping[str, Any], path: Sequence[str]) -> tuple[tuple[st
     return tuple(path), value
 
 
+def _hash(parts: list[str]) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:32]
+
+
 def _contents(cell: types.CellType) -> object:
     with contextlib.suppress(ValueError):
         return cell.cell_contents
     return MISSING
 
 
+def _is_constant(cls: type) -> bool:
+    """Whether a tracer reads an instance whole, where it has no guard for it."""
+    return (
+        cls in (dict, collections.OrderedDict, types.MappingProxyType, re.Pattern, *_NATIVE_CODE)
+        or issubclass(cls, tuple | enum.Enum)
+        or getattr(vars(cls).get("__dataclass_params__"), "frozen", False)
+        or (cls.__module__ == "torch" and cls.__name__ != "Tensor")  # Such as a dtype.
+    )
+
+
 def _class_parts(cls: type) -> list[object]:
     if not is_users(cls.__module__):
         # One that torch has made for an operator holds the user's formulas in its static methods.
         is_named = hasattr(sys.modules.get(cls.__module__), cls.__name__)
-        held = (
-            [] if is_named else [each for each in vars(cls).values() if type(each) is staticmethod]
-        )
-        return [cls.__module__, cls.__qualname__, held]
+        held = () if is_named else (x for x in vars(cls).values() if type(x) is staticmethod)
+        return [cls.__module__, cls.__qualname__, *held]
     members = {name: each for name, each in vars(cls).items() if name not in _CLASS_BOOKKEEPING}
     return [cls.__qualname__, cls.__bases__, members]
-
-
-def _wrapper_parts(value: Any) -> list[object]:
-    """Returns nothing unless it is one of Python's holders of code or of another object."""
-    match value:
-        case types.CodeType():
-            arguments = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount
-            names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
-            handlers = getattr(value, "co_exceptiontable", b"")
-            return [value.co_code, value.co_consts, value.co_flags, arguments, names, handlers]
-        case types.MethodType():
-            return [value.__func__, value.__self__]
-        case types.BuiltinFunctionType():
-            return [value.__module__, value.__name__, value.__self__]
-        case staticmethod() | classmethod():
-            return [value.__func__]
-        case property():
-            return [value.fget, value.fset]
-        case functools.partial() | functools.partialmethod():
-            return [value.func, value.args, value.keywords]
-        case functools.cached_property():
-            return [value.func]
-        case functools._lru_cache_wrapper():
-            return [NeverRun(value.__wrapped__)]
-        case contextvars.ContextVar():
-            return [value.get(MISSING)]
-        case weakref.ref():
-            return [value()]
-    return []
 
 
 def _instance_parts(value: Any) -> list[object]:
@@ -219,25 +274,19 @@ def _instance_parts(value: Any) -> list[object]:
     if isinstance(value, collections.defaultdict):
         parts.append(value.default_factory)
     if isinstance(value, dict | types.MappingProxyType):
-        parts.append(list(value.items()))
+        parts += (each for pair in list(value.items()) for each in pair)
     elif isinstance(value, list | tuple | collections.deque):
-        parts.append(list(value))
+        parts += value
     elif isinstance(value, set | frozenset):
         parts.append(set(value))
     elif library := next((c for c in cls.__mro__[:-1] if not is_users(c.__module__)), None):
-        parts.append(ADDRESS.sub("", library.__repr__(value)) if _has_repr(library) else None)
+        has_repr = library.__repr__ is not object.__repr__
+        parts.append(ADDRESS.sub("", library.__repr__(value)) if has_repr else None)
     if is_users(cls.__module__) or dataclasses.is_dataclass(cls):
-        slots = [each for base in cls.__mro__ for each in vars(base).values() if _is_slot(each)]
-        parts += [getattr(value, "__dict__", None), [_slot(each, value) for each in slots]]
+        members = (each for base in cls.__mro__ for each in vars(base).values())
+        slots = [_slot(x, value) for x in members if type(x) is types.MemberDescriptorType]
+        parts += [getattr(value, "__dict__", None), slots]
     return parts
-
-
-def _has_repr(cls: Any) -> bool:
-    return cls.__repr__ is not object.__repr__
-
-
-def _is_slot(member: object) -> bool:
-    return isinstance(member, types.MemberDescriptorType)
 
 
 def _slot(member: Any, instance: object) -> object:

@@ -1,7 +1,8 @@
 """Runs code right after a module is imported."""
 
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 _callbacks: dict[str, list[Callable[[], None]]] = {}
 # A callback can ask for a module that has begun to run, so all modules of its package are followed.
 _packages: set[str] = set()
-_running: set[str] = set()
+_running: dict[str, int] = {}  # The modules that are being imported, each with its thread.
 
 
 def when_imported(name: str, callback: Callable[[], None]) -> None:
@@ -21,6 +22,14 @@ def when_imported(name: str, callback: Callable[[], None]) -> None:
         sys.meta_path.insert(0, _Finder)
     _packages.add(name.partition(".")[0])
     _callbacks.setdefault(name, []).append(callback)
+
+
+def can_import_now(names: Iterable[str]) -> bool:
+    """In the middle of a package's own imports, another of its modules may fail to import."""
+    here = {name for name, thread in list(_running.items()) if thread == threading.get_ident()}
+    packages = {name.partition(".")[0] for name in here}
+    unfinished = (name for name in names if name in here or name not in sys.modules)
+    return not any(name.partition(".")[0] in packages for name in unfinished)
 
 
 class _Finder:
@@ -50,10 +59,10 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self._loader
-        _running.add(name)
+        _running[name] = threading.get_ident()
         try:
             self._loader.exec_module(module)
         finally:
-            _running.discard(name)
+            _running.pop(name, None)
         for callback in _callbacks.pop(name, []):
             callback()

@@ -1,47 +1,31 @@
-"""Attaches the cache to PyTorch, Triton and the frameworks on top of them.
+"""Switches the cache on, and loads each tool's module when the job imports that tool.
 
-Every Python process of a job runs this as it starts, so it loads nothing until a package that it
-has hooks for is imported. Each module named below defines HOOKS.
+Every Python process of a job runs this as it starts, so it imports almost nothing itself.
 """
 
 import functools
 import importlib
-import os
 import time
-from typing import TYPE_CHECKING
 
-from kerncache._client import run as _run
+from kerncache import _settings
+from kerncache._client import run
 from kerncache._hooks.imports import when_imported
 
-if TYPE_CHECKING:
-    from kerncache._hooks.wrapping import Hook
-
+# Importing one of these modules of `_tools` installs its wrappers, around those before it.
 MODULES_BY_TRIGGER = {
-    "torch.library": ("torch.graphs.operators",),
-    "torch._inductor": (
-        "torch.compiles",
-        "torch.local_caches",
-        "torch.remote_caches",
-        "torch.collectives",
-        "torch.graphs.bypasses",
-        "torch.graphs.ddp_buckets",
-        "torch.graphs.aot",
-        "torch.graphs.donation",
-        "torch.autotune.gemms",
-        "torch.autotune.kernels",
-        "torch.cpp.objects",
-        "torch.cpp.aot_inductor",
-        "torch.frames",
-    ),
-    "torch.utils.cpp_extension": ("torch.cpp.extensions",),
-    "triton": ("triton.kernels", "triton.launchers", "triton.autotune"),
-    "cache_dit": ("cache_dit",),
-    "magi_compiler": ("magi_compiler",),
-    "vllm": ("vllm", "deep_gemm"),
-    "deep_gemm": ("deep_gemm",),
-    "flashinfer": ("flashinfer",),
-    "helion": ("helion",),
-    "jax": ("jax",),
+    "torch.library": "torch.graphs.operators",
+    "torch._inductor": "torch.compiles torch.remote_caches torch.graphs.fx torch.graphs.aot"
+    " torch.graphs.donation torch.graphs.checkpointing torch.autotune.gemms torch.autotune.kernels"
+    " torch.cpp.objects torch.cpp.aot_inductor",
+    "torch.utils.cpp_extension": "torch.cpp.extensions",
+    "triton": "triton.kernels triton.launchers triton.autotune",
+    "cache_dit": "cache_dit",
+    "magi_compiler": "magi_compiler",
+    "vllm": "vllm deep_gemm",
+    "deep_gemm": "deep_gemm",
+    "flashinfer": "flashinfer",
+    "helion": "helion",
+    "jax": "jax",
 }
 
 
@@ -50,45 +34,41 @@ def enable() -> None:
 
     Starts the user's own daemon if there is none and no endpoint is set.
     """
-    _run.begin()
-    # Of the processes that inherit the switch, most never compile. The rest see to it when they do.
-    if os.environ.get("KERNCACHE_ENABLE") != "1":
+    run.begin()
+    # Most processes that inherit the switch never compile. The rest find a daemon when they do.
+    if not _settings.ENABLE.get():
         from kerncache._client import own_daemon
 
-        os.environ["KERNCACHE_ENABLE"] = "1"
+        _settings.ENABLE.export("1")
         own_daemon.ensure(preload=True)
-    if os.environ.get("KERNCACHE_REFRESH") == "1":
+    if _settings.REFRESH.get() and not _settings.REFRESH_SINCE.get():
         # Workers that inherit this take each other's new values.
-        os.environ.setdefault("KERNCACHE_REFRESH_SINCE", repr(time.time()))
-    _watch_imports()
-    if os.environ.get("KERNCACHE_GEMMS") == "1":
-        from kerncache._tools.torch import gemms as _gemms
-
-        _gemms.start_with_cuda()
+        _settings.REFRESH_SINCE.export(repr(time.time()))
+    install()
 
 
 def enable_if_asked() -> None:
     """Called by `import torch`, for installations in which Python ignores kerncache.pth."""
-    if (os.environ.get("KERNCACHE_ENABLE") or os.environ.get("KERNCACHE_GEMMS")) == "1":
+    if _settings.ENABLE.get() or (_settings.GEMMS.get() and not _settings.ENABLE.is_set()):
         enable()
 
 
-def load_hooks(trigger: str) -> list["Hook"]:
-    modules = [
-        importlib.import_module(f"kerncache._tools.{m}") for m in MODULES_BY_TRIGGER[trigger]
-    ]
-    return [hook for module in modules for hook in module.HOOKS]
+def install() -> None:
+    for trigger, modules in MODULES_BY_TRIGGER.items():
+        _load_with(trigger, modules)
+    if _settings.SKIP_TRACING.get():
+        _load_with("torch._inductor", "torch.frames.lookup")
+    if _settings.GEMMS.get():
+        _load_with("torch.cuda", "torch.gemms")
 
 
 @functools.cache
-def _watch_imports() -> None:
-    for trigger in MODULES_BY_TRIGGER:
-        when_imported(trigger, functools.partial(_install, trigger))
+def _load_with(trigger: str, modules: str) -> None:
+    def load() -> None:
+        from kerncache._report import warn_on_error
 
+        for module in modules.split():
+            with warn_on_error("loading the plug-ins"):
+                importlib.import_module(f"kerncache._tools.{module}")
 
-def _install(trigger: str) -> None:
-    from kerncache._report import warn_on_error
-
-    with warn_on_error("loading the plug-ins"):
-        for hook in load_hooks(trigger):
-            hook.install()
+    when_imported(trigger, load)

@@ -1,120 +1,128 @@
-"""Wraps another package's functions, provided that they look as expected."""
+"""Wraps another package's functions, provided that all that the wrappers rely on is there."""
 
-import dataclasses
 import functools
-import importlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from kerncache._hooks.imports import when_imported
+from kerncache._hooks import imports
+from kerncache._hooks.names import Module, Name
 from kerncache._report import log, warn_once
 
 Function = Callable[..., Any]
+Table = Mapping[Module | str, Sequence[str]]
 _Wrapper = TypeVar("_Wrapper", bound=Function)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Patch:
-    module: str
-    names: tuple[str, ...]
-    wrapper: Function
-    may_raise: bool
-    optional: bool
-
-    def is_left_out(self) -> bool:
-        return self.optional and not hasattr(sys.modules[self.module], self.names[0])
-
-    def locate(self) -> tuple[Any, str]:
-        """Returns the module or class that holds the function, and its name there."""
-        for name in self.names:
-            *classes, attribute = name.split(".")
-            owner = sys.modules[self.module]
-            for step in classes:
-                owner = getattr(owner, step, None)  # type: ignore[assignment]
-            if attribute in getattr(owner, "__dict__", {}):
-                self._check_parameters(name, _unbound(vars(owner)[attribute]))
-                return owner, attribute
-        raise LookupError(f"{self.module} has no {self.names[0]}")
-
-    def _check_parameters(self, name: str, function: Function) -> None:
-        _, *taken = inspect.signature(self.wrapper).parameters.values()
-        named = [each.name for each in taken if each.kind is each.POSITIONAL_OR_KEYWORD]
-        found = list(inspect.signature(function).parameters)
-        if named != (found if len(named) == len(taken) else found[: len(named)]):
-            raise LookupError(f"{self.module}.{name} takes ({', '.join(found)})")
-
-
 class Hook:
-    """Wrappers that only make sense together. If one does not fit, all of them stand aside.
+    """One feature's hold on another package: the names that it `wraps`, and those that it `uses`.
 
-    A hook that `needs` something, such as a later release of its package, is never installed.
+    If one of them does not fit, its wrappers only call the originals, and a `Kind` that needs the
+    hook neither stores nor serves. The check imports their modules, so it waits for the first use.
+
+    `needs` are the hooks without which this one could give a wrong result. A hook has nothing to do
+    until the module `once` has been imported. `lacks` names what the feature requires and this
+    installation does not have, such as a later release, which is no fault.
     """
 
-    def __init__(self, name: str, needs: str | None = None) -> None:
-        self.name = name
-        self.needs = needs
-        self._patches: list[_Patch] = []
-        self._on = True
+    all: ClassVar[list["Hook"]] = []
 
-    def wraps(
-        self, module: str, *names: str, may_raise: bool = False, optional: bool = False
-    ) -> Callable[[_Wrapper], _Wrapper]:
-        """Declares a wrapper for the first of `names` that the module has.
+    def __init__(
+        self,
+        name: str,
+        wraps: Table | None = None,
+        uses: Table | None = None,
+        needs: Sequence["Hook"] = (),
+        once: Module | None = None,
+        lacks: Callable[[], str] = str,
+        package: str = "",
+    ) -> None:
+        self.name, self.needs, self._once, self.lacks = name, list(needs), once, lacks
+        self.wrapped = [Name(m, each) for m, names in (wraps or {}).items() for each in names]
+        self.used = [Name(m, each) for m, names in (uses or {}).items() for each in names]
+        self.package = package or [*self.wrapped, *self.used][0].module.partition(".")[0]
+        self._installed: set[Name] = set()
+        self._problem = ""
+        self._checked = False
+        self.all.append(self)
+
+    def wraps(self, *endings: str, may_raise: bool = False) -> Callable[[_Wrapper], _Wrapper]:
+        """Installs a wrapper for the names in the hook's table that have one of these endings.
 
         The wrapper gets the original function and then its arguments. The parameters that it names
         must be the original's first ones, and all of them unless it takes *args or **kwargs.
         Unless it `may_raise`, an exception of its own costs a warning, and the original serves.
-        An `optional` function is one that only some releases have.
         """
 
-        def declare(wrapper: _Wrapper) -> _Wrapper:
-            self._patches.append(_Patch(module, names, wrapper, may_raise, optional))
+        def install(wrapper: _Wrapper) -> _Wrapper:
+            for name in self.wrapped:
+                if f".{name.path}".endswith(tuple(f".{each}" for each in endings)):
+                    patch = functools.partial(self._patch, name, wrapper, may_raise)
+                    imports.when_imported(name.module, patch)
             return wrapper
 
-        return declare
+        return install
 
-    def install(self) -> None:
-        for patch in () if self.needs else self._patches:
-            when_imported(patch.module, functools.partial(self._apply, patch))
+    def fits(self) -> bool:
+        """Whether this hook and all that it needs are in order. If not, it has warned."""
+        return self._is_idle() or (self._is_on() and all(each.fits() for each in self.needs))
 
-    def find_problem(self) -> str | None:
-        """Imports what the hook wraps, and says what does not fit."""
+    def find_problem(self) -> str:
+        """Imports the hook's own modules, and says what does not fit."""
         try:
-            for patch in self._patches:
-                importlib.import_module(patch.module)
-                if not patch.is_left_out():
-                    patch.locate()
+            for name in filter(Name.applies, [*self.wrapped, *self.used]):
+                name.check()
+                if name in self.wrapped and name not in self._installed:
+                    return self._problem or f"{name.module}.{name.path} could not be wrapped"
         except Exception as error:
             return str(error)
-        return None
+        return self._problem
 
-    def _apply(self, patch: _Patch) -> None:
-        if patch.is_left_out():
-            return
+    def switch_off(self, problem: str) -> None:
+        self._problem, self._checked = problem, True
+        fallback = f"{self.package} is left to its own caches for all that needs it"
+        warn_once(self.name, f"{self.name} off: {problem}; {fallback}; see `python -m kerncache`")
+
+    def _is_idle(self) -> bool:
+        return self._once is not None and self._once.module_name not in sys.modules
+
+    def _is_on(self) -> bool:
+        if not self._checked:
+            modules = (name.module for name in [*self.wrapped, *self.used])
+            if self._is_idle() or self.lacks() or not imports.can_import_now(modules):
+                return False
+            if problem := self.find_problem():
+                self.switch_off(problem)
+            self._checked = True
+        return not self._problem
+
+    def _patch(self, name: Name, wrapper: Function, may_raise: bool) -> None:
         try:
-            owner, attribute = patch.locate()
+            if self.lacks() or not name.applies():
+                return
+            owner, attribute = name.check()
+            member = vars(owner)[attribute]
+            original = getattr(member, "__func__", member)  # Of a static or class method.
+            _check_parameters(name, original, wrapper)
         except Exception as error:
-            self._on = False
-            warn_once(self.name, f"not caching {self.name}: {error}; see `python -m kerncache`")
+            self._problem = self._problem or str(error)
             return
-        member = vars(owner)[attribute]
-        original = _unbound(member)
 
         @functools.wraps(original)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
-            if not self._on:
+            if not self._is_on():
                 return original(*args, **kwargs)
-            if patch.may_raise:
-                return patch.wrapper(original, *args, **kwargs)
-            return self._call_safely(patch.wrapper, original, args, kwargs)
+            if may_raise:
+                return wrapper(original, *args, **kwargs)
+            return self._call_safely(wrapper, original, args, kwargs)
 
         if isinstance(owner, ModuleType):
             _rebind(owner, original, wrapped)
         else:
             setattr(owner, attribute, wrapped if member is original else type(member)(wrapped))
+        self._installed.add(name)
 
     def _call_safely(self, wrapper: Function, original: Function, args: Any, kwargs: Any) -> Any:
         # How the wrapper's last call of the original ended.
@@ -144,48 +152,12 @@ class Hook:
         return results[0] if results else original(*args, **kwargs)
 
 
-class Setup(Hook):
-    """For a package that is set up from outside: `attach` runs once one of `modules` has."""
-
-    def __init__(
-        self,
-        name: str,
-        modules: tuple[str, ...],
-        find_misfit: Callable[[str], str | None],
-        attach: Callable[[], None],
-    ) -> None:
-        super().__init__(name)
-        self._modules = modules
-        self._find_misfit = find_misfit
-        self._attach = attach
-
-    def install(self) -> None:
-        for module in self._modules:
-            when_imported(module, functools.partial(self._set_up, module))
-
-    def find_problem(self) -> str | None:
-        for module in self._modules:
-            try:
-                importlib.import_module(module)
-                if problem := self._find_misfit(module):
-                    return problem
-            except Exception as error:
-                absent = error.name if isinstance(error, ModuleNotFoundError) else None
-                if not f"{module}.".startswith(f"{absent}."):
-                    return str(error)
-        return None
-
-    def _set_up(self, module: str) -> None:
-        try:
-            if not (problem := self._find_misfit(module)):
-                return self._attach()
-        except Exception as error:
-            problem = str(error)
-        warn_once(self.name, f"not caching {self.name}: {problem}; see `python -m kerncache`")
-
-
-def _unbound(member: Any) -> Any:
-    return member.__func__ if isinstance(member, staticmethod | classmethod) else member
+def _check_parameters(name: Name, original: Function, wrapper: Function) -> None:
+    _, *taken = inspect.signature(wrapper).parameters.values()
+    named = [each.name for each in taken if each.kind is each.POSITIONAL_OR_KEYWORD]
+    found = list(inspect.signature(original).parameters)
+    if named != (found if len(named) == len(taken) else found[: len(named)]):
+        raise LookupError(f"{name.module}.{name.path} takes ({', '.join(found)})")
 
 
 def _rebind(owner: ModuleType, original: Function, wrapped: Function) -> None:

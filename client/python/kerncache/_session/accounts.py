@@ -31,7 +31,7 @@ class Accounts:
         self._sending = threading.Lock()
 
     def is_first_use(self, value: Hashable) -> bool:
-        """Without the daemon, a local cache would have served all later uses."""
+        """Only the first use saves time, since a local cache would have served the later ones."""
         is_first = value not in self._used
         self._used.add(value)
         return is_first

@@ -2,7 +2,8 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 from kerncache._client.transport import Key
 from kerncache._hashing import config_hash
@@ -11,8 +12,11 @@ Files = Mapping[str, bytes]
 # What was read while a value was made: a digest of each fact, by the fact's name.
 Facts = Mapping[str, str]
 
-# Part of every config hash. Raise it when older entries can no longer be proved right.
-_RULES = "2"
+
+class Need(Protocol):
+    """Something in a tool that a kind relies on: a hook, with the private names that it uses."""
+
+    def fits(self) -> bool: ...
 
 
 class Leasing(enum.Enum):
@@ -30,8 +34,10 @@ class Kind:
 
     # As the daemon lists it. Several kinds may have the same.
     name: str
+    # While one of these does not fit, no value is stored or served.
+    needs: Sequence[Need]
     # Asked at each lookup, since the job can switch its caches off at any time.
-    enabled: Callable[[], bool]
+    switch: Callable[[], bool] = lambda: True
     # Returns None for values that all ranks share.
     rank: Callable[[], int | None] = lambda: None
     leasing: Leasing = Leasing.PROCESS
@@ -44,10 +50,11 @@ class Kind:
     max_variants: int = 0
     # Whether it is fetched even when the value that it was made for hits.
     fetched_again: bool = False
+    # Part of the config hash. Raise it when older entries can no longer be proved right.
+    rules: str = "2"
 
-
-def _unknown(fact: str) -> str:
-    return ""
+    def enabled(self) -> bool:
+        return all(need.fits() for need in self.needs) and self.switch()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,18 +67,17 @@ class Item:
     # What the name is made of, to explain a miss.
     details: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # Returns the digest that a fact has in this process, or None if any will do.
-    observe: Callable[[str], str | None] = _unknown
+    observe: Callable[[str], str | None] = lambda fact: ""
     # For a value that is the same for all ranks, although its kind is stored for each.
     shared: bool = False
 
     def key(self, kind: Kind) -> Key:
-        digest = config_hash([_RULES, self.environment])[:32]
+        digest = config_hash([kind.rules, self.environment])[:32]
         rank = None if self.shared else kind.rank()
         return Key(self.name, kind=kind.name, config_hash=digest, rank=rank)
 
-    @property
-    def fields(self) -> dict[str, str]:
-        return {**self.details, **self.environment, "kerncache_rules": _RULES}
+    def fields(self, kind: Kind) -> dict[str, str]:
+        return {**self.details, **self.environment, "kerncache_rules": kind.rules}
 
 
 @dataclasses.dataclass(frozen=True)

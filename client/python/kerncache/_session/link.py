@@ -1,39 +1,27 @@
-"""The transport, made harmless: no failure escapes, and no wait outlasts its budget."""
+"""Calls the daemon for the session: no failure escapes, and no wait outlasts its budget."""
 
 import contextlib
-import dataclasses
 import functools
 import time
-import uuid
 from collections.abc import Callable
 from typing import TypeVar
 
 from kerncache._client.transport import Transport, Value, ignoring_miss
 from kerncache._errors import Error
 from kerncache._report import Wait, warn_on_error, warn_once
+from kerncache._session.context import Budget, context
 from kerncache._session.kind import Kind, Leasing
-from kerncache._settings import MAX_WAIT
 from kerncache.v1 import cache_pb2 as pb
 
 _T = TypeVar("_T")
 Store = Callable[[Transport, pb.Key], object]
 
 
-@dataclasses.dataclass
-class Budget:
-    """The time that a piece of work may spend waiting for other workers, in all its threads."""
-
-    seconds_left: float = dataclasses.field(default_factory=MAX_WAIT.get)
-    id: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
-
-
 class Link:
     def __init__(self) -> None:
-        # Without one, each lookup has a budget of its own.
-        self.budget: Budget | None = None
         self._paused_until = 0.0
         self._expected: dict[Kind, dict[bytes, pb.GetRequest]] = {}
-        self._fetched_early: dict[bytes, Value] = {}
+        self._prefetched: dict[bytes, Value] = {}
 
     @functools.cached_property
     def _transport(self) -> Transport:
@@ -67,15 +55,15 @@ class Link:
             batch = self._expected.pop(kind, {})
             values = self.attempt(lambda transport: transport.fetch_many(list(batch.values())))
             pairs = zip(batch, values or (), strict=False)
-            self._fetched_early |= {each: value for each, value in pairs if value}
-        early = self._fetched_early.pop(key, None)
-        return early or self.attempt(lambda transport: transport.fetch(request))
+            self._prefetched |= {each: value for each, value in pairs if value}
+        prefetched = self._prefetched.pop(key, None)
+        return prefetched or self.attempt(lambda transport: transport.fetch(request))
 
     def wait_or_lease(
         self, kind: Kind, request: pb.GetRequest, unusable: int, leases: contextlib.ExitStack
     ) -> bool:
         """Returns whether another worker has stored a value. If not, `leases` may hold a lease."""
-        budget = self.budget or Budget()
+        budget = context.budget or Budget()
         wait = Wait(f"{kind.name} {request.key.name}", announce_at_once=kind.slow)
         per_thread = kind.leasing is Leasing.THREAD
 

@@ -177,11 +177,13 @@ class Lookup:
         if not (item and self._kind.enabled()):
             return False
 
+        fields = item.fields(self._kind)
+
         def store(transport: Transport, key: pb.Key) -> bool:
             # Variants that other workers have added since then stay.
             current = transport.describe(key) if variants and self._outdated else None
             replacing = current is not None and current.checksum in self._outdated
-            transport.store(key, files, made.cost, item.fields, 0 if replacing else variants)
+            transport.store(key, files, made.cost, fields, 0 if replacing else variants)
             return True
 
         if not (request := self._link.attempt(self._request)):
@@ -203,7 +205,7 @@ class Lookup:
 
     def _request(self, transport: Transport) -> pb.GetRequest:
         assert self._key and self.item
-        request = transport.request(self._key, self.item.fields)
+        request = transport.request(self._key, self.item.fields(self._kind))
         request.reports_saving = True
         return request
 

@@ -1,10 +1,8 @@
 """This process's use of the daemon."""
 
-import contextlib
 import os
-import threading
-from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar, cast
+from collections.abc import Callable
+from typing import TypeVar, cast
 
 from kerncache._report import warn_on_error
 from kerncache._session import sidecars
@@ -54,23 +52,6 @@ class Session:
                 if lookup.item and (artifact := dump(made)):
                     lookup.publish(artifact)
             return made
-
-
-class Scope(threading.local, Generic[_T]):
-    """For a tool that looks a value up in one call and stores it in another.
-
-    The call that contains both opens the scope, with a state for the inner ones to find.
-    """
-
-    current: _T | None = None
-
-    @contextlib.contextmanager
-    def open(self, state: _T) -> Iterator[_T]:
-        outer, self.current = self.current, state
-        try:
-            yield state
-        finally:
-            self.current = outer
 
 
 session = Session()

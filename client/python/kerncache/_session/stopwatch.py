@@ -6,6 +6,7 @@ import time
 from typing import ClassVar
 
 from kerncache._report import tally
+from kerncache._session.context import context
 from kerncache._session.kind import Kind
 
 
@@ -16,8 +17,6 @@ class Stopwatch:
     hit on this value would fetch all the same. Those have stopwatches of their own.
     """
 
-    # Of the job's wall time, the part that a second of this process's work takes.
-    share: ClassVar[float] = 1.0
     _counted: ClassVar[dict[Kind, float]] = {}
     _lock = threading.Lock()
 
@@ -33,7 +32,7 @@ class Stopwatch:
             if self._seconds is None:
                 self._seconds = max(0.0, self._read_clock() - self._started)
                 self._counted[self._kind] = self._counted.get(self._kind, 0.0) + self._seconds
-            return self._seconds * self.share
+            return self._seconds * context.share_of_wall_time
 
     def _read_clock(self) -> float:
         counted = self._counted.items()

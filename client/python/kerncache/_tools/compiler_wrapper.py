@@ -4,7 +4,6 @@ import functools
 import os
 import re
 import shlex
-import subprocess
 
 from kerncache._client import own_daemon
 from kerncache._report import warn_once
@@ -22,10 +21,7 @@ _OBJECT = re.compile(r"^build ((?:\$.|[^$:])+): (?:cuda_)?compile ", re.M)
 def command() -> tuple[str, ...]:
     """Returns the words to put in front of a compiler, or none if this machine lacks them."""
     if program := own_daemon.find_program():
-        words = (os.path.abspath(program), "cc")
-        # The program is installed apart from this package, and may be older.
-        if subprocess.run([*words, "--help"], capture_output=True, timeout=60).returncode == 0:
-            return words
+        return os.path.abspath(program), "cc"
     warn_once("cc", "not caching C++ and CUDA builds: no `kerncache cc` is on the PATH")
     return ()
 

@@ -11,29 +11,37 @@ import tempfile
 from pathlib import Path
 
 from kerncache._hashing import config_hash
-from kerncache._hooks.wrapping import Setup
+from kerncache._hooks.imports import when_imported
+from kerncache._hooks.wrapping import Hook
+from kerncache._report import warn_on_error
 from kerncache._session import refresh
-from kerncache._tools import compiler_wrapper as launcher
+from kerncache._tools import compiler_wrapper
 
 _VARIABLE = "DG_JIT_NVCC_COMPILER"
 _SCRIPT = "kerncache-nvcc-launcher"
 # vLLM has a copy of its own.
-MODULES = ("deep_gemm", "vllm.third_party.deep_gemm")
+_MODULES = ("deep_gemm", "vllm.third_party.deep_gemm")
 
 
-def _find_misfit(module: str) -> str | None:
-    """Releases before 2.0 compile from Python, and have another variable."""
-    is_compiled = any(Path(sys.modules[module].__path__[0]).glob("*.so"))
-    return None if is_compiled or "deep_gemm_cpp" in sys.modules else "it has no C++ module"
+class _CompilerVariable(Hook):
+    def find_problem(self) -> str:
+        """Releases before 2.0 compile from Python, and have another variable."""
+        folders = [Path(sys.modules[name].__path__[0]) for name in _MODULES if name in sys.modules]
+        is_compiled = all(any(each.glob("*.so")) for each in folders)
+        return "" if is_compiled or "deep_gemm_cpp" in sys.modules else "it has no C++ module"
 
 
+hook = _CompilerVariable("DeepGEMM's kernels", package="deep_gemm")
+
+
+@warn_on_error("caching DeepGEMM's kernels")
 def _attach() -> None:
     chosen = os.environ.get(_VARIABLE) or os.environ.get("DJ_JIT_NVCC_COMPILER")
-    if chosen and not launcher.is_bare(shlex.quote(chosen)):
+    if not hook.fits() or (chosen and not compiler_wrapper.is_bare(shlex.quote(chosen))):
         return
     if not (chosen and Path(chosen).name == _SCRIPT):  # As the parent of this process has set it.
         nvcc = os.path.abspath(chosen) if chosen else _default_nvcc()
-        if not (launcher.command() and os.access(nvcc, os.X_OK)):
+        if not (compiler_wrapper.command() and os.access(nvcc, os.X_OK)):
             return
         os.environ[_VARIABLE] = str(_write_script(nvcc))
     if refresh.since():
@@ -51,7 +59,7 @@ def _default_nvcc() -> str:
 
 def _write_script(nvcc: str) -> Path:
     """The variable must name one executable. DeepGEMM passes its path to a shell, unquoted."""
-    text = f'#!/bin/sh\nexec {shlex.join([*launcher.command(), nvcc])} "$@"\n'
+    text = f'#!/bin/sh\nexec {shlex.join([*compiler_wrapper.command(), nvcc])} "$@"\n'
     # Not TMPDIR first: it may be cleared, or end with a process whose children still compile.
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     directory = Path(cache, "kerncache/launchers", config_hash(text)[:16])
@@ -83,4 +91,5 @@ def _local_kernels() -> list[Path]:
     return [kernel for root in roots for kernel in Path(root).expanduser().glob("cache/*")]
 
 
-HOOKS = (Setup("DeepGEMM's kernels", MODULES, _find_misfit, _attach),)
+for _module in _MODULES:
+    when_imported(_module, _attach)

@@ -1,61 +1,72 @@
 """Shares the configs that Helion's autotuner finds. Its own directory stays in use in front."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerncache import _environment
 from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Function, Hook
-from kerncache._session import Artifact, Files, Item, Lookup, Scope, refresh, session
+from kerncache._session import Artifact, Files, Item, Lookup, context, refresh, session
 from kerncache._tools.timings import timing_kind
 
-hook = Hook("Helion's configs")
-HOOKS = (hook,)
+_LOCAL = "helion.autotuner.local_cache"
+
+hook = Hook(
+    "Helion's configs",
+    {
+        "helion.autotuner.base_cache": ["AutotuneCacheBase.autotune"],
+        _LOCAL: ["LocalAutotuneCache.get", "LocalAutotuneCache.put"],
+    },
+)
 
 # Helion's own switches decide whether it calls `get` and `put`.
-CONFIG = timing_kind(lambda: True)
-
-_LOCAL = "helion.autotuner.local_cache"
-_tuning: Scope[Lookup | None] = Scope()
+CONFIG = timing_kind(hook)
 
 
-@hook.wraps("helion.autotuner.base_cache", "AutotuneCacheBase.autotune")
+class _Search(NamedTuple):
+    lookup: Lookup
+
+
+@hook.wraps("autotune")
 def _autotune(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     # Any other class is a cache that the user has chosen.
     if type(self).__module__ != _LOCAL:
-        with _tuning.open(None):
+        with context.open(_Search, None):
             return original(self, *args, **kwargs)
     # The lease ends here, also if the search fails.
-    with session.lookup(CONFIG, lambda: _describe(self)) as lookup, _tuning.open(lookup):
+    with (
+        session.lookup(CONFIG, lambda: _describe(self)) as lookup,
+        context.open(_Search, _Search(lookup)),
+    ):
         return original(self, *args, **kwargs)
 
 
-@hook.wraps(_LOCAL, "LocalAutotuneCache.get")
+@hook.wraps("get")
 def _get(original: Function, self: Any) -> Any:
     from helion import Config
 
-    if not (lookup := _tuning.current):
+    if not (search := context.get(_Search)):
         return original(self)
     refresh.discard_if_outdated(self._get_local_cache_path())
     if (config := original(self)) is not None:
-        lookup.note_local_hit()
+        search.lookup.note_local_hit()
         return config
 
     def load(files: Files) -> Any:
         config = Config.from_json(files[""].decode())
         if not getattr(self, "_can_reuse", bool)(config):
             raise ValueError("it is unusable on this host")
-        with _tuning.open(None):
+        with context.open(_Search, None):
             self.put(config)
         return config
 
-    return lookup.first(load)
+    return search.lookup.first(load)
 
 
-@hook.wraps(_LOCAL, "LocalAutotuneCache.put")
+@hook.wraps("put")
 def _put(original: Function, self: Any, config: Any) -> None:
     original(self, config)
-    if lookup := _tuning.current:
-        lookup.publish(Artifact({"": config.to_json().encode()}))
+    if search := context.get(_Search):
+        search.lookup.publish(Artifact({"": config.to_json().encode()}))
 
 
 def _describe(cache: Any) -> Item:

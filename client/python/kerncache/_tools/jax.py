@@ -10,10 +10,8 @@ from kerncache._hooks.wrapping import Function, Hook
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Item, Kind, Leasing, Outcome, refresh, session
 
-hook = Hook("JAX's executables")
-HOOKS = (hook,)
+hook = Hook("JAX's executables", {"jax._src.compiler": ["_compile_and_write_cache", "_cache_read"]})
 
-_COMPILER = "jax._src.compiler"
 # JAX's default, in seconds. It keeps small files out of a directory. The daemon takes them, since
 # all who wait for a compile would otherwise have to repeat it, one after the other.
 _USUAL_MIN_COMPILE_TIME = 1.0
@@ -41,11 +39,11 @@ def _stores_all() -> bool:
     return _min_compile_time() <= _USUAL_MIN_COMPILE_TIME
 
 
-EXECUTABLE = Kind("jax", _is_on, leasing=Leasing.THREAD, may_lease=_stores_all)
+EXECUTABLE = Kind("jax", [hook], _is_on, leasing=Leasing.THREAD, may_lease=_stores_all)
 
 
 # JAX calls this if its cache is switched on, and its directory has nothing or there is none.
-@hook.wraps(_COMPILER, "_compile_and_write_cache")
+@hook.wraps("_compile_and_write_cache")
 def _compile(
     original: Function,
     backend: Any,
@@ -85,7 +83,7 @@ def _compile(
         return executable
 
 
-@hook.wraps(_COMPILER, "_cache_read")
+@hook.wraps("_cache_read")
 def _read(original: Function, module_name: str, cache_key: str, *args: Any, **kwargs: Any) -> Any:
     from jax._src import config
 

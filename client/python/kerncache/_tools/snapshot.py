@@ -11,9 +11,11 @@ from kerncache import _environment
 from kerncache._client import directories
 from kerncache._client.transport import Key, Transport
 from kerncache._report import tally, warn_on_error
-from kerncache._session import refresh, session
-from kerncache._tools.torch import switches
+from kerncache._session import Kind, refresh, session
+from kerncache._tools.torch import internals, switches
 from kerncache.v1 import cache_pb2 as pb
+
+SNAPSHOT = Kind("snapshot", [internals.SWITCHES], switches.anything)
 
 
 @contextlib.contextmanager
@@ -68,7 +70,7 @@ class Snapshot:
         lines = "".join(f"{field}={value}\n" for field, value in sorted(self._fields.items()))
         self._key = Key(
             name,
-            kind="snapshot",
+            kind=SNAPSHOT.name,
             config_hash=hashlib.sha256(os.fsencode(lines)).hexdigest(),
             rank=_environment.rank() if rank is None else rank,
         )
@@ -80,7 +82,7 @@ class Snapshot:
 
     def restore(self) -> bool:
         with warn_on_error(f"restoring {self._root}"):
-            if not (switches.anything() and directories.is_empty(self._root)):
+            if not (SNAPSHOT.enabled() and directories.is_empty(self._root)):
                 return False
             if not refresh.since():
                 self._restored = session.link.attempt(
@@ -106,7 +108,7 @@ class Snapshot:
 
     def save(self) -> None:
         with warn_on_error(f"saving {self._root}"):
-            if not switches.anything() or directories.is_empty(self._root):
+            if not SNAPSHOT.enabled() or directories.is_empty(self._root):
                 return
             if (current := directories.fingerprint(self._root)) == self._stored:
                 return

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from kerncache._hooks.wrapping import Hook
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Files, Item, Kind, Outcome, session
 from kerncache._tools.torch.collectives import may_lease
@@ -17,8 +18,8 @@ from kerncache._tools.torch.collectives import may_lease
 Table = dict[str, Any]
 
 
-def timing_kind(enabled: Callable[[], bool]) -> Kind:
-    return Kind("autotune", enabled, may_lease=may_lease)
+def timing_kind(hook: Hook, switch: Callable[[], bool] = lambda: True) -> Kind:
+    return Kind("autotune", [hook], switch, may_lease=may_lease)
 
 
 def succeeded(timing: Any) -> bool:

@@ -6,7 +6,6 @@ collectives. Without such a file, the plug-ins for graphs still serve the model'
 """
 
 import contextlib
-import enum
 import functools
 import hashlib
 import os
@@ -14,32 +13,48 @@ import secrets
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from kerncache import _environment
 from kerncache._dependencies.bytecode import Reads, is_users, reads_of, with_inner_code
-from kerncache._dependencies.fingerprint import resolve
+from kerncache._dependencies.fingerprint import Fingerprinter, resolve
 from kerncache._dependencies.python_code import Recorder
 from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Function, Hook
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Files, Item, Kind, Lookup, refresh, session
-from kerncache._tools.torch import collectives, switches
+from kerncache._tools.torch import collectives, internals
 from kerncache._tools.torch.keys import graph_environment, tuning_environment
+from kerncache._tools.triton import switches
 
-models = Hook("vLLM's models")
-pieces = Hook("vLLM's pieces")
-HOOKS = (models, pieces)
+models = Hook(
+    "vLLM's models",
+    {
+        "vllm.compilation.decorators": ["_try_load_aot_compiled_fn"],
+        "vllm.compilation.wrapper": ["TorchCompileWithNoGuardsWrapper.aot_compile"],
+    },
+)
+pieces = Hook(
+    "vLLM's pieces",
+    {
+        "vllm.compilation.backends": ["CompilerManager.initialize_cache"],
+        "vllm.compilation.passes.pass_manager": ["PostGradPassManager.uuid"],
+    },
+)
+# The key of a graph must hold the source of vLLM's passes.
+internals.FX_GRAPHS.needs.append(pieces)
 
 # vLLM does not look for a file under VLLM_DISABLE_COMPILE_CACHE, and then neither does this.
 MODEL = Kind(
     "vllm",
-    switches.triton_kernels,  # The file holds its kernels.
+    [models, internals.FX_GRAPHS],
+    switches.kernels,  # The file holds its kernels.
     _environment.rank,
     may_lease=collectives.may_lease,
     slow=True,
     max_variants=4,
+    rules="3",
 )
 
 _DIGEST_LENGTH = 12
@@ -50,7 +65,7 @@ _HELPER_DEPTH = 2
 _unsaved: dict[int, Lookup] = {}
 
 
-@models.wraps("vllm.compilation.decorators", "_try_load_aot_compiled_fn")
+@models.wraps("_try_load_aot_compiled_fn")
 def _load(original: Function, model: Any, aot_compilation_path: str) -> Any:
     path = Path(aot_compilation_path)
     refresh.discard_if_outdated(path)
@@ -78,7 +93,7 @@ def _load(original: Function, model: Any, aot_compilation_path: str) -> Any:
         return loaded
 
 
-@models.wraps("vllm.compilation.wrapper", "TorchCompileWithNoGuardsWrapper.aot_compile")
+@models.wraps("aot_compile")
 def _compile(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     if not (lookup := _unsaved.pop(id(self), None)):
         return original(self, *args, **kwargs)
@@ -90,13 +105,13 @@ def _compile(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     return compiled
 
 
-@pieces.wraps("vllm.compilation.backends", "CompilerManager.initialize_cache")
+@pieces.wraps("initialize_cache")
 def _open_pieces(original: Function, self: Any, cache_dir: str, *args: Any, **kwargs: Any) -> Any:
     refresh.discard_if_outdated(Path(cache_dir, "vllm_compile_cache.py"))
     return original(self, cache_dir, *args, **kwargs)
 
 
-@pieces.wraps("vllm.compilation.passes.pass_manager", "PostGradPassManager.uuid")
+@pieces.wraps("uuid")
 def _name_passes(original: Function, self: Any) -> Any:
     """Inductor's keys hold this. vLLM's own covers each pass's class, but not what that calls."""
     return config_hash([original(self), _vllm_build()])
@@ -129,14 +144,13 @@ def _staged(path: Path) -> Iterator[Path]:
 
 
 def _is_shared(model: Any) -> bool:
-    from torch._inductor import config
     from vllm.config import CompilationMode
 
     settings = model.compilation_config
     # In its other modes, which it uses on a CPU, vLLM saves a file that it cannot load.
     if settings.mode != CompilationMode.VLLM_COMPILE or settings.backend == "eager":
         return False
-    with config.patch(settings.inductor_compile_config):
+    with internals.inductor_config.patch(settings.inductor_compile_config):
         if not MODEL.enabled():
             return False
         obstacle = _find_obstacle(model.vllm_config)
@@ -146,11 +160,9 @@ def _is_shared(model: Any) -> bool:
 
 
 def _find_obstacle(vllm_config: Any) -> str | None:
-    from torch._inductor import config
-
     if (device := vllm_config.device_config.device_type) not in ("cpu", "cuda"):
         return f"the model of a device of type {device} is not known"
-    if config.cpp_wrapper and device == "cuda":
+    if internals.inductor_config.cpp_wrapper and device == "cuda":
         return "cpp_wrapper names files in this worker's cache directory"
     # A rank that loaded its file would leave those that compile waiting.
     option = _environment.world_size() > 1 and collectives.option_with_collectives()
@@ -171,7 +183,8 @@ def _describe(model: Any, path: Path) -> Item:
         "device": str(cuda.current_device()) if cuda else "",
         "vllm": _vllm_build(),
     }
-    layers = [(name, _outline(layer)) for name, layer in model.named_modules()]
+    describe = Fingerprinter(words=()).describe
+    layers = [(name, describe(type(layer))) for name, layer in model.named_modules()]
     weights = [
         (name, each.dtype, each.device, tuple(each.shape))
         for name, each in (*model.named_parameters(), *model.named_buffers())
@@ -215,11 +228,12 @@ class _Facts(Recorder):
         for _ in range(_HELPER_DEPTH + 1):
             members = [member for holder in holders for member in vars(holder).items()]
             for name, value in members:
-                self._attributes.setdefault(name, []).append(_outline(value))
+                self._attributes.setdefault(name, []).append(value)
             helpers = {id(v): v for _, v in members if id(v) not in seen and _is_helper(v)}
             seen |= helpers.keys()
             holders = list(helpers.values())
-        super().__init__({"attribute": self._attributes.get})
+        describe = Fingerprinter(words=()).describe
+        super().__init__({"attribute": lambda name: describe(self._attributes.get(name))})
 
     def of_trace(self, compiled: Any) -> dict[str, str]:
         traced = [each for each in compiled.source_info().inlined_sources if is_users(each.module)]
@@ -256,13 +270,3 @@ def _is_helper(value: object) -> bool:
     """vLLM's settings are left to its own hash, which knows those that differ between replicas."""
     module = type(value).__module__
     return is_users(module) and not module.startswith("vllm.config") and hasattr(value, "__dict__")
-
-
-def _outline(value: object) -> object:
-    """A plain value as it is, and anything else by name."""
-    if value is None or isinstance(value, bool | int | float | str | enum.Enum):
-        return repr(value)
-    if isinstance(value, list | tuple):
-        return [_outline(each) for each in value]
-    named = value if isinstance(value, type | FunctionType | MethodType) else type(value)
-    return f"{named.__module__}.{named.__qualname__}"

@@ -1,4 +1,4 @@
-"""Products with scales or groups, and the kernels that serve them."""
+"""GEMMs with scales or groups, and the kernels that serve them."""
 
 import functools
 import statistics
@@ -29,7 +29,7 @@ class Scales(NamedTuple):
     fast_accumulation: bool
 
 
-class Product(NamedTuple):
+class Gemm(NamedTuple):
     """Operands that are known to fit together. With `offsets`, a 3-D `b` means groups of rows."""
 
     a: Tensor
@@ -56,36 +56,36 @@ class Product(NamedTuple):
         return self.a, self.b, self.bias, *scales, self.offsets
 
 
-Fallback = Callable[[Product], Tensor]
+Fallback = Callable[[Gemm], Tensor]
 
 
-def compute(product: Product, with_pytorch: Fallback) -> Tensor:
+def compute(gemm: Gemm, with_pytorch: Fallback) -> Tensor:
     """Raises ValueError unless all tensors are on one device."""
-    if len(devices := {t.device for t in product.tensors() if t is not None}) > 1:
+    if len(devices := {t.device for t in gemm.tensors() if t is not None}) > 1:
         raise ValueError(f"the tensors are on {' and '.join(sorted(map(str, devices)))}")
-    if not _is_on_hopper(product.a):
-        return with_pytorch(product)
+    if not _is_on_hopper(gemm.a):
+        return with_pytorch(gemm)
     signature = (
         *(
             None if t is None else (t.shape, t.stride(), t.dtype, t.data_ptr() % 16 == 0)
-            for t in product.tensors()
+            for t in gemm.tensors()
         ),
-        product.a.get_device(),
-        product.out_dtype,
-        product.scales and product.scales.fast_accumulation,
+        gemm.a.get_device(),
+        gemm.out_dtype,
+        gemm.scales and gemm.scales.fast_accumulation,
     )
     try:
         kernel = kernels.known[signature]
     except KeyError:
-        problem = _widen(product, _describe(product))
-        device = product.a.get_device()
+        problem = _widen(gemm, _describe(gemm))
+        device = gemm.a.get_device()
         # Many signatures lead to the problem of one range.
         shared = device, problem and problem.SerializeToString()
-        race = functools.partial(_race, product, with_pytorch)
-        kernel = kernels.fetch(shared, device, (), lambda: problem, race)
+        beats_pytorch = functools.partial(_beats_pytorch, gemm, with_pytorch)
+        kernel = kernels.fetch(shared, device, (), lambda: problem, beats_pytorch)
         if shared in kernels.known:
             kernels.known[signature] = kernel
-    return with_pytorch(product) if kernel is None else _launch(kernel, product)
+    return with_pytorch(gemm) if kernel is None else _launch(kernel, gemm)
 
 
 def _is_on_hopper(tensor: Tensor) -> bool:
@@ -95,12 +95,12 @@ def _is_on_hopper(tensor: Tensor) -> bool:
 _capability = functools.cache(torch.cuda.get_device_capability)
 
 
-def _launch(kernel: Kernel, product: Product) -> Tensor:
-    a, b, bias, *rest = (0 if t is None else t.data_ptr() for t in product.tensors())
-    return kernel.run(a, b, bias, product.new_output(), tuple(rest), product.tokens)
+def _launch(kernel: Kernel, gemm: Gemm) -> Tensor:
+    a, b, bias, *rest = (0 if t is None else t.data_ptr() for t in gemm.tensors())
+    return kernel.run(a, b, bias, gemm.new_output(), tuple(rest), gemm.tokens)
 
 
-def _describe(p: Product) -> Problem | None:
+def _describe(p: Gemm) -> Problem | None:
     """Returns None for operands that the daemon has no kernel for."""
     groups = 0 if p.offsets is None else len(p.offsets)
     if (
@@ -133,8 +133,8 @@ def _describe(p: Product) -> Problem | None:
     return Problem(dtype=_ALL_DTYPES[p.a.dtype], matmul=matmul)
 
 
-def _widen(p: Product, problem: Problem | None) -> Problem | None:
-    """Returns the problem of a range instead, once products like it have had many token counts."""
+def _widen(p: Gemm, problem: Problem | None) -> Problem | None:
+    """Returns the problem of a range instead, once GEMMs like it have had many token counts."""
     if problem is None:
         return None
     if p.divides_k and not (p.scales is None and p.a.stride(0) == p.b.stride(1) == 1):
@@ -153,20 +153,20 @@ def _widen(p: Product, problem: Problem | None) -> Problem | None:
     return ranged
 
 
-def _race(product: Product, with_pytorch: Fallback, kernel: Kernel) -> bool | None:
+def _beats_pytorch(gemm: Gemm, with_pytorch: Fallback, kernel: Kernel) -> bool | None:
     if (
-        product.scales
-        and product.offsets is not None
-        and (product.divides_k or product.scales.scaling == Matmul.Fp8.BLOCK)
+        gemm.scales
+        and gemm.offsets is not None
+        and (gemm.divides_k or gemm.scales.scaling == Matmul.Fp8.BLOCK)
     ):
         return True  # The fallback would dequantize all experts, for which there may be no room.
-    with torch.cuda.device(product.a.device):
+    with torch.cuda.device(gemm.a.device):
         if torch.cuda.is_current_stream_capturing():
             return None
-        if product.offsets is not None:  # This call's own may be far from typical.
-            product = product._replace(offsets=_uneven(product.offsets, product.tokens))
-        ours = functools.partial(_launch, kernel, product)
-        theirs = functools.partial(with_pytorch, product)
+        if gemm.offsets is not None:  # This call's own may be far from typical.
+            gemm = gemm._replace(offsets=_uneven(gemm.offsets, gemm.tokens))
+        ours = functools.partial(_launch, kernel, gemm)
+        theirs = functools.partial(with_pytorch, gemm)
         ours(), theirs()
         ratios = [_milliseconds(ours) / _milliseconds(theirs) for _ in range(_ROUNDS)]
     return statistics.median(ratios) < 1

@@ -12,12 +12,14 @@ import torch
 from kerncache._client.api import Client, LenientClient
 from kerncache._errors import Error
 from kerncache._report import warn_once
+from kerncache._tools.torch import internals
 from kerncache.gemm import Config, Launcher, Matmul, Problem, tune
 from kerncache.gemm._launcher import RangeLauncher
 from kerncache.gemm._tuning import as_config
 
 DTYPES = {torch.bfloat16: Problem.BF16, torch.float16: Problem.FP16, torch.float32: Problem.FP32}
 
+_FITS = internals.GEMM_OPERATORS.fits()
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 # In seconds.
@@ -27,7 +29,7 @@ _RETRY_AFTER_REFUSAL = 600.0
 
 def needs_operator(tensors: Iterable[torch.Tensor | None]) -> bool:
     """Whether PyTorch's dispatcher has anything to add to a call. It costs more than the launch."""
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or not _FITS:
         return True
     records = torch.is_grad_enabled()
     for t in tensors:
@@ -112,18 +114,18 @@ class _Kernels:
         device: int,
         shape: tuple[int, ...],
         describe: Callable[[], Problem | None],
-        race: Callable[[Kernel], bool | None] = lambda kernel: True,
+        beats_pytorch: Callable[[Kernel], bool | None] = lambda kernel: True,
     ) -> Kernel | None:
         """Asks the daemon, unless it is too soon to ask again. `describe` may decline with None.
 
-        If the daemon had no rival, `race` says whether the kernel beats PyTorch, or None for now.
+        If the daemon had no baseline, `beats_pytorch` decides, or returns None if it cannot yet.
         """
         started = time.monotonic()
         if signature in self.known or started < max(
             self._paused_until, self._retry_at.get(signature, 0)
         ):
             return self.known.get(signature)
-        if (problem := describe()) is None:
+        if not _FITS or (problem := describe()) is None:
             return self.known.setdefault(signature, None)
 
         try:
@@ -140,7 +142,11 @@ class _Kernels:
             if result.plan.prefer_cublas and self.settings.allow_cublas:
                 return self.known.setdefault(signature, None)
             kernel = Kernel(RangeLauncher(result.plan, device), device, shape)
-            wins = result.cublas_microseconds or not self.settings.allow_cublas or race(kernel)
+            wins = (
+                result.cublas_microseconds
+                or not self.settings.allow_cublas
+                or beats_pytorch(kernel)
+            )
             if wins is None:
                 self._retry_at[signature] = time.monotonic() + _POLL_INTERVAL
                 return None

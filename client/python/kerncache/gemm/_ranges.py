@@ -2,7 +2,7 @@
 
 from kerncache.v1 import tuner_pb2 as pb
 
-# Products that differ only in their tokens each get a plan of their own while they are this few.
+# GEMMs that differ only in their tokens each get a plan of their own while they are this few.
 FEW_SIZES = 8
 
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kerncache._tools.torch.internals import fp32_precision
 from kerncache.gemm import Conv2dWeightGrad, Problem
 from kerncache.gemm._plan_cache import DTYPES, kernels
 
@@ -69,7 +70,7 @@ def _empty(input: Tensor, weight_size: Sequence[int], *_: object) -> Tensor:
 
 
 def _allows_tf32() -> bool:
-    return bool(_untyped.backends.cudnn.conv.fp32_precision == "tf32")
+    return fp32_precision("cudnn", "conv") == "tf32"
 
 
 def describe(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kerncache.gemm import Matmul, _scales
-from kerncache.gemm._fp8_and_grouped import Product, compute
+from kerncache.gemm._fp8_and_grouped import Gemm, compute
 from kerncache.gemm._plan_cache import needs_operator
 from kerncache.gemm._scales import blocks
 
@@ -73,7 +73,7 @@ def _compute(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:
     _check_groups(a, b, offsets)
     if a.dtype != b.dtype or a.element_size() == 1:
         raise ValueError(f"cannot multiply {a.dtype} by {b.dtype}; FP8 needs scaled_grouped_mm")
-    return compute(Product(a, b, a.dtype, offsets=offsets.contiguous()), _with_pytorch)
+    return compute(Gemm(a, b, a.dtype, offsets=offsets.contiguous()), _with_pytorch)
 
 
 def _compute_scaled(
@@ -95,10 +95,10 @@ def _compute_scaled(
         Matmul.Fp8.BLOCK: ((m, blocks(k)), (*b.shape[:-2], blocks(k), blocks(n))) * 2,
     }
     scales = _scales.read(forms, scale_a, scale_b, fast_accumulation)
-    return compute(Product(a, b, out_dtype, scales, offsets=offsets.contiguous()), _with_pytorch)
+    return compute(Gemm(a, b, out_dtype, scales, offsets=offsets.contiguous()), _with_pytorch)
 
 
-def _with_pytorch(p: Product) -> Tensor:
+def _with_pytorch(p: Gemm) -> Tensor:
     assert p.offsets is not None
     if p.a.numel() * p.b.numel() == 0:
         return p.new_output().zero_()
@@ -165,12 +165,12 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 _operator = torch.library.custom_op("kerncache::grouped_mm", _compute, mutates_args=())
-_operator.register_fake(lambda a, b, offsets: Product(a, b, a.dtype, offsets=offsets).new_output())
+_operator.register_fake(lambda a, b, offsets: Gemm(a, b, a.dtype, offsets=offsets).new_output())
 _operator.register_autograd(_backward, setup_context=_save)
 
 _scaled_operator = torch.library.custom_op(
     "kerncache::scaled_grouped_mm", _compute_scaled, mutates_args=()
 )
 _scaled_operator.register_fake(
-    lambda a, b, *rest: Product(a, b, out_dtype=rest[3], offsets=rest[2]).new_output()
+    lambda a, b, *rest: Gemm(a, b, out_dtype=rest[3], offsets=rest[2]).new_output()
 )

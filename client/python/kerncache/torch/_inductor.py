@@ -1,10 +1,9 @@
 """Lets Inductor weigh the daemon's kernels against its own."""
 
-import importlib
-
 import torch
 from torch import Tensor
 
+from kerncache._tools.torch import internals
 from kerncache.torch._matmul import find_kernel
 
 
@@ -20,8 +19,9 @@ def kerncache_mm(a: Tensor, b: Tensor, out: Tensor) -> None:
 
 def offer_to_inductor() -> None:
     """Makes the daemon's kernel one of the choices that Inductor times for each `aten.mm`."""
-    choices = importlib.import_module("torch._inductor.config").external_matmul
-    if kerncache_mm not in choices:
+    if not internals.EXTERNAL_MATMUL.fits():
+        return
+    if kerncache_mm not in (choices := internals.inductor_config.external_matmul):
         choices.append(kerncache_mm)
     # A graph from a cache calls it by name, and nothing else would register that.
-    importlib.import_module("torch._inductor.kernel.mm").lazy_register_extern_choice(kerncache_mm)
+    internals.mm_kernel.lazy_register_extern_choice(kerncache_mm)

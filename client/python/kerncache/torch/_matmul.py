@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from kerncache._tools.torch.internals import fp32_precision
 from kerncache.gemm import Matmul, Problem
 from kerncache.gemm._plan_cache import DTYPES, Kernel, describe_operand, kernels, needs_operator
 
@@ -104,7 +105,7 @@ def _may_lose_precision(dtype: torch.dtype) -> bool:
         return bool(flags.allow_bf16_reduced_precision_reduction)
     if dtype is torch.float16:
         return bool(flags.allow_fp16_reduced_precision_reduction)
-    return bool(flags.fp32_precision == "tf32")
+    return fp32_precision("cuda", "matmul") == "tf32"
 
 
 def describe(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Problem | None:

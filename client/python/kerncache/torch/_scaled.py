@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kerncache.gemm import Matmul, _scales
-from kerncache.gemm._fp8_and_grouped import Product, compute
+from kerncache.gemm._fp8_and_grouped import Gemm, compute
 from kerncache.gemm._plan_cache import needs_operator
 from kerncache.gemm._scales import blocks
 
@@ -67,10 +67,10 @@ def _compute(
         return torch._scaled_mm(a, b, scale_a, scale_b, bias, None, out_dtype, fast_accumulation)
     scales = _scales.read(forms, scale_a, scale_b, fast_accumulation)
     bias = None if bias is None else bias.reshape(n).contiguous()
-    return compute(Product(a, b, out_dtype, scales, bias), _with_pytorch)
+    return compute(Gemm(a, b, out_dtype, scales, bias), _with_pytorch)
 
 
-def _with_pytorch(p: Product) -> Tensor:
+def _with_pytorch(p: Gemm) -> Tensor:
     assert p.scales
     scaling, scale_a, scale_b, fast_accumulation = p.scales
     # cuBLAS reads each column of block scales as if it were padded to four.
@@ -88,4 +88,4 @@ def _with_pytorch(p: Product) -> Tensor:
 
 
 _operator = torch.library.custom_op("kerncache::scaled_mm", _compute, mutates_args=())
-_operator.register_fake(lambda a, b, *rest: Product(a, b, out_dtype=rest[3]).new_output())
+_operator.register_fake(lambda a, b, *rest: Gemm(a, b, out_dtype=rest[3]).new_output())

@@ -1,15 +1,10 @@
 """Keeps the cache from coming between ranks that must meet in a collective."""
 
-import importlib
 import threading
-from typing import Any
 
 from kerncache import _environment
-from kerncache._hooks.wrapping import Function, Hook
 from kerncache._report import warn_on_error, warn_once
-
-hook = Hook("graphs beside collectives")
-HOOKS = (hook,)
+from kerncache._tools.torch import internals
 
 _SECONDS_FOR_GPU = 5.0
 
@@ -37,40 +32,26 @@ def may_lease() -> bool:
     return finished.wait(_SECONDS_FOR_GPU)
 
 
-@hook.wraps("torch._inductor.codecache", "FxGraphCache._check_can_cache", may_raise=True)
-def _check_can_cache(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """A rank that hit, even locally, would skip a collective that the others wait in."""
-    from torch._inductor.codecache import BypassFxGraphCache
-
-    option = None
-    with warn_on_error("looking for options that run collectives"):
-        option = _environment.world_size() > 1 and option_with_collectives()
-    if option:
-        reason = f"{option} runs collectives while compiling"
-        warn_once("collectives", f"not caching graphs, because {reason}")
-        raise BypassFxGraphCache(reason)
-    return original(*args, **kwargs)
+def left_to_torch() -> bool:
+    """With this option, ranks agree on each hit of torch's own cache, in a collective."""
+    option = "_sync_cache_decision_cross_ranks"
+    if is_set := bool(internals.autograd_config.optional(option)) and _environment.world_size() > 1:
+        warn_once(option, f"leaving graphs to torch's local cache, because {option} is set")
+    return is_set
 
 
 def option_with_collectives() -> str | None:
-    from torch._functorch import config as functorch
-    from torch._inductor import config
-
-    from kerncache._tools.torch.internals import (
-        torch_is_before,  # Triton alone must not load torch.
-    )
-
-    # Torch 2.8 has neither group, and 2.9 only the second.
-    overlap = getattr(config, "aten_distributed_optimizations", None)
-    comms = (
-        None if torch_is_before(2, 9) else importlib.import_module("torch._inductor.config_comms")
-    )
+    """Names a setting under which compiling a graph runs a collective."""
+    config, overlap = internals.inductor_config, "aten_distributed_optimizations"
     options = (
-        (functorch, "_sync_decision_cross_ranks"),
-        (functorch, "_sync_cache_decision_cross_ranks"),
+        (internals.autograd_config, "_broadcast_rank0_decision"),
+        (internals.autograd_config, "_sync_decision_cross_ranks"),
+        (internals.autograd_config, "_sync_cache_decision_cross_ranks"),
         (config, "distributed_max_autotune_gemm"),
-        (overlap, "enable_overlap_scheduling"),
-        (overlap, "spmd_check"),
-        (comms, "runtime_estimations_align_across_all_distributed_ranks"),
+        (config, f"{overlap}.enable_overlap_scheduling"),
+        (internals.comms_config, "runtime_estimations_align_across_all_distributed_ranks"),
+        # This one acts only with overlap scheduling or reordering. Torch 2.12 sets it by default.
+        *[(config, f"{overlap}.spmd_check")] * bool(config.reorder_for_compute_comm_overlap),
     )
-    return next((name for group, name in options if getattr(group, name, False)), None)
+    chosen = (path for settings, path in options if settings.optional(path))
+    return next((path.rpartition(".")[2] for path in chosen), None)

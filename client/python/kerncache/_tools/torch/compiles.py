@@ -1,99 +1,85 @@
-"""Marks where a graph's compile begins and ends, and carries that into Inductor's subprocesses."""
+"""Fills in the context of a compile, and carries it into Inductor's subprocesses."""
 
 import contextlib
 import dataclasses
 import functools
-import os
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from kerncache._hooks.registry import enable
-from kerncache._hooks.wrapping import Function, Hook
-from kerncache._report import Tally, tally, warn_on_error
-from kerncache._session import Budget, Stopwatch, session
+from kerncache._hooks.wrapping import Function
+from kerncache._report import Tally, quiet_when, tally, warn_on_error
+from kerncache._session.context import Budget, CompileContext, context
 from kerncache._settings import RUN
-from kerncache._tools.torch import switches
-
-hook = Hook("in compile subprocesses")
-HOOKS = (hook,)
+from kerncache._tools.torch import internals, switches
+from kerncache._tools.torch.internals import COMPILES, FRESH_CACHES, SUBPROCESSES
 
 _pending: set[Future[Any]] = set()
 
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    from torch._inductor import config
-
-    if session.link.budget:
+    if context.budget:
         yield
         return
-    _use_one_ptxas()
-    session.link.budget, switches.state.private = Budget(), config.force_disable_caches
+    # Inductor's subprocesses use torch's ptxas, and their parent only sometimes. Its version is in
+    # Triton's key, so a kernel would otherwise have two keys, depending on who compiled it.
+    with warn_on_error("choosing ptxas"):
+        internals.compile_tasks._set_triton_ptxas_path()
+    # Newer releases of torch keep settings per thread, so compile threads could not read this one.
+    context.budget, context.private = Budget(), internals.inductor_config.force_disable_caches
     try:
         yield
     finally:
-        session.link.budget, switches.state.private = None, False
-
-
-def _use_one_ptxas() -> None:
-    """Inductor's subprocesses use torch's ptxas, and their parent may or may not get round to it.
-
-    The version of ptxas is in Triton's key, so each kernel would have two names, and workers would
-    miss each other's kernels by chance.
-    """
-    with warn_on_error("choosing ptxas"):
-        from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path
-
-        _set_triton_ptxas_path()
+        context.budget, context.private = None, False
 
 
 # A backward graph is compiled later, through the inner function alone.
-@hook.wraps("torch._inductor.compile_fx", "compile_fx")
-@hook.wraps("torch._inductor.compile_fx", "_compile_fx_inner")
+@COMPILES.wraps("compile_fx", "_compile_fx_inner")
 def _compile_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     with compiling():
         return original(*args, **kwargs)
 
 
-@hook.wraps("torch._inductor.compile_worker.subproc_pool", "SubprocPool.submit")
-def _submit(original: Function, self: Any, job_fn: Function, *args: Any, **kwargs: Any) -> Any:
-    from torch._inductor import config
+@FRESH_CACHES.wraps("fresh_cache")
+@contextlib.contextmanager
+def _fresh_cache(original: Function, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    context.open_fresh_caches += 1
+    try:
+        with original(*args, **kwargs) as result:
+            yield result
+    finally:
+        context.open_fresh_caches -= 1
 
-    errand = _Errand(
-        functools.partial(job_fn, *args, **kwargs),
-        dataclasses.replace(session.link.budget or Budget()),
-        dataclasses.replace(switches.state, private=not switches.anything()),
-        side_by_side=min(len(_pending) + 1, config.compile_threads or 1),
-        run=os.environ.get(RUN.name, ""),
+
+@SUBPROCESSES.wraps("submit")
+def _submit(original: Function, self: Any, job_fn: Function, *args: Any, **kwargs: Any) -> Any:
+    side_by_side = min(len(_pending) + 1, internals.inductor_config.compile_threads or 1)
+    copy = dataclasses.replace(
+        context,
+        budget=dataclasses.replace(context.budget or Budget()),
+        private=not switches.anything(),
+        share_of_wall_time=1 / side_by_side,
     )
     outer: Future[Any] = Future()
     outer.set_running_or_notify_cancel()
-    inner = original(self, errand)
+    job = functools.partial(job_fn, *args, **kwargs)
+    inner = original(self, functools.partial(_run_in_subprocess, job, copy, RUN.get()))
     _pending.add(inner)
     inner.add_done_callback(functools.partial(_pass_on, outer))
     return outer
 
 
-@dataclasses.dataclass
-class _Errand:
-    """A job for a subprocess, with the state of its parent."""
-
-    job: Callable[[], Any]
-    budget: Budget
-    state: switches.State
-    side_by_side: int
-    run: str
-
-    def __call__(self) -> tuple[Any, Tally]:
-        # The pool may be older than the parent's call to `enable`.
-        os.environ[RUN.name] = self.run
-        enable()
-        if (earlier := session.link.budget) and earlier.id == self.budget.id:
-            self.budget.seconds_left = min(self.budget.seconds_left, earlier.seconds_left)
-        session.link.budget, switches.state = self.budget, self.state
-        Stopwatch.share = 1 / self.side_by_side
-        return self.job(), tally.hand_over()
+def _run_in_subprocess(job: Callable[[], Any], of_parent: CompileContext, run: str) -> Any:
+    RUN.export(run)
+    enable()  # The pool may be older than the parent's call to it.
+    earlier, budget = context.budget, of_parent.budget
+    if earlier and budget and earlier.id == budget.id:
+        budget.seconds_left = min(budget.seconds_left, earlier.seconds_left)
+    vars(context).update(vars(of_parent))
+    return job(), tally.hand_over()
 
 
 def _pass_on(outer: Future[Any], inner: Future[tuple[Any, Tally]]) -> None:
@@ -104,3 +90,11 @@ def _pass_on(outer: Future[Any], inner: Future[tuple[Any, Tally]]) -> None:
         result, counts = inner.result()
         tally.take_over(counts)
         outer.set_result(result)
+
+
+def _is_subprocess() -> bool:
+    pool = sys.modules.get(internals.worker_utils.module_name)
+    return not getattr(pool, "in_toplevel_process", lambda: True)()
+
+
+quiet_when.append(_is_subprocess)

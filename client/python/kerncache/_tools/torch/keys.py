@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from kerncache import _environment
 from kerncache._hashing import config_hash
+from kerncache._tools.torch import internals
+from kerncache._tools.triton.internals import knobs, libtriton
 
 _DEBUG_LINE = re.compile(r"\[(\w+)\] (\w+)(?:\[(.*?)\])?: (.*)", re.DOTALL)
 _TENSOR = re.compile(
@@ -25,14 +27,13 @@ _DEVICE_INDEX = re.compile(
 
 
 def graph_environment(for_all_ranks: bool = False) -> dict[str, str]:
-    from torch._inductor import config
-
     fields = {**_environment.torch_build(), **_environment.gpu()}
     if not for_all_ranks:
         fields["world_size"] = str(_environment.world_size())
     if fields["gpu"]:
         # A graph holds its compiled kernels, and they hold the switches for their tuning.
         fields["triton_settings"] = _triton_settings() if fields["triton"] else ""
+        config = internals.inductor_config
         fields["autotune_caches"] = f"{config.autotune_local_cache} {config.autotune_remote_cache}"
     else:  # With a GPU, few graphs hold C++, and for those it is a fact.
         fields |= cpp_environment()
@@ -45,11 +46,8 @@ def cpp_environment() -> dict[str, str]:
 
 
 def _triton_settings() -> str:
-    from triton import knobs
-    from triton._C.libtriton import get_cache_invalidating_env_vars
-
     settings = [
-        get_cache_invalidating_env_vars(),
+        libtriton.get_cache_invalidating_env_vars(),
         knobs.runtime.debug,
         knobs.language.fp32_default,
         knobs.language.default_fp_fusion,
@@ -61,13 +59,14 @@ def _triton_settings() -> str:
 
 def tuning_environment() -> dict[str, str]:
     """The same for all ranks on like hardware."""
-    import torch
-
     fields = {**_environment.torch_build(), **_environment.gpu()}
-    if tag := torch.compiler.config.cache_key_tag:
+    if tag := internals.compiler_config.cache_key_tag:
         fields["cache_key_tag"] = config_hash(tag)[:_DIGEST_LENGTH]
     if not fields["gpu"]:
-        fields |= {**_environment.instruction_set(), "threads": str(torch.get_num_threads())}
+        fields |= {
+            **_environment.instruction_set(),
+            "threads": str(internals.torch.get_num_threads()),
+        }
     return fields
 
 
@@ -77,9 +76,7 @@ def without_device_index(source: str) -> str:
 
 def names_local_directory(source: str) -> bool:
     """Whether generated code needs a file of this worker's, as a C++ wrapper needs its cubins."""
-    from torch._inductor.runtime.cache_dir_utils import cache_dir
-
-    directory = cache_dir()
+    directory = internals.cache_dirs.cache_dir()
     return any(directory in line and not _COMMENT.match(line) for line in source.splitlines())
 
 

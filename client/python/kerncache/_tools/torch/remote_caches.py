@@ -4,18 +4,18 @@ import json
 from typing import Any
 
 from kerncache import _environment
-from kerncache._hooks.wrapping import Function, Hook
+from kerncache._hooks.wrapping import Function
 from kerncache._report import warn_on_error
-from kerncache._session import Artifact, Item, Kind, Leasing, Lookup, session
+from kerncache._session import Artifact, Item, Kind, Leasing, Lookup, refresh, session
 from kerncache._tools.torch import switches
+from kerncache._tools.torch.internals import JSON_CACHES
 from kerncache._tools.torch.keys import graph_environment, tuning_environment
 
-hook = Hook("profiles and best configs")
-HOOKS = (hook,)
-
 # Inductor stores these long after it has looked for them, or never.
-PROFILE = Kind("pgo", switches.profiles, _environment.rank, Leasing.NOBODY)
-BEST_CONFIG = Kind("autotune", switches.inductor_autotune_caches, leasing=Leasing.NOBODY)
+PROFILE = Kind("pgo", [JSON_CACHES], switches.profiles, _environment.rank, Leasing.NOBODY)
+BEST_CONFIG = Kind(
+    "autotune", [JSON_CACHES], switches.inductor_autotune_caches, leasing=Leasing.NOBODY
+)
 
 
 class _JsonCache:
@@ -40,7 +40,7 @@ class _JsonCache:
         return session.lookup(self._kind, describe)
 
 
-@hook.wraps("torch._inductor.remote_cache", "create_cache")
+@JSON_CACHES.wraps("create_cache")
 def _create_cache(
     original: Function,
     key: str,
@@ -60,6 +60,13 @@ def _create_cache(
 
 
 # Changing the setting itself would not do: newer releases of torch keep it per thread.
-@hook.wraps("torch._dynamo.pgo", "should_use_remote_dynamo_pgo_cache")
+@JSON_CACHES.wraps("should_use_remote_dynamo_pgo_cache")
 def _use_for_profiles(original: Function) -> Any:
     return PROFILE.enabled() or original()
+
+
+@JSON_CACHES.wraps("code_state_path")
+def _locate_profile(original: Function, cache_key: str) -> Any:
+    if path := original(cache_key):
+        refresh.discard_if_outdated(path)
+    return path

@@ -12,18 +12,14 @@ from typing import Any
 from kerncache import _environment
 from kerncache._dependencies.python_code import digest_with_all_it_reads
 from kerncache._hashing import config_hash
-from kerncache._hooks.wrapping import Function, Hook
+from kerncache._hooks.wrapping import Function
 from kerncache._session import Item, session
 from kerncache._tools.timings import Table, shared_timings, timing_kind
-from kerncache._tools.torch import switches
 from kerncache._tools.triton import facts as triton_facts  # noqa: F401
+from kerncache._tools.triton import switches
+from kerncache._tools.triton.internals import AUTOTUNING, libtriton, runtime
 
-hook = Hook("Triton autotuning")
-HOOKS = (hook,)
-
-TIMINGS = timing_kind(switches.triton_timings)
-
-_AUTOTUNER = "triton.runtime.autotuner"
+TIMINGS = timing_kind(AUTOTUNING, switches.timings)
 
 
 @dataclasses.dataclass
@@ -42,7 +38,7 @@ def _state(tuner: Any) -> _State:
     return state
 
 
-@hook.wraps(_AUTOTUNER, "autotune")
+@AUTOTUNING.wraps("autotune")
 def _declare(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     """False is also the default, so only here does it show that the job has said so."""
     decorate = original(*args, **kwargs)
@@ -57,7 +53,7 @@ def _declare(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return decorate_without_cache
 
 
-@hook.wraps(_AUTOTUNER, "Autotuner.prune_configs")
+@AUTOTUNING.wraps("prune_configs")
 def _before_search(original: Function, self: Any, kwargs: dict[str, Any]) -> Any:
     """Unlike `run`, this is called only when the autotuner has no winner."""
     state = _state(self)
@@ -67,7 +63,7 @@ def _before_search(original: Function, self: Any, kwargs: dict[str, Any]) -> Any
     return original(self, kwargs)
 
 
-@hook.wraps(_AUTOTUNER, "Autotuner.check_disk_cache")
+@AUTOTUNING.wraps("check_disk_cache")
 def _search(
     original: Function, self: Any, tuning_key: Any, configs: list[Any], bench_fn: Callable[[], None]
 ) -> Any:
@@ -141,11 +137,8 @@ class _Search:
             tuner.post_hook(named, exception=None)
 
     def describe(self) -> Item:
-        from triton._C.libtriton import get_cache_invalidating_env_vars
-        from triton.runtime import JITFunction, driver
-
         kernel = self.tuner.fn
-        while not isinstance(kernel, JITFunction):
+        while not isinstance(kernel, runtime.JITFunction):
             kernel = kernel.fn
         arguments = {**self.tuner.nargs, **self.kwargs}
         # Each of these is compiled into the kernel, whether or not `key` names it.
@@ -159,12 +152,12 @@ class _Search:
             "key": str(self.key),
             "constexprs": digest_with_all_it_reads(constants),
             "configs": config_hash(list(self._names))[:16],
-            "settings": config_hash(get_cache_invalidating_env_vars())[:16],
+            "settings": config_hash(libtriton.get_cache_invalidating_env_vars())[:16],
         }
         environment = {
             **_environment.triton_build(),
             **_environment.gpu(),
-            "target": str(driver.active.get_current_target()),
+            "target": str(runtime.driver.active.get_current_target()),
         }
         name = f"triton/{kernel.__name__[:150]}/{config_hash(details)[:32]}"
         return Item(name, environment, details)

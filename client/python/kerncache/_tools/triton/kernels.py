@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 from pathlib import Path
 from typing import Any
 
 from kerncache import _environment
 from kerncache._dependencies.python_code import digest_with_all_it_reads
-from kerncache._hooks.wrapping import Function, Hook
+from kerncache._hooks.wrapping import Function
 from kerncache._report import warn_on_error
 from kerncache._session import (
     Artifact,
@@ -18,17 +19,14 @@ from kerncache._session import (
     Leasing,
     Lookup,
     Outcome,
-    Scope,
+    context,
     refresh,
     session,
 )
-from kerncache._tools.torch import switches
-from kerncache._tools.triton import facts as triton_facts
+from kerncache._tools.triton import facts, switches
+from kerncache._tools.triton.internals import KERNELS, knobs
 
-hook = Hook("Triton kernels")
-HOOKS = (hook,)
-
-KERNEL = Kind("triton", switches.triton_kernels, leasing=Leasing.THREAD)
+KERNEL = Kind("triton", [KERNELS], switches.kernels, leasing=Leasing.THREAD)
 
 
 @dataclasses.dataclass
@@ -36,12 +34,11 @@ class _Compile:
     source: Any
     stack: contextlib.ExitStack
     lookup: Lookup | None = None
+    # Returns the paths of the kernel's files in Triton's directory, by name.
+    find_files: Function = dict
 
 
-_compiling: Scope[_Compile | None] = Scope()
-
-
-@hook.wraps("triton.compiler.compiler", "compile")
+@KERNELS.wraps("compile")
 def _compile(
     original: Function, src: Any, target: Any = None, options: Any = None, **kw: Any
 ) -> Any:
@@ -49,7 +46,7 @@ def _compile(
     overridden = options and options.get("ir_override")
     with contextlib.ExitStack() as stack:
         compile = _Compile(src, stack)
-        with _compiling.open(None if overridden else compile):
+        with context.open(_Compile, None if overridden else compile):
             try:
                 kernel = original(src, target, options, **kw)
             except Exception as error:
@@ -60,14 +57,14 @@ def _compile(
         lookup = compile.lookup
         if lookup and lookup.item and lookup.outcome is not Outcome.HIT:
             with warn_on_error("saving a triton entry"):
-                files = {n: Path(path).read_bytes() for n, path in kernel.metadata_group.items()}
+                files = {n: Path(path).read_bytes() for n, path in compile.find_files().items()}
                 lookup.publish(Artifact(files))
         return kernel
 
 
-@hook.wraps("triton.runtime.cache", "FileCacheManager.get_group")
+@KERNELS.wraps("get_group")
 def _get_kernel(original: Function, self: Any, filename: str) -> Any:
-    compile = _compiling.current
+    compile = context.get(_Compile)
     if compile and compile.lookup:  # What the first attempt left here does not work.
         return None
     group = original(self, filename)
@@ -86,20 +83,19 @@ def _get_kernel(original: Function, self: Any, filename: str) -> Any:
         self.put_group(filename, group)
         return group
 
+    compile.find_files = functools.partial(original, self, filename)
     compile.lookup = compile.stack.enter_context(lookup)
     return lookup.first(load)
 
 
 def _item(key: str, filename: str, source: Any) -> Item:
-    from triton import knobs
-
     # Triton's key covers its build and the GPU's architecture, but only the first ptxas it saw.
     environment = {
         **_environment.triton_build(),
         "ptxas": knobs.nvidia.ptxas.version,
         "binary_only": str(knobs.compilation.store_binary_only),
     }
-    if hasattr(source, "fn") and not triton_facts.is_generated(source.fn):
+    if hasattr(source, "fn") and not facts.is_generated(source.fn):
         constants = sorted(source.constants.items())
         environment["values_read"] = digest_with_all_it_reads([source.fn, constants])
     return Item(f"{key}/{filename}", environment)

@@ -9,23 +9,26 @@ from typing import Any
 
 from kerncache import _environment
 from kerncache._dependencies.native import Build
-from kerncache._hooks.wrapping import Function, Hook
+from kerncache._hooks.wrapping import Function
 from kerncache._session import Kind, Leasing, Lookup, refresh, session
 from kerncache._tools.shared_objects import PYTHON_HEADERS, build_once
 from kerncache._tools.torch import switches
-
-hook = Hook("Triton launchers")
-HOOKS = (hook,)
+from kerncache._tools.triton.internals import LAUNCHERS, builder, knobs
 
 LAUNCHER = Kind(
-    "triton", switches.anything, leasing=Leasing.THREAD, max_variants=4, fetched_again=True
+    "triton",
+    [LAUNCHERS],
+    switches.anything,
+    leasing=Leasing.THREAD,
+    max_variants=4,
+    fetched_again=True,
 )
 
 # Triton builds a module in a temporary directory, and then puts it in its cache under that name.
 _just_built: dict[tuple[int, str], Lookup] = {}
 
 
-@hook.wraps("triton.runtime.build", "_build")
+@LAUNCHERS.wraps("_build")
 def _build(
     original: Function,
     name: str,
@@ -37,9 +40,6 @@ def _build(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    from triton import knobs
-    from triton.runtime import build as builder
-
     ccflags = args[0] if args else kwargs.get("ccflags", [])  # From Triton 3.5 on.
 
     def make() -> Any:
@@ -74,7 +74,7 @@ def _launcher_environment() -> dict[str, str]:
     return {**_environment.triton_build(), **_environment.python()}
 
 
-@hook.wraps("triton.runtime.cache", "FileCacheManager.put")
+@LAUNCHERS.wraps("put")
 def _put_file(
     original: Function, self: Any, data: Any, filename: str, *args: Any, **kw: Any
 ) -> Any:
@@ -85,7 +85,7 @@ def _put_file(
 
 
 # Triton's own cache of autotuning results is read here too.
-@hook.wraps("triton.runtime.cache", "FileCacheManager.get_file")
+@LAUNCHERS.wraps("get_file")
 def _get_file(original: Function, self: Any, filename: str) -> Any:
     path = original(self, filename)
     is_cache = self.lock_path is not None  # And not the user's directory of overrides.

@@ -1,4 +1,4 @@
-"""Which products ran on tuned kernels, and why the others did not."""
+"""Which GEMMs ran on tuned kernels, and why the others did not."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -16,30 +16,30 @@ class CoverageStats:
     """Not thread-safe."""
 
     def __init__(self) -> None:
-        self.products = 0
+        self.gemms = 0
         self.served = 0
-        # Why each request's products are left to PyTorch. Empty if they are not.
-        self.verdicts: dict[Request, str] = {}
+        # Why each request's GEMMs are left to PyTorch. Empty if they are not.
+        self.reasons_by_request: dict[Request, str] = {}
         self._unserved: Counter[tuple[Request, int]] = Counter()
         self._refusals: Counter[str] = Counter()
 
     def count_refusals(self, refusals: Counter[str]) -> None:
         self._refusals += refusals
-        self.products += refusals.total()
+        self.gemms += refusals.total()
 
     def count(self, usages: Iterable[Usage]) -> None:
         for usage in usages:
-            self.products += usage.calls
+            self.gemms += usage.calls
             self.served += usage.served
             key = Request(usage.signature), usage.open_field
             if key in self._unserved or len(self._unserved) < _MAX_SIGNATURES:
                 self._unserved[key] += usage.calls - usage.served
 
     def reasons(self) -> Counter[tuple[str, str]]:
-        """Counts the products that PyTorch computed, by their name and the reason."""
-        counts = Counter({("products", reason): n for reason, n in self._refusals.items()})
+        """Counts the GEMMs that PyTorch computed, by their name and the reason."""
+        counts = Counter({("GEMMs", reason): n for reason, n in self._refusals.items()})
         for (request, open_field), calls in (+self._unserved).items():
-            if request not in self.verdicts and open_field != NO_FIELD:
+            if request not in self.reasons_by_request and open_field != NO_FIELD:
                 request = range_around(request.signature, open_field)
-            counts[str(request), self.verdicts.get(request, _NOT_ASKED) or _LATE] += calls
+            counts[str(request), self.reasons_by_request.get(request, _NOT_ASKED) or _LATE] += calls
         return counts

@@ -1,5 +1,6 @@
 """Builds the native dispatcher for this release of torch, loads it, and speaks to it."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -7,6 +8,7 @@ import platform
 import shlex
 import subprocess
 import tempfile
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_bool, c_int64, c_size_t
@@ -19,6 +21,7 @@ from kerncache._errors import Error
 from kerncache._hashing import config_hash
 from kerncache._report import log
 from kerncache._session import Artifact, Item, Kind, session
+from kerncache._tools.torch import internals
 from kerncache.gemm._dispatch import signature, structs
 from kerncache.gemm._dispatch.signature import Request
 from kerncache.gemm._dispatch.tuning_policy import Usage
@@ -26,7 +29,7 @@ from kerncache.gemm._launcher import understood
 from kerncache.v1 import tuner_pb2 as pb
 
 _SOURCES = Path(__file__).with_name("native")
-_LIBRARY = Kind("cpp", enabled=lambda: True, slow=True)
+_LIBRARY = Kind("cpp", [internals.DISPATCHER], slow=True)
 _FILE = "dispatcher.so"
 _SECONDS_TO_COMPILE = 600
 _USAGES_AT_ONCE = 32
@@ -61,15 +64,17 @@ class Dispatcher:
 
     def attach(self, gpu_models: Sequence[int]) -> None:
         """Takes a number for each device. It is the `gpu_model` of signatures."""
-        if replaced := [name for name in _OPERATORS if _is_replaced(name)]:
-            raise Error("FAILED_PRECONDITION", f"the job has its own kernel for {replaced[0]}")
         models = (c_int64 * len(gpu_models))(*gpu_models)
-        fp8_and_grouped = c_bool(not any(map(_is_replaced, _FP8_AND_GROUPED)))
-        if not self._native.kerncache_attach(models, c_size_t(len(models)), fp8_and_grouped):
-            raise Error("FAILED_PRECONDITION", f"torch {torch.__version__} is not supported")
+        with _beneath_torchs_overrides():
+            if replaced := [name for name in _OPERATORS if _is_replaced(name)]:
+                raise Error("FAILED_PRECONDITION", f"the job has its own kernel for {replaced[0]}")
+            fp8_and_grouped = c_bool(not any(map(_is_replaced, _FP8_AND_GROUPED)))
+            if not self._native.kerncache_attach(models, c_size_t(len(models)), fp8_and_grouped):
+                raise Error("FAILED_PRECONDITION", f"torch {torch.__version__} is not supported")
 
     def detach(self) -> None:
-        self._native.kerncache_detach()
+        with _beneath_torchs_overrides():
+            self._native.kerncache_detach()
 
     def install(
         self,
@@ -78,7 +83,7 @@ class Dispatcher:
         eager_only: bool = False,
         on_trial: bool = False,
     ) -> None:
-        """None leaves the request's products to PyTorch."""
+        """None leaves the request's GEMMs to PyTorch."""
         converted = None
         if plan is not None:
             if not understood(plan, newest_version=2):
@@ -112,22 +117,37 @@ class Dispatcher:
         return int(self._native.kerncache_take_failure())
 
 
+@contextlib.contextmanager
+def _beneath_torchs_overrides() -> Iterator[None]:
+    """From 2.13 on, torch has kernels in Python for special cases, such as an outer product.
+
+    Registered again after ours, they keep their cases and pass the rest on to ours.
+    """
+    disable = internals.python_native.optional("operations_disabled")
+    overridden = filter(_is_replaced, (*_OPERATORS, *_FP8_AND_GROUPED))
+    with warnings.catch_warnings(), disable(*overridden) if disable else contextlib.nullcontext():
+        warnings.simplefilter("ignore")  # PyTorch warns of every kernel that is replaced.
+        yield
+
+
 def _is_replaced(operator: str) -> bool:
     """PyTorch registers its own kernels in files with names like RegisterCUDA_0.cpp."""
     kernels = torch._C._dispatch_dump(f"aten::{operator}").splitlines()
     return any(line.startswith("CUDA:") and "RegisterCUDA" not in line for line in kernels)
 
 
-def _library() -> bytes:
-    compiler = os.environ.get("CXX") or "g++"
+def compiler() -> str:
+    return os.environ.get("CXX") or "g++"
 
+
+def _library() -> bytes:
     def describe() -> Item:
         sources = {path.name: path.read_text() for path in _SOURCES.iterdir()}
         environment = {
             "torch": f"{torch.__version__} {torch.version.git_version} {_abi_flag()}",
             "machine": platform.machine(),
-            "command": compiler,
-            **_environment.compiler(compiler),
+            "command": compiler(),
+            **_environment.compiler(compiler()),
             **_environment.libc(),
         }
         return Item(f"gemm-dispatcher-{config_hash(sources)[:32]}", environment)
@@ -135,7 +155,7 @@ def _library() -> bytes:
     return session.make_once(
         _LIBRARY,
         describe,
-        functools.partial(_compile, compiler),
+        functools.partial(_compile, compiler()),
         dump=lambda library: Artifact({_FILE: library}),
         load=lambda files: files[_FILE],
     )
@@ -150,20 +170,10 @@ def _compile(compiler: str) -> bytes:
     root = Path(torch.__file__).parent
     with tempfile.TemporaryDirectory() as directory:
         target = Path(directory, _FILE)
-        command: list[str | Path] = [
-            *shlex.split(compiler),
-            _SOURCES / "operators.cc",
-            "-o",
-            target,
-        ]
+        command = [*shlex.split(compiler), f"{_SOURCES}/operators.cc", "-o", str(target)]
         command += ["-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", _abi_flag()]
-        command += [
-            "-isystem",
-            root / "include",
-            "-isystem",
-            root / "include/torch/csrc/api/include",
-        ]
-        command += ["-L", root / "lib", "-lc10", "-ltorch_cpu", "-ltorch_cuda", "-ldl"]
+        command += [f"-isystem{root}/include", f"-isystem{root}/include/torch/csrc/api/include"]
+        command += [f"-L{root}/lib", "-lc10", "-ltorch_cpu", "-ltorch_cuda", "-ldl"]
         try:
             ended = subprocess.run(
                 command,

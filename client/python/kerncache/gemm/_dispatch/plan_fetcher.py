@@ -60,8 +60,8 @@ class PlanFetcher:
         self._models = sorted(set(devices))
         self.model_numbers = [self._models.index(name) for name in devices]
         self.dispatcher = Dispatcher()
-        self.ledger = CoverageStats()
-        self._demand = TuningPolicy()
+        self.coverage = CoverageStats()
+        self._policy = TuningPolicy()
         self._unsent: list[Request] = []
         self._jobs: dict[Request, int] = {}
         self._retry_at = 0.0
@@ -87,13 +87,13 @@ class PlanFetcher:
         """Returns whether plans are still to come. If `final`, no size waits to settle."""
         with self._lock:
             now = time.monotonic()
-            self.ledger.count_refusals(self.dispatcher.take_refusals())
+            self.coverage.count_refusals(self.dispatcher.take_refusals())
             for usages in itertools.islice(self.dispatcher.take_usage(), _MAX_PORTIONS):
-                self.ledger.count(usages)
-                self._demand.count(usages, now)
+                self.coverage.count(usages)
+                self._policy.count(usages, now)
                 if not final:  # The job's step needs the GIL after each operator.
                     time.sleep(_SECONDS_BETWEEN_PORTIONS)
-            self._unsent += self._demand.take_due(now, final)
+            self._unsent += self._policy.take_due(now, final)
             if result := self.dispatcher.take_failure():
                 warn_once(
                     "launch", f"a tuned kernel failed with CUDA error {result}; using PyTorch's"
@@ -103,9 +103,9 @@ class PlanFetcher:
                     self._collect()
                     self._ask()
                 except Error as error:
-                    warn_once("gemms", f"{error}; PyTorch computes the products that have no plan")
+                    warn_once("gemms", f"{error}; PyTorch computes the GEMMs that have no plan")
                     self._retry_at = time.monotonic() + _SECONDS_AFTER_ERROR
-            return bool(self._unsent or self._jobs) or self._demand.is_settling
+            return bool(self._unsent or self._jobs) or self._policy.is_settling
 
     def _run(self) -> None:
         with warn_on_error("fetching tuned kernels"):
@@ -121,16 +121,16 @@ class PlanFetcher:
         self._stopping.set()
         with warn_on_error("reporting on tuned kernels"):
             self.poll(final=True)
-            tally.products, tally.products_served = self.ledger.products, self.ledger.served
+            tally.gemms, tally.gemms_served = self.coverage.gemms, self.coverage.served
             # `kerncache why` shows the last one first.
-            for (name, reason), calls in self.ledger.reasons().most_common(_MAX_REASONS)[::-1]:
+            for (name, reason), calls in self.coverage.reasons().most_common(_MAX_REASONS)[::-1]:
                 session.accounts.explain("gemm", name, f"{reason} (calls: {calls:,})")
 
     def _fetch_earlier(self) -> None:
         requests = self._read_list()
         for request, response in self._send(requests, stored_only=True):
             if response.event.HasField("result"):
-                self._demand.note_stored(request)
+                self._policy.note_stored(request)
                 self._accept(request, response.event.result)
 
     def _ask(self) -> None:
@@ -140,13 +140,13 @@ class PlanFetcher:
         for request, response in self._send(requests, stored_only=False):
             self._unsent.remove(request)
             if response.event.HasField("result"):
-                self._demand.note_stored(request)
+                self._policy.note_stored(request)
                 self._accept(request, response.event.result)
             elif response.event.HasField("job"):
                 self._jobs[request] = response.event.job.id
-                self.ledger.verdicts[request] = TUNING
+                self.coverage.reasons_by_request[request] = TUNING
             else:
-                self.ledger.verdicts[request] = response.message
+                self.coverage.reasons_by_request[request] = response.message
         # Now and not at exit, which a job that is killed never reaches.
         self._write_list(requests)
 
@@ -160,21 +160,23 @@ class PlanFetcher:
             if response.event.HasField("result"):
                 self._accept(request, response.event.result)
             else:
-                self.ledger.verdicts[request] = "its tuning job failed; the daemon's log says why"
+                self.coverage.reasons_by_request[request] = (
+                    "its tuning job failed; the daemon's log says why"
+                )
 
     def _accept(self, request: Request, result: pb.TuneResult) -> None:
         plan = result.chained_plan if result.HasField("chained_plan") else result.plan
         may_go_on_trial = isinstance(request.signature, signature.Fp8OrGroupedSignature)
         on_trial = may_go_on_trial and not result.cublas_microseconds
-        verdict = "" if on_trial else _objection(plan, result)
-        eager_only = bool(verdict) and _host_time_decides(result)
+        reason = "" if on_trial else _why_not_serve(plan, result)
+        eager_only = bool(reason) and _host_time_decides(result)
         try:
             self.dispatcher.install(
-                request, plan if eager_only or not verdict else None, eager_only, on_trial
+                request, plan if eager_only or not reason else None, eager_only, on_trial
             )
         except Error as error:
-            verdict = str(error)
-        self.ledger.verdicts[request] = verdict
+            reason = str(error)
+        self.coverage.reasons_by_request[request] = reason
 
     def _list_jobs(self) -> pb.ListJobsResponse:
         call = self._transport.connection.call
@@ -204,14 +206,14 @@ class PlanFetcher:
         self._transport.store(self._list_key.key, {"": json.dumps(requests).encode()}, 0.0, None)
 
 
-def _objection(plan: pb.Plan, result: pb.TuneResult) -> str:
+def _why_not_serve(plan: pb.Plan, result: pb.TuneResult) -> str:
     """Why the plan is not known to save time on the GPU. Empty if it is."""
-    rival = "cuBLAS" if plan.problem.HasField("matmul") else "cuDNN"
+    baseline = "cuBLAS" if plan.problem.HasField("matmul") else "cuDNN"
     if plan.prefer_cublas:
-        return f"{rival} is as fast"
+        return f"{baseline} is as fast"
     if not result.cublas_microseconds:
-        return f"the daemon could not race {rival} on it"
-    return "other work on the GPU left its race in doubt" if result.disturbed else ""
+        return f"the daemon could not benchmark {baseline} on it"
+    return "other work on the GPU left its benchmark in doubt" if result.disturbed else ""
 
 
 def _host_time_decides(result: pb.TuneResult) -> bool:

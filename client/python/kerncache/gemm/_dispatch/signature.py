@@ -1,4 +1,4 @@
-"""What the native dispatcher knows of a product, and the daemon's problem for it."""
+"""What the native dispatcher knows of a GEMM, and the daemon's problem for it."""
 
 from typing import NamedTuple
 

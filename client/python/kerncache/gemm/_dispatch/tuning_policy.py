@@ -1,6 +1,6 @@
-"""Decides which of a job's products are worth a tuning job.
+"""Decides which of a job's GEMMs are worth a tuning job.
 
-Products that differ only in their number of tokens form a *series*. While a series has a few sizes,
+GEMMs that differ only in their number of tokens form a *series*. While a series has a few sizes,
 each gets a plan of its own. One with many gets plans for ranges, and for its frequent sizes.
 """
 
@@ -55,7 +55,7 @@ def _series_of(usage: Usage) -> Hashable:
 
 
 def _weight_of(usage: Usage) -> Hashable:
-    """The same for a layer's forward product and its two backward ones."""
+    """The same for a layer's forward GEMM and its two backward ones."""
     s = usage.signature
     if isinstance(s, ConvSignature) or usage.open_field == NO_FIELD:
         return _series_of(usage)
@@ -131,13 +131,13 @@ class TuningPolicy:
                 due += [Request(each) for each in series.recent if series.is_frequent(each)]
             elif not (final or series.has_settled(now)):
                 continue
-            limited += [(work, request, series.weight) for request, work in _wishes(series)]
+            limited += [(work, request, series.weight) for request, work in _wanted_plans(series)]
             series.recent.clear()
             del self._undecided[key]
 
         due = [request for request in due if request not in self._asked]
         self._asked |= dict.fromkeys(due)
-        for _, request, weight in sorted(limited, key=lambda wish: -wish[0]):
+        for _, request, weight in sorted(limited, key=lambda each: -each[0]):
             if request not in self._asked and self._jobs[weight] < _MAX_JOBS:
                 self._jobs[weight] += 1
                 self._asked[request] = weight
@@ -145,7 +145,7 @@ class TuningPolicy:
         return due
 
 
-def _wishes(series: _Series) -> Iterator[tuple[Request, int]]:
+def _wanted_plans(series: _Series) -> Iterator[tuple[Request, int]]:
     """Yields requests, each with the multiplications that it has stood for so far."""
     if len(series.sizes) <= FEW_SIZES:
         for signature, calls in series.sizes.items():

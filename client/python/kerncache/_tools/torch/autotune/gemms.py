@@ -6,25 +6,28 @@ import json
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from kerncache._hashing import config_hash
-from kerncache._hooks.wrapping import Function, Hook
-from kerncache._session import Artifact, Files, Item, Lookup, Outcome, Scope, refresh, session
+from kerncache._hooks.wrapping import Function
+from kerncache._session import Artifact, Files, Item, Lookup, Outcome, context, refresh, session
 from kerncache._tools.timings import shared_timings, timing_kind
-from kerncache._tools.torch import switches
-from kerncache._tools.torch.internals import fp32_precision, torch_is_before
+from kerncache._tools.torch import internals, switches
+from kerncache._tools.torch.internals import fp32_precision
 from kerncache._tools.torch.keys import tuning_environment, without_device_index
 
-gemms = Hook("GEMM timings")
-fusions = Hook("fusion timings")
-padding = Hook("padding decisions")
-HOOKS = (gemms, fusions, padding)
-
-TIMINGS = timing_kind(switches.inductor_timings)
-
-_PAD_MM = "torch._inductor.fx_passes.pad_mm"
+GEMM = timing_kind(internals.GEMM_TIMINGS, switches.inductor_timings)
+FUSION = timing_kind(internals.FUSION_TIMINGS, switches.inductor_timings)
+PADDING = timing_kind(internals.PADDING, switches.inductor_timings)
 
 
-@gemms.wraps("torch._inductor.codecache", "PersistentCache.lookup")
+@internals.GEMM_TIMINGS.wraps("get_local_cache")
+def _read_local_timings(original: Function, self: Any) -> Any:
+    outdated = refresh.since() and refresh.is_outdated(self.get_local_cache_path())
+    return {} if outdated else original(self)
+
+
+@internals.GEMM_TIMINGS.wraps("lookup")
 def _lookup(
     original: Function,
     self: Any,
@@ -36,7 +39,7 @@ def _lookup(
     **kwargs: Any,
 ) -> Any:
     hint_override = args[0] if args else kwargs.get("hint_override")  # From torch 2.9 on.
-    if not (choices and TIMINGS.enabled()):
+    if not (choices and GEMM.enabled()):
         return original(self, choices, op, inputs, benchmark, *args, **kwargs)
     names = {choice: _choice_name(choice) for choice in choices}
 
@@ -49,26 +52,13 @@ def _lookup(
         timings = original(self, subset, op, inputs, benchmark, *args, **kwargs)
         return {names[choice]: timings[choice] for choice in subset}
 
-    table = shared_timings(TIMINGS, describe, names.values(), measure if benchmark else None)
+    table = shared_timings(GEMM, describe, names.values(), measure if benchmark else None)
     if table is None:
         return original(self, choices, op, inputs, None, *args, **kwargs)
     timings = {choice: table[name] for choice, name in names.items()}
     if benchmark:  # Leaves them in the local directory, as measuring would have.
         original(self, choices, op, inputs, lambda choices: timings, *args, **kwargs)
     return timings
-
-
-def _autotune(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
-    # Timing a collective takes every rank, so none may find the timings, or the graph, stored.
-    if kwargs.get("is_collective") and session.link.budget:
-        switches.state.private = True
-    return original(self, *args, **kwargs)
-
-
-if not torch_is_before(2, 10):
-    gemms.wraps("torch._inductor.select_algorithm", "AlgorithmSelectorCache.do_autotuning")(
-        _autotune
-    )
 
 
 def _choice_name(choice: Any) -> str:
@@ -79,8 +69,6 @@ def _choice_name(choice: Any) -> str:
 
 
 def _matmul_settings() -> dict[str, str]:
-    import torch
-
     backends: Any = torch.backends
     cuda = backends.cuda.matmul
     return {
@@ -90,8 +78,11 @@ def _matmul_settings() -> dict[str, str]:
     }
 
 
-@fusions.wraps("torch._inductor.codegen.triton", "TritonScheduling.benchmark_codegened_module")
+@internals.FUSION_TIMINGS.wraps("benchmark_codegened_module")
 def _time_fused(original: Function, self: Any, mod: Any, *args: Any, **kwargs: Any) -> Any:
+    # Such a caller needs the winner that autotuning leaves in the module, and not only its time.
+    if kwargs.get("skip_perf_cache") or any(args[2:3]):
+        return original(self, mod, *args, **kwargs)
     path = Path(mod.__file__)
 
     def describe() -> Item:
@@ -102,28 +93,25 @@ def _time_fused(original: Function, self: Any, mod: Any, *args: Any, **kwargs: A
         refresh.discard_if_outdated(path.with_suffix(".kernel_perf"))
         return {"fused": original(self, mod, *args, **kwargs)[0]}
 
-    table = shared_timings(TIMINGS, describe, ["fused"], measure)
+    table = shared_timings(FUSION, describe, ["fused"], measure)
     return table and (table["fused"], mod.__file__)
 
 
 @dataclasses.dataclass
 class _Decision:
-    """A call that decides whether to pad one product."""
+    """A call that decides whether to pad one GEMM."""
 
     stack: contextlib.ExitStack
     lookups: dict[str, Lookup] = dataclasses.field(default_factory=dict)
 
 
-_deciding: Scope[_Decision] = Scope()
-
-
-@padding.wraps(_PAD_MM, "_should_pad", "_should_pad_bench")
+@internals.PADDING.wraps("_should_pad", "_should_pad_bench")
 def _decide_on_padding(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    with contextlib.ExitStack() as stack, _deciding.open(_Decision(stack)):
+    with contextlib.ExitStack() as stack, context.open(_Decision, _Decision(stack)):
         return original(*args, **kwargs)
 
 
-@padding.wraps(_PAD_MM, "get_cached_should_pad")
+@internals.PADDING.wraps("get_cached_should_pad")
 def _get_padding(original: Function, key: str) -> Any:
     def describe() -> Item:
         return Item(f"padding/{config_hash(key)[:32]}", tuning_environment(), {"operands": key})
@@ -131,9 +119,9 @@ def _get_padding(original: Function, key: str) -> Any:
     def load(files: Files) -> bool:
         return {b"true": True, b"false": False}[files[""]]
 
-    if not (deciding := _deciding.current):
+    if not (deciding := context.get(_Decision)):
         return original(key)
-    lookup = deciding.stack.enter_context(session.lookup(TIMINGS, describe))
+    lookup = deciding.stack.enter_context(session.lookup(PADDING, describe))
     decision = lookup.first(load)
     if lookup.outcome is Outcome.HIT:
         return decision
@@ -143,12 +131,12 @@ def _get_padding(original: Function, key: str) -> Any:
     return decision
 
 
-@padding.wraps(_PAD_MM, "set_cached_should_pad")
+@internals.PADDING.wraps("set_cached_should_pad")
 def _set_padding(original: Function, key: str, value: bool) -> Any:
     _share_padding(key, value)
     return original(key, value)
 
 
 def _share_padding(key: str, decision: bool) -> None:
-    if _deciding.current and (lookup := _deciding.current.lookups.pop(key, None)):
+    if (deciding := context.get(_Decision)) and (lookup := deciding.lookups.pop(key, None)):
         lookup.publish(Artifact({"": json.dumps(bool(decision)).encode()}))

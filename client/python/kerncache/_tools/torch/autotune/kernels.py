@@ -14,25 +14,26 @@ from collections.abc import Callable
 from typing import Any
 
 from kerncache._hashing import config_hash
-from kerncache._hooks.wrapping import Function, Hook
-from kerncache._session import Artifact, Files, Item, session
+from kerncache._hooks.wrapping import Function
+from kerncache._session import Artifact, Files, Item, refresh, session
 from kerncache._tools.timings import shared_timings, succeeded, timing_kind
-from kerncache._tools.torch import switches
-from kerncache._tools.torch.internals import unless_torch
+from kerncache._tools.torch import internals, switches
 from kerncache._tools.torch.keys import tuning_environment
 
-timings = Hook("kernel timings")
-descent = Hook("coordinate descent", needs=unless_torch(2, 9))
-HOOKS = (timings, descent)
-
-TIMINGS = timing_kind(switches.anything)
-
-_HEURISTICS = "torch._inductor.runtime.triton_heuristics"
+TIMINGS = timing_kind(internals.KERNEL_TIMINGS, switches.anything)
+DESCENT = timing_kind(internals.DESCENT, switches.anything)
 
 _generated_items: "weakref.WeakKeyDictionary[Any, Item]" = weakref.WeakKeyDictionary()
 
 
-@timings.wraps(_HEURISTICS, "CachingAutotuner._make_launchers")
+@internals.KERNEL_TIMINGS.wraps("_read")
+def _read_best_config(original: Function, self: Any) -> Any:
+    if self.local_cache:
+        refresh.discard_if_outdated(self.local_cache[1])
+    return original(self)
+
+
+@internals.KERNEL_TIMINGS.wraps("_make_launchers")
 def _load_kernel(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     """A graph's kernels are all loaded before the first runs, so one call fetches their timings."""
     is_new = not self.launchers
@@ -45,7 +46,7 @@ def _load_kernel(original: Function, self: Any, *args: Any, **kwargs: Any) -> An
     return result
 
 
-@timings.wraps(_HEURISTICS, "CachingAutotuner.benchmark_all_configs")
+@internals.KERNEL_TIMINGS.wraps("benchmark_all_configs")
 def _time_configs(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     if not switches.timings_of(self):
         return original(self, *args, **kwargs)
@@ -73,19 +74,19 @@ def _time_configs(original: Function, self: Any, *args: Any, **kwargs: Any) -> A
     return {launcher: table[name] for launcher, name in names.items()}
 
 
-@timings.wraps(_HEURISTICS, "CachingAutotuner.recheck_autotune_cache")
+@internals.KERNEL_TIMINGS.wraps("recheck_autotune_cache")
 def _adopt_kernel(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     """A kernel from another worker's graph would read and write that worker's directory."""
-    from torch._inductor.codecache import get_path
-
     if self.filename:
-        _, _, here = get_path(os.path.basename(self.filename).removesuffix(".py"), "py")
+        _, _, here = internals.codecache.get_path(
+            os.path.basename(self.filename).removesuffix(".py"), "py"
+        )
         if here != self.filename:
             self.filename, self.save_cache_hook = here, None
     return original(self, *args, **kwargs)
 
 
-@descent.wraps(_HEURISTICS, "CachingAutotuner._coordinate_descent_tuning")
+@internals.DESCENT.wraps("_coordinate_descent_tuning")
 def _descend(original: Function, self: Any, launcher: Any, *args: Any, **kwargs: Any) -> Any:
     if not switches.timings_of(self):
         return original(self, launcher, *args, **kwargs)
@@ -113,7 +114,7 @@ def _descend(original: Function, self: Any, launcher: Any, *args: Any, **kwargs:
             del tuner.autotune
 
     winner = session.make_once(
-        TIMINGS, describe, lambda: original(self, launcher, *args, **kwargs), dump, load
+        DESCENT, describe, lambda: original(self, launcher, *args, **kwargs), dump, load
     )
     _note_beside(self, describe)
     # If the search stayed where it began, Inductor has marked only the copy as finished.

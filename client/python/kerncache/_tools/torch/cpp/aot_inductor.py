@@ -5,15 +5,10 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from kerncache._hooks.wrapping import Function, Hook
-from kerncache._session import Scope
-from kerncache._tools import compiler_wrapper as launcher
-from kerncache._tools.torch import switches
-
-hook = Hook("AOTInductor's objects")
-HOOKS = (hook,)
-
-_compiling: Scope[bool] = Scope()
+from kerncache._hooks.wrapping import Function
+from kerncache._session import context
+from kerncache._tools import compiler_wrapper
+from kerncache._tools.torch import internals, switches
 
 # Comments that hold this job's paths. Each compile adds the last two to the file that it finds.
 _PATH_COMMENT = re.compile(
@@ -21,26 +16,29 @@ _PATH_COMMENT = re.compile(
 )
 
 
-@hook.wraps("torch._inductor.codecache", "AotCodeCompiler.compile")
-def _compile(original: Function, cls: Any, *args: Any, **kwargs: Any) -> Any:
-    from torch._inductor import config
+class _AotCompile:
+    """The step in which AOTInductor builds a model."""
 
-    if not (switches.anything() and launcher.command()):
+
+@internals.AOT_INDUCTOR.wraps("compile")
+def _compile(original: Function, cls: Any, *args: Any, **kwargs: Any) -> Any:
+    if not (internals.AOT_INDUCTOR.fits() and switches.anything() and compiler_wrapper.command()):
         return original(cls, *args, **kwargs)
     # A precompiled header would be made before any lookup, and hides the headers that it holds.
-    with _compiling.open(True), config.patch({"aot_inductor.precompile_headers": False}):
+    no_header = internals.inductor_config.patch({"aot_inductor.precompile_headers": False})
+    with context.open(_AotCompile, _AotCompile()), no_header:
         return original(cls, *args, **kwargs)
 
 
-@hook.wraps("torch._inductor.cpp_builder", "run_compile_cmd")
+@internals.AOT_INDUCTOR.wraps("run_compile_cmd")
 def _run(original: Function, cmd_line: str, cwd: str) -> Any:
     words = shlex.split(cmd_line)
     # A launcher of the user's would make the source the third word. The weights are in assembly.
-    if not (_compiling.current and "-c" in words and words[1].endswith(".cpp")):
+    if not (context.get(_AotCompile) and "-c" in words and words[1].endswith(".cpp")):
         return original(cmd_line, cwd)
     if "-g" not in words:  # A debugger must find the source, and `cwd` does not last.
         source = Path(words[1])
         copy = Path(cwd, source.name)
         copy.write_bytes(_PATH_COMMENT.sub(b"", source.read_bytes()).rstrip() + b"\n")
         words[1:2] = [str(copy), "-iquote", str(source.parent)]
-    return original(shlex.join([*launcher.command(), *words]), cwd)
+    return original(shlex.join([*compiler_wrapper.command(), *words]), cwd)

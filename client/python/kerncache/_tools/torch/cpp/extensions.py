@@ -3,42 +3,38 @@
 import os
 from typing import Any
 
-from kerncache._hooks.wrapping import Function, Hook
-from kerncache._session import Scope
-from kerncache._tools import compiler_wrapper as launcher
+import torch
 
-_MODULE = "torch.utils.cpp_extension"
-
-builds = Hook("extensions")
-HOOKS = (builds,)
-
-_writing: Scope[bool] = Scope()
+from kerncache._hooks.wrapping import Function
+from kerncache._session import context
+from kerncache._tools import compiler_wrapper
+from kerncache._tools.torch.internals import EXTENSIONS
 
 
-def _is_on() -> bool:
-    import torch
-
-    refused = os.environ.get("TORCH_NO_COMPILER_WRAPPER") or torch.version.hip
-    return not refused and bool(launcher.command())
+class _BuildFile:
+    """The step in which torch writes a build file whose compiles are to be cached."""
 
 
-@builds.wraps(_MODULE, "_write_ninja_file")
+@EXTENSIONS.wraps("_write_ninja_file")
 def _write_ninja_file(original: Function, *args: Any, **kwargs: Any) -> Any:
-    with _writing.open(_is_on()):
+    refused = os.environ.get("TORCH_NO_COMPILER_WRAPPER") or torch.version.hip
+    with context.open(
+        _BuildFile, _BuildFile() if not refused and compiler_wrapper.command() else None
+    ):
         return original(*args, **kwargs)
 
 
-@builds.wraps(_MODULE, "_maybe_write")
+@EXTENSIONS.wraps("_maybe_write")
 def _maybe_write(original: Function, filename: str, new_content: str) -> Any:
-    if _writing.current:
-        new_content = launcher.in_ninja_file(new_content, os.path.dirname(filename))
+    if context.get(_BuildFile):
+        new_content = compiler_wrapper.in_ninja_file(new_content, os.path.dirname(filename))
     return original(filename, new_content)
 
 
-# Newer releases put in front any ccache that they find. Being installed is not the user's choice of
-# it, and it can return a stale CUDA object.
-@builds.wraps(_MODULE, "_wrap_compiler", optional=True)
+# Newer releases use any ccache that is installed, whether or not the user has asked for it. It can
+# return a stale CUDA object, so it is left out.
+@EXTENSIONS.wraps("_wrap_compiler")
 def _wrap_compiler(original: Function, compiler: str | list[str]) -> Any:
-    if _writing.current:
+    if context.get(_BuildFile):
         return [compiler] if isinstance(compiler, str) else compiler
     return original(compiler)

@@ -11,53 +11,45 @@ from typing import Any
 from kerncache import _environment
 from kerncache._dependencies.native import Build
 from kerncache._hashing import config_hash
-from kerncache._hooks.wrapping import Function, Hook
+from kerncache._hooks.wrapping import Function
 from kerncache._report import warn_on_error
-from kerncache._session import Artifact, Item, Kind, Leasing, refresh, session
+from kerncache._session import Artifact, Item, Kind, Leasing, context, refresh, session
 from kerncache._tools.shared_objects import PYTHON_HEADERS, build_once
-from kerncache._tools.torch import switches
+from kerncache._tools.torch import internals, switches
 from kerncache._tools.torch.keys import names_local_directory
 
-objects = Hook("C++ objects")
-probes = Hook("instruction-set probes")
-HOOKS = (objects, probes)
-
-OBJECT = Kind("cpp", switches.anything, leasing=Leasing.THREAD, max_variants=4, fetched_again=True)
-PROBE = Kind("cpp", switches.anything, leasing=Leasing.THREAD, fetched_again=True)
-
-_CODECACHE = "torch._inductor.codecache"
+_RULES: dict[str, Any] = {"leasing": Leasing.THREAD, "fetched_again": True}
+OBJECT = Kind("cpp", [internals.CPP_OBJECTS], switches.anything, max_variants=4, **_RULES)
+PROBE = Kind("cpp", [internals.CPU_PROBES], switches.anything, **_RULES)
 
 # Inductor precompiles a 100 MB header before it knows whether it has anything to compile. It gets
 # a placeholder for the header's path instead, and the first real compile makes the header.
-_may_defer_header = contextvars.ContextVar("may_defer_header", default=False)
 _deferred_headers: dict[str, Callable[[], str]] = {}
 _header_lock = threading.Lock()
 
 
-@objects.wraps(_CODECACHE, "CppCodeCache.load_async")
+class _MayDeferHeader:
+    """The step in which Inductor prepares a compile that `_compile` will get."""
+
+
+@internals.CPP_OBJECTS.wraps("load_async")
 def _load(original: Function, cls: Any, *args: Any, **kwargs: Any) -> Any:
-    token = _may_defer_header.set(True)
-    try:
+    with context.open(_MayDeferHeader, _MayDeferHeader() if OBJECT.enabled() else None):
         return original(cls, *args, **kwargs)
-    finally:
-        _may_defer_header.reset(token)
 
 
-@objects.wraps(_CODECACHE, "_precompile_header")
+@internals.CPP_OBJECTS.wraps("_precompile_header")
 def _defer_header(original: Function, header: str, hashable_cmd_line: str, **options: Any) -> Any:
     precompile = functools.partial(original, header, hashable_cmd_line, **options)
-    if not _may_defer_header.get():
+    if not context.get(_MayDeferHeader):
         return precompile()
     placeholder = f"/deferred/{config_hash([header, hashable_cmd_line])}.h"
     _deferred_headers[placeholder] = functools.partial(contextvars.copy_context().run, precompile)
     return placeholder
 
 
-@objects.wraps(_CODECACHE, "_worker_compile_cpp")
+@internals.CPP_OBJECTS.wraps("_worker_compile_cpp")
 def _compile(original: Function, lock_path: str, cpp_builders: Sequence[Any]) -> None:
-    from torch._inductor.codecache import LOCK_TIMEOUT
-    from torch.utils._filelock import FileLock
-
     def make() -> None:
         for builder in cpp_builders:
             _fill_in_headers(builder)
@@ -66,7 +58,7 @@ def _compile(original: Function, lock_path: str, cpp_builders: Sequence[Any]) ->
     targets = [Path(builder.get_target_file_path()) for builder in cpp_builders]
     if targets[-1].suffix != ".so":
         return make()
-    with FileLock(lock_path, timeout=LOCK_TIMEOUT):
+    with internals.filelock.FileLock(lock_path, timeout=internals.codecache.LOCK_TIMEOUT):
         for target in targets:
             refresh.discard_if_outdated(target)
         if targets[-1].exists():
@@ -81,8 +73,6 @@ def _compile(original: Function, lock_path: str, cpp_builders: Sequence[Any]) ->
 
 
 def _describe_build(builders: Sequence[Any]) -> Build | None:
-    import torch
-
     options, sources = [], []
     for builder in builders:
         compiler, *arguments = shlex.split(builder.get_command_line())
@@ -96,7 +86,7 @@ def _describe_build(builders: Sequence[Any]) -> Build | None:
                 options.append(word)
     if any(names_local_directory(source.read_text()) for source in sources):
         return None
-    return Build(compiler, options, sources, versioned=[*torch.__path__, PYTHON_HEADERS])
+    return Build(compiler, options, sources, versioned=[*internals.torch.__path__, PYTHON_HEADERS])
 
 
 def _fill_in_headers(builder: Any) -> None:
@@ -107,7 +97,7 @@ def _fill_in_headers(builder: Any) -> None:
                     setattr(builder, name, value.replace(placeholder, precompile()))
 
 
-@probes.wraps("torch._inductor.cpu_vec_isa", "VecISA.check_build")
+@internals.CPU_PROBES.wraps("check_build")
 def _probe(original: Function, self: Any, code: str) -> Any:
     def describe() -> Item:
         digest = config_hash([code, self.build_arch_flags(), self.build_macro()])
@@ -124,7 +114,5 @@ def _probe(original: Function, self: Any, code: str) -> Any:
 
 
 def _cpp_environment() -> dict[str, str]:
-    from torch._inductor.cpp_builder import get_cpp_compiler
-
-    compiler = _environment.compiler(get_cpp_compiler())
+    compiler = _environment.compiler(internals.cpp_builder.get_cpp_compiler())
     return {**_environment.torch_build(), **_environment.instruction_set(), **compiler}

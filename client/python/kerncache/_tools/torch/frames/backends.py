@@ -6,12 +6,16 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from kerncache._dependencies.fingerprint import UncheckableError
 from kerncache._hooks.wrapping import Function
+from kerncache._session import context
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
 from kerncache._tools.torch.frames.proof import MismatchError
-from kerncache._tools.torch.graphs import aot as graphs
-from kerncache._tools.torch.graphs import ddp_buckets
+from kerncache._tools.torch.graphs import aot
+from kerncache._tools.torch.graphs.ddp_buckets import BucketChain
 from kerncache._tools.torch.graphs.lookup import Pointer
 
 
@@ -29,14 +33,12 @@ class Backend:
 
     @classmethod
     def of(cls, installed: Any, compiled: Sequence[Function]) -> "Backend":
-        from torch.fx import GraphModule
-
         inner = getattr(installed, "__wrapped__", None)
         if getattr(inner, "__name__", "") == "_clear_modes_wrapper":
             inner = inspect.getclosurevars(installed.__wrapped__).nonlocals["mode_compiled_fn"]
             return dataclasses.replace(cls.of(inner, compiled), clears_modes=True)
         chain = getattr(installed, "_orig_mod", installed)
-        if not isinstance(chain, GraphModule):
+        if not isinstance(chain, torch.fx.GraphModule):
             return cls((_number_of(installed, compiled),))
         buckets = dict(chain.named_children())
         return cls(
@@ -46,8 +48,6 @@ class Backend:
         )
 
     def link(self, loaded: Sequence[Function]) -> Function:
-        import torch
-
         parts = [loaded[number] for number in self.graphs]
         if self.source:
             calls = {
@@ -58,11 +58,9 @@ class Backend:
             exec(self.source, namespace)
             parts = [types.MethodType(namespace["forward"], types.SimpleNamespace(**calls))]
         if self.clears_modes:
-            clearing = vars(torch._dynamo.output_graph)[
-                "temporarily_clear_torch_function_mode_stack"
-            ]
+            clearing = internals.output_graph.temporarily_clear_torch_function_mode_stack
             parts = [clearing()(parts[0])]
-        disable: Any = torch._dynamo.disable
+        disable = internals.decorators.disable
         linked: Function = disable(parts[0], reason="do not trace Dynamo-compiled graph")
         return linked
 
@@ -84,28 +82,20 @@ def _first_output(bucket: Function) -> Function:
 
 def load(frame: Frame, pointers: Sequence[Pointer]) -> list[Function]:
     """In the state in which Inductor would have looked them up."""
-    from torch._dynamo.convert_frame import preserve_global_state
-    from torch._functorch import config as functorch
-    from torch._guards import TracingContext, tracing
-    from torch._inductor import config
-    from torch._subclasses import FakeTensorMode
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv
-
     if not pointers:
         return []
     ddp, inductor = frame.backends
-    context = TracingContext(FakeTensorMode(shape_env=ShapeEnv()))
-    if ddp:
-        ddp_buckets.of_stored_frames.add(context)
+    fake_mode = internals.fake_tensor.FakeTensorMode(shape_env=internals.symbolic_shapes.ShapeEnv())
     with (
-        config.patch(inductor.config),
-        functorch.patch(unlift_effect_tokens=True),
-        tracing(context),
+        internals.inductor_config.patch(inductor.config),
+        internals.autograd_config.patch(unlift_effect_tokens=True),
+        internals.guards_base.tracing(internals.guards_base.TracingContext(fake_mode)),
+        context.open(BucketChain, BucketChain() if ddp else None),
     ):
-        return list(map(preserve_global_state(_load_one), pointers))
+        return list(map(internals.convert_frame.preserve_global_state(_load_one), pointers))
 
 
 def _load_one(pointer: Pointer) -> Function:
-    if not (compiled := graphs.load_aot_graph(pointer)):
+    if not (compiled := aot.load_aot_graph(pointer)):
         raise MismatchError("a graph that it calls is gone, or does not suit")
     return lambda *args: compiled(list(args))

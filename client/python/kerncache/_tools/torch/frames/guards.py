@@ -5,15 +5,20 @@ their description equals the one that the maker had.
 """
 
 import dataclasses
+import enum
 import functools
 import logging
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
-from kerncache._dependencies.fingerprint import ADDRESS, UncheckableError
+import torch
+
+from kerncache._dependencies.bytecode import is_users
+from kerncache._dependencies.fingerprint import ADDRESS, Fingerprinter, UncheckableError
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
-from kerncache._tools.torch.frames.identity import Identities
 
 # The kinds whose text, value or guarded object tells all that they check. Any other, as of a newer
 # torch or for a tensor subclass, may keep what it expects in a closure.
@@ -27,6 +32,8 @@ _KNOWN = re.compile(
 )
 # Their text has an address or a version. The object is described instead.
 _BY_ADDRESS = ("ID_MATCH", "TYPE_MATCH", "DICT_VERSION")
+# The packages whose objects say in their repr all that Dynamo reads of them.
+_DESCRIBED_BY_REPR = ("torch", "typing", "types", "re", "numpy", "builtins", "operator")
 _LIVE_FIELDS = ("local_scope", "global_scope", "torch_function_mode_stack", "global_state_guard")
 
 
@@ -42,12 +49,10 @@ class Guards:
 
     @classmethod
     def of(cls, guards: list[Any], state: Any, shape_guards: Any) -> "Guards":
-        from torch._dynamo.guards import convert_to_concrete_values
-
         sources: dict[tuple[Any, str], Any] = {}
         checks = []
         for guard in sorted(guards):
-            if not _KNOWN.fullmatch(kind := guard.create_fn_name()):
+            if not _KNOWN.fullmatch(kind := kind_of(guard)):
                 raise UncheckableError(f"{guard.name or 'it'} has a guard of the kind {kind}")
             arguments = dict(getattr(guard.create_fn, "keywords", {}))
             if kind in ("TENSOR_MATCH", "NOT_NONE_MATCH"):
@@ -62,51 +67,51 @@ class Guards:
         for source in (source for source, kind, _ in checks if kind == "TENSOR_MATCH"):
             if source in layouts:
                 tensors[source] = {
-                    k: convert_to_concrete_values(layouts[source][k]) for k in ("size", "stride")
+                    k: internals.dynamo_guards.convert_to_concrete_values(layouts[source][k])
+                    for k in ("size", "stride")
                 }
         return cls(checks, fields | {"input_source_to_sizes_strides": tensors}, shape_guards)
 
-    def build(self, frame: Frame, builtins: str, identities: Identities) -> tuple[Any, list[str]]:
+    def build(
+        self, frame: Frame, builtins: str, fingerprinter: Fingerprinter
+    ) -> tuple[Any, list[str]]:
         """Returns Dynamo's guard manager and its description. `builtins` is a global's name."""
-        import torch
-        from torch._dynamo import convert_frame
-        from torch._dynamo.guards import GuardBuilder
-        from torch._dynamo.output_graph import OutputGraphCommon, OutputGraphGuardsState
-        from torch._guards import Guard, GuardsSet
-
-        guards = GuardsSet()
+        guards = internals.guards_base.GuardsSet()
         for source, kind, arguments in self.checks:
-            create = getattr(GuardBuilder, kind)
+            create = getattr(internals.dynamo_guards.GuardBuilder, kind)
             guards.inner.add(
-                Guard(source, functools.partial(create, **arguments) if arguments else create)
+                internals.guards_base.Guard(
+                    source, functools.partial(create, **arguments) if arguments else create
+                )
             )
         live = {
             "local_scope": frame.locals,
             "global_scope": frame.globals,
             "torch_function_mode_stack": frame.modes,
-            "global_state_guard": convert_frame.initial_global_state,
+            "global_state_guard": internals.convert_frame.initial_global_state,
             "_guards": guards,
             "name_of_builtins_dict_key_in_fglobals": builtins,
             "skip_guards_check": True,
         }
-        state = OutputGraphGuardsState(**self.state | live)
-        output = OutputGraphCommon(state)
-        vars(output).update(vars(state))
+        output, options = internals.guards_output(self.state | live)
 
         log = logging.getLogger("torch._guards")
         # A guard that cannot be built for this frame is no error of the job's.
         was_disabled, log.disabled = log.disabled, True
         try:
-            with torch._C.DisableTorchFunction():
+            with internals.C.DisableTorchFunction():
                 built = _noting_manager()(
                     frame.code,
                     output,
                     frame.cache_entries,
                     frame.arguments["hooks"].guard_fail_fn,
                     shape_code_parts=self.shape_guards,
+                    **options,
                 )
                 objects = vars(built).pop("objects", {})
-                lines = [f"{name}: {identities.of_object(each)}" for name, each in objects.items()]
+                lines = [
+                    f"{name}: {_by_address(each, fingerprinter)}" for name, each in objects.items()
+                ]
         finally:
             log.disabled = was_disabled
         root = built.guard_manager.root
@@ -115,16 +120,39 @@ class Guards:
         return built.guard_manager, lines
 
 
+def kind_of(guard: Any) -> str:
+    return str(getattr(guard.create_fn, "func", guard.create_fn).__name__)
+
+
 @functools.cache
 def _noting_manager() -> Any:
-    from torch._dynamo.guards import CheckFunctionManager
-
-    class NotingManager(CheckFunctionManager):  # type: ignore[misc]
+    class NotingManager(internals.dynamo_guards.CheckFunctionManager):  # type: ignore[misc, name-defined]
         def id_ref(self, obj: object, obj_str: str) -> int:
             self.__dict__.setdefault("objects", {})[obj_str] = obj
             return int(super().id_ref(obj, obj_str))
 
     return NotingManager
+
+
+def _by_address(value: Any, fingerprinter: Fingerprinter) -> str:
+    """Describes an object that a guard knows by its address. Dynamo may have read all of it."""
+    cls: Any = type(value)
+    if name := fingerprinter.of_code(value):
+        return name
+    if isinstance(value, torch.nn.Module):
+        return f"{fingerprinter.of_code(cls)} {fingerprinter.describe(vars(value))}"
+    if isinstance(value, torch.Tensor):
+        return str([value.shape, value.stride()])
+    package, has_repr = cls.__module__.partition(".")[0], cls.__repr__ is not object.__repr__
+    is_plain = (
+        cls is object or isinstance(value, enum.Enum | functools.partial) or package == "logging"
+    )
+    if is_plain or (has_repr and package in _DESCRIBED_BY_REPR) or is_users(cls.__module__):
+        return Fingerprinter().digest(value)
+    for name, each in getattr(sys.modules.get(cls.__module__), "__dict__", {}).items():
+        if each is value:
+            return f"{cls.__module__}.{name}"
+    raise UncheckableError(f"it uses a {cls.__qualname__}, which another process cannot name")
 
 
 def _describe(root: Any) -> Iterator[str]:

@@ -3,10 +3,10 @@
 import atexit
 import contextlib
 import copy
+import dataclasses
 import functools
 import gc
 import inspect
-import os
 import pickle
 from collections.abc import Iterator
 from typing import Any
@@ -16,23 +16,22 @@ from kerncache._dependencies.fingerprint import UncheckableError
 from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Function
 from kerncache._report import log, warn_on_error
-from kerncache._session import Artifact, Item, Kind, Lookup, session
-from kerncache._tools.torch import switches
-from kerncache._tools.torch.collectives import may_lease
+from kerncache._session import Artifact, Item, Lookup, context, session
+from kerncache._settings import SKIP_TRACING
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.compiles import compiling
 from kerncache._tools.torch.frames.frame import Frame
 from kerncache._tools.torch.frames.packing import References, unpack
 from kerncache._tools.torch.frames.proof import MismatchError
 from kerncache._tools.torch.frames.stored import LoadedFrame, StoredFrame
-from kerncache._tools.torch.frames.trace import Trace, hook, tracing
+from kerncache._tools.torch.frames.trace import Trace
 from kerncache._tools.torch.graphs.facts import GraphFacts
+from kerncache._tools.torch.graphs.kinds import AOT
+from kerncache._tools.torch.internals import FRAMES
 from kerncache._tools.torch.keys import graph_environment
 
-__all__ = ["hook"]
+FRAME = dataclasses.replace(AOT, name="frame", needs=[FRAMES], rank=lambda: None)
 
-FRAME = Kind("frame", switches.aot_graphs, may_lease=may_lease, slow=True, max_variants=8)
-
-_CHECKING = os.environ.get("KERNCACHE_SKIP_TRACING") == "check"
 _RANK = "rank and world size"
 # The names of the frames whose graphs have yet to be stored.
 _waiting: dict[int, str] = {}
@@ -53,10 +52,10 @@ class _Facts(GraphFacts):
         return super().finish()
 
 
-@hook.wraps("torch._dynamo.convert_frame", "_compile", may_raise=True)
+@FRAMES.wraps("_compile", may_raise=True)
 def _compile(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     with contextlib.ExitStack() as stack:
-        stack.enter_context(tracing.open(None))
+        stack.enter_context(context.open(Trace, None))
         frame = lookup = loaded = None
         with warn_on_error("looking for a traced frame"):
             frame = Frame(_signature(original).bind(*args, **kwargs).arguments)
@@ -65,7 +64,7 @@ def _compile(original: Function, /, *args: Any, **kwargs: Any) -> Any:
                     loaded = _find(frame, lookup)
         if not (frame and lookup):
             return original(*args, **kwargs)
-        if loaded and not _CHECKING:
+        if loaded and SKIP_TRACING.get() != "check":
             _announce(frame)
             return loaded.install(frame)
         return _trace(functools.partial(original, *args, **kwargs), frame, lookup, loaded)
@@ -84,12 +83,11 @@ def _without_collections() -> Iterator[None]:
 
 
 def _look_up(frame: Frame, stack: contextlib.ExitStack) -> Lookup | None:
-    from torch._dynamo.cache_size import exceeds_recompile_limit
-    from torch._inductor import config
-
-    if exceeds_recompile_limit(frame.arguments["cache_size"], frame.arguments["compile_id"])[0]:
+    if internals.cache_size.exceeds_recompile_limit(
+        frame.arguments["cache_size"], frame.arguments["compile_id"]
+    )[0]:
         return None
-    with config.patch(getattr(frame.backends[1], "config", None) or {}):
+    with internals.inductor_config.patch(getattr(frame.backends[1], "config", None) or {}):
         if not FRAME.enabled():
             return None
     try:
@@ -123,25 +121,17 @@ def _find(frame: Frame, lookup: Lookup) -> LoadedFrame | None:
 
 def _announce(frame: Frame) -> None:
     """Tells those who follow Dynamo's compiles. It raises if the job has forbidden recompiles."""
-    from torch._dynamo import callback_handler
-    from torch._dynamo.cache_size import is_recompilation
-    from torch._dynamo.callback import CallbackTrigger
-    from torch._dynamo.eval_frame import innermost_fn
-    from torch._dynamo.guards import get_and_maybe_log_recompilation_reasons
-
     arguments = frame.arguments
-    if is_recompilation(arguments["cache_size"]) and arguments.get("frame"):
+    if internals.cache_size.is_recompilation(arguments["cache_size"]) and arguments.get("frame"):
         entries = arguments.get("cache_entries_for_reasons", frame.cache_entries)
-        backend = innermost_fn(arguments["compiler_fn"])
-        get_and_maybe_log_recompilation_reasons(entries, arguments["frame"], backend)
-    with callback_handler.install_callbacks(CallbackTrigger.DYNAMO, str(arguments["compile_id"])):
+        internals.log_recompile(entries, arguments["frame"], arguments["compiler_fn"])
+    with internals.callback.callback_handler.install_callbacks(
+        internals.callback.CallbackTrigger.DYNAMO, str(arguments["compile_id"])
+    ):
         pass
 
 
 def _trace(compile: Function, frame: Frame, lookup: Lookup, loaded: LoadedFrame | None) -> Any:
-    from torch._dynamo.exc import Unsupported
-    from torch._dynamo.types import ConvertFrameReturn
-
     facts = _Facts()
     facts.begin_tracing()
     trace = Trace(frame.code, facts)
@@ -158,14 +148,18 @@ def _trace(compile: Function, frame: Frame, lookup: Lookup, loaded: LoadedFrame 
             _count_bypass(frame, error)
 
     try:
-        with tracing.open(trace):
+        with context.open(Trace, trace):
             outcome = compile()
-    except Unsupported as error:
+    except internals.exc.Unsupported as error:
         box = frame.arguments.get("convert_frame_box")
         # Dynamo's caller then has the frame run as it is.
-        if box and not box.error_on_graph_break and not frame.arguments["one_graph"]:
+        if not (frame.arguments["one_graph"] or (box and box.error_on_graph_break)):
             strategy = getattr(error, "frame_exec_strategy", None)
-            store(ConvertFrameReturn(strategy) if strategy else ConvertFrameReturn())
+            store(
+                internals.dynamo_types.ConvertFrameReturn(strategy)
+                if strategy
+                else internals.dynamo_types.ConvertFrameReturn()
+            )
         raise
     store(outcome)
     return outcome
@@ -214,7 +208,7 @@ def _difference(stored: StoredFrame, traced: StoredFrame) -> str | None:
     def checks(frame: StoredFrame) -> object:
         guards, _ = unpack(frame.guards, References({}))
         shapes = guards.shape_guards and guards.shape_guards.python_code_parts.exprs
-        return sorted(f"{source.name} {kind}" for source, kind, _ in guards.checks), shapes
+        return sorted((internals.source_name(x), kind) for x, kind, _ in guards.checks), shapes
 
     if [each.key for each in stored.graphs] != [each.key for each in traced.graphs]:
         return "its graphs"

@@ -5,7 +5,6 @@ Code and the names of Dynamo's globals are written as references, which a reader
 
 import dataclasses
 import enum
-import functools
 import io
 import marshal
 import pickle
@@ -13,10 +12,12 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kerncache._dependencies.bytecode import is_users
+import torch
+
+from kerncache._dependencies.bytecode import code_digest, is_users
 from kerncache._dependencies.fingerprint import UncheckableError
-from kerncache._session import Scope
-from kerncache._tools.torch.frames.identity import code_digest
+from kerncache._session import context
+from kerncache._tools.torch import internals
 
 
 @dataclasses.dataclass
@@ -26,9 +27,6 @@ class References:
     code: Mapping[str, types.CodeType] = dataclasses.field(default_factory=dict)
     # Only for packing: see Trace.resumptions.
     resumptions: Mapping[int, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
-
-
-_unpacking: Scope[References] = Scope()
 
 
 def pack(value: object, references: References) -> bytes:
@@ -41,7 +39,7 @@ def pack(value: object, references: References) -> bytes:
 
 
 def unpack(content: bytes, references: References) -> Any:
-    with _unpacking.open(references):
+    with context.open(References, references):
         return pickle.loads(content)
 
 
@@ -52,14 +50,10 @@ class _Pickler(pickle.Pickler):
         self._sources: dict[object, object] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        import torch
-        from torch._dynamo.source import GlobalSource
-        from torch._guards import Source
-
-        if type(value) is GlobalSource:
+        if type(value) is internals.dynamo_source.GlobalSource:
             name = value.global_name
             return _global, (self._references.names.get(name, name),)
-        if isinstance(value, Source):
+        if isinstance(value, internals.guards_base.Source):
             # Its other attributes are caches, and its hash is this process's.
             fields: Any = dataclasses.fields(value)
             parts = {each.name: getattr(value, each.name) for each in fields}
@@ -78,10 +72,10 @@ class _Pickler(pickle.Pickler):
 
     def _shared(self, part: Any) -> object:
         """Equal sources become one object, which is written, built and evaluated once."""
-        from torch._guards import Source
-
         return (
-            self._sources.setdefault((part, part.name), part) if isinstance(part, Source) else part
+            self._sources.setdefault((part, internals.source_name(part)), part)
+            if isinstance(part, internals.guards_base.Source)
+            else part
         )
 
     def _reduce_code(self, code: types.CodeType) -> tuple[Callable[..., Any], tuple[Any, ...]]:
@@ -95,8 +89,9 @@ class _Pickler(pickle.Pickler):
 
 
 def _references() -> References:
-    assert _unpacking.current
-    return _unpacking.current
+    references = context.get(References)
+    assert references
+    return references
 
 
 def _build(cls: Any, fields: dict[str, Any]) -> Any:
@@ -107,14 +102,7 @@ def _build(cls: Any, fields: dict[str, Any]) -> Any:
 
 
 def _global(name: str) -> Any:
-    return _global_source()(_references().names.get(name, name))
-
-
-@functools.cache
-def _global_source() -> Any:
-    from torch._dynamo.source import GlobalSource
-
-    return GlobalSource
+    return internals.dynamo_source.GlobalSource(_references().names.get(name, name))
 
 
 def _live_code(digest: str) -> types.CodeType:
@@ -129,7 +117,7 @@ def _code(marshalled: bytes, constants: tuple[Any, ...]) -> types.CodeType:
 
 def _resumption(code: types.CodeType, line: int, key: tuple[Any, ...]) -> types.CodeType:
     """Torch must make it, for it looks up the original when it traces that in turn."""
-    from torch._dynamo.resume_execution import ContinueExecutionCache
-
-    resumed: types.CodeType = ContinueExecutionCache.lookup(code, code.co_firstlineno + line, *key)
+    resumed: types.CodeType = internals.resume_execution.ContinueExecutionCache.lookup(
+        code, code.co_firstlineno + line, *key
+    )
     return resumed

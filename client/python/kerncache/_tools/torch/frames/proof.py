@@ -1,5 +1,6 @@
 """Decides whether tracing a live frame would give what it gave a stored one."""
 
+import abc
 import builtins
 import dataclasses
 import importlib
@@ -11,13 +12,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
-from kerncache._dependencies.bytecode import is_users, module_of, reads_of
-from kerncache._dependencies.fingerprint import MISSING, Fingerprinter, UncheckableError
+from kerncache._dependencies.bytecode import (
+    code_digest,
+    is_toolchain,
+    is_users,
+    module_of,
+    reads_of,
+)
+from kerncache._dependencies.fingerprint import ATOMS, MISSING, Fingerprinter, UncheckableError
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
-from kerncache._tools.torch.frames.guards import Guards
-from kerncache._tools.torch.frames.identity import ATOMS, Identities, code_digest, is_toolchain
+from kerncache._tools.torch.frames.guards import Guards, kind_of
 from kerncache._tools.torch.frames.sources import Sources
 from kerncache._tools.torch.frames.trace import Trace
+
+# Dynamo reads these of a class by itself.
+_ALWAYS_READ = ("_fields", "_field_defaults", "__match_args__", "_dynamo_marked_static")
 
 
 class MismatchError(Exception):
@@ -54,12 +64,10 @@ class Reads:
                 names |= dict.fromkeys((module, name) for name in used)
                 packages |= {name.partition(".")[0] for name, level in reads.imports if not level}
         absent = sorted(packages - sys.modules.keys())
-        dropped = {
-            (each.originating_source, each.create_fn_name()): None for each in trace.dropped_guards
-        }
+        dropped = {(each.originating_source, kind_of(each)): None for each in trace.dropped_guards}
         return cls(sorted(words), list(names), [], absent, trace.questions, list(dropped))
 
-    def describe(self, frame: Frame, identities: Identities) -> Iterator[tuple[str, object]]:
+    def describe(self, frame: Frame, fingerprinter: Fingerprinter) -> Iterator[tuple[str, object]]:
         for module, name in self.globals:
             namespace = vars(importlib.import_module(module)) if module else frame.globals
             value = namespace.get(name, MISSING)
@@ -67,27 +75,38 @@ class Reads:
             is_data = type(value) in (*ATOMS, tuple, list, dict, set) and value is not MISSING
             if value is MISSING:
                 value = vars(builtins).get(name, MISSING)
-            yield f"the global {name}", "data" if is_data else identities.outline(value)
-        yield "what is registered with an abstract class", identities.virtual_subclasses()
+            yield f"the global {name}", "data" if is_data else fingerprinter.describe(value)
+        yield "what is registered with an abstract class", _virtual_subclasses(fingerprinter)
         for package in self.packages:
             yield f"the package {package}", importlib.util.find_spec(package) is None
         for function, args, kwargs in self.questions:
             call = f"{function.__name__}({', '.join(map(repr, args))})"
             yield f"what {call} returns", _ask(function, args, kwargs)
         for module, name in self.functions:
-            yield f"the function {module}.{name}", identities.outline(_find(module, name))
+            yield f"the function {module}.{name}", fingerprinter.describe(_find(module, name))
 
-    def cover_inlined_code(self, trace: Trace, identities: Identities) -> Iterator[object]:
+    def cover_inlined_code(self, trace: Trace, fingerprinter: Fingerprinter) -> Iterator[object]:
         """Adds the functions that the description so far lacks, and yields the rest of it."""
         for code, namespace in trace.inlined.values():
-            if is_toolchain(namespace) or code_digest(code) in identities.code:
+            if is_toolchain(namespace) or code_digest(code) in fingerprinter.code:
                 continue
             module, name = module_of(namespace), _outermost_name(code)
             if module:
                 self.functions.append((module, name))
-                yield identities.outline(_find(module, name))
-            if code_digest(code) not in identities.code and id(code) in trace.inlined_at_last:
+                yield fingerprinter.describe(_find(module, name))
+            if code_digest(code) not in fingerprinter.code and id(code) in trace.inlined_at_last:
                 raise UncheckableError(f"it calls {name}, which another process could not find")
+
+
+def _how_dynamo_treats(function: Any) -> object:
+    rules = internals.trace_rules()
+    return rules.is_callable_allowed(function), rules.is_callable_disallowed(function)
+
+
+def _virtual_subclasses(met: Fingerprinter) -> list[list[int]]:
+    """`register` changes neither of the two classes that it relates."""
+    registries = [each for each in met.classes if type(each) is abc.ABCMeta]
+    return [[n for n, each in enumerate(met.classes) if issubclass(each, of)] for of in registries]
 
 
 def _outermost_name(code: CodeType) -> str:
@@ -119,7 +138,7 @@ class Description:
 
 
 class Proof:
-    """Holds stored guards against a live frame, in whose globals Dynamo's own are installed."""
+    """Compares stored guards with a live frame. Dynamo's own globals must be installed first."""
 
     def __init__(
         self,
@@ -128,20 +147,20 @@ class Proof:
         reads: Reads,
         earlier_marks: Mapping[int, str | None] | None = None,
     ) -> None:
-        self.identities = Identities(reads.words)
-        self.sources = Sources(frame, self.identities, earlier_marks or {})
+        self.fingerprinter = Fingerprinter([*reads.words, *_ALWAYS_READ], _how_dynamo_treats)
+        self.sources = Sources(frame, self.fingerprinter, earlier_marks or {})
         self._frame = frame
         self._guards = guards
         self._reads = reads
-        self.identities.cover(frame.code)
+        self.fingerprinter.describe(frame.code)
 
     def describe_objects(self) -> Iterator[tuple[Any, object]]:
         yield from self.sources.describe(self._guards, self._reads.dropped_guards)
-        yield from self._reads.describe(self._frame, self.identities)
+        yield from self._reads.describe(self._frame, self.fingerprinter)
 
     def build_guards(self, builtins_name: str, suffix: str) -> tuple[Any, list[str]]:
         """`suffix` is what this process has added to the names of Dynamo's globals."""
-        manager, lines = self._guards.build(self._frame, builtins_name, self.identities)
+        manager, lines = self._guards.build(self._frame, builtins_name, self.fingerprinter)
         if not manager.check(self._frame.locals):
             failed = manager.check_verbose(self._frame.locals).verbose_code_parts
             raise MismatchError(f"a guard fails: {' '.join(failed).partition('  #')[0]}")
@@ -149,10 +168,8 @@ class Proof:
 
     def check(self, expected: Description, builtins_name: str, suffix: str) -> Any:
         """Returns the guard manager, which serves the rest of the run as after a real trace."""
-        import torch
-
         try:
-            with torch._C.DisableTorchFunction():
+            with internals.C.DisableTorchFunction():
                 _compare_objects(self.describe_objects(), expected.objects)
             manager, lines = self.build_guards(builtins_name, suffix)
         except MismatchError:
@@ -169,4 +186,5 @@ def _compare_objects(found: Iterable[tuple[Any, object]], expected: list[object]
     for pair, wanted in itertools.zip_longest(found, expected):
         subject, description = pair or ("the number of objects", None)
         if description != wanted:
-            raise MismatchError(f"{getattr(subject, 'name', subject)} differs")
+            name = subject if isinstance(subject, str) else internals.source_name(subject)
+            raise MismatchError(f"{name} differs")

@@ -5,7 +5,10 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
+
 from kerncache._hooks.wrapping import Function
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.backends import Backend
 from kerncache._tools.torch.frames.frame import Frame
 from kerncache._tools.torch.frames.sources import Sources
@@ -38,38 +41,31 @@ class Result:
         self, frame: Frame, sources: Sources, guards: Any, new_globals: Mapping[str, object]
     ) -> Any:
         """Returns what Dynamo's `_compile` would have."""
-        from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
-        from torch._dynamo import convert_frame
-        from torch._dynamo.pgo import put_code_state
-        from torch._dynamo.types import ConvertFrameReturn, GuardedCode
-        from torch._dynamo.utils import CleanupHook, CleanupManager, orig_code_map
-
         self._mark_static(sources)
         frame.profile.update(self.sizes_seen)
-        put_code_state()
-        strategy = _FrameExecStrategy(*map(_FrameAction, self.strategy))
+        internals.pgo.put_code_state()
+        native, results = internals.C._dynamo.eval_frame, internals.dynamo_types
+        strategy = native._FrameExecStrategy(*map(native._FrameAction, self.strategy))
         if not self.code:
-            return ConvertFrameReturn(strategy)
+            return results.ConvertFrameReturn(strategy)
 
         code = self.code.replace(
             co_filename=frame.code.co_filename, co_firstlineno=frame.code.co_firstlineno
         )
-        orig_code_map[code] = frame.code
-        convert_frame.output_codes.add(code)
-        CleanupManager.instance[code] = [
-            CleanupHook.create(frame.globals, name, value) for name, value in new_globals.items()
+        internals.dynamo_utils.orig_code_map[code] = frame.code
+        internals.convert_frame.output_codes.add(code)
+        internals.dynamo_utils.CleanupManager.instance[code] = [
+            internals.dynamo_utils.CleanupHook.create(frame.globals, name, value)
+            for name, value in new_globals.items()
         ]
-        compile_id = frame.arguments["compile_id"]
-        guarded = GuardedCode(code, guards, compile_id, f"Torch-Compiled Region: {compile_id}")
-        return ConvertFrameReturn(strategy, guarded_code=guarded)
+        number = frame.arguments["compile_id"]
+        guarded = results.GuardedCode(code, guards, number, f"Torch-Compiled Region: {number}")
+        return results.ConvertFrameReturn(strategy, guarded_code=guarded)
 
     def _mark_static(self, sources: Sources) -> None:
         """Later frames go by these marks, to tell which inputs a CUDA graph need not copy."""
-        import torch
-        from torch._dynamo.decorators import mark_static_address
-
         for source, guard in self.marked:
             value = sources.value(source)
             is_module = isinstance(value, torch.nn.Module)
             for tensor in [*value.parameters(), *value.buffers()] if is_module else [value]:
-                mark_static_address(tensor, guard=guard)
+                internals.decorators.mark_static_address(tensor, guard=guard)

@@ -12,11 +12,13 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
+
 from kerncache._dependencies.bytecode import is_users
-from kerncache._dependencies.fingerprint import Fingerprinter, UncheckableError
+from kerncache._dependencies.fingerprint import ATOMS, Fingerprinter, UncheckableError
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
 from kerncache._tools.torch.frames.guards import Guards
-from kerncache._tools.torch.frames.identity import ATOMS, Identities
 
 _STATIC_MARK = "_dynamo_static_input_type"
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -28,27 +30,25 @@ class Sources:
     """`earlier_marks` gives, by a tensor's id, the mark that it had before it was traced."""
 
     def __init__(
-        self, frame: Frame, identities: Identities, earlier_marks: Mapping[int, str | None]
+        self, frame: Frame, fingerprinter: Fingerprinter, earlier_marks: Mapping[int, str | None]
     ) -> None:
-        from torch._dynamo.guards import _get_closure_vars
-
-        self._identities = identities
+        self._fingerprinter = fingerprinter
         self._earlier_marks = earlier_marks
         self._scope = {"L": frame.locals, "G": frame.globals, "__builtins__": vars(builtins)}
-        self._helpers = dict(_get_closure_vars())
+        self._helpers = dict(internals.dynamo_guards._get_closure_vars())
         self._values: dict[Any, Any] = {}
         self._first_seen: dict[object, int] = {}
         self._modules: set[types.ModuleType] = set()
 
     def value(self, source: Any) -> Any:
-        return source.get_value(self._scope, self._helpers, self._values)
+        return internals.source_value(source, self._scope, self._helpers, self._values)
 
     def describe(
         self, guards: Guards, dropped: list[tuple[Any, str]]
     ) -> Iterator[tuple[Any, object]]:
         """Yields sources, each with something that is equal if tracing would go the same way."""
         for source, kind in [check[:2] for check in guards.checks] + dropped:
-            if not source.name:
+            if not internals.source_name(source):
                 continue
             try:
                 value = self.value(source)
@@ -63,24 +63,20 @@ class Sources:
             yield source, self._object(value, layouts.get(source))
 
     def _detail(self, kind: str, value: Any) -> object:
-        from torch.utils._pytree import SUPPORTED_NODES
-
         if kind.startswith(("EQUALS", "CONSTANT")):
             return repr(value) if type(value) in ATOMS else Fingerprinter().digest(value)
         if kind == "EMPTY_NN_MODULE_HOOKS_DICT":
             return len(value)
-        if value is SUPPORTED_NODES:
-            return sorted(map(self._identities.outline, value))
+        if value is internals.pytree.SUPPORTED_NODES:
+            return sorted(map(self._fingerprinter.describe, value))
         if kind == "DICT_VERSION":
             return Fingerprinter().digest(dict(value))
         if "KEYS" in kind:
             keys = dict.keys(value) if isinstance(value, dict) else value.keys()
-            return [self._identities.outline(key) for key in keys]
+            return [self._fingerprinter.describe(key) for key in keys]
         return None
 
     def _object(self, value: Any, layout: dict[str, Any] | None) -> object:
-        import torch
-
         cls = type(value)
         if cls in ATOMS:
             return cls.__name__
@@ -90,8 +86,8 @@ class Sources:
         elif issubclass(cls, torch.nn.Module):
             more = [len(vars(value).get(name, ())) for name in _MODULE_HOOKS], self._members(value)
         else:
-            more = self._identities.of_code(value), self._members(value)
-        return self._identities.of_code(cls), same_as, more
+            more = self._fingerprinter.of_code(value), self._members(value)
+        return self._fingerprinter.of_code(cls), same_as, more
 
     def _members(self, value: Any) -> str | None:
         """Dynamo has no guard for a key or an attribute that the code tried and did not find."""
@@ -101,7 +97,7 @@ class Sources:
         elif isinstance(value, dict):
             is_namespace = value is sys.modules or dict.__contains__(value, "__spec__")
             if not (is_namespace or value is vars(os.environ)["_data"]):
-                names = list(map(self._identities.outline, dict.keys(value)))
+                names = list(map(self._fingerprinter.describe, dict.keys(value)))
         elif isinstance(value, list | tuple | set | frozenset):
             return str(len(value))
         elif _has_attributes(value):
@@ -114,7 +110,7 @@ class Sources:
         if module in self._modules or ("__getattr__" in vars(module) and is_users(module.__name__)):
             return []
         self._modules.add(module)
-        words = self._identities.words
+        words = self._fingerprinter.words
         computes_names = not words.isdisjoint(("getattr", "hasattr"))
         return [
             name
@@ -124,8 +120,6 @@ class Sources:
         ]
 
     def _tensor(self, tensor: Any, layout: dict[str, Any] | None) -> object:
-        import torch
-
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             raise UncheckableError(f"it takes a {type(tensor).__name__}, a subclass of Tensor")
         if tensor.layout != torch.strided or tensor.is_nested:
@@ -142,7 +136,7 @@ class Sources:
             self._members(tensor),
             # A graph that writes to its inputs is compiled for those that overlap.
             self._number(("storage", tensor.untyped_storage()._cdata)),
-            [(name, self._identities.outline(marks[name])) for name in sorted(marks)],
+            [(name, self._fingerprinter.describe(marks[name])) for name in sorted(marks)],
         )
 
     def _number(self, identity: object) -> int:
@@ -151,8 +145,6 @@ class Sources:
 
 def _has_attributes(value: object) -> bool:
     """Not counting those that name code, nor torch's own, such as an operator's caches."""
-    import torch
-
     cls = type(value)
     if issubclass(cls, type | types.FunctionType | types.ModuleType) or not cls.__dictoffset__:
         return False

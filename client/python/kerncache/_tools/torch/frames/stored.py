@@ -1,4 +1,4 @@
-"""A frame as it is stored: made from a trace, and held against a live frame."""
+"""A frame as it is stored: made from a trace, and compared with a live frame."""
 
 import contextlib
 import dataclasses
@@ -12,6 +12,7 @@ from typing import Any
 from kerncache._dependencies.bytecode import reads_of, with_inner_code
 from kerncache._dependencies.fingerprint import UncheckableError
 from kerncache._hashing import config_hash
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames import backends
 from kerncache._tools.torch.frames.backends import Backend
 from kerncache._tools.torch.frames.frame import Frame
@@ -76,7 +77,7 @@ class StoredFrame:
         made.guards = pack((guards, reads), References(names))
         actions = int(strategy.cur_action), int(strategy.recursive_action)
         result = Result(code, actions, called, sizes_seen, list(trace.marked.items()))
-        made.result = pack(result, References(names, proof.identities.code, trace.resumptions))
+        made.result = pack(result, References(names, proof.fingerprinter.code, trace.resumptions))
         return made
 
     def load(self, frame: Frame) -> "LoadedFrame":
@@ -85,21 +86,19 @@ class StoredFrame:
             guards, reads = unpack(self.guards, References(names))
             proof = Proof(frame, guards, reads)
             manager = proof.check(self.description, builtins, suffix)
-            result = unpack(self.result, References(names, proof.identities.code))
+            result = unpack(self.result, References(names, proof.fingerprinter.code))
             modules = {names[name]: frame.globals[names[name]] for name in self.modules}
         linked = result.link(frame, backends.load(frame, self.graphs))
         new_globals = modules | {names[name]: value for name, value in linked.items()}
         return LoadedFrame(self, result, proof, manager, new_globals)
 
     def _describe(self, frame: Frame, trace: Trace, reads: Reads) -> Proof:
-        import torch
-
         with self._installing(frame) as (names, builtins, suffix):
             guards, _ = unpack(self.guards, References(names))
-            with torch._C.DisableTorchFunction():
+            with internals.C.DisableTorchFunction():
                 proof = Proof(frame, guards, reads, trace.earlier_marks)
                 objects = [description for _, description in proof.describe_objects()]
-                objects += reads.cover_inlined_code(trace, proof.identities)
+                objects += reads.cover_inlined_code(trace, proof.fingerprinter)
             try:
                 self.description = Description(objects, proof.build_guards(builtins, suffix)[1])
             except MismatchError as error:
@@ -109,8 +108,6 @@ class StoredFrame:
     @contextlib.contextmanager
     def _installing(self, frame: Frame) -> Iterator[tuple[dict[str, str], str, str]]:
         """Gives the frame the globals that its guards read."""
-        from torch._dynamo.output_graph import get_builtins_dict
-
         suffix = f"_stored{next(_loads):08}"
         names = {name: name + suffix for name in self.names}
         builtins = next(names[name] for name, module in self.modules.items() if module is None)
@@ -119,7 +116,7 @@ class StoredFrame:
                 if frame.globals.setdefault(alias, module := _import(name)) is not module:
                     raise MismatchError(f"the module {name} has been replaced")
             for name, of in self.modules.items():
-                frame.globals[names[name]] = _import(of) if of else get_builtins_dict(frame.globals)
+                frame.globals[names[name]] = _import(of) if of else frame.arguments["builtins"]
             yield names, builtins, suffix
         finally:
             for name in self.modules:

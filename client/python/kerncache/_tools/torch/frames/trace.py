@@ -3,20 +3,21 @@
 import dataclasses
 import os
 import re
-import sys
 from types import CodeType
 from typing import Any
 
+import torch
+
 from kerncache._dependencies import watch
 from kerncache._dependencies.python_code import Recorder
-from kerncache._hooks.wrapping import Function, Hook
-from kerncache._session import Scope
-from kerncache._tools.torch.graphs import aot as graphs
+from kerncache._hooks.wrapping import Function
+from kerncache._session import context
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.lookup import GraphLookup
+from kerncache._tools.torch.graphs.remote import AotCompile
+from kerncache._tools.torch.internals import FRAMES
 
-hook = Hook("traced frames")
-
-# Of torch's functions that give Dynamo a constant, those that must not be called for a look.
+# A reader calls again those of torch's functions that gave Dynamo a constant, but not these.
 _CHANGES_STATE = re.compile(r"crement|enter|exit|push|pop|set_|exchange")
 
 
@@ -51,12 +52,9 @@ class Trace:
         self.obstacle = self.obstacle or obstacle
 
 
-tracing: Scope[Trace | None] = Scope()
-
-
-@hook.wraps("torch._dynamo.convert_frame", "trace_frame")
+@FRAMES.wraps("trace_frame", "InstructionTranslator.run")
 def _attempt(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if not (trace := tracing.current):
+    if not (trace := context.get(Trace)):
         return original(*args, **kwargs)
     trace.inlined_at_last.clear()
     trace.dropped_guards.clear()
@@ -70,33 +68,43 @@ def _attempt(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         raise
 
 
-@hook.wraps("torch._dynamo.output_graph", "OutputGraph.__init__")
+@FRAMES.wraps("OutputGraph.__init__")
 def _begin_output(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     original(self, *args, **kwargs)
-    if trace := tracing.current:
+    if trace := context.get(Trace):
         trace.output = self
+        vars(self).setdefault("import_sources", {})
 
 
-@hook.wraps("torch._dynamo.guards", "GuardBuilder.SHAPE_ENV")
+@FRAMES.wraps("import_source")
+def _import(original: Function, self: Any, module_name: str) -> Any:
+    """Later releases keep this table themselves."""
+    source = original(self, module_name)
+    if trace := context.get(Trace):
+        trace.output.import_sources[source.global_name] = module_name
+    return source
+
+
+@FRAMES.wraps("GuardBuilder.SHAPE_ENV")
 def _guard_shapes(original: Function, self: Any, guard: Any) -> Any:
-    if not (trace := tracing.current):
+    if not (trace := context.get(Trace)):
         return original(self, guard)
-    # With this, it leaves the guards' code with its manager.
-    saves, self.save_guards = self.save_guards, True
+    setting, value = internals.saving_guards()
+    earlier, vars(self)[setting] = vars(self)[setting], value
     try:
         original(self, guard)
     finally:
-        self.save_guards = saves
+        vars(self)[setting] = earlier
     manager = self.check_fn_manager
     trace.shape_guards, manager.shape_code_parts = manager.shape_code_parts, None
     trace.guards = list(manager.output_graph.guards)
     trace.guards_state = manager.output_graph.dump_guards_state()
 
 
-@hook.wraps("torch._dynamo.symbolic_convert", "InliningInstructionTranslator.__init__")
+@FRAMES.wraps("InliningInstructionTranslator.__init__")
 def _inline(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     original(self, *args, **kwargs)
-    if trace := tracing.current:
+    if trace := context.get(Trace):
         trace.inlined[id(self.f_code)] = self.f_code, self.f_globals
         trace.inlined_at_last.add(id(self.f_code))
         # Dynamo has no guard for a variable that is not set.
@@ -105,19 +113,19 @@ def _inline(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
             trace.questions.append((os.getenv, [name], {}))
 
 
-@hook.wraps("torch._dynamo.guards", "install_guard")
+@FRAMES.wraps("install_guard")
 def _add_guards(original: Function, /, *guards: Any, **kwargs: Any) -> Any:
-    if trace := tracing.current:
-        is_dropped = sys.modules["torch._dynamo.source"].is_from_skip_guard_source
+    is_dropped = internals.dynamo_source.optional("is_from_skip_guard_source")
+    if is_dropped and (trace := context.get(Trace)):
         trace.dropped_guards += (each for each in guards if is_dropped(each.originating_source))
     return original(*guards, **kwargs)
 
 
-@hook.wraps("torch._dynamo.variables.torch", "TorchInGraphFunctionVariable.call_function")
+@FRAMES.wraps("TorchInGraphFunctionVariable.call_function")
 def _call_torch(original: Function, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
     result = original(self, tx, args, kwargs)
     if (
-        (trace := tracing.current)
+        (trace := context.get(Trace))
         and _is_constant(result)
         and result.as_python_constant() is not None
         and getattr(self.value, "__module__", None) != "math"
@@ -133,61 +141,57 @@ def _call_torch(original: Function, self: Any, tx: Any, args: Any, kwargs: Any) 
 
 def _is_constant(variable: Any) -> bool:
     """Asking one that Dynamo has not looked at would add its guards."""
-    return variable.is_realized() and not variable.is_tensor() and variable.is_python_constant()
+    is_plain = variable.is_realized() and not getattr(variable, "is_tensor", bool)()
+    return is_plain and variable.is_python_constant()
 
 
-@hook.wraps("torch._dynamo.resume_execution", "ContinueExecutionCache.lookup")
+@FRAMES.wraps("ContinueExecutionCache.lookup")
 def _resume(original: Function, cls: Any, code: CodeType, lineno: int, *key: Any) -> Any:
     resumed = original(cls, code, lineno, *key)
-    if trace := tracing.current:
+    if trace := context.get(Trace):
         trace.resumptions[id(resumed)] = code, lineno - code.co_firstlineno, key
     return resumed
 
 
-@hook.wraps("torch._dynamo.variables.builder", "VariableBuilder.mark_static_input")
+@FRAMES.wraps("VariableBuilder.mark_static_input")
 def _mark_static(original: Function, self: Any, value: Any, guard: bool) -> Any:
-    if trace := tracing.current:
+    if trace := context.get(Trace):
         trace.marked[self.source] = guard
         trace.earlier_marks.setdefault(id(value), vars(value).get("_dynamo_static_input_type"))
     return original(self, value, guard)
 
 
-@hook.wraps("torch._dynamo.pgo", "update_automatic_dynamic")
+@FRAMES.wraps("update_automatic_dynamic")
 def _note_size(original: Function, tx: Any, *args: Any, **kwargs: Any) -> Any:
-    if (trace := tracing.current) and tx.f_code is not trace.code:
+    if (trace := context.get(Trace)) and tx.f_code is not trace.code:
         trace.refuse("it adds to the sizes that another function has met")
     return original(tx, *args, **kwargs)
 
 
-@hook.wraps("torch._dynamo.variables.functions", "invoke_and_store_as_constant")
-@hook.wraps("torch._dynamo.output_graph", "OutputGraph.register_attr_or_module")
+@FRAMES.wraps("invoke_and_store_as_constant", "OutputGraph.register_attr_or_module")
 def _build_in(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    from torch.fx import GraphModule
-
-    if (trace := tracing.current) and not isinstance(args[1], GraphModule):
+    if (trace := context.get(Trace)) and not isinstance(args[1], torch.fx.GraphModule):
         trace.refuse("a value is built into it with no guard, as by assume_constant_result")
     return original(*args, **kwargs)
 
 
-@hook.wraps("torch._dynamo.output_graph", "OutputGraph.call_user_compiler")
+@FRAMES.wraps("OutputGraph.call_user_compiler")
 def _call_backend(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     with watch.watching(None):  # Each graph's entry has facts of its own.
         return original(*args, **kwargs)
 
 
-@hook.wraps("torch._functorch._aot_autograd.autograd_cache", "AOTAutogradCache.try_load")
+@FRAMES.wraps("AOTAutogradCache.try_load", "AOTAutogradCache.load")
 def _look_up_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     result = original(*args, **kwargs)
-    if trace := tracing.current:
-        trace.latest_lookup = graphs.current_aot_lookup()
+    if (trace := context.get(Trace)) and (compile := context.get(AotCompile)):
+        trace.latest_lookup = compile.lookup
     return result
 
 
-@hook.wraps("torch._functorch.aot_autograd", "aot_module_simplified")
+@FRAMES.wraps("aot_module_simplified")
 def _compile_graph(original: Function, mod: Any, *args: Any, **kwargs: Any) -> Any:
-    from torch._dynamo.exc import RestartAnalysis
-
-    if not (trace := tracing.current):
+    if not (trace := context.get(Trace)):
         return original(mod, *args, **kwargs)
     if _holds_objects(mod):
         trace.refuse("its graph holds a tensor or another object of this process")
@@ -195,7 +199,7 @@ def _compile_graph(original: Function, mod: Any, *args: Any, **kwargs: Any) -> A
     try:
         compiled = original(mod, *args, **kwargs)
     except Exception as error:
-        if not isinstance(error, RestartAnalysis):
+        if not isinstance(error, internals.exc.RestartAnalysis):
             trace.refuse("its graph failed to compile")
         raise
     if not (lookup := trace.latest_lookup):
@@ -208,12 +212,10 @@ def _compile_graph(original: Function, mod: Any, *args: Any, **kwargs: Any) -> A
 
 
 def _holds_objects(graph: Any) -> bool:
-    from torch.fx import GraphModule
-
-    return not isinstance(graph, GraphModule) or any(
-        not isinstance(getattr(module, node.target, None), GraphModule)
+    return not isinstance(graph, torch.fx.GraphModule) or any(
+        not isinstance(getattr(module, node.target, None), torch.fx.GraphModule)
         for module in graph.modules()
-        if isinstance(module, GraphModule)
+        if isinstance(module, torch.fx.GraphModule)
         for kind in ("get_attr", "call_module")
         for node in module.graph.find_nodes(op=kind)
     )

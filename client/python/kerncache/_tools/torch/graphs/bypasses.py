@@ -1,24 +1,22 @@
-"""Counts the graphs that torch will not cache, and lifts a bypass that has no need to be."""
+"""Counts the graphs that are not cached, and keeps out those whose compile runs a collective."""
 
 from typing import Any
 
-from kerncache._hooks.wrapping import Function, Hook
-from kerncache._session import Kind, session
+from kerncache import _environment
+from kerncache._hooks.wrapping import Function
+from kerncache._report import warn_on_error, warn_once
+from kerncache._session import Kind, context, session
+from kerncache._tools.torch import collectives, internals
 from kerncache._tools.torch.graphs.kinds import AOT, FX
-
-counting = Hook("reasons for bypasses")
-checkpointing = Hook("checkpointed graphs")
-HOOKS = (counting, checkpointing)
 
 
 def count_bypass(kind: Kind, reason: str) -> None:
-    from torch._guards import CompileContext
-
-    graph = f"graph {CompileContext.current_compile_id() or 'outside torch.compile'}"
+    number = internals.guards_base.CompileContext.current_compile_id()
+    graph = f"graph {number or 'outside torch.compile'}"
     session.accounts.count_bypass(kind.name, graph, " ".join(reason.split()))
 
 
-@counting.wraps("torch._utils_internal", "log_cache_bypass")
+@internals.BYPASSES.wraps("log_cache_bypass")
 def _on_bypass(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     cache, reason = args
     kind = AOT if "aot" in cache else FX
@@ -27,23 +25,23 @@ def _on_bypass(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 
 
-@checkpointing.wraps("torch._ops", "HigherOrderOperator.cacheable")
-def _is_cacheable(original: Function, self: Any) -> Any:
-    """Newer releases of torch mark both of these operators themselves.
+@internals.COLLECTIVES.wraps("_check_can_cache", may_raise=True)
+def _check_can_cache(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A rank that hit, even locally, would skip a collective that the others wait in."""
+    option = None
+    with warn_on_error("looking for options that run collectives"):
+        if _environment.world_size() > 1 and not collectives.left_to_torch():
+            option = internals.FX_GRAPHS.fits() and collectives.option_with_collectives()
+    if option:
+        reason = f"{option} runs collectives while compiling"
+        warn_once("collectives", f"not caching graphs, because {reason}")
+        raise internals.codecache.BypassFxGraphCache(reason)
+    return original(*args, **kwargs)
 
-    Recomputation draws its random numbers through the first on a GPU. Its generators are inputs of
-    the graph, which AOTAutograd makes at the first call, on a hit as after a compile.
-    """
-    return (
-        original(self)
-        or (self.name() == "graphsafe_run_with_rng_state" and FX.enabled())
-        or (self.name() == "tag_activation_checkpoint" and _recomputes_without_policy())
-    )
 
-
-def _recomputes_without_policy() -> bool:
-    """The key of torch 2.10 has only the name of a policy for selective checkpointing."""
-    from kerncache._tools.torch.graphs.aot import current_aot_facts
-
-    facts = current_aot_facts()
-    return facts is not None and not facts.has_checkpoint_policy()
+@internals.COLLECTIVES.wraps("do_autotuning")
+def _autotune(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    # Timing a collective takes every rank, so none may find the timings, or the graph, stored.
+    if kwargs.get("is_collective") and context.budget:
+        context.private = True
+    return original(self, *args, **kwargs)

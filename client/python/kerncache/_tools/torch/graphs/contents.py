@@ -1,9 +1,9 @@
 """What an FX graph holds, as far as that decides how it is cached."""
 
 import re
-import sys
 from typing import Any
 
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs import operators
 
 # In the name of an operator, or of the module or class of a function or a value.
@@ -59,8 +59,8 @@ def _named_by(node: Any) -> list[object]:
         # An operator that mutates its inputs is an argument of the node that wraps it.
         named += [node.target, *filter(callable, node.args[:2])]
         if "kernel_idx" in node.kwargs:
-            wrapping = sys.modules["torch._higher_order_ops.triton_kernel_wrap"]
-            named.append(wrapping.kernel_side_table.get_kernel(node.kwargs["kernel_idx"]))
+            table = internals.triton_wrap.kernel_side_table
+            named.append(table.get_kernel(node.kwargs["kernel_idx"]))
     return named
 
 

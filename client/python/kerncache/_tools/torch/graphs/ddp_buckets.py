@@ -8,77 +8,74 @@ knows nothing of, so torch bypasses the cache. Here the entry carries their layo
 import copy
 import dataclasses
 import gc
-import weakref
 from typing import Any
 
-from kerncache._hooks.wrapping import Function, Hook
+import torch
+
+from kerncache._hooks.wrapping import Function
+from kerncache._session import context
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.bypasses import count_bypass
 from kerncache._tools.torch.graphs.kinds import AOT
-from kerncache._tools.torch.internals import unless_torch
+from kerncache._tools.torch.internals import DDP
 
-hook = Hook("DDP's buckets", needs=unless_torch(2, 10))
-HOOKS = (hook,)
-
-_AUTOGRAD = "torch._functorch._aot_autograd"
 # An entry that was made outside the optimizer has no layouts, so it must have another key.
 _KEY_SUFFIX = "_bucket"
 _NAMES_OF_COMPILE = ("backend_id", "dynamo_compile_id")
 # On the entry's metadata. It holds only builtins and torch's types, so stock PyTorch can load it.
 _OUTPUTS = "_kerncache_first_outputs"
-# The compiles in which a bucket has hit, and whose backend therefore uses AOTAutograd.
-_warm_contexts: "weakref.WeakSet[Any]" = weakref.WeakSet()
-# Those in which the buckets of a stored frame are loaded, without the optimizer.
-of_stored_frames: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
-def chain_context() -> Any:
-    """The context in which a model's buckets are being compiled or loaded, or None."""
-    from torch._guards import TracingContext
+@dataclasses.dataclass
+class BucketChain:
+    """The step in which one model's buckets are compiled, or loaded for a stored frame."""
 
-    context = TracingContext.try_get()
-    return context if context and context in of_stored_frames else _bucket_context()
+    # Whether a bucket has hit, which shows that the backend uses AOTAutograd.
+    has_hit: bool = False
+    # The graphs that have hit, by kind and key. A model's layers repeat.
+    fetched: dict[tuple[object, str], bytes] = dataclasses.field(default_factory=dict)
 
 
 def _bucket_context() -> Any:
-    from torch._guards import TracingContext
+    """Torch's TracingContext, while it compiles a bucket that may be cached."""
+    tracing = internals.guards_base.TracingContext.try_get()
+    return tracing if tracing and tracing.fakify_first_call and AOT.enabled() else None
 
-    context = TracingContext.try_get()
-    return context if context and context.fakify_first_call else None
 
-
-@hook.wraps("torch._dynamo.backends.distributed", "SubmodCompiler.run_node")
+@DDP.wraps("run_node")
 def _run_bucket(original: Function, self: Any, n: Any) -> Any:
     """The optimizer ends a bucket's context in the destructor of a local variable.
 
     The exception of a failed load keeps that frame in a cycle. Collected later, it would end the
     context of another bucket, which would then run its real code on fake tensors.
     """
-    result = original(self, n)
+    with context.open(BucketChain, vars(self).setdefault("_kerncache_chain", BucketChain())):
+        result = original(self, n)
     if _bucket_context():
         gc.collect()
     return result
 
 
-@hook.wraps(f"{_AUTOGRAD}.autograd_cache", "autograd_cache_key")
+@DDP.wraps("autograd_cache_key")
 def _name(original: Function, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not ((context := _bucket_context()) and AOT.enabled()):
+    if not (tracing := _bucket_context()):
         return original(graph, *args, **kwargs)
     # The optimizer copies the names of this compile onto a bucket's subgraphs, where they would
     # enter the key.
     metadata = [(each, each.meta) for each in graph.modules() if hasattr(each, "meta")]
-    context.fakify_first_call = False
+    tracing.fakify_first_call = False
     try:
         for module, meta in metadata:
             module.meta = {k: v for k, v in meta.items() if k not in _NAMES_OF_COMPILE}
         key, debug_lines = original(graph, *args, **kwargs)
     finally:
-        context.fakify_first_call = True
+        tracing.fakify_first_call = True
         for module, meta in metadata:
             module.meta = meta
     return key + _KEY_SUFFIX, debug_lines
 
 
-@hook.wraps(f"{_AUTOGRAD}.runtime_wrappers", "FakifiedOutWrapper.post_compile")
+@DDP.wraps("post_compile")
 def _note_outputs(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     result = original(self, *args, **kwargs)
     if self.needs_post_compile and AOT.enabled():
@@ -87,7 +84,7 @@ def _note_outputs(original: Function, self: Any, *args: Any, **kwargs: Any) -> A
     return result
 
 
-@hook.wraps(f"{_AUTOGRAD}.autograd_cache", "AOTAutogradCache.save")
+@DDP.wraps("save")
 def _save(original: Function, key: str, entry: Any, *args: Any, **kwargs: Any) -> Any:
     metadata = entry.runtime_metadata
     # A compile returns its fakes from outside the wrappers for these, and a hit could not.
@@ -99,44 +96,41 @@ def _save(original: Function, key: str, entry: Any, *args: Any, **kwargs: Any) -
     return original(key, entry, *args, **kwargs)
 
 
-@hook.wraps(
-    f"{_AUTOGRAD}.aot_autograd_result", "GenericAOTAutogradResult.wrap_post_compile", may_raise=True
-)
+@DDP.wraps("wrap_post_compile", may_raise=True)
 def _load(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
     """If this raises, torch compiles the bucket."""
-    if not (context := _bucket_context()):
+    if not (tracing := _bucket_context()):
         return original(self, *args, **kwargs)
     entry = copy.copy(self)
     entry.compiled_fw = copy.copy(self.compiled_fw)
     post_compile = entry.compiled_fw.post_compile
 
     def post_compile_with_fakes(*args: Any, **kwargs: Any) -> Function:
-        outputs = _rebuild(getattr(self.runtime_metadata, _OUTPUTS), context.fake_mode)
-        return _FakeAtFirst(post_compile(*args, **kwargs), outputs, context)
+        outputs = _rebuild(getattr(self.runtime_metadata, _OUTPUTS), tracing.fake_mode)
+        return _FakeAtFirst(post_compile(*args, **kwargs), outputs, tracing)
 
     entry.compiled_fw.post_compile = post_compile_with_fakes
     compiled = original(entry, *args, **kwargs)
-    context.fw_metadata = self.runtime_metadata
-    _warm_contexts.add(context)
+    tracing.fw_metadata = self.runtime_metadata
+    if chain := context.get(BucketChain):
+        chain.has_hit = True
     return compiled
 
 
-@hook.wraps("torch._dynamo.utils", "deepcopy_to_fake_tensor")
+@DDP.wraps("deepcopy_to_fake_tensor")
 def _copy_bucket(original: Function, obj: Any, fake_mode: Any) -> Any:
     """The optimizer copies each bucket, slowly, to call if the backend does not use AOTAutograd.
 
     The bucket itself would serve, unless it has one output, which compiling puts into a tuple.
     """
-    from torch._guards import TracingContext
-    from torch.fx import GraphModule
-
-    is_bucket = TracingContext.try_get() in _warm_contexts and isinstance(obj, GraphModule)
+    chain = context.get(BucketChain)
+    is_bucket = chain and chain.has_hit and isinstance(obj, torch.fx.GraphModule)
     if is_bucket and isinstance(obj.graph.output_node().args[0], tuple):
         return obj
     return original(obj, fake_mode)
 
 
-@hook.wraps("torch._inductor.codecache", "PyCodeCache.load_by_key_path")
+@DDP.wraps("load_by_key_path")
 def _load_module(
     original: Function,
     cls: Any,
@@ -151,9 +145,8 @@ def _load_module(
     Torch does that for a module without constants, but only if they are None and not empty. CUDA
     graphs and wrappers of partitions are kept in the module, so then each bucket needs its own.
     """
-    from torch._inductor import config
-
-    if not attrs and chain_context() and AOT.enabled() and not config.triton.cudagraphs:
+    in_chain = context.get(BucketChain) and AOT.enabled()
+    if in_chain and not attrs and not internals.inductor_config.triton.cudagraphs:
         module = original(cls, key, path, linemap, None, **kw)
         runner = getattr(module, "runner", None)
         if not getattr(runner, "partitions", None):
@@ -165,9 +158,11 @@ def _load_module(
 
 @dataclasses.dataclass(eq=False)
 class _FakeAtFirst:
+    """A bucket's forward, whose first call returns the fake outputs."""
+
     forward: Function
     outputs: list[Any] | None
-    context: Any
+    tracing: Any
     _boxed_call = True
 
     def __call__(self, arguments: list[Any]) -> Any:
@@ -175,24 +170,21 @@ class _FakeAtFirst:
             return self.forward(arguments)
         # The optimizer has just listed this bucket's metadata for a later compile of its backward.
         # Each such compile takes the last on the list, and this bucket will have none.
-        if buckets := self.context.ddp_optimizer_ctx:
+        if buckets := self.tracing.ddp_optimizer_ctx:
             buckets.metadata_per_bucket.pop()
             buckets.curr_bucket -= 1
-        outputs, self.outputs, self.context = self.outputs, None, None
+        outputs, self.outputs, self.tracing = self.outputs, None, None
         return outputs
 
 
 def _describe(outputs: list[Any]) -> list[Any] | None:
     """Returns None if an output cannot be made again from the graph's inputs alone."""
-    import torch
-    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
-
     described: list[Any] = []
     first_use: dict[object, int] = {}
     for index, output in enumerate(outputs):
         if not isinstance(output, torch.Tensor | torch.SymInt | int | None):
             return None
-        if output is not None and has_free_unbacked_symbols(output):
+        if output is not None and internals.symbolic_shapes.has_free_unbacked_symbols(output):
             return None
         if not isinstance(output, torch.Tensor):
             described.append(_expression(output))
@@ -216,21 +208,16 @@ def _describe(outputs: list[Any]) -> list[Any] | None:
 
 
 def _expression(size: Any) -> int | str | None:
-    from torch.fx.experimental.symbolic_shapes import SymExprPrinter
-
     if size is None or isinstance(size, int):
         return size
     # A real tensor that tracing made, such as a generator's state, has symbols that a hit lacks.
     sources = [size.node.shape_env.var_to_sources.get(each) for each in size.node.expr.free_symbols]
     if all("__meta_utils_unknown_tensor" in repr(each and each[0]) for each in sources):
         return int(size.node.hint)
-    printer: Any = SymExprPrinter
-    return str(printer().doprint(size.node.expr))
+    return str(internals.symbolic_shapes.SymExprPrinter().doprint(size.node.expr))
 
 
 def _rebuild(described: list[Any], fake_mode: Any) -> list[Any]:
-    import torch
-
     def value(expression: int | str | None) -> Any:
         is_symbolic = isinstance(expression, str)
         return fake_mode.shape_env.deserialize_symexpr(expression) if is_symbolic else expression

@@ -12,8 +12,11 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
+
 from kerncache._dependencies.fingerprint import PARTS_BY_CLASS
 from kerncache._dependencies.python_code import Recorder
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs import operators
 from kerncache._tools.torch.graphs.contents import GraphContents
 from kerncache._tools.torch.internals import fp32_precision
@@ -23,25 +26,11 @@ from kerncache._tools.triton import facts as triton_facts  # noqa: F401
 # Tracing cannot read a larger tensor's values unless the graph takes it as a constant, in which
 # case Inductor's key has them.
 _MAX_TENSOR_ELEMENTS = 1 << 16
-_CONFIGURED_CODE = (
-    "post_grad_custom_pre_pass",
-    "post_grad_custom_post_pass",
-    "joint_custom_pre_pass",
-    "joint_custom_post_pass",
-    "pre_grad_custom_pass",
-    "_pre_fusion_custom_pass",
-    "_post_fusion_custom_pass",
-    "custom_partitioner_fn",
-    "inductor_choices_class",
-)
-
 CPP_SETTING = "setting threads, instruction set or compiler of its C++"
 
 
 def _tensor_parts(tensor: Any) -> list[object]:
-    import torch
-
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+    with internals.C._DisableTorchDispatch(), internals.C.DisableTorchFunction():
         layout = [tensor.dtype, tensor.device.type, str(tensor.shape)]
         is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
         if is_plain and not tensor.is_meta and tensor.numel() <= _MAX_TENSOR_ELEMENTS:
@@ -67,57 +56,49 @@ PARTS_BY_CLASS.update(
 
 def overlaps_of(inputs: Iterable[Any]) -> tuple[list[int], ...]:
     """The groups of inputs, by their numbers, that have one storage."""
-    import torch
-
     groups: dict[int, list[int]] = {}
-    with torch._C.DisableTorchFunction():
+    with internals.C.DisableTorchFunction():
         for number, each in enumerate(inputs):
-            if isinstance(each, torch.Tensor) and torch._C._has_storage(each):
+            if isinstance(each, torch.Tensor) and internals.C._has_storage(each):
                 groups.setdefault(each.untyped_storage()._cdata, []).append(number)
     return tuple(group for group in groups.values() if len(group) > 1)
 
 
 def _autocast() -> object:
-    import torch
-
     return [torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d) for d in ("cpu", "cuda")]
 
 
 def _backends() -> object:
-    import torch
-
     backends: Any = torch.backends
     kernels = ("flash", "mem_efficient", "math", "cudnn")
     return [
         [getattr(backends.cuda, f"{kernel}_sdp_enabled")() for kernel in kernels],
         backends.cuda.fp16_bf16_reduction_math_sdp_allowed(),
-        str(torch._C._get_sdp_priority_order()),
+        str(internals.C._get_sdp_priority_order()),
         backends.cudnn.enabled,
         backends.mkldnn.enabled,
     ]
 
 
 def _precision() -> object:
-    import torch
-
     groups = (("cudnn", "conv"), ("mkldnn", "matmul"), ("mkldnn", "conv"))
     return [torch.get_default_dtype(), [fp32_precision(*group) for group in groups]]
 
 
 def _cpp_code() -> object:
-    from torch._inductor.cpu_vec_isa import pick_vec_isa
-    from torch._inductor.utils import parallel_num_threads
-
-    return [parallel_num_threads(), str(pick_vec_isa()), cpp_environment()]
+    return [
+        internals.inductor_utils.parallel_num_threads(),
+        str(internals.cpu_vec_isa.pick_vec_isa()),
+        cpp_environment(),
+    ]
 
 
 def _extensions() -> object:
     """The user's code that runs for graphs of torch's own operators too."""
-    from torch._inductor import config
-    from torch._inductor.fx_passes import joint_graph, post_grad
-
-    configured = [getattr(config, name, None) for name in _CONFIGURED_CODE]
-    passes = [*post_grad.pass_patterns, *joint_graph.pass_patterns]
+    configured = [
+        internals.inductor_config.optional(name.split()[0]) for name in internals.CUSTOM_PASSES
+    ]
+    passes = [*internals.post_grad.pass_patterns, *internals.joint_graph.pass_patterns]
     entries = (entry for each in passes for found in each.patterns.values() for entry in found)
     return [
         operators.overrides(),
@@ -215,7 +196,5 @@ class GraphFacts(Recorder):
     @property
     def may_depend_on_rank(self) -> bool:
         """The user's code may ask for the rank in ways that no fact shows."""
-        import torch
-
-        portable = getattr(torch.compiler.config, "compile_on_one_rank", False)
+        portable = internals.compiler_config.optional("compile_on_one_rank")
         return self.has_met_users_code or (self.contents.is_distributed and not portable)

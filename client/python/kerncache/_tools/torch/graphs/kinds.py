@@ -1,13 +1,33 @@
 """The two caches of compiled graphs."""
 
-from typing import Any
+import dataclasses
 
 from kerncache import _environment
 from kerncache._session import Kind
-from kerncache._tools.torch import switches
-from kerncache._tools.torch.collectives import may_lease
+from kerncache._tools.torch import collectives, internals, switches
+from kerncache._tools.triton import switches as triton_switches
 
-_RULES: dict[str, Any] = {"may_lease": may_lease, "slow": True, "max_variants": 8}
 
-FX = Kind("fx_graph", switches.fx_graphs, _environment.rank, fetched_again=True, **_RULES)
-AOT = Kind("aot_autograd", switches.aot_graphs, _environment.rank, **_RULES)
+def _fx_is_on() -> bool:
+    # A graph holds its kernels, so Triton's switches count too.
+    return switches.fx_graphs() and triton_switches.kernels() and not collectives.left_to_torch()
+
+
+def _aot_is_on() -> bool:
+    return switches.aot_graphs() and _fx_is_on()  # An entry only points to FX graphs.
+
+
+FX = Kind(
+    "fx_graph",
+    [internals.FX_GRAPHS],
+    _fx_is_on,
+    _environment.rank,
+    may_lease=collectives.may_lease,
+    slow=True,
+    max_variants=8,
+    fetched_again=True,
+    rules="3",
+)
+AOT = dataclasses.replace(
+    FX, name="aot_autograd", needs=[internals.AOT_GRAPHS], switch=_aot_is_on, fetched_again=False
+)

@@ -7,25 +7,17 @@ import contextlib
 import dataclasses
 import os
 import pickle
-import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from kerncache._dependencies.fingerprint import UncheckableError
 from kerncache._report import warn_on_error, warn_once
-from kerncache._session import (
-    Artifact,
-    Files,
-    Item,
-    Kind,
-    Record,
-    record,
-    refresh,
-    session,
-)
+from kerncache._session import Artifact, Files, Item, Kind, Record, context, record, refresh
+from kerncache._session.session import session
+from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.bypasses import count_bypass
-from kerncache._tools.torch.graphs.ddp_buckets import chain_context
+from kerncache._tools.torch.graphs.ddp_buckets import BucketChain
 from kerncache._tools.torch.graphs.facts import CPP_SETTING, GraphFacts
 from kerncache._tools.torch.graphs.kinds import FX
 from kerncache._tools.torch.keys import graph_environment, key_details, names_local_directory
@@ -35,8 +27,6 @@ FOR_ALL_RANKS = "the same for all ranks"
 
 # The keys and guards of the FX graphs that the daemon is known to have.
 _shared_fx_graphs: set[tuple[str, str]] = set()
-_fetched: "weakref.WeakKeyDictionary[Any, dict[tuple[Kind, str], bytes]]"
-_fetched = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -220,10 +210,14 @@ class GraphLookup:
         self.on_stored()
 
 
-def _fetched_for_buckets() -> dict[tuple[Kind, str], bytes]:
+def with_scope(debug_lines: list[str], facts: GraphFacts) -> list[str]:
+    return debug_lines if facts.may_depend_on_rank else [*debug_lines, FOR_ALL_RANKS]
+
+
+def _fetched_for_buckets() -> dict[tuple[object, str], bytes]:
     """The graphs that have hit while DDP's optimizer compiles one model, whose layers repeat."""
-    context = chain_context()
-    return _fetched.setdefault(context, {}) if context else {}
+    chain = context.get(BucketChain)
+    return chain.fetched if chain else {}
 
 
 def _halves(graph: Any) -> list[Any]:
@@ -237,10 +231,9 @@ def _compiled_graphs(graph: Any) -> list[Any]:
 
 
 def _files_of(graph: Any) -> Iterator[str]:
-    from torch._inductor.codecache import get_path
-    from torch._inductor.runtime.cache_dir_utils import triton_cache_dir
-
     for each in _compiled_graphs(graph):
-        yield get_path(each.cache_key, "py")[2]
+        yield internals.codecache.get_path(each.cache_key, "py")[2]
         for kernel in each._triton_bundle.kernel_artifacts if each._triton_bundle else ():
-            yield os.path.join(triton_cache_dir(kernel.device), kernel.kernel_hash)
+            yield os.path.join(
+                internals.cache_dirs.triton_cache_dir(kernel.device), kernel.kernel_hash
+            )

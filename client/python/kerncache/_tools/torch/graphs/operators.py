@@ -14,10 +14,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerncache._dependencies.bytecode import is_users
-from kerncache._hooks.wrapping import Function, Hook
-
-hook = Hook("graphs with custom ops")
-HOOKS = (hook,)
+from kerncache._hooks.wrapping import Function
+from kerncache._tools.torch import internals
 
 # torch's build names these. One that is missing here only costs the time to check it.
 _OWN_NAMESPACES = {
@@ -36,16 +34,18 @@ _kernels = weakref.WeakKeyDictionary()
 _scanned_tables: dict[int, tuple[list[Function], list[tuple[str, Function]]]] = {}
 
 
-@hook.wraps("torch.library", "Library.impl")
+@internals.OPERATORS.wraps("impl")
 def _register(
     original: Function, self: Any, op_name: Any, fn: Function, dispatch_key: str = "", **kwargs: Any
 ) -> Any:
     result = original(self, op_name, fn, dispatch_key, **kwargs)
-    if self.ns not in _OWN_NAMESPACES or is_users_callable(fn):
-        name = op_name if isinstance(op_name, str) else op_name.name()
-        key = dispatch_key or self.dispatch_key
-        if not _DEVICE_KEY.fullmatch(key):
-            _kernels.setdefault(self, {})[f"{self.ns}::{name.rpartition('::')[2]}", key] = fn
+    try:
+        if self.ns not in _OWN_NAMESPACES or is_users_callable(fn):
+            name = op_name if isinstance(op_name, str) else op_name.name()
+            if not _DEVICE_KEY.fullmatch(key := dispatch_key or self.dispatch_key):
+                _kernels.setdefault(self, {})[f"{self.ns}::{name.rpartition('::')[2]}", key] = fn
+    except Exception as error:  # No later graph could be checked against this kernel.
+        internals.OPERATORS.switch_off(f"a kernel could not be recorded: {error!r}")
     return result
 
 
@@ -99,19 +99,14 @@ def formulas_of(name: str) -> list[object]:
 
 
 def _overloads(name: str) -> list[Any]:
-    import torch
-
     namespace, _, short_name = name.partition("::")
-    packet = getattr(getattr(torch.ops, namespace), short_name, None)
+    packet = getattr(getattr(internals.torch.ops, namespace), short_name, None)
     return [getattr(packet, each) for each in sorted(packet.overloads())] if packet else []
 
 
 def _interface(op: Any) -> list[object]:
-    import torch
-    from torch._library import custom_ops, simple_registry
-
-    entry = simple_registry.singleton.find(op.name())
-    if definition := custom_ops.OPDEFS.get(op.name()):
+    entry = internals.simple_registry.singleton.find(op.name())
+    if definition := internals.custom_ops.OPDEFS.get(op.name()):
         fake = definition._abstract_fn
     elif entry.fake_impl.kernel:
         fake = entry.fake_impl.kernel.func
@@ -124,22 +119,20 @@ def _interface(op: Any) -> list[object]:
         str(getattr(getattr(entry, "effect", None), "effect", None)),
         fake,
         [table[op] for table in _tables() if is_users_callable(table.get(op))],
-        _native_code(torch._C._dispatch_dump(op.name())),
+        _native_code(internals.C._dispatch_dump(op.name())),
     ]
 
 
 def _formulas(op: Any) -> list[object]:
-    from torch._library import custom_ops, simple_registry
-
     kernels = {k: f for k, f in _kernels_of(op).items() if k != "Meta" and "Explicit" not in k}
-    rules = simple_registry.singleton.find(op.name()).torch_dispatch_rules._data
+    rules = internals.simple_registry.singleton.find(op.name()).torch_dispatch_rules._data
     parts: list[object] = [[each for each in op.py_kernels.values() if is_users_callable(each)]]
-    if definition := custom_ops.OPDEFS.get(op.name()):
+    if definition := internals.custom_ops.OPDEFS.get(op.name()):
         # Its kernels and rules are torch's, and only look these up.
         kernels = {key: each for key, each in kernels.items() if is_users_callable(each)}
         rules = definition._torch_dispatch_fns
         fields = ("_setup_context_fn", "_backward_fn", "_vmap_fn")
-        casts = ("_autocast_cuda_dtype", "_autocast_cpu_dtype")
+        casts = ("_autocast_dtype", "_autocast_cuda_dtype", "_autocast_cpu_dtype")
         parts += [getattr(definition, field, None) for field in (*fields, *casts)]
     return [*parts, rules, sorted(kernels.items())]
 
@@ -156,10 +149,11 @@ def _live_kernels() -> Iterator[tuple[str, str, Function]]:
 
 def _tables() -> list[dict[Any, Function]]:
     """The decompositions and lowerings, by operator."""
-    from torch._decomp import global_decomposition_table
-    from torch._inductor import decomposition, lowering
-
-    return [*global_decomposition_table.values(), decomposition.decompositions, lowering.lowerings]
+    return [
+        *internals.decomp.global_decomposition_table.values(),
+        internals.decomposition.decompositions,
+        internals.lowering.lowerings,
+    ]
 
 
 def _native_code(dump: str) -> list[str]:
@@ -171,12 +165,10 @@ def _native_code(dump: str) -> list[str]:
 
 @functools.cache
 def _libraries_built_from(source: str) -> list[str]:
-    import torch
-
     modules = [module for name, module in list(sys.modules.items()) if is_users(name)]
     files = [object.__getattribute__(each, "__dict__").get("__file__") for each in modules if each]
     digests = []
-    for path in {*torch.ops.loaded_libraries, *files}:
+    for path in {*internals.torch.ops.loaded_libraries, *files}:
         if isinstance(path, str) and path.endswith(".so") and os.path.isfile(path):
             with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
                 if data.find(os.fsencode(source)) >= 0:

@@ -1,7 +1,7 @@
 // The few parts of the CUDA driver's API that a launch takes, so that no toolkit is needed.
 
-#ifndef KERNCACHE_GEMMS_DRIVER_H_
-#define KERNCACHE_GEMMS_DRIVER_H_
+#ifndef KERNCACHE_DISPATCH_DRIVER_H_
+#define KERNCACHE_DISPATCH_DRIVER_H_
 
 #include <dlfcn.h>
 
@@ -65,4 +65,4 @@ struct Driver {
 
 }  // namespace kerncache
 
-#endif  // KERNCACHE_GEMMS_DRIVER_H_
+#endif  // KERNCACHE_DISPATCH_DRIVER_H_

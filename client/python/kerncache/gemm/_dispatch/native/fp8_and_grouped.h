@@ -1,12 +1,12 @@
-// The signatures of products with scales or groups. They cover only what PyTorch's own kernels take
+// The signatures of GEMMs with scales or groups. They cover only what PyTorch's own kernels take
 // on sm_90, so that a job which fails without us fails with us too.
 
-#ifndef KERNCACHE_GEMMS_FP8_AND_GROUPED_H_
-#define KERNCACHE_GEMMS_FP8_AND_GROUPED_H_
+#ifndef KERNCACHE_DISPATCH_FP8_AND_GROUPED_H_
+#define KERNCACHE_DISPATCH_FP8_AND_GROUPED_H_
 
 #include <optional>
 
-#include "products.h"
+#include "gemms.h"
 
 namespace kerncache {
 
@@ -57,9 +57,9 @@ inline std::optional<Scaling> ScalingOf(const Fp8Options& fp8, int64_t m, int64_
   return std::nullopt;
 }
 
-inline Product ProductOf(Operation operation, const at::Tensor& a, const at::Tensor& b,
-                         const at::Tensor* bias, const at::Tensor* offsets, const Fp8Options* fp8,
-                         Scaling scaling) {
+inline Gemm ProductOf(Operation operation, const at::Tensor& a, const at::Tensor& b,
+                      const at::Tensor* bias, const at::Tensor* offsets, const Fp8Options* fp8,
+                      Scaling scaling) {
   const at::ScalarType output_type = fp8 ? fp8->output_type : a.scalar_type();
   const bool is_tn = a.stride(0) == 1 && b.stride(1) == 1;
   return {
@@ -79,8 +79,8 @@ inline Product ProductOf(Operation operation, const at::Tensor& a, const at::Ten
       offsets};
 }
 
-inline std::optional<Product> DescribeScaled(const at::Tensor& a, const at::Tensor& b,
-                                             const at::Tensor* bias, const Fp8Options& fp8) {
+inline std::optional<Gemm> DescribeScaled(const at::Tensor& a, const at::Tensor& b,
+                                          const at::Tensor* bias, const Fp8Options& fp8) {
   if (a.dim() != 2 || b.dim() != 2 || a.size(1) != b.size(0) || !AreFp8Operands(a, b, fp8) ||
       DataTypeOf(fp8.output_type) == 0) {
     return std::nullopt;
@@ -100,8 +100,8 @@ inline std::optional<Product> DescribeScaled(const at::Tensor& a, const at::Tens
 }
 
 // `fp8` is null for 16-bit operands.
-inline std::optional<Product> DescribeGrouped(const at::Tensor& a, const at::Tensor& b,
-                                              const at::Tensor& offsets, const Fp8Options* fp8) {
+inline std::optional<Gemm> DescribeGrouped(const at::Tensor& a, const at::Tensor& b,
+                                           const at::Tensor& offsets, const Fp8Options* fp8) {
   constexpr int64_t kMaxGroups = 1023;
   const int64_t groups = offsets.numel();
   const bool of_m = b.dim() == 3;
@@ -132,4 +132,4 @@ inline std::optional<Product> DescribeGrouped(const at::Tensor& a, const at::Ten
 
 }  // namespace kerncache
 
-#endif  // KERNCACHE_GEMMS_FP8_AND_GROUPED_H_
+#endif  // KERNCACHE_DISPATCH_FP8_AND_GROUPED_H_

@@ -1,7 +1,7 @@
-// What takes the place of PyTorch's kernels for products with scales or groups.
+// What takes the place of PyTorch's kernels for GEMMs with scales or groups.
 
-#ifndef KERNCACHE_GEMMS_FP8_AND_GROUPED_OPERATORS_H_
-#define KERNCACHE_GEMMS_FP8_AND_GROUPED_OPERATORS_H_
+#ifndef KERNCACHE_DISPATCH_FP8_AND_GROUPED_OPERATORS_H_
+#define KERNCACHE_DISPATCH_FP8_AND_GROUPED_OPERATORS_H_
 
 #include <ATen/ops/_grouped_mm_cuda_dispatch.h>
 #include <ATen/ops/_scaled_grouped_mm_cuda_dispatch.h>
@@ -31,15 +31,15 @@ inline const Tensor* Given(MaybeTensor tensor) {
   return tensor && tensor->defined() ? &*tensor : nullptr;
 }
 
-inline bool ServeFp8OrGrouped(const std::optional<Product>& p, Tensor& output,
-                              const std::function<void()>& rival) {
+inline bool ServeFp8OrGrouped(const std::optional<Gemm>& p, Tensor& output,
+                              const std::function<void()>& baseline) {
   if (at::globalContext().deterministicAlgorithms()) return Refuse(kDeterministic);
   if (!p) return Refuse(kUnusualOperands);
   const int dimensions = p->signature[0] == kGroupsOfK ? 3 : 2;
   const int64_t sizes[] = {p->offsets ? p->offsets->numel() : 0, p->a.size(0), p->b.size(-1)};
   const at::IntArrayRef shape(sizes + 3 - dimensions, dimensions);
   if (output.defined() && !CanWrite(*p, shape, output)) return Refuse(kUnusualOutput);
-  return Serve(*p, shape, at::MemoryFormat::Contiguous, output, rival);
+  return Serve(*p, shape, at::MemoryFormat::Contiguous, output, baseline);
 }
 
 inline Tensor ScaledMm(const Tensor& a, const Tensor& b, const Tensor& a_scales,
@@ -49,8 +49,8 @@ inline Tensor ScaledMm(const Tensor& a, const Tensor& b, const Tensor& a_scales,
     return at::cuda::_scaled_mm(a, b, a_scales, b_scales, bias, result_scale, type, fast);
   };
   const Fp8Options fp8 = {a_scales, b_scales, type.value_or(a.scalar_type()), fast};
-  const auto product = Given(result_scale) ? std::nullopt : DescribeScaled(a, b, Given(bias), fp8);
-  if (Tensor output; ServeFp8OrGrouped(product, output, theirs)) return output;
+  const auto gemm = Given(result_scale) ? std::nullopt : DescribeScaled(a, b, Given(bias), fp8);
+  if (Tensor output; ServeFp8OrGrouped(gemm, output, theirs)) return output;
   return theirs();
 }
 
@@ -62,16 +62,16 @@ inline Tensor& ScaledMmOut(const Tensor& a, const Tensor& b, const Tensor& a_sca
                                     fast);
   };
   const Fp8Options fp8 = {a_scales, b_scales, type.value_or(output.scalar_type()), fast};
-  const auto product = Given(result_scale) ? std::nullopt : DescribeScaled(a, b, Given(bias), fp8);
-  return ServeFp8OrGrouped(product, output, theirs) ? output : theirs();
+  const auto gemm = Given(result_scale) ? std::nullopt : DescribeScaled(a, b, Given(bias), fp8);
+  return ServeFp8OrGrouped(gemm, output, theirs) ? output : theirs();
 }
 
 inline Tensor GroupedMm(const Tensor& a, const Tensor& b, MaybeTensor offsets, MaybeTensor bias,
                         MaybeType type) {
   const auto theirs = [&] { return at::cuda::_grouped_mm(a, b, offsets, bias, type); };
   const bool plain = Given(offsets) && !bias && (!type || type == a.scalar_type());
-  const auto product = plain ? DescribeGrouped(a, b, *offsets, nullptr) : std::nullopt;
-  if (Tensor output; ServeFp8OrGrouped(product, output, theirs)) return output;
+  const auto gemm = plain ? DescribeGrouped(a, b, *offsets, nullptr) : std::nullopt;
+  if (Tensor output; ServeFp8OrGrouped(gemm, output, theirs)) return output;
   return theirs();
 }
 
@@ -84,8 +84,8 @@ inline Tensor ScaledGroupedMm(const Tensor& a, const Tensor& b, const Tensor& a_
   };
   const Fp8Options fp8 = {a_scales, b_scales, type.value_or(at::kBFloat16), fast};
   const bool plain = Given(offsets) && !bias && !result_scale;
-  const auto product = plain ? DescribeGrouped(a, b, *offsets, &fp8) : std::nullopt;
-  if (Tensor output; ServeFp8OrGrouped(product, output, theirs)) return output;
+  const auto gemm = plain ? DescribeGrouped(a, b, *offsets, &fp8) : std::nullopt;
+  if (Tensor output; ServeFp8OrGrouped(gemm, output, theirs)) return output;
   return theirs();
 }
 
@@ -124,14 +124,14 @@ inline Tensor ScaledMmV2(const Tensor& a, const Tensor& b, ScaleList a_scales, I
                                    b_swizzles, bias, type, contracted, fast);
   };
   const auto named = ScalingOf({a_scales, a_types, a_swizzles}, {b_scales, b_types, b_swizzles});
-  const auto product = [&]() -> std::optional<Product> {
+  const auto gemm = [&]() -> std::optional<Gemm> {
     if (!named || !contracted.empty() || a.dim() != 2 || b.dim() != 2) return std::nullopt;
     const Fp8Options fp8 = {a_scales.front(), b_scales.front(), type.value_or(a.scalar_type()),
                             fast};
     if (named != ScalingOf(fp8, a.size(0), b.size(1), a.size(1))) return std::nullopt;
     return DescribeScaled(a, b, Given(bias), fp8);
   }();
-  if (Tensor output; ServeFp8OrGrouped(product, output, theirs)) return output;
+  if (Tensor output; ServeFp8OrGrouped(gemm, output, theirs)) return output;
   return theirs();
 }
 
@@ -144,12 +144,12 @@ inline Tensor ScaledGroupedMmV2(const Tensor& a, const Tensor& b, ScaleList a_sc
                                            b_swizzles, offsets, bias, type, contracted, fast);
   };
   const auto named = ScalingOf({a_scales, a_types, a_swizzles}, {b_scales, b_types, b_swizzles});
-  const auto product = [&]() -> std::optional<Product> {
+  const auto gemm = [&]() -> std::optional<Gemm> {
     if (named != kPerRow || !contracted.empty() || !Given(offsets) || bias) return std::nullopt;
     const Fp8Options fp8 = {a_scales.front(), b_scales.front(), type.value_or(at::kBFloat16), fast};
     return DescribeGrouped(a, b, *offsets, &fp8);
   }();
-  if (Tensor output; ServeFp8OrGrouped(product, output, theirs)) return output;
+  if (Tensor output; ServeFp8OrGrouped(gemm, output, theirs)) return output;
   return theirs();
 }
 #endif
@@ -167,4 +167,4 @@ inline void ReplaceFp8AndGrouped(torch::Library& library) {
 
 }  // namespace kerncache
 
-#endif  // KERNCACHE_GEMMS_FP8_AND_GROUPED_OPERATORS_H_
+#endif  // KERNCACHE_DISPATCH_FP8_AND_GROUPED_OPERATORS_H_

@@ -1,8 +1,8 @@
 // What the dispatcher and Python exchange. structs.py declares the same layouts. Python owns every
 // plan, and never frees one, since a CUDA graph may have captured its kernels.
 
-#ifndef KERNCACHE_GEMMS_INTERFACE_H_
-#define KERNCACHE_GEMMS_INTERFACE_H_
+#ifndef KERNCACHE_DISPATCH_INTERFACE_H_
+#define KERNCACHE_DISPATCH_INTERFACE_H_
 
 #include <array>
 #include <cstddef>
@@ -15,7 +15,7 @@ using Signature = std::array<int64_t, 18>;
 
 enum Operation { kMatmul, kConvWeightGrad, kScaled, kGroupsOfM, kGroupsOfK };
 
-// Places in any signature but a convolution's. No product leaves its first field open.
+// Places in any signature but a convolution's. No GEMM leaves its first field open.
 enum OpenField { kNoField = 0, kFieldM = 5, kFieldK = 7 };
 
 // How often a signature has come up since Python last asked.
@@ -72,9 +72,9 @@ struct Plan {
   List<Step> steps;
   int64_t workspace_size;
   int64_t eager_only;  // It saves only the host's time, which a CUDA graph does not spend.
-  int64_t on_trial;    // The daemon had no rival for it, so it has yet to beat PyTorch.
+  int64_t on_trial;    // The daemon had no baseline for it, so it has yet to beat PyTorch.
 };
 
 }  // namespace kerncache
 
-#endif  // KERNCACHE_GEMMS_INTERFACE_H_
+#endif  // KERNCACHE_DISPATCH_INTERFACE_H_

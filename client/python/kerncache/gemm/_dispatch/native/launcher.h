@@ -1,7 +1,7 @@
 // Launches plans, and fills in the size that they leave open.
 
-#ifndef KERNCACHE_GEMMS_LAUNCHER_H_
-#define KERNCACHE_GEMMS_LAUNCHER_H_
+#ifndef KERNCACHE_DISPATCH_LAUNCHER_H_
+#define KERNCACHE_DISPATCH_LAUNCHER_H_
 
 #include <algorithm>
 #include <cstring>
@@ -128,4 +128,4 @@ class Launcher {
 
 }  // namespace kerncache
 
-#endif  // KERNCACHE_GEMMS_LAUNCHER_H_
+#endif  // KERNCACHE_DISPATCH_LAUNCHER_H_

@@ -2,7 +2,7 @@
 // convolution's weight gradient. Eager code, autograd and Inductor's generated code all end there,
 // below autocast and every mode.
 //
-// Nothing here waits or talks to the daemon. A product either has a plan in the table, or is
+// Nothing here waits or talks to the daemon. A GEMM either has a plan in the table, or is
 // counted and passed on to the kernel that was replaced.
 
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
@@ -18,7 +18,7 @@
 #include <optional>
 
 #include "fp8_and_grouped_operators.h"
-#include "products.h"
+#include "gemms.h"
 #include "serve.h"
 
 namespace kerncache {
@@ -29,12 +29,12 @@ using at::Tensor;
 bool ServeMatmul(int dimensions, const Tensor& a, const Tensor& b, const Tensor* bias,
                  Tensor& output) {
   if (at::globalContext().deterministicAlgorithms()) return Refuse(kDeterministic);
-  const std::optional<Product> product = DescribeMatmul(dimensions, a, b, bias);
-  if (!product) return Refuse(kUnusualOperands);
+  const std::optional<Gemm> gemm = DescribeMatmul(dimensions, a, b, bias);
+  if (!gemm) return Refuse(kUnusualOperands);
   const int64_t sizes[] = {a.size(0), a.size(-2), b.size(-1)};
   const at::IntArrayRef shape(sizes + 3 - dimensions, dimensions);
-  if (output.defined() && !CanWrite(*product, shape, output)) return Refuse(kUnusualOutput);
-  return Serve(*product, shape, at::MemoryFormat::Contiguous, output);
+  if (output.defined() && !CanWrite(*gemm, shape, output)) return Refuse(kUnusualOutput);
+  return Serve(*gemm, shape, at::MemoryFormat::Contiguous, output);
 }
 
 bool ServeAddmm(const Tensor& bias, const Tensor& a, const Tensor& b, const at::Scalar& beta,
@@ -81,9 +81,9 @@ Tensor WeightGrad(const Tensor& gradient, const Tensor& input, const Tensor& wei
   Tensor output;
   if (context.deterministicAlgorithms() || context.deterministicCuDNN()) {
     Refuse(kDeterministic);
-  } else if (const auto product =
+  } else if (const auto gemm =
                  DescribeWeightGrad(gradient, input, weight, stride, padding, dilation)) {
-    if (Serve(*product, weight.sizes(), ConvFormat(input, weight), output)) return output;
+    if (Serve(*gemm, weight.sizes(), ConvFormat(input, weight), output)) return output;
   } else {
     Refuse(kUnusualOperands);
   }

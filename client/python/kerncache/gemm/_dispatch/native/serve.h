@@ -1,7 +1,7 @@
-// Runs a product on its plan, if it has one. Only operators.cc includes this.
+// Runs a GEMM on its plan, if it has one. Only operators.cc includes this.
 
-#ifndef KERNCACHE_GEMMS_SERVE_H_
-#define KERNCACHE_GEMMS_SERVE_H_
+#ifndef KERNCACHE_DISPATCH_SERVE_H_
+#define KERNCACHE_DISPATCH_SERVE_H_
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/cuda/EmptyTensor.h>
@@ -16,8 +16,8 @@
 #include <functional>
 #include <memory>
 
+#include "gemms.h"
 #include "launcher.h"
-#include "products.h"
 #include "table.h"
 #include "trials.h"
 
@@ -26,7 +26,7 @@ extern "C" AOTITorchError aoti_torch_get_current_cuda_stream(int32_t device, voi
 
 namespace kerncache {
 
-// Why a product never reached the table. dispatcher.py words them.
+// Why a GEMM never reached the table. dispatcher.py words them.
 enum Refusal { kDeterministic, kUnusualOperands, kScaledSum, kUnusualOutput, kRefusals };
 
 inline constexpr int kMaxDevices = 128;
@@ -50,7 +50,7 @@ inline bool Refuse(Refusal reason) {
 }
 
 // Has cuBLAS set itself up for this thread, as it would have by now without us. It cannot do so
-// while a graph is captured, and a later product may need it there. That also gives a new thread
+// while a graph is captured, and a later GEMM may need it there. That also gives a new thread
 // its CUDA context.
 static void WarmUpCublas(const at::TensorOptions& options, int device) {
   thread_local std::bitset<kMaxDevices> done;
@@ -63,7 +63,7 @@ static void WarmUpCublas(const at::TensorOptions& options, int device) {
 }
 
 // Whether the plan could write to an `output` that the caller has made.
-inline bool CanWrite(const Product& p, at::IntArrayRef shape, const at::Tensor& output) {
+inline bool CanWrite(const Gemm& p, at::IntArrayRef shape, const at::Tensor& output) {
   const auto overlaps = [&](const at::Tensor* input) {
     return input != nullptr && output.is_alias_of(*input) &&
            at::get_overlap_status(output, *input) != at::MemOverlapStatus::No;
@@ -74,7 +74,7 @@ inline bool CanWrite(const Product& p, at::IntArrayRef shape, const at::Tensor& 
 }
 
 // Returns a CUresult.
-inline int Launch(const Plan& plan, const Product& p, const at::Tensor& output, void* stream) {
+inline int Launch(const Plan& plan, const Gemm& p, const at::Tensor& output, void* stream) {
   at::Tensor workspace;  // The allocator hands this out again only to later work on the stream.
   if (plan.workspace_size > 0) {
     workspace = at::detail::empty_cuda({plan.workspace_size}, p.a.options().dtype(at::kByte));
@@ -90,21 +90,21 @@ inline int Launch(const Plan& plan, const Product& p, const at::Tensor& output, 
 }
 
 // Computes `output`, after making it if it is undefined. Returns false if PyTorch must. For a plan
-// on trial, `rival` has PyTorch compute the same.
-inline bool Serve(Product product, at::IntArrayRef shape, at::MemoryFormat format,
-                  at::Tensor& output, const std::function<void()>& rival = nullptr) {
-  const int device = product.a.get_device();
-  product.signature[1] = state.gpu_models[device];
-  const Plan* plan = state.table.Find(product.signature, product.open_field);
+// on trial, `baseline` has PyTorch compute the same.
+inline bool Serve(Gemm gemm, at::IntArrayRef shape, at::MemoryFormat format, at::Tensor& output,
+                  const std::function<void()>& baseline = nullptr) {
+  const int device = gemm.a.get_device();
+  gemm.signature[1] = state.gpu_models[device];
+  const Plan* plan = state.table.Find(gemm.signature, gemm.open_field);
   if (plan == nullptr) return false;
   const auto decline = [&](bool for_good) {
     if (for_good) state.table.Retire(plan);
-    state.table.CountUnserved(product.signature, product.open_field);
+    state.table.CountUnserved(gemm.signature, gemm.open_field);
     return false;
   };
 
-  const c10::DeviceGuard guard(product.a.device());
-  const at::TensorOptions options = product.a.options().dtype(product.output_type);
+  const c10::DeviceGuard guard(gemm.a.device());
+  const at::TensorOptions options = gemm.a.options().dtype(gemm.output_type);
   WarmUpCublas(options, device);
   void* stream = nullptr;
   aoti_torch_get_current_cuda_stream(device, &stream);
@@ -115,9 +115,9 @@ inline bool Serve(Product product, at::IntArrayRef shape, at::MemoryFormat forma
 
   if (!output.defined()) output = at::detail::empty_cuda(shape, options.memory_format(format));
   int error = 0;
-  const auto launch = [&] { error = Launch(*plan, product, output, stream); };
+  const auto launch = [&] { error = Launch(*plan, gemm, output, stream); };
   try {
-    sample ? state.trials.Sample(plan, stream, launch, rival) : launch();
+    sample ? state.trials.Sample(plan, stream, launch, baseline) : launch();
   } catch (const c10::OutOfMemoryError&) {
     return decline(true);
   }
@@ -128,4 +128,4 @@ inline bool Serve(Product product, at::IntArrayRef shape, at::MemoryFormat forma
 
 }  // namespace kerncache
 
-#endif  // KERNCACHE_GEMMS_SERVE_H_
+#endif  // KERNCACHE_DISPATCH_SERVE_H_

@@ -1,7 +1,7 @@
 // The plan for each signature, and how often each comes up.
 
-#ifndef KERNCACHE_GEMMS_TABLE_H_
-#define KERNCACHE_GEMMS_TABLE_H_
+#ifndef KERNCACHE_DISPATCH_TABLE_H_
+#define KERNCACHE_DISPATCH_TABLE_H_
 
 #include <mutex>
 #include <string_view>
@@ -30,7 +30,7 @@ class Table {
     }
   }
 
-  // Counts a product, and returns its plan, or null.
+  // Counts a GEMM, and returns its plan, or null.
   const Plan* Find(const Signature& signature, OpenField open_field) {
     const std::lock_guard lock(mutex_);
     if (recent_.size() >= kMaxRecent && !recent_.contains(signature)) {
@@ -47,7 +47,7 @@ class Table {
     return recent.plan;
   }
 
-  // Takes back the count of a product that Find() gave a plan.
+  // Takes back the count of a GEMM that Find() gave a plan.
   void CountUnserved(const Signature& signature, OpenField open_field) {
     const std::lock_guard lock(mutex_);
     Recent& recent = recent_[signature];
@@ -76,7 +76,7 @@ class Table {
   // Past this many signatures that Python has yet to take, others are served uncounted.
   static constexpr size_t kMaxRecent = 1 << 14;
 
-  // A signature's counts, and its plan as of one generation, so that a product costs one lookup.
+  // A signature's counts, and its plan as of one generation, so that a GEMM costs one lookup.
   struct Recent {
     OpenField open_field = kNoField;
     int64_t calls = 0, served = 0;
@@ -123,4 +123,4 @@ class Table {
 
 }  // namespace kerncache
 
-#endif  // KERNCACHE_GEMMS_TABLE_H_
+#endif  // KERNCACHE_DISPATCH_TABLE_H_

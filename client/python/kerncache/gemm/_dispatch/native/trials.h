@@ -1,7 +1,7 @@
-// Races plans against PyTorch's kernels on the job's own calls, and never waits for the GPU.
+// Benchmarks plans against PyTorch's kernels on the job's own calls, and never waits for the GPU.
 
-#ifndef KERNCACHE_GEMMS_TRIALS_H_
-#define KERNCACHE_GEMMS_TRIALS_H_
+#ifndef KERNCACHE_DISPATCH_TRIALS_H_
+#define KERNCACHE_DISPATCH_TRIALS_H_
 
 #include <algorithm>
 #include <memory>
@@ -97,4 +97,4 @@ class Trials {
 
 }  // namespace kerncache
 
-#endif  // KERNCACHE_GEMMS_TRIALS_H_
+#endif  // KERNCACHE_DISPATCH_TRIALS_H_

@@ -31,7 +31,7 @@ def daemon():
 
 
 @pytest.fixture
-def supplier(daemon, monkeypatch, request):
+def fetcher(daemon, monkeypatch, request):
     monkeypatch.setenv("KERNCACHE_ENDPOINT", daemon.endpoint)
     monkeypatch.setenv("KERNCACHE_LABEL", request.node.name)
     started = PlanFetcher()
@@ -48,19 +48,19 @@ def error(result, expected):
     return float((result.detach().double() - expected.detach()).norm() / expected.detach().norm())
 
 
-def served_by(supplier, step):
+def served_by(fetcher, step):
     """Returns the step's result once it has its plans, and how many of its products were ours."""
     step()
     torch.cuda.synchronize()
-    settle(supplier)
-    before = supplier.ledger.served
+    settle(fetcher)
+    before = fetcher.coverage.served
     result = step()
-    settle(supplier)
-    return result, supplier.ledger.served - before
+    settle(fetcher)
+    return result, fetcher.coverage.served - before
 
 
 @pytest.mark.parametrize("way", ["eager", "autocast", "default", "reduce-overhead"])
-def test_a_layer_trains_on_our_kernels(supplier, way):
+def test_a_layer_trains_on_our_kernels(fetcher, way):
     dtype = torch.float32 if way == "autocast" else torch.bfloat16
     operands = [randn(*sizes).to(dtype).requires_grad_() for sizes in ((M, K), (N, K), (N,))]
     gradient = randn(M, N)
@@ -70,7 +70,7 @@ def test_a_layer_trains_on_our_kernels(supplier, way):
             y = linear(*operands)
         return y.clone(), *torch.autograd.grad(y, operands, gradient)
 
-    results, served = served_by(supplier, step)
+    results, served = served_by(fetcher, step)
     if way not in ("eager", "autocast"):
         with torch._inductor.config.patch(shape_padding=False, comprehensive_padding=False):
             compiled = torch.compile(lambda *given: F.linear(*given), mode=way)
@@ -84,24 +84,24 @@ def test_a_layer_trains_on_our_kernels(supplier, way):
 
     doubles = [each.detach().double().requires_grad_() for each in operands]
     y = F.linear(*doubles)
-    with pytorch_alone(supplier):
+    with pytorch_alone(fetcher):
         plain = step()
     exact = y, *torch.autograd.grad(y, doubles, gradient.double())
     for ours, theirs, expected in zip(results, plain, exact, strict=True):
         assert error(ours, expected) <= 1.05 * error(theirs, expected)
 
 
-def test_batches_and_given_outputs(supplier):
+def test_batches_and_given_outputs(fetcher):
     a, b, out = randn(4, 515, K), randn(4, K, N), randn(4, 515, N)
-    result, served = served_by(supplier, lambda: (a @ b, torch.bmm(a, b, out=out))[0])
+    result, served = served_by(fetcher, lambda: (a @ b, torch.bmm(a, b, out=out))[0])
     assert served == 2
     assert torch.equal(result, out)
     assert error(out, a.double() @ b.double()) < 4e-3
 
 
-def test_what_is_unusual_is_left_to_pytorch(supplier):
+def test_what_is_unusual_is_left_to_pytorch(fetcher):
     a, b, bias = randn(M, K), randn(N, K).T, randn(N)
-    assert served_by(supplier, lambda: (a @ b, torch.addmm(bias, a, b)))[1] == 2
+    assert served_by(fetcher, lambda: (a @ b, torch.addmm(bias, a, b)))[1] == 2
 
     def deterministic():
         torch.use_deterministic_algorithms(True, warn_only=True)
@@ -118,8 +118,8 @@ def test_what_is_unusual_is_left_to_pytorch(supplier):
         lambda: torch.mm(a, b, out=a.new_empty(N, M).T),
         lambda: a[:0] @ b,
     ):
-        result, served = served_by(supplier, step)
-        with pytorch_alone(supplier):
+        result, served = served_by(fetcher, step)
+        with pytorch_alone(fetcher):
             assert torch.equal(result, step())
         assert served == 0
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
@@ -127,7 +127,7 @@ def test_what_is_unusual_is_left_to_pytorch(supplier):
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_a_weight_gradient_races_cudnn(supplier, layout):
+def test_a_weight_gradient_benchmarks_cudnn(fetcher, layout):
     x, weight = (randn(*s).to(memory_format=layout) for s in ((16, 3, 224, 224), (64, 3, 5, 5)))
     gradient = randn(16, 64, 112, 112).to(memory_format=layout)
 
@@ -137,10 +137,10 @@ def test_a_weight_gradient_races_cudnn(supplier, layout):
         ]
         return torch.autograd.grad(F.conv2d(*operands, 2, 2), operands, gradient.to(dtype))
 
-    results, served = served_by(supplier, step)
-    assert set(supplier.ledger.verdicts.values()) <= {"", "cuDNN is as fast"}
+    results, served = served_by(fetcher, step)
+    assert set(fetcher.coverage.reasons_by_request.values()) <= {"", "cuDNN is as fast"}
     assert served == 1 or layout == torch.channels_last
-    with pytorch_alone(supplier):
+    with pytorch_alone(fetcher):
         for ours, expected in zip(results, step(torch.float64), strict=True):
             assert error(ours, expected) < 6e-3
         assert results[1].stride() == step()[1].stride()
@@ -163,7 +163,7 @@ def wgmma(m, n, **rest):
         ("tn", 200, (136, 72), Config(block_m=32, block_n=32, block_k=32)),
     ],
 )
-def test_one_plan_serves_every_size_of_its_range(supplier, daemon, layout, size, others, config):
+def test_one_plan_serves_every_size_of_its_range(fetcher, daemon, layout, size, others, config):
     if config.family == Config.WGMMA and torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs sm_90")
     n, k = others
@@ -173,8 +173,8 @@ def test_one_plan_serves_every_size_of_its_range(supplier, daemon, layout, size,
             return randn(size, n).T, randn(size, k)
         return randn(size, k), randn(n, k).T if layout == "nt" else randn(k, n)
 
-    supplier.finish()
-    dispatcher = supplier.dispatcher
+    fetcher.finish()
+    dispatcher = fetcher.dispatcher
     torch.mm(*operands(size))
     ((usage,),) = dispatcher.take_usage()
     request = range_around(usage.signature, usage.open_field)
@@ -221,15 +221,15 @@ def test_the_next_start_captures_our_kernels(daemon):
     assert run() == "2 of 3"
 
 
-def test_cublas_can_be_captured_for_a_size_that_it_has_never_run(supplier):
+def test_cublas_can_be_captured_for_a_size_that_it_has_never_run(fetcher):
     x, weight, bias = randn(40, 72), randn(88, 72), randn(88)
-    supplier.finish()
-    with pytorch_alone(supplier):
+    fetcher.finish()
+    with pytorch_alone(fetcher):
         expected = F.linear(x.double(), weight.double(), bias.double())
     fields = 0, 0, 1, 1, 1, 40, 88, 72, 0, 72, 1, 0, 0, 1, 72, 0, 1
     request = Request(MatmulSignature(*fields))
     with Client() as client:
-        supplier.dispatcher.install(
+        fetcher.dispatcher.install(
             request, gemm.tune(client, request.problem()).plan, eager_only=True
         )
 
@@ -243,31 +243,31 @@ def test_cublas_can_be_captured_for_a_size_that_it_has_never_run(supplier):
 
     with ThreadPoolExecutor() as pool:
         pool.submit(warm_up_and_capture).result()
-    ((usage,),) = supplier.dispatcher.take_usage()
+    ((usage,),) = fetcher.dispatcher.take_usage()
     assert (usage.calls, usage.served) == (2, 1)
 
 
 @pytest.mark.parametrize("scaling", ["tensor", "row", "block"])
-def test_scaled_products_get_a_verdict_and_stay_right(supplier, scaling):
+def test_scaled_products_get_a_verdict_and_stay_right(fetcher, scaling):
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs sm_90")
     a, b = fp8.operands(16, 6144, 4096, device="cuda")
     scales = fp8.scales(a, b, scaling)
     expected = torch.mm(*fp8.in_float64(a, b, *scales, scaling))
     result, served = served_by(
-        supplier, lambda: torch._scaled_mm(a, b, *scales, out_dtype=torch.bfloat16)
+        fetcher, lambda: torch._scaled_mm(a, b, *scales, out_dtype=torch.bfloat16)
     )
     assert error(result, expected) < 6e-3
-    (verdict,) = supplier.ledger.verdicts.values()
+    (verdict,) = fetcher.coverage.reasons_by_request.values()
     assert (verdict, served) in (("", 1), ("cuBLAS is as fast", 0))
     named = functools.partial(fp8.with_recipes, a, b, *scales, scaling)
-    with pytorch_alone(supplier):
+    with pytorch_alone(fetcher):
         assert error(named(), expected) < 6e-3
-    again, served_again = served_by(supplier, named)
+    again, served_again = served_by(fetcher, named)
     assert served_again == served and torch.equal(again, result)
 
 
-def test_a_grouped_product_is_right_during_its_trial_and_after(supplier):
+def test_a_grouped_product_is_right_during_its_trial_and_after(fetcher):
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs sm_90")
     rng = random.Random(0)
@@ -275,5 +275,5 @@ def test_a_grouped_product_is_right_during_its_trial_and_after(supplier):
     for _ in range(8):
         ends = fp8.random_ends(rng, 32, 512, "cuda")
         assert error(torch._grouped_mm(a, b, ends), fp8.grouped_product(a, b, ends)) < 4e-3
-        settle(supplier)
-    assert supplier.ledger.served >= 5
+        settle(fetcher)
+    assert fetcher.coverage.served >= 5

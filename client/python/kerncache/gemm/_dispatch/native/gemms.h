@@ -1,8 +1,8 @@
 // Reading PyTorch's operands and switches into signatures. What is unusual or wrong gets none, and
 // is PyTorch's to compute, or to complain about.
 
-#ifndef KERNCACHE_GEMMS_PRODUCTS_H_
-#define KERNCACHE_GEMMS_PRODUCTS_H_
+#ifndef KERNCACHE_DISPATCH_GEMMS_H_
+#define KERNCACHE_DISPATCH_GEMMS_H_
 
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
@@ -17,7 +17,7 @@
 namespace kerncache {
 
 // Without the model of the GPU, which is the signature's second field.
-struct Product {
+struct Gemm {
   Signature signature;
   OpenField open_field;
   const at::Tensor& a;
@@ -95,8 +95,8 @@ inline bool IsBias(const at::Tensor& bias, int64_t m, int64_t n) {
 }
 
 // `dimensions` is 2 for mm and 3 for bmm.
-inline std::optional<Product> DescribeMatmul(int dimensions, const at::Tensor& a,
-                                             const at::Tensor& b, const at::Tensor* bias) {
+inline std::optional<Gemm> DescribeMatmul(int dimensions, const at::Tensor& a, const at::Tensor& b,
+                                          const at::Tensor* bias) {
   if (DataTypeOf(a) == 0 || a.dim() != dimensions || b.dim() != dimensions || !Matches(a, a) ||
       !Matches(b, a) || a.size(-1) != b.size(-2) || (dimensions == 3 && a.size(0) != b.size(0))) {
     return std::nullopt;
@@ -117,7 +117,7 @@ inline std::optional<Product> DescribeMatmul(int dimensions, const at::Tensor& a
   }
   // A lone row has any stride, and with this one it falls into the range of a dense matrix.
   const int64_t a_row_stride = m == 1 && open_field == kFieldM ? k : a.stride(-2);
-  return Product{
+  return Gemm{
       {kMatmul, 0, DataTypeOf(a), *may_lose_precision, batch, m, n, k, batch > 1 ? a.stride(0) : 0,
        a_row_stride, a.stride(-1), !IsAligned(a), batch > 1 ? b.stride(0) : 0, b.stride(-2),
        b.stride(-1), !IsAligned(b), bias != nullptr, 0},
@@ -135,10 +135,9 @@ inline at::MemoryFormat ConvFormat(const at::Tensor& input, const at::Tensor& we
   return last ? kLast : at::MemoryFormat::Contiguous;
 }
 
-inline std::optional<Product> DescribeWeightGrad(const at::Tensor& gradient,
-                                                 const at::Tensor& input, const at::Tensor& weight,
-                                                 at::IntArrayRef stride, at::IntArrayRef padding,
-                                                 at::IntArrayRef dilation) {
+inline std::optional<Gemm> DescribeWeightGrad(const at::Tensor& gradient, const at::Tensor& input,
+                                              const at::Tensor& weight, at::IntArrayRef stride,
+                                              at::IntArrayRef padding, at::IntArrayRef dilation) {
   if (DataTypeOf(input) == 0 || stride.size() != 2 || padding.size() != 2 || dilation.size() != 2) {
     return std::nullopt;
   }
@@ -157,7 +156,7 @@ inline std::optional<Product> DescribeWeightGrad(const at::Tensor& gradient,
     if (stride[i] < 1 || gradient.size(2 + i) != spare / stride[i] + 1) return std::nullopt;
   }
   const bool tf32 = input.scalar_type() == at::kFloat && AllowsTf32(kConvWeightGrad);
-  return Product{
+  return Gemm{
       {kConvWeightGrad, 0, DataTypeOf(input), tf32, input.size(0), input.size(2), input.size(3),
        input.size(1), weight.size(0), weight.size(2), weight.size(3), stride[0], stride[1],
        padding[0], padding[1], dilation[0], dilation[1], format == at::MemoryFormat::ChannelsLast},
@@ -169,4 +168,4 @@ inline std::optional<Product> DescribeWeightGrad(const at::Tensor& gradient,
 
 }  // namespace kerncache
 
-#endif  // KERNCACHE_GEMMS_PRODUCTS_H_
+#endif  // KERNCACHE_DISPATCH_GEMMS_H_

@@ -1,0 +1,103 @@
+"""Looks up, and stores, the graphs that Inductor compiles."""
+
+import contextlib
+from typing import Any
+
+from kerncache._dependencies import watch
+from kerncache._dependencies.python_code import digest_with_all_it_reads
+from kerncache._hooks.wrapping import Function
+from kerncache._session import context, refresh
+from kerncache._tools.torch import internals
+from kerncache._tools.torch.graphs.facts import GraphFacts
+from kerncache._tools.torch.graphs.kinds import FX
+from kerncache._tools.torch.graphs.lookup import GraphLookup, with_scope
+from kerncache._tools.torch.graphs.remote import AotCompile, FxCompile, RemoteCache
+from kerncache._tools.torch.internals import FX_GRAPHS
+
+
+@FX_GRAPHS.wraps("should_use_remote_fx_graph_cache")
+def _use_remote_cache(original: Function) -> Any:
+    return FX.enabled() or original()
+
+
+@FX_GRAPHS.wraps("get_remote_cache")
+def _get_remote_cache(original: Function) -> Any:
+    return RemoteCache() if FX.enabled() else original()
+
+
+@internals.CLEARING.wraps("FxGraphCache.clear")
+def _clear(original: Function) -> Any:
+    refresh.empty(FX)
+    return original()
+
+
+@FX_GRAPHS.wraps("_compile_fx_inner")
+def _compile_fx_graph(original: Function, gm: Any, *args: Any, **kwargs: Any) -> Any:
+    stack = contextlib.ExitStack()
+    with stack, context.open(FxCompile, FxCompile(GraphFacts(gm), stack)):
+        if not internals.autograd_config.bundled_autograd_cache:  # Else it has no entry of its own.
+            stack.enter_context(watch.watching(None))
+        return original(gm, *args, **kwargs)
+
+
+@FX_GRAPHS.wraps("prepare_key")
+def _name_fx_graph(
+    original: Function, gm: Any, example_inputs: Any, fx_kwargs: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Adds to the key what a lookup from an AOT entry, which has no graph, could not check."""
+    if not (FX.enabled() and (compile := context.get(FxCompile))):
+        return original(gm, example_inputs, fx_kwargs, *args, **kwargs)
+    facts, more = compile.facts, {}
+    if fx_kwargs.get("is_backward") and (donated := internals.inductor_utils.get_donated_idxs()):
+        more["donated_buffers"] = internals.codecache.sha256_hash(repr(donated).encode())
+    if code := facts.contents.users_code:
+        more["graph_code"] = digest_with_all_it_reads(code)
+    named, info = original(gm, example_inputs, fx_kwargs, *args, **kwargs)
+    if not named:
+        return named, info
+    key, lines = named
+    if more:
+        key = key[0] + internals.codecache.sha256_hash(repr([key, more]).encode())
+        lines = [*lines, *(f"[{digest}] {name}: " for name, digest in more.items())]
+    facts.begin_lowering()
+    named, compile.is_named = (key, with_scope(lines, facts)), True
+    return named, info
+
+
+@FX_GRAPHS.wraps("load_with_key")
+def _load_fx_graph(
+    original: Function, key: str, debug_lines: list[str], *args: Any, **kwargs: Any
+) -> Any:
+    # AOTAutograd passes its own test of guards, and does not compile the graph if it misses.
+    compile = context.get(FxCompile) if kwargs.get("evaluate_guards") is None else None
+    is_ours = compile.is_named if compile else context.get(AotCompile) is not None
+    if not (is_ours and FX.enabled()):
+        return original(key, debug_lines, *args, **kwargs)
+    facts = compile.facts if compile else GraphFacts()
+    lookup = GraphLookup(FX, key, debug_lines, facts, lease=compile is not None)
+    with contextlib.ExitStack() as stack, context.open(GraphLookup, lookup):
+        stack.callback(lookup.close)
+        while True:
+            try:
+                graph, info = original(key, debug_lines, *args, **kwargs)
+            except Exception as error:
+                if lookup.fail(error):
+                    continue
+                raise
+            if graph is not None or not lookup.fail(OSError("torch could not load it")):
+                break
+        if graph is not None:
+            lookup.succeed()
+        elif compile:
+            compile.lookup = lookup
+            compile.stack.push(stack.pop_all())
+            if facts.needs_watching:
+                compile.stack.enter_context(facts.watching())
+    return graph, info
+
+
+@FX_GRAPHS.wraps("_save_graph")
+def _save_fx_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    compile = context.get(FxCompile)
+    with context.open(GraphLookup, compile.lookup if compile else None), watch.watching(None):
+        return original(*args, **kwargs)
