@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
-project(kerncache VERSION 0.1.0 LANGUAGES C CXX
+
+set(version_file client/python/kerncache/_version.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_file})
+file(STRINGS ${version_file} version REGEX "^__version__")
+string(REGEX MATCH "[0-9][0-9.]*" version "${version}")
+
+project(kerncache VERSION ${version} LANGUAGES C CXX
         DESCRIPTION "A compile and autotune cache for the PyTorch workers of a GPU node")
 
 set(CMAKE_CXX_STANDARD 20)

@@ -66,10 +66,16 @@ bool IsOwnDirectory(const struct stat& status) {
 
 }  // namespace
 
-std::string UserRuntimeDir() {
+std::vector<std::string> UserRuntimeDirChoices() {
+  const std::string fallback = fmt::format("/tmp/kerncache-{}", geteuid());
   const std::filesystem::path base = PathVariable("XDG_RUNTIME_DIR");
-  if (!base.empty() && CanWrite(base / "kerncache")) return base.native() + "/kerncache";
-  return fmt::format("/tmp/kerncache-{}", geteuid());
+  if (base.empty()) return {fallback};
+  return {base.native() + "/kerncache", fallback};
+}
+
+std::string UserRuntimeDir() {
+  const std::vector<std::string> choices = UserRuntimeDirChoices();
+  return CanWrite(choices.front()) ? choices.front() : choices.back();
 }
 
 UserDataDir UserDataDir::Choose() {

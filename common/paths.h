@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 
@@ -21,6 +22,8 @@ inline constexpr char kServiceRuntimeDir[] = "/run/kerncache";
 // /tmp/kerncache-UID where that variable is not set or names a place that cannot be written, as a
 // login node's does on a compute node.
 std::string UserRuntimeDir();
+// Those places, whether or not they can be written.
+std::vector<std::string> UserRuntimeDirChoices();
 
 // The data directory of a daemon that this user starts. It is this host's alone, and on a local
 // disk, since RocksDB's lock and log cannot be trusted on any other.

@@ -2,7 +2,7 @@
 
 include(CMakePackageConfigHelpers)
 
-existing_targets(libraries cache_proto client client_base common launch sha256 tuner_proto)
+existing_targets(libraries admin_proto cache_proto client client_base common launch sha256 tuner_proto)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kerncache)
 add_custom_target(libraries DEPENDS ${libraries})
 
@@ -16,7 +16,8 @@ install(DIRECTORY ../proto/kerncache ${PROJECT_BINARY_DIR}/generated/kerncache
         TYPE INCLUDE COMPONENT development
         FILES_MATCHING PATTERN *.proto PATTERN cache.pb.h PATTERN tuner.pb.h)
 
-write_basic_package_version_file(kerncache-config-version.cmake COMPATIBILITY SameMinorVersion)
+# A program that was written against one release keeps working with later ones.
+write_basic_package_version_file(kerncache-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES kerncache-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/kerncache-config-version.cmake
               ../cmake/grpc.cmake
         DESTINATION ${package_dir} COMPONENT development)

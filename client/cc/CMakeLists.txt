@@ -9,4 +9,4 @@ kerncache_library(cc_hit
   DEPS cc_proto client_base absl::flat_hash_map absl::flat_hash_set absl::node_hash_map)
 target_link_libraries(cc_hit PRIVATE PkgConfig::xxhash)
 
-kerncache_library(cc SOURCES entry.cc record.cc scanner.cc wrapper.cc DEPS admin_proto cc_hit client)
+kerncache_library(cc SOURCES entry.cc record.cc scanner.cc wrapper.cc DEPS cc_hit client)

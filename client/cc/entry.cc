@@ -168,12 +168,16 @@ void Entry::Report(v1::ReportRequest::Outcome outcome) {
   v1::ReportRequest request;
   request.set_namespace_(options_.default_namespace);
   *request.add_outcomes() = std::move(outcome);
-  const absl::Status status = connection_.Call<v1::ReportResponse>(request).status();
-  if (!absl::IsUnimplemented(status)) CheckCall(status);  // An older daemon keeps its own count.
+  CheckCall(connection_.Call<v1::ReportResponse>(request).status());
 }
 
 bool Entry::CheckCall(const absl::Status& status) {
   if (absl::IsDeadlineExceeded(status)) WriteMemo(FrozenMemo(options_), options_.endpoint);
+  // The daemon is too old. A build has many compiles, and only the first of them says so.
+  if (absl::IsFailedPrecondition(status) &&
+      CreateMemo("reported-" + HexDigest(options_.run_id + std::string(Message(status))))) {
+    fmt::print(stderr, "kerncache: {}; compiling locally\n", Message(status));
+  }
   usable_ &= status.ok();
   return status.ok();
 }

@@ -1,8 +1,10 @@
 #include "client/cc/memos.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "client/cc/files.h"
+#include "common/descriptor.h"
 #include "common/paths.h"
 
 namespace kerncache::cc {
@@ -26,6 +28,11 @@ void WriteMemo(std::string_view name, std::string_view content) {
 
 void RemoveMemo(std::string_view name) {
   if (const auto path = MemoPath(name)) unlink(path->c_str());
+}
+
+bool CreateMemo(std::string_view name) {
+  const std::optional<std::string> path = MemoPath(name);
+  return path && Descriptor(open(path->c_str(), O_CREAT | O_EXCL | O_CLOEXEC, 0600)).valid();
 }
 
 std::string FrozenMemo(const ClientOptions& options) {

@@ -19,6 +19,8 @@ std::optional<std::string> MemoPath(std::string_view name);
 std::optional<std::string> ReadMemo(std::string_view name);
 void WriteMemo(std::string_view name, std::string_view content);
 void RemoveMemo(std::string_view name);
+// Creates an empty memo. Of all processes that try, only the first gets true.
+bool CreateMemo(std::string_view name);
 
 // A build has many compiles. Only the first gives a frozen daemon the whole of its timeout, and
 // then writes the endpoint into this memo.

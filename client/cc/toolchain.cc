@@ -13,6 +13,7 @@
 #include "client/cpp/settings.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "common/version.h"
 #include "fmt/core.h"
 
 namespace kerncache::cc {
@@ -251,7 +252,7 @@ std::string ProbeDigest(const Compile& compile) {
   EraseVariables(parts, kIgnoredVariables);
   std::ranges::sort(parts);
   std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), parts.emplace_back());
-  parts.insert(parts.end(), {KERNCACHE_VERSION, compile.compiler, compile.probe_suffix});
+  parts.insert(parts.end(), {kVersion, compile.compiler, compile.probe_suffix});
   parts.insert(parts.end(), compile.probe_flags.begin(), compile.probe_flags.end());
   return HexDigest(absl::StrJoin(parts, absl::string_view("\0", 1)));
 }

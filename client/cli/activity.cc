@@ -84,8 +84,7 @@ void PrintTotals(const v1::Stats& stats, const v1::DaemonStatus& daemon, Counter
     table.Add({"Bypassed", fmt::format("{} that cannot be cached: see kerncache why",
                                        FormatCount(total["bypassed"], "value", "values"))});
   }
-  if (stats.has_count_start_time())
-    table.Add({"Counted", "for " + FormatSince(stats.count_start_time())});
+  table.Add({"Counted", "for " + FormatSince(stats.count_start_time())});
   if (!daemon.remote().empty()) {
     table.Add({"Bucket", fmt::format("{}: {}", daemon.remote(), DescribeBucketUse(total))});
   }

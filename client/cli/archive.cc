@@ -26,7 +26,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kVersionMember[] = "kerncache-archive";
-constexpr char kVersion[] = "1\n";
+constexpr char kArchiveVersion[] = "1\n";
 constexpr char kSumsMember[] = "SHA256SUMS";
 // JSON can take six bytes for each of the 2 MiB of paths.
 constexpr uint64_t kMaxJsonSize = 16 * kMiB;
@@ -80,7 +80,7 @@ class TarWriter final : public ArchiveWriter {
         archive_write_open_fd(tar_.get(), file_.get()) != ARCHIVE_OK) {
       return Failure();
     }
-    return AddMember(kVersionMember, kVersion);
+    return AddMember(kVersionMember, kArchiveVersion);
   }
 
   absl::Status AddEntry(const v1::Entry& entry) override {
@@ -175,7 +175,7 @@ class TarReader {
           fmt::format("{} is damaged, or is no kerncache archive", Quote(path_.native())));
     }
     KC_ASSIGN_OR_RETURN(const std::string version, ReadText(16));
-    if (version == kVersion) return absl::OkStatus();
+    if (version == kArchiveVersion) return absl::OkStatus();
     return absl::InvalidArgumentError(
         fmt::format("{} has format version {}; this kerncache reads version 1",
                     Quote(path_.native()), Quote(version.substr(0, version.find('\n')))));

@@ -13,6 +13,7 @@
 #include "client/cli/subprocess.h"
 #include "client/cpp/endpoint.h"
 #include "common/text.h"
+#include "common/version.h"
 #include "fmt/core.h"
 #include "google/protobuf/struct.pb.h"
 #include "kerncache/v1/admin.pb.h"
@@ -40,6 +41,8 @@ std::string DaemonRemedy(absl::StatusCode code) {
       return "it is stopped or stuck: read journalctl -u kerncached, then restart it";
     case absl::StatusCode::kPermissionDenied:
       return "check the owner and the mode of the socket and of its directories";
+    case absl::StatusCode::kFailedPrecondition:  // It is too old, and the message says what to do.
+      return "";
     case absl::StatusCode::kUnauthenticated:
       return "set KERNCACHE_TOKEN, or KERNCACHE_TLS_CERT and KERNCACHE_TLS_KEY";
     default:
@@ -56,9 +59,9 @@ Finding CheckDaemon(const absl::StatusOr<v1::DaemonStatus>& daemon) {
     return {"daemon", daemon->errors().empty() ? kWarning : kFailed,
             absl::StrJoin(daemon->warnings(), "\n"), "its log says more: journalctl -u kerncached"};
   }
-  if (daemon->version() != KERNCACHE_VERSION) {
+  if (daemon->version() != kVersion) {
     return {"daemon", kWarning,
-            fmt::format("it has version {}, this command {}", daemon->version(), KERNCACHE_VERSION),
+            fmt::format("it has version {}, this command {}", daemon->version(), kVersion),
             "restart it after an upgrade: systemctl restart kerncached"};
   }
   return {"daemon", kOk,

@@ -87,7 +87,6 @@ absl::Status ExportEntry(const v1::Entry& listed, const Client& client, ArchiveW
 }
 
 absl::Status Export(const ExportArguments& args, Context& context) {
-  KC_RETURN_IF_ERROR(CheckFilter(args.filter, context.connection));
   const Client client = ClientOutsideRun(context.connection.options());
   KC_ASSIGN_OR_RETURN(const auto archive, ArchiveWriter::Create(args.path));
   TransferTotals totals("Exported");

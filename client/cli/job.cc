@@ -73,13 +73,20 @@ std::string PythonOfJob(const std::vector<std::string>& words) {
 
 std::string ScriptName(const std::vector<std::string>& words) {
   std::string name = FileName(words.front());
+  bool lacks_script = IsPython(words.front());
   for (size_t i = 0; i < words.size() && words[i] != "-c"; ++i) {
     if (words[i].ends_with(".py") || words[i].ends_with(".sh")) {
       name = FileName(words[i]);
       break;
     }
-    // What follows may be a launcher's own module, as in `python -m torch.distributed.run x.py`.
-    if (i > 0 && words[i - 1] == "-m") name = words[i];
+    if (i == 0) continue;
+    // A script may yet follow a launcher's name, as in `python -m torch.distributed.run x.py`.
+    const std::string& option = words[i - 1];
+    const bool is_operand = !words[i].starts_with('-') && option != "-W" && option != "-X";
+    if (option == "-m" || (lacks_script && is_operand)) {
+      name = FileName(words[i]);
+      lacks_script = false;
+    }
   }
   return name.empty() ? "job" : FitText(name, kMaxLabelSize);
 }

@@ -8,7 +8,8 @@
 
 namespace kerncache::cli {
 
-// The name of its script or module, or else of its program. Fit to be a label.
+// The name of its script or module, or else of its program. Fit to be a label. The Python package
+// has the same rule, and tests/client/conformance holds both to it.
 std::string ScriptName(const std::vector<std::string>& words);
 
 // Warns if it will plainly run in a Python that lacks the kerncache package.

@@ -33,7 +33,6 @@ absl::Status ListAsJson(const v1::Filter& filter, const Client& client) {
 }
 
 absl::Status Ls(const LsArguments& args, Context& context) {
-  KC_RETURN_IF_ERROR(CheckFilter(args.filter, context.connection));
   if (context.json) return ListAsJson(args.filter, context.client);
 
   const bool shorten = !args.wide && isatty(STDOUT_FILENO) != 0;
@@ -93,7 +92,6 @@ struct DuArguments {
 
 absl::Status Du(const DuArguments& args, Context& context) {
   KC_ASSIGN_OR_RETURN(const std::vector<Dimension> dimensions, ParseDimensions(args.by));
-  KC_RETURN_IF_ERROR(CheckFilter(args.filter, context.connection));
   v1::SummarizeRequest request;
   *request.mutable_filter() = args.filter;
   std::vector<std::string> headings = {">SIZE", ">COMPRESSED", ">SHARE", ">ENTRIES"};

@@ -22,7 +22,9 @@ absl::Status Main(std::vector<std::string> words) {
   KC_ASSIGN_OR_RETURN(ClientOptions options, ClientOptions::FromEnvironment());
   if (invocation.endpoint) options.endpoint = *invocation.endpoint;
   if (invocation.command->restarts_own_daemon && options.endpoint.empty() && HadOwnDaemon()) {
-    if (const absl::Status status = EnsureDaemon(options); !status.ok()) Warn(Message(status));
+    // A run keeps the daemon that it began with, even between the compiles of a build.
+    const absl::Status status = EnsureDaemon(options, /*may_replace=*/options.run_id.empty());
+    if (!status.ok()) Warn(Message(status));
   }
   Context context{Client(options), Connection(options), invocation.json};
   try {

@@ -17,6 +17,7 @@
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
 #include "client/cli/export.h"
+#include "client/cli/other_release.h"
 #include "client/cli/output.h"
 #include "client/cli/subprocess.h"
 #include "client/cpp/endpoint.h"
@@ -40,6 +41,10 @@ constexpr absl::Duration kHandOverTimeout = absl::Seconds(3);
 constexpr absl::Duration kPreloadTimeout = absl::Minutes(5);
 constexpr absl::Duration kStopTimeout = absl::Minutes(1);
 
+using Environment = std::map<std::string, std::string>;
+
+std::filesystem::path DaemonBesideCommand() { return OwnProgram().parent_path() / "kerncached"; }
+
 UserDataDir OwnDataDir() {
   const std::string chosen = Variable("KERNCACHED_DATA_DIR");
   return chosen.empty() ? UserDataDir::Choose() : UserDataDir{.path = chosen};
@@ -60,8 +65,9 @@ std::string LastLine(const std::filesystem::path& path) {
   return last;
 }
 
-// Runs in the daemon's process, before it becomes the daemon.
-void PrepareDaemonEnvironment() {
+// Runs in the daemon's process, before it becomes the daemon. `defaults` fill in unset variables.
+void PrepareDaemonEnvironment(const Environment& defaults) {
+  for (const auto& [name, value] : defaults) setenv(name.c_str(), value.c_str(), /*replace=*/0);
   setenv("KERNCACHED_IDLE_TIMEOUT", "1h", /*replace=*/0);
   // These would be meant for the job, if systemd runs that.
   for (const char* name : {"JOURNAL_STREAM", "NOTIFY_SOCKET", "STATE_DIRECTORY", "WATCHDOG_USEC"}) {
@@ -75,7 +81,7 @@ void PrepareDaemonEnvironment() {
 }
 
 absl::Status Launch(const std::filesystem::path& data, const std::filesystem::path& runtime,
-                    absl::Duration timeout) {
+                    const Environment& defaults, absl::Duration timeout) {
   std::error_code ignored;
   const std::filesystem::path log = data / kLogFile;
   if (std::filesystem::file_size(log, ignored) > kMaxLogSize) {
@@ -84,10 +90,10 @@ absl::Status Launch(const std::filesystem::path& data, const std::filesystem::pa
   std::filesystem::remove(data / kRuntimeLink, ignored);
   std::filesystem::create_directory_symlink(runtime, data / kRuntimeLink, ignored);
 
-  const std::filesystem::path beside = OwnProgram().parent_path() / "kerncached";
+  const std::filesystem::path beside = DaemonBesideCommand();
   const std::string program = access(beside.c_str(), X_OK) == 0 ? beside : beside.filename();
   KC_ASSIGN_OR_RETURN(const pid_t pid, StartDetached({program, "--runtime-dir", runtime}, log,
-                                                     PrepareDaemonEnvironment));
+                                                     [&] { PrepareDaemonEnvironment(defaults); }));
   bool ended = false;
   // The daemon opens this socket last.
   const bool over = AwaitWithProgress("Starting the daemon", timeout, [&] {
@@ -114,7 +120,7 @@ bool LinkToRunning(const std::filesystem::path& data, const std::filesystem::pat
 }
 
 absl::Status StartIfAbsent(const std::filesystem::path& data, const std::filesystem::path& runtime,
-                           absl::Duration timeout) {
+                           const Environment& defaults, absl::Duration timeout) {
   if (Listens(runtime / kLoginSocket)) return absl::OkStatus();
   KC_RETURN_IF_ERROR(MakeOwnDirectory(runtime));
   bool is_free = false;
@@ -122,7 +128,7 @@ absl::Status StartIfAbsent(const std::filesystem::path& data, const std::filesys
     is_free = !IsLocked(data);
     return is_free || Listens(runtime / kLoginSocket) || LinkToRunning(data, runtime);
   });
-  if (is_free) return Launch(data, runtime, timeout);
+  if (is_free) return Launch(data, runtime, defaults, timeout);
   if (over) return absl::OkStatus();
   return absl::UnavailableError(
       fmt::format("{} is in use by a kerncached that does not listen in {}",
@@ -151,6 +157,32 @@ absl::Status Preload(const std::string& archives, const std::filesystem::path& d
   return WithContext(outcome, "KERNCACHE_PRELOAD");
 }
 
+// Asks a daemon to finish its calls and end, and waits for that.
+absl::Status Terminate(pid_t pid, const std::filesystem::path& runtime, absl::Duration timeout) {
+  if (kill(pid, SIGTERM) != 0) return ErrnoError("cannot stop the daemon");
+  kill(pid, SIGCONT);
+  // Where nothing reaps orphans, as in many containers, the process itself would never be gone.
+  const auto has_ended = [&] { return !IsLocked(runtime / "lock"); };
+  if (AwaitWithProgress("Stopping the daemon", timeout, has_ended)) return absl::OkStatus();
+  return absl::DeadlineExceededError(fmt::format("the daemon, process {}, has not ended", pid));
+}
+
+// The daemon that was started on this data, if it may be of another release than this command.
+std::optional<pid_t> FindDaemonToReplace(const std::filesystem::path& data) {
+  return FindDaemonOfOtherProgram(data / kRuntimeLink, data / kLogFile, DaemonBesideCommand());
+}
+
+// Ends the daemon if it is idle and of another release, and then returns its settings. The next one
+// needs them: with a smaller budget it would evict entries.
+absl::StatusOr<Environment> StopIfOfOtherRelease(const std::filesystem::path& data,
+                                                 absl::Duration timeout) {
+  const std::optional<pid_t> pid = FindDaemonToReplace(data);
+  if (!pid || !IsIdleAndOfOtherRelease(data / kRuntimeLink)) return Environment();
+  Environment settings = SettingsOfDaemon(*pid);
+  KC_RETURN_IF_ERROR(Terminate(*pid, data / kRuntimeLink, timeout));
+  return settings;
+}
+
 absl::Status StartDaemon(Context& context) {
   KC_RETURN_IF_ERROR(EnsureDaemon(context.connection.options()));
   return context.connection.Token().status();
@@ -173,28 +205,27 @@ absl::Status StopDaemon(Context& context) {
     return absl::OkStatus();
   }
   KC_ASSIGN_OR_RETURN(const pid_t pid, FindOwnProcess(socket, options.timeout));
-  if (kill(pid, SIGTERM) != 0) return ErrnoError("cannot stop the daemon");
-  kill(pid, SIGCONT);
-  // Where nothing reaps orphans, as in many containers, the process itself would never be gone.
-  const auto has_ended = [&] { return !IsLocked(socket.parent_path() / "lock"); };
-  if (AwaitWithProgress("Stopping the daemon", kStopTimeout, has_ended)) return absl::OkStatus();
-  return absl::DeadlineExceededError(fmt::format("the daemon, process {}, has not ended", pid));
+  return Terminate(pid, socket.parent_path(), kStopTimeout);
 }
 
 }  // namespace
 
-absl::Status EnsureDaemon(const ClientOptions& options) {
+absl::Status EnsureDaemon(const ClientOptions& options, bool may_replace) {
   if (!options.endpoint.empty()) return absl::OkStatus();
   std::error_code ignored;
   const std::filesystem::path runtime = std::filesystem::absolute(UserRuntimeDir(), ignored);
   const std::string archives = Variable("KERNCACHE_PRELOAD");
   KC_ASSIGN_OR_RETURN(const Endpoint found, FindEndpoint(options));
-  if (Listens(found.socket.parent_path() / kLoginSocket) &&
-      (archives.empty() || found.socket.parent_path() != runtime)) {
-    return absl::OkStatus();
+  const std::filesystem::path serving = found.socket.parent_path();
+  const UserDataDir data = OwnDataDir();
+  if (Listens(serving / kLoginSocket)) {
+    if (serving == kServiceRuntimeDir) return absl::OkStatus();
+    if ((archives.empty() || serving != runtime) &&
+        !(may_replace && FindDaemonToReplace(data.path))) {
+      return absl::OkStatus();
+    }
   }
 
-  const UserDataDir data = OwnDataDir();
   KC_RETURN_IF_ERROR(data.Create());
   const std::filesystem::path lock_path = data.path / kStartLockFile;
   const Descriptor lock(open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
@@ -204,7 +235,11 @@ absl::Status EnsureDaemon(const ClientOptions& options) {
                          [&] { return TryLock(lock); })) {
     return absl::UnavailableError("another process is still starting the daemon");
   }
-  KC_RETURN_IF_ERROR(StartIfAbsent(data.path, runtime, options.timeout));
+  Environment settings;
+  if (may_replace) {
+    KC_ASSIGN_OR_RETURN(settings, StopIfOfOtherRelease(data.path, options.timeout));
+  }
+  KC_RETURN_IF_ERROR(StartIfAbsent(data.path, runtime, settings, options.timeout));
   return Preload(archives, data.path, options);
 }
 
@@ -214,7 +249,8 @@ Command StartCommand() {
   Command command{
       "start", "Start your own daemon, unless one serves",
       "`run` does this by itself. The daemon takes its settings from variables such as\n"
-      "KERNCACHED_MAX_SIZE, and ends after an idle hour.",
+      "KERNCACHED_MAX_SIZE, and ends after an idle hour. One of another release is replaced as\n"
+      "soon as it has no client.",
       StartDaemon};
   command.restarts_own_daemon = false;
   return command;

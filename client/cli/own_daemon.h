@@ -9,8 +9,9 @@
 namespace kerncache::cli {
 
 // Starts it unless the user has named an endpoint or a daemon listens, and then has it import
-// KERNCACHE_PRELOAD. Any number of processes may do so at once. Call before gRPC has threads.
-absl::Status EnsureDaemon(const ClientOptions& options);
+// KERNCACHE_PRELOAD. With `may_replace`, an idle one of another release is stopped first. Any
+// number of processes may do so at once. Call before gRPC has threads.
+absl::Status EnsureDaemon(const ClientOptions& options, bool may_replace = true);
 
 // Whether one has been started on this host before, and so may have stored data.
 bool HadOwnDaemon();

@@ -6,6 +6,7 @@
 #include "CLI/Config.hpp"
 #include "CLI/Formatter.hpp"
 #include "common/text.h"
+#include "common/version.h"
 #include "fmt/core.h"
 
 namespace kerncache::cli {
@@ -135,7 +136,7 @@ absl::StatusOr<Invocation> ParseCommandLine(const std::vector<CommandGroup>& gro
   CLI::App app("Use and manage this node's cache of compiled PyTorch artifacts.", "kerncache");
   app.footer(kFooter)->require_subcommand(1);
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
-  app.set_version_flag("--version", "kerncache " KERNCACHE_VERSION);
+  app.set_version_flag("--version", fmt::format("kerncache {}", kVersion));
   DeclareCommonOptions(app, invocation);
   for (const CommandGroup& group : groups) {
     for (const Command& command : group.commands) {

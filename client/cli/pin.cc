@@ -16,7 +16,6 @@ struct PinArguments {
 };
 
 absl::Status PinLabel(const PinArguments& args, Context& context) {
-  KC_RETURN_IF_ERROR(RequireRuns(context.connection));
   v1::PinMatchingRequest request;
   request.set_pinned(args.pinned);
   *request.mutable_filter() = args.filter;

@@ -16,7 +16,6 @@ std::string DescribePrefetch(const v1::PrefetchProgress& progress) {
 }
 
 absl::Status Prefetch(const v1::PrefetchRequest& args, Context& context) {
-  KC_RETURN_IF_ERROR(CheckFilter(args.filter(), context.connection));
   v1::PrefetchRequest request = args;
   if (args.filter().namespace_().empty()) {
     request.mutable_filter()->set_namespace_(context.connection.options().default_namespace);

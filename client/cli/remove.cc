@@ -72,10 +72,6 @@ absl::StatusOr<std::vector<std::string>> BucketNamespaces(Connection& connection
   if (daemon.remote().empty()) {
     return absl::FailedPreconditionError("the daemon runs without --remote");
   }
-  if (daemon.remote_namespaces().empty()) {
-    return absl::FailedPreconditionError(
-        "the daemon does not list the bucket's namespaces: give one with --namespace");
-  }
   return std::vector(daemon.remote_namespaces().begin(), daemon.remote_namespaces().end());
 }
 
@@ -107,7 +103,6 @@ absl::Status Report(const v1::Total& total, const RemoveArguments& args, const C
 
 absl::Status RemoveMatching(std::initializer_list<Place> places, const RemoveArguments& args,
                             Context& context) {
-  KC_RETURN_IF_ERROR(CheckFilter(args.filter, context.connection));
   v1::Filter filter = args.filter;
   v1::Total total;
   for (const Place& place : places) {

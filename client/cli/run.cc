@@ -64,9 +64,9 @@ absl::Status Run(const RunArguments& args, Context& context) {
   setenv(kRunVariable, (options.run_id + " " + options.label).c_str(), /*replace=*/1);
   // The service comes back by itself. A daemon of the user's own is for the workers to start again.
   if (options.endpoint.empty() && endpoint.socket.parent_path() != kServiceRuntimeDir) {
-    setenv(kFoundEndpointVariable, endpoint.name.c_str(), /*replace=*/1);
+    setenv(kAutostartVariable, "1", /*replace=*/1);
   } else {
-    unsetenv(kFoundEndpointVariable);
+    unsetenv(kAutostartVariable);
   }
   if (!args.skip_tracing.empty()) {
     setenv("KERNCACHE_SKIP_TRACING", args.skip_tracing.c_str(), /*replace=*/1);

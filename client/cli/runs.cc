@@ -32,7 +32,6 @@ void PrintRuns(const v1::ListRunsResponse& response) {
 }
 
 absl::Status ListRuns(const RunsArguments& args, Context& context) {
-  KC_RETURN_IF_ERROR(RequireRuns(context.connection));
   KC_ASSIGN_OR_RETURN(const auto all,
                       context.connection.Call<v1::ListRunsResponse>(v1::ListRunsRequest()));
   v1::ListRunsResponse chosen;

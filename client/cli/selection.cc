@@ -5,7 +5,6 @@
 #include "common/time.h"
 #include "common/units.h"
 #include "fmt/core.h"
-#include "kerncache/v1/admin.pb.h"
 
 namespace kerncache::cli {
 namespace {
@@ -67,18 +66,6 @@ void AddFilterOptions(Command& command, v1::Filter& filter) {
 
 Setter IntoLabel(std::string& target) {
   return [&target](const std::string& word) { return CheckLabelText(target = word); };
-}
-
-absl::Status RequireRuns(Connection& connection) {
-  KC_ASSIGN_OR_RETURN(const auto daemon, connection.Call<v1::DaemonStatus>(v1::GetStatusRequest()));
-  if (daemon.keeps_runs()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      "the daemon is of an older release, which knows no runs or labels; if it is your own, end it "
-      "with `kerncache stop`");
-}
-
-absl::Status CheckFilter(const v1::Filter& filter, Connection& connection) {
-  return filter.label().empty() ? absl::OkStatus() : RequireRuns(connection);
 }
 
 absl::StatusOr<v1::Key> FindByName(const std::string& name, const v1::Filter& filter,

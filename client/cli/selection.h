@@ -27,12 +27,6 @@ void AddFilterOptions(Command& command, v1::Filter& filter);
 // Refuses an empty label, with which a script's unset variable would select everything.
 Setter IntoLabel(std::string& target);
 
-// Fails for a daemon of a release without runs and labels.
-absl::Status RequireRuns(Connection& connection);
-
-// Call before a filter is sent. An older daemon would ignore its label, and select everything.
-absl::Status CheckFilter(const v1::Filter& filter, Connection& connection);
-
 // Returns the key of the one entry that has the name and matches the filter. Among several, it is
 // the one that `get` would fetch with the same options. NOT_FOUND if there is none.
 absl::StatusOr<v1::Key> FindByName(const std::string& name, const v1::Filter& filter,

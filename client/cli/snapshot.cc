@@ -1,11 +1,11 @@
 // kerncache snapshot save, kerncache snapshot restore
 //
-// The key must stay the same as that of the Python package's kerncache.snapshot().
+// The key must be the same as that of the Python package's kerncache.snapshot().
+// tests/client/conformance holds both to it.
 
 #include <gnu/libc-version.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 #include <set>
 
@@ -18,6 +18,7 @@
 #include "client/cli/settings.h"
 #include "client/cli/subprocess.h"
 #include "client/cpp/local_files.h"
+#include "client/cpp/settings.h"
 #include "common/sha256.h"
 #include "common/text.h"
 #include "fmt/core.h"
@@ -36,13 +37,29 @@ struct SnapshotArguments {
   GetOptions get;
 };
 
-absl::StatusOr<uint32_t> NumberFrom(std::optional<uint32_t> option, const char* variable,
-                                    uint32_t fallback) {
-  const char* text = std::getenv(variable);
-  if (option || text == nullptr || *text == '\0') return option.value_or(fallback);
-  uint32_t number = 0;
-  KC_RETURN_IF_ERROR(WithContext(Into(number)(text), variable));
-  return number;
+// Anything but a plain number counts as unset: some launchers write -1 outside a distributed job.
+uint32_t LauncherNumber(const char* variable, uint32_t fallback) {
+  const std::string text(absl::StripAsciiWhitespace(Variable(variable)));
+  const bool is_number =
+      !text.empty() && text.size() < 10 && std::ranges::all_of(text, absl::ascii_isdigit);
+  return is_number ? std::stoul(text) : fallback;
+}
+
+// Returns the absolute path without links. Unlike weakly_canonical, it follows a link whose target
+// does not exist, so that a directory has the same key before it is restored as when it was saved.
+absl::StatusOr<fs::path> ResolveLinks(const fs::path& path, int links_left = 40) {
+  std::error_code error;
+  const fs::path absolute = fs::absolute(path, error);
+  if (error || links_left == 0) return FileError("resolve", path, error ? error.value() : ELOOP);
+  fs::path resolved = "/";
+  for (const fs::path& part : absolute.relative_path()) {
+    if (part.empty() || part == ".") continue;
+    resolved = part == ".." ? resolved.parent_path() : resolved / part;
+    if (const fs::path target = fs::read_symlink(resolved, error); !error) {
+      KC_ASSIGN_OR_RETURN(resolved, ResolveLinks(resolved.parent_path() / target, links_left - 1));
+    }
+  }
+  return resolved;
 }
 
 std::string VectorInstructionSets() {
@@ -69,30 +86,23 @@ std::string GpuModels() {
 
 // A tool's cache directory holds absolute paths, device indices and machine code, which its own
 // hash does not cover. Sets `fields` to what this key adds.
-absl::StatusOr<v1::Key> SnapshotKey(const SnapshotArguments& args,
-                                    std::map<std::string, std::string>& fields) {
-  std::error_code error;
-  fs::path root = fs::absolute(args.directory, error);
-  if (!error) root = fs::weakly_canonical(root, error);
-  if (error) return FileError("resolve", args.directory, error.value());
-  KC_ASSIGN_OR_RETURN(const uint32_t rank, NumberFrom(args.rank, "RANK", 0));
-  KC_ASSIGN_OR_RETURN(const uint32_t device, NumberFrom(args.device, "LOCAL_RANK", 0));
-  KC_ASSIGN_OR_RETURN(const uint32_t world_size, NumberFrom(std::nullopt, "WORLD_SIZE", 1));
+v1::Key SnapshotKey(const SnapshotArguments& args, const fs::path& root,
+                    std::map<std::string, std::string>& fields) {
   fields = {
       {"config", args.key.config_hash()},
       {"cpu", VectorInstructionSets()},
-      {"device", std::to_string(device)},
+      {"device", std::to_string(args.device.value_or(LauncherNumber("LOCAL_RANK", 0)))},
       {"gpu", GpuModels()},
       {"libc", gnu_get_libc_version()},
-      {"root", root.has_filename() ? root : root.parent_path()},
-      {"world_size", std::to_string(world_size)},
+      {"root", root},
+      {"world_size", std::to_string(LauncherNumber("WORLD_SIZE", 1))},
   };
 
   std::string lines;
   for (const auto& [name, value] : fields) lines += fmt::format("{}={}\n", name, value);
   v1::Key key = args.key;
   key.set_kind("snapshot");
-  key.set_rank(rank);
+  key.set_rank(args.rank.value_or(LauncherNumber("RANK", 0)));
   key.set_config_hash(Sha256Hex(lines));
   return key;
 }
@@ -115,7 +125,8 @@ absl::Status Save(const SnapshotArguments& args, Context& context) {
   Progress progress;
   PutOptions options = args.put;
   options.on_progress = progress.ForTransfer("Saving");
-  KC_ASSIGN_OR_RETURN(const v1::Key key, SnapshotKey(args, options.fields));
+  KC_ASSIGN_OR_RETURN(const fs::path root, ResolveLinks(args.directory));
+  const v1::Key key = SnapshotKey(args, root, options.fields);
   KC_ASSIGN_OR_RETURN(const auto entry, context.client.PutPath(key, args.directory, options));
   if (context.json) PrintJson(entry);
   return absl::OkStatus();
@@ -125,9 +136,10 @@ absl::Status Restore(const SnapshotArguments& args, Context& context) {
   Progress progress;
   GetOptions options = args.get;
   options.on_progress = progress.ForTransfer("Restoring");
-  KC_ASSIGN_OR_RETURN(const v1::Key key, SnapshotKey(args, options.fields));
+  KC_ASSIGN_OR_RETURN(const fs::path root, ResolveLinks(args.directory));
+  const v1::Key key = SnapshotKey(args, root, options.fields);
   if (IsRefreshing()) return absl::NotFoundError("KERNCACHE_REFRESH=1, so nothing is restored");
-  KC_ASSIGN_OR_RETURN(const auto entry, context.client.GetPath(key, args.directory, options));
+  KC_ASSIGN_OR_RETURN(const auto entry, context.client.GetPath(key, root, options));
   if (!entry) return Miss(key);
   if (context.json) PrintJson(*entry);
   return absl::OkStatus();

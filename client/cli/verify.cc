@@ -10,7 +10,6 @@ namespace kerncache::cli {
 namespace {
 
 absl::Status Verify(const v1::VerifyRequest& request, Context& context) {
-  KC_RETURN_IF_ERROR(CheckFilter(request.filter(), context.connection));
   Progress progress;
   v1::VerifyProgress result;
   const auto checked = [&] {

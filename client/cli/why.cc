@@ -81,8 +81,6 @@ absl::Status CheckRunExists(const std::string& id, Connection& connection) {
 }
 
 absl::Status Why(const WhyArguments& args, Context& context) {
-  const bool is_limited = args.run || !args.label.empty();
-  if (is_limited) KC_RETURN_IF_ERROR(RequireRuns(context.connection));
   if (args.run) KC_RETURN_IF_ERROR(CheckRunExists(*args.run, context.connection));
   v1::ExplainMissesRequest request;
   request.set_run_id(args.run.value_or(""));
@@ -93,7 +91,8 @@ absl::Status Why(const WhyArguments& args, Context& context) {
   if (context.json) {
     PrintJson(response);
   } else if (response.misses().empty()) {
-    fmt::print(stderr, "You have had no misses{}.\n", is_limited ? " there" : "");
+    fmt::print(stderr, "You have had no misses{}.\n",
+               args.run || !args.label.empty() ? " there" : "");
   } else {
     std::ranges::for_each(response.misses(), PrintMiss);
     KC_ASSIGN_OR_RETURN(const auto daemon,

@@ -6,5 +6,5 @@ target_include_directories(client_base PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_
 
 kerncache_library(client
   SOURCES client.cc connection.cc get.cc lease.cc put.cc requests.cc staging.cc tune.cc
-  DEPS client_base absl::synchronization)
+  DEPS admin_proto client_base absl::synchronization)
 target_link_libraries(client PRIVATE kerncache::grpc PkgConfig::zstd Threads::Threads)

@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "client/cpp/endpoint.h"
 #include "client/cpp/settings.h"
 #include "common/run.h"
 #include "common/status.h"
@@ -30,7 +31,7 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
       .plaintext = Variable("KERNCACHE_PLAINTEXT") == "1",
       .skip_unreadable = true,
   };
-  if (options.endpoint == Variable(kFoundEndpointVariable)) options.endpoint.clear();
+  if (OwnEndpointOfRun()) options.endpoint.clear();
   const std::pair<std::string, std::string> run =
       absl::StrSplit(Variable(kRunVariable), absl::MaxSplits(' ', 1));
   options.run_id = FitText(run.first, kMaxRunIdSize);

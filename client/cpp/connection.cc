@@ -11,6 +11,7 @@
 #include "common/run.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "common/version.h"
 #include "fmt/core.h"
 #include "google/protobuf/descriptor.h"
 #include "grpcpp/create_channel.h"
@@ -18,11 +19,24 @@
 #include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
 #include "grpcpp/security/credentials.h"
+#include "kerncache/v1/admin.pb.h"
 
 namespace kerncache {
 namespace {
 
 namespace pb = google::protobuf;
+
+// Raise it, here and in the Python client, when a client comes to rely on something new.
+constexpr char kOldestDaemon[] = "0.2.0";
+
+absl::Status CheckDaemonVersion(const std::string& endpoint, const std::string& version) {
+  if (!IsOlderVersion(version, kOldestDaemon)) return absl::OkStatus();
+  return absl::FailedPreconditionError(fmt::format(
+      "the daemon at {} is kerncached {}, and this client needs {} or later: have its admin "
+      "upgrade "
+      "and restart it or, if it is your own, run `kerncache stop` once its jobs have ended",
+      endpoint, Printable(version), kOldestDaemon));
+}
 
 grpc::ChannelArguments ChannelArguments() {
   grpc::ChannelArguments arguments;
@@ -75,6 +89,7 @@ absl::StatusOr<std::string> MethodTaking(const pb::Descriptor& request_type) {
 
 // Calls that only inspect do not start a run, so they carry no run identity.
 bool BelongsToRun(std::string_view method) {
+  if (method.ends_with("Tune")) return true;
   return method.starts_with("/kerncache.v1.Cache/") && !method.ends_with("/List") &&
          !method.ends_with("/Describe");
 }
@@ -86,6 +101,7 @@ struct Connection::Session {
   std::shared_ptr<grpc::Channel> channel;
   std::string token;
   std::string run;
+  std::string daemon_version;
 };
 
 // gRPC's blocking calls know only a deadline for the whole call, and none suits both 200 bytes and
@@ -142,9 +158,6 @@ class Connection::GrpcCall final : public Rpc {
     }
     absl::Status error(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
     if (absl::IsUnavailable(error)) return WithContext(error, session_->endpoint);
-    if (absl::IsUnimplemented(error) && error.message().empty()) {
-      return absl::UnimplementedError("this daemon does not offer that call");
-    }
     return error;
   }
 
@@ -204,16 +217,37 @@ absl::StatusOr<std::shared_ptr<const Connection::Session>> Connection::OpenSessi
     return absl::InvalidArgumentError("KERNCACHE_TOKEN may hold only printable ASCII characters");
   }
 
+  KC_ASSIGN_OR_RETURN(session->daemon_version, Handshake(session));
+  if (accepts_ == Accepts::kSupportedVersions) {
+    KC_RETURN_IF_ERROR(CheckDaemonVersion(session->endpoint, session->daemon_version));
+  }
   const absl::MutexLock lock(&mutex_);
   return session_ = session;
 }
 
+absl::StatusOr<std::string> Connection::Handshake(std::shared_ptr<const Session> session) const {
+  const v1::GetStatusRequest request;
+  KC_ASSIGN_OR_RETURN(const std::string method, MethodTaking(*request.GetDescriptor()));
+  GrpcCall call(std::move(session), method, options_.timeout);
+  v1::DaemonStatus daemon;
+  if (call.WriteLast(request)) call.Read(daemon);
+  KC_RETURN_IF_ERROR(call.Finish());
+  return daemon.version();
+}
+
+absl::StatusOr<std::shared_ptr<const Connection::Session>> Connection::CurrentOrNewSession() {
+  if (std::shared_ptr<const Session> session = CurrentSession()) return session;
+  return OpenSession();
+}
+
 absl::StatusOr<std::string> Connection::Token() {
-  std::shared_ptr<const Session> session = CurrentSession();
-  if (session == nullptr) {
-    KC_ASSIGN_OR_RETURN(session, OpenSession());
-  }
+  KC_ASSIGN_OR_RETURN(const auto session, CurrentOrNewSession());
   return session->token;
+}
+
+absl::StatusOr<std::string> Connection::DaemonVersion() {
+  KC_ASSIGN_OR_RETURN(const auto session, CurrentOrNewSession());
+  return session->daemon_version;
 }
 
 absl::StatusOr<std::vector<std::string>> Connection::ReadNamespaces() {

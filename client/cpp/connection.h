@@ -40,10 +40,15 @@ class Rpc {
   virtual void SetTimeout(absl::Duration timeout) = 0;
 };
 
-// Connects on first use, and again after the daemon restarts. Thread-safe.
+// Connects on first use, and again after the daemon restarts. Each connection begins with the
+// version handshake, and while the daemon is too old, every call is FAILED_PRECONDITION.
+// Thread-safe.
 class Connection {
  public:
-  explicit Connection(ClientOptions options) : options_(std::move(options)) {}
+  enum class Accepts { kSupportedVersions, kAnyVersion };
+
+  explicit Connection(ClientOptions options, Accepts accepts = Accepts::kSupportedVersions)
+      : options_(std::move(options)), accepts_(accepts) {}
 
   const ClientOptions& options() const { return options_; }
 
@@ -78,6 +83,9 @@ class Connection {
   // Returns the token that calls carry, logging in if need be.
   absl::StatusOr<std::string> Token();
 
+  // Returns the version that the handshake gave, connecting if need be.
+  absl::StatusOr<std::string> DaemonVersion();
+
   // Returns ClientOptions::read_namespaces, less those that are skipped. May ask the daemon, once.
   absl::StatusOr<std::vector<std::string>> ReadNamespaces() ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -91,8 +99,12 @@ class Connection {
                         std::optional<absl::Duration> timeout);
   std::shared_ptr<const Session> CurrentSession() ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<std::shared_ptr<const Session>> OpenSession() ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::StatusOr<std::shared_ptr<const Session>> CurrentOrNewSession() ABSL_LOCKS_EXCLUDED(mutex_);
+  // Returns the daemon's version.
+  absl::StatusOr<std::string> Handshake(std::shared_ptr<const Session> session) const;
 
   const ClientOptions options_;
+  const Accepts accepts_;
   absl::Mutex mutex_;
   std::shared_ptr<const Session> session_ ABSL_GUARDED_BY(mutex_);
   std::optional<std::vector<std::string>> read_namespaces_ ABSL_GUARDED_BY(mutex_);

@@ -136,11 +136,8 @@ Endpoint LocalEndpoint(const fs::path& socket) { return {"unix:" + socket.native
 Endpoint DefaultEndpoint() {
   const fs::path service = fs::path(kServiceRuntimeDir) / kGrpcSocket;
   const fs::path own = fs::path(UserRuntimeDir()) / kGrpcSocket;
-  // A job stays with the daemon that `kerncache run` found, whatever it does to its environment.
-  if (const std::string found = Variable(kFoundEndpointVariable);
-      found.starts_with(kScheme) && Listens(found.substr(kScheme.size()))) {
-    return LocalEndpoint(found.substr(kScheme.size()));
-  }
+  // A job stays with the daemon that `kerncache run` found, even if the service starts later.
+  if (const auto found = OwnEndpointOfRun(); found && Listens(found->socket)) return *found;
   for (const fs::path& socket : {service, own}) {
     if (Listens(socket)) return LocalEndpoint(socket);
   }
@@ -185,6 +182,15 @@ absl::StatusOr<Endpoint> FindEndpoint(const ClientOptions& options) {
   }
   return absl::InvalidArgumentError(
       fmt::format("{} is not an endpoint: write unix:DIR/grpc.sock or HOST:PORT", Quote(text)));
+}
+
+std::optional<Endpoint> OwnEndpointOfRun() {
+  if (Variable(kAutostartVariable) != "1") return std::nullopt;
+  for (const fs::path runtime : UserRuntimeDirChoices()) {
+    const Endpoint own = LocalEndpoint(runtime / kGrpcSocket);
+    if (own.name == Variable("KERNCACHE_ENDPOINT")) return own;
+  }
+  return std::nullopt;
 }
 
 bool Listens(const fs::path& socket) {

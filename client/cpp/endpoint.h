@@ -4,6 +4,7 @@
 #define KERNCACHE_CLIENT_CPP_ENDPOINT_H_
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -22,6 +23,10 @@ struct Endpoint {
 // Parses `options.endpoint` or, if that is empty, picks the default place where a daemon listens.
 // That none does is no error: connecting will say so.
 absl::StatusOr<Endpoint> FindEndpoint(const ClientOptions& options);
+
+// Returns KERNCACHE_ENDPOINT if `kerncache run` set it to the user's own daemon, and the job has
+// not changed it since.
+std::optional<Endpoint> OwnEndpointOfRun();
 
 // Whether a daemon accepts connections there, or would if it were not busy or frozen.
 bool Listens(const std::filesystem::path& socket);

@@ -82,23 +82,18 @@ class Lease::Holder {
       }
       *request_.mutable_held_for() = ToProto(SteadyNow() - since);
       rpc->WriteLast(request_);
-      return ReadWhileGranted(*rpc);
+      return ReadToEnd(*rpc);
     };
-    absl::Status status = ReadWhileGranted(first);
+    absl::Status status = ReadToEnd(first);
     while ((IsDaemonRestarting(status) || absl::IsDeadlineExceeded(status)) &&
            !released_.WaitForNotificationWithTimeout(kRetryPause)) {
       status = connection_.Invoke(*request_.GetDescriptor(), take_again);
     }
   }
 
-  static absl::Status ReadWhileGranted(Rpc& rpc) {
+  static absl::Status ReadToEnd(Rpc& rpc) {
     rpc.SetTimeout(absl::InfiniteDuration());
-    for (v1::LeaseEvent event; rpc.Read(event);) {
-      // An older daemon would have the holder wait for whoever came back first.
-      if (event.state() == v1::LeaseEvent::GRANTED) continue;
-      rpc.Cancel();
-      return absl::OkStatus();
-    }
+    for (v1::LeaseEvent event; rpc.Read(event);) continue;
     return rpc.Finish();
   }
 

@@ -12,9 +12,10 @@
 
 namespace kerncache {
 
-// What `kerncache run` passes on to its job: "ID LABEL", and the endpoint if the user gave none.
+// What `kerncache run` passes on to its job: "ID LABEL", and 1 if KERNCACHE_ENDPOINT is the user's
+// own daemon, which the job may start again, and not one that the user named.
 inline constexpr char kRunVariable[] = "KERNCACHE_RUN";
-inline constexpr char kFoundEndpointVariable[] = "KERNCACHE_FOUND_ENDPOINT";
+inline constexpr char kAutostartVariable[] = "KERNCACHE_AUTOSTART";
 
 // Returns an environment variable, or "" if it is unset.
 std::string Variable(const char* name);

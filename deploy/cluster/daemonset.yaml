@@ -16,7 +16,7 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: kerncached
-          image: registry.example.com/kerncache:0.1.0  # Any image in which the wheel is installed.
+          image: registry.example.com/kerncache:0.2.0  # Any image in which the wheel is installed.
           command: [kerncached]
           env:
             - {name: KERNCACHED_DATA_DIR, value: /var/lib/kerncache}

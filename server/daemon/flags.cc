@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "absl/strings/str_replace.h"
+#include "common/version.h"
 
 namespace kerncache::daemon {
 
@@ -15,7 +16,7 @@ Flags ParseFlagsOrExit(int argc, char** argv) {
       "from "
       "the file.\nSIGHUP reloads limits and access rules. SIGTERM finishes the calls in flight and "
       "stops.");
-  app.set_version_flag("--version", KERNCACHE_VERSION);
+  app.set_version_flag("--version", std::string(kVersion));
   app.add_option("--config", flags.config_file, "A TOML file of settings and access rules")
       ->envname("KERNCACHED_CONFIG");
   app.add_flag("--check-config", flags.check_config, "Show each setting and its origin, and exit");

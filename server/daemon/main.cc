@@ -8,6 +8,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "common/status.h"
+#include "common/version.h"
 #include "server/daemon/daemon.h"
 #include "server/daemon/flags.h"
 #include "server/daemon/systemd.h"
@@ -51,8 +52,8 @@ void Reload(Daemon& daemon, const Flags& flags) {
 absl::Status Serve(const Config& config, const Flags& flags) {
   const sigset_t signals = PrepareProcess();
   KC_ASSIGN_OR_RETURN(const std::unique_ptr<Daemon> daemon, Daemon::Start(config));
-  Log(LogLevel::kInfo, "kerncached {} serves {} on the sockets in {}", KERNCACHE_VERSION,
-      config.data_dir, config.runtime_dir);
+  Log(LogLevel::kInfo, "kerncached {} serves {} on the sockets in {}", kVersion, config.data_dir,
+      config.runtime_dir);
   NotifySystemd("READY=1");
 
   const bool has_watchdog = HasWatchdog();

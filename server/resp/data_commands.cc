@@ -5,6 +5,7 @@
 #include "common/log.h"
 #include "common/status.h"
 #include "common/time.h"
+#include "common/version.h"
 #include "server/cache/admin/bulk_operations.h"
 #include "server/cache/requests.h"
 #include "server/resp/keys.h"
@@ -272,7 +273,7 @@ void Session::Info(Words, Reply& reply) {
       "# Stats\r\nkeyspace_hits:{}\r\nkeyspace_misses:{}\r\nevicted_keys:{}\r\n\r\n"
       "# Replication\r\nrole:master\r\n\r\n"
       "# Keyspace\r\ndb{}:keys={}\r\n",
-      kRedisVersion, KERNCACHE_VERSION, cache_.store().usage()[space_].used,
+      kRedisVersion, kVersion, cache_.store().usage()[space_].used,
       cache_.store().budget()->max_size, total(cache::Counter::kHits),
       total(cache::Counter::kMisses), total(cache::Counter::kEvictions), database_, *keys));
 }

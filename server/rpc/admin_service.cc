@@ -1,4 +1,5 @@
 #include "common/time.h"
+#include "common/version.h"
 #include "kerncache/v1/admin.grpc.pb.h"
 #include "server/cache/admin/bulk_operations.h"
 #include "server/cache/admin/reports.h"
@@ -17,12 +18,11 @@ class AdminService final : public v1::Admin::Service {
   grpc::Status GetStatus(grpc::ServerContext* context, const v1::GetStatusRequest*,
                          v1::DaemonStatus* status) override {
     return call_admitter_.Serve(context, [&](const Caller& caller) {
-      status->set_version(KERNCACHE_VERSION);
+      status->set_version(kVersion);
       *status->mutable_start_time() = ToProto(start_time_);
       status->set_caller(caller.name);
       status->set_home_namespace(cache_.policy()->HomeOf(caller));
       status->set_admin(cache_.policy()->IsAdmin(caller));
-      status->set_keeps_runs(true);
       for (std::string& text : cache::Warnings(cache_)) status->add_warnings(std::move(text));
       if (const cache::Replicator* replicator = cache_.replicator()) {
         status->set_remote(replicator->name());

@@ -7,6 +7,7 @@
 #include "common/sha256.h"
 #include "common/status.h"
 #include "common/time.h"
+#include "common/version.h"
 #include "kernels/names.h"
 #include "kernels/sources.h"
 
@@ -38,9 +39,8 @@ std::optional<v1::TuneResult> Parse(const std::optional<std::string>& bytes) {
 
 Results::Results(cache::Cache* cache, const Machine& machine)
     : cache_(*cache),
-      toolchain_{{"kerncache", KERNCACHE_VERSION},
-                 {"kernels", SourcesHash()},
-                 {"nvrtc", machine.nvrtc_version}},
+      toolchain_{
+          {"kerncache", kVersion}, {"kernels", SourcesHash()}, {"nvrtc", machine.nvrtc_version}},
       cublas_version_(machine.cublas_version) {}
 
 Results::Fields Results::FieldsOf(const TuningSpec& spec) const {

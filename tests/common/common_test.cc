@@ -10,6 +10,7 @@
 #include "common/text.h"
 #include "common/time.h"
 #include "common/units.h"
+#include "common/version.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
@@ -129,6 +130,14 @@ TEST(Time, SurvivesTheTripThroughProtobuf) {
     const absl::Time time = absl::UnixEpoch() + absl::AbsDuration(duration);
     EXPECT_EQ(FromProto(ToProto(time)), time);
   }
+}
+
+TEST(Version, ComparesNumbersAndNotText) {
+  EXPECT_TRUE(IsOlderVersion("0.2.0", "0.10.0"));
+  EXPECT_TRUE(IsOlderVersion("0.9.9", "1.0.0"));
+  EXPECT_TRUE(IsOlderVersion("", "0.2.0"));
+  EXPECT_FALSE(IsOlderVersion("0.2.0", "0.2.0"));
+  EXPECT_FALSE(IsOlderVersion("0.10.0", "0.2.0"));
 }
 
 TEST(Sha256, MatchesTheStandardsExample) {

@@ -1,5 +1,6 @@
 """The bundle, the Debian package and the installed C++ library, each used outside the checkout."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -41,7 +42,14 @@ def test_both_python_packages_declare_the_same():
         for folder in (".", "client/python")
     )
     assert whole | {"description": ""} == client | {"description": ""}
-    assert whole["version"] == __version__
+    assert whole["dynamic"] == ["version"]
+
+
+def test_all_parts_have_one_version(daemon):
+    assert daemon.cli("--version").stdout == f"kerncache {__version__}\n"
+    assert json.loads(daemon.cli("status", "--json").stdout)["version"] == __version__
+    manifest = (HERE.parents[1] / "deploy/cluster/daemonset.yaml").read_text()
+    assert re.findall(r"/kerncache:(\S+)", manifest) == [__version__]
 
 
 def test_another_project_finds_and_uses_the_library(build, daemon, tmp_path):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from kerncache._errors import Error
 from kerncache._hooks.registry import enable
+from kerncache._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from kerncache._client.api import Client
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from kerncache._hashing import config_hash
     from kerncache._tools.snapshot import snapshot
 
-__version__ = "0.1.0"
 __all__ = ["Client", "Error", "Key", "config_hash", "enable", "snapshot"]
 
 # Every `import torch` imports this package, so gRPC is loaded only when it is needed.

@@ -31,7 +31,7 @@ def world_size() -> int:
 def launcher_setting(variable: str, default: int) -> int:
     """Some launchers write -1 for a job that is not distributed."""
     text = os.environ.get(variable, "").strip()
-    return int(text) if text.isdecimal() and len(text) < 10 else default
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else default
 
 
 def active_cuda() -> Any:

@@ -81,6 +81,12 @@ def _text(text: str) -> str:
     return text
 
 
+def _label(text: str) -> str:
+    if (size := len(_text(text).encode())) > 128:
+        raise ValueError(f"a label has from 1 to 128 bytes, not {size}")
+    return text
+
+
 def _list(text: str) -> list[str]:
     return [item.strip() for item in _text(text).split(",") if item.strip()]
 
@@ -109,7 +115,7 @@ ENABLE = Setting("ENABLE", _flag, "0", "1 switches every cache on, as `kerncache
 ENDPOINT = Setting("ENDPOINT", _endpoint, "", "unix:DIR/grpc.sock or HOST:PORT")
 NAMESPACE = Setting("NAMESPACE", _text, "", "The namespace to write, instead of your own")
 READ_NAMESPACES = Setting("READ_NAMESPACES", _list, "", "Namespaces to read first")
-LABEL = Setting("LABEL", str, "", "The label of the run, instead of the script's name")
+LABEL = Setting("LABEL", _label, "", "The label of the run, instead of the script's name")
 TIMEOUT = Setting("TIMEOUT", _timeout, "10s", "How long the daemon may be silent")
 MAX_WAIT = Setting("MAX_WAIT", _seconds, "5m", "How long one graph's compile may wait for others")
 REFRESH = Setting("REFRESH", _flag, "0", "1 makes everything again, as --refresh does")
@@ -125,5 +131,5 @@ PLAINTEXT = Setting("PLAINTEXT", _flag, "0", "1 for TCP without TLS")
 
 RUN = Setting("RUN", str, "")  # The run's id, a space, and its label.
 PROGRAM = Setting("PROGRAM", str, "kerncache")
-FOUND_ENDPOINT = Setting("FOUND_ENDPOINT", str, "")  # The one that `kerncache run` has found.
+AUTOSTART = Setting("AUTOSTART", _flag, "0")  # `kerncache run` set ENDPOINT to the user's daemon.
 REFRESH_SINCE = Setting("REFRESH_SINCE", float, "0")

@@ -12,6 +12,7 @@ import pytest
 from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
 from support.daemon import BIN_DIR
+from support.versions import handshake_handler
 
 STRANGER = 54321
 
@@ -110,7 +111,7 @@ def test_only_a_sound_reply_writes_anything(alone, response, ending, exit_status
 
     methods = {"Get": grpc.unary_stream_rpc_method_handler(get)}
     handler = grpc.method_handlers_generic_handler("kerncache.v1.Cache", methods)
-    server = grpc.server(ThreadPoolExecutor(1), [handler])
+    server = grpc.server(ThreadPoolExecutor(1), [handler, handshake_handler()])
     endpoint = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     server.start()
     environment = os.environ | {"KERNCACHE_ENDPOINT": endpoint, "KERNCACHE_PLAINTEXT": "1"}

@@ -119,6 +119,15 @@ def test_nothing_is_started_for_a_user_who_names_an_endpoint(account, way):
     assert not account.data_dir.exists()
 
 
+def test_a_job_is_told_the_endpoint_once_and_may_name_another(account):
+    variables = account.cli("run", "--", "env").stdout.splitlines()
+    endpoint = f"unix:{account.runtime_dir}/grpc.sock"
+    assert [line for line in variables if endpoint in line] == [f"KERNCACHE_ENDPOINT={endpoint}"]
+    renamed = ["run", "--", "env", f"KERNCACHE_ENDPOINT=unix:{account.root}/absent/grpc.sock"]
+    for job in (["kerncache", "ls"], [sys.executable, "-c", PUT]):
+        assert "cannot reach a daemon" in account.cli(*renamed, *job, check=False).stderr
+
+
 def test_a_daemon_that_cannot_start_says_why_and_the_job_runs(account):
     result = account.cli("run", "--", "echo", "ran", KERNCACHED_MAX_SIZE="lots")
     assert result.stdout == "ran\n"

@@ -171,7 +171,6 @@ def test_a_snapshot_returns_only_to_the_same_place_rank_and_device(daemon):
     for variable in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
         assert restore("cache", **{variable: "2"}).returncode == 1
     assert restore("cache", KERNCACHE_REFRESH="1").returncode == 1
-    assert "RANK: 'x' is not" in restore("cache", RANK="x").stderr
     assert os.listdir() == []
 
     assert restore("./cache/").returncode == 0

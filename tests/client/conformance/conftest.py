@@ -1,4 +1,4 @@
-"""The stages of the scenarios. Each fixture gives the values of the table's {placeholders}."""
+"""The setups of the scenarios. Each fixture gives the values of the table's {placeholders}."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ import pytest
 from kerncache.v1 import cache_pb2 as pb
 from support.calls import MiB, free_address, write_secret
 from support.daemon import Daemon, wait_until
+from support.versions import NEWER, OLDER, handshake_handler, install_release
 
 TOKEN = "token-0123456789abcdef"
 NOBODY = 65534
@@ -56,9 +57,9 @@ def foreign():
 
 
 @pytest.fixture
-def crowded_login(daemon):
+def login_that_needs_four(daemon):
     """A login.sock that answers nobody until four callers wait at once."""
-    (directory := daemon.root / "crowded").mkdir()
+    (directory := daemon.root / "needs-four").mkdir()
     (directory / "grpc.sock").symlink_to(daemon.runtime_dir / "grpc.sock")
     token = daemon.token()
 
@@ -71,6 +72,22 @@ def crowded_login(daemon):
     with socket.create_server(str(directory / "login.sock"), family=socket.AF_UNIX) as listener:
         threading.Thread(target=answer, daemon=True).start()
         yield {"endpoint": f"unix:{directory}/grpc.sock"}
+
+
+def other_release(directory, version):
+    address, programs = free_address(), install_release(directory / "bin", version)
+    with Daemon("--listen", address, "--insecure-tcp", bin_dir=programs) as daemon:
+        yield {"daemon": daemon, "endpoint": daemon.endpoint, "address": address}
+
+
+@pytest.fixture
+def older(tmp_path):
+    yield from other_release(tmp_path, OLDER)
+
+
+@pytest.fixture
+def newer(tmp_path):
+    yield from other_release(tmp_path, NEWER)
 
 
 @pytest.fixture(scope="session")
@@ -99,7 +116,7 @@ def tls(tmp_path_factory):
         yield {"endpoint": address, "files": files, "token": TOKEN}
 
 
-class OddDaemon:
+class FakeDaemon:
     """Does what the real one cannot be made to. A key's name says what."""
 
     PAUSE = 0.25
@@ -150,10 +167,12 @@ class OddDaemon:
 
 
 @pytest.fixture
-def odd():
+def fake():
     # A window that grew would swallow an upload long before it is read.
     server = grpc.server(
-        ThreadPoolExecutor(2), [OddDaemon().handler()], options=[("grpc.http2.bdp_probe", 0)]
+        ThreadPoolExecutor(2),
+        [FakeDaemon().handler(), handshake_handler()],
+        options=[("grpc.http2.bdp_probe", 0)],
     )
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()

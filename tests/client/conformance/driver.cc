@@ -1,5 +1,6 @@
 // The C++ client, driven by lines on standard input. test_conformance.py lists the commands.
 
+#include <fstream>
 #include <future>
 #include <iostream>
 #include <list>
@@ -78,6 +79,7 @@ class Driver {
     if (command == "delete") return Delete(name);
     if (command != "lease") return absl::UnimplementedError(command);
     const LeaseOptions options{.max_wait = absl::Seconds(Next<double>(words)),
+                               .on_wait = [](std::string_view) { std::ofstream file("waiting"); },
                                .per_thread = Next<std::string>(words) == "per-thread"};
     return holders_.emplace_back(client_, KeyNamed(name), options).answer();
   }

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import kerncache
 from kerncache import Key
@@ -19,7 +20,14 @@ class Driver:
 
     @functools.cached_property
     def client(self) -> kerncache.Client:
-        return kerncache.Client()
+        client = kerncache.Client()
+        lease = client._transport.lease
+
+        def lease_and_record_waits(lookup, max_wait, on_wait, **options):
+            return lease(lookup, max_wait, lambda holder: Path("waiting").touch(), **options)
+
+        client._transport.lease = lease_and_record_waits  # `Client.lease` takes no callback.
+        return client
 
     def timeout(self) -> str:
         return f"{self.client._transport.connection.timeout:g}"

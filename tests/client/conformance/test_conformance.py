@@ -1,6 +1,6 @@
 """One table of scenarios, which the C++ and the Python client must both pass.
 
-A scenario has a stage (a fixture of conftest.py), KERNCACHE_ variables, and steps. A step is
+A scenario has a setup (a fixture of conftest.py), KERNCACHE_ variables, and steps. A step is
 "COMMAND -> ANSWER", where the answer is a regular expression. An error answers "CODE: message".
 
     timeout                           the timeout, in seconds
@@ -9,9 +9,14 @@ A scenario has a stage (a fixture of conftest.py), KERNCACHE_ variables, and ste
     threads NAME COUNT                as many gets at once
     batch NAME COUNT                  one batch that asks for the key so many times: "N hits"
     lease NAME MAX_WAIT [per-thread]  make, or stored. Each lease is kept by a thread of its own.
+                                      Being told to wait creates the file `waiting`.
     release                           ends those leases
 
-Commands that start with "daemon" act on the stage instead: see `Stagehand`.
+Commands that start with "daemon" act on the setup instead: see `DaemonCommands`. Those that
+start with "job" run `kerncache` for C++, and a program that uses the package for Python:
+
+    job snapshot DIR                  what its key says, if the other language can restore it
+    job label WORD...                 the label of the run that this command makes
 """
 
 import dataclasses
@@ -22,13 +27,14 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import pytest
+from client.conformance.job_commands import JobCommands
 from kerncache.v1 import cache_pb2 as pb
 from support.calls import Lease, MiB, put
 from support.daemon import BIN_DIR, acting_as, clean_environment, wait_until
+from support.versions import TOO_OLD
 
 DRIVERS = {
     "cpp": [BIN_DIR / "conformance_driver"],
@@ -39,22 +45,22 @@ DRIVERS = {
 @dataclasses.dataclass
 class Scenario:
     name: str
-    stage: str
+    setup: str
     settings: dict[str, str]
     steps: list[str]
 
 
-def scenario(name, stage, *steps, **settings):
-    return Scenario(name, stage, settings, list(steps))
+def scenario(name, setup, *steps, **settings):
+    return Scenario(name, setup, settings, list(steps))
 
 
 def timeout(text, answer):
     return scenario(f"timeout {text!r}", "nowhere", f"timeout -> {answer}", timeout=text)
 
 
-def endpoint(text, stage, answer):
+def endpoint(text, setup, answer):
     step = f"get a -> {answer}"
-    return scenario(f"endpoint {text[:40]!r}", stage, step, endpoint=text, plaintext="1")
+    return scenario(f"endpoint {text[:40]!r}", setup, step, endpoint=text, plaintext="1")
 
 
 def credentials(name, answer, **settings):
@@ -62,6 +68,22 @@ def credentials(name, answer, **settings):
     return scenario(name, "tls", f"get a -> {answer}", **trusting | settings)
 
 
+def snapshot(path, answer, **settings):
+    step = f"job snapshot {path} -> {answer}"
+    return scenario(f"snapshot of {path} with {settings}", "local", step, **settings)
+
+
+def launcher_variables(text, answer):
+    return snapshot("real", f"real {answer}", RANK=text, LOCAL_RANK=text, WORLD_SIZE=text)
+
+
+def label(command, answer, **settings):
+    name = f"label of {command!a} with {ascii(settings)[:30]}"
+    return scenario(name, "local", f"job label {command} -> {re.escape(answer)}", **settings)
+
+
+PYTHON = Path(sys.executable).name
+REFUSED = f"FAILED_PRECONDITION: the daemon at .* {TOO_OLD}.*"
 BAD_TIMEOUT = "INVALID_ARGUMENT: KERNCACHE_TIMEOUT: .*"
 BAD_ENDPOINT = "INVALID_ARGUMENT: .*HOST:PORT"
 SILENT = "DEADLINE_EXCEEDED: .*did not answer.*"
@@ -96,6 +118,38 @@ SCENARIOS = [
                    "127.0.0.1:65536", "http://127.0.0.1:1")),
     scenario("the user's daemon stands in for a dead service", "beside_a_dead_service",
              "get a -> miss", "daemon count misses -> 1", endpoint="", xdg_runtime_dir="{root}"),
+
+    *(scenario(f"a daemon that is too old, at {place}", "older", f"get a -> {REFUSED}",
+               f"put a 1 -> {REFUSED}", f"lease a 1 -> {REFUSED}", "daemon count puts -> 0",
+               "daemon count misses -> 0", endpoint=place, plaintext="1")
+      for place in ("{endpoint}", "{address}")),
+    *(scenario(f"a daemon of a later release, at {place}", "newer", "put a 1 -> ok", "get a -> 1",
+               endpoint=place, plaintext="1")
+      for place in ("{endpoint}", "{address}")),
+    scenario("a daemon that is too old, and then upgraded", "older", f"get a -> {REFUSED}",
+             "daemon upgrade -> ok", "get a -> miss"),
+
+    snapshot("real", "real rank 5 of 8 on 1", RANK="5", LOCAL_RANK="1", WORLD_SIZE="8"),
+    launcher_variables(" 03 ", "rank 3 of 3 on 3"),
+    *(launcher_variables(text, "rank 0 of 1 on 0")
+      for text in ("-1", "", "first", "+3", "4000000000", "\N{ARABIC-INDIC DIGIT THREE}")),
+    *(snapshot(path, "real rank 0 of 1 on 0") for path in ("./real/", "link", "pkg/../link/.")),
+    snapshot("link/below", "real/below rank 0 of 1 on 0"),
+
+    label("python -u jobs/sft.py train.py", "sft.py"),
+    label("python -m pkg", "pkg"),
+    label("python -m pkg jobs/sft.py", "sft.py"),
+    label("python -m pkg jobs/start.sh", "start.sh"),
+    label("python -c CODE train.py", PYTHON),
+    label("python -W ignore -X utf8 tool serve", "tool"),
+    label("python pkg", "pkg"),
+    label("./tool serve", "tool"),
+    label("./tool --nproc 8 train.py", "train.py"),
+    label("python caf\udce9.py", "caf\\xe9.py"),
+    label("python train.py", "é" * 64, label="é" * 64),
+    *(scenario(f"the label {text[:5]!a}", "local",
+               "get a -> INVALID_ARGUMENT: KERNCACHE_LABEL: .*", label=text)
+      for text in ("x" * 129, "\udcff")),
 
     scenario("namespaces are read in order, and the own one is written", "local",
              "daemon put first a -> ok", "daemon put second b -> ok", "put a 9 -> ok",
@@ -139,7 +193,7 @@ SCENARIOS = [
              f"put a {2 * MiB} -> ok", *RESTART, "lease b 0 -> make", "daemon kill -> ok",
              "get a -> UNAVAILABLE: .*",
              "daemon start -> ok", f"get a -> {2 * MiB}"),
-    scenario("a reply that is not whole", "odd", "get short -> INTERNAL: .*",
+    scenario("a reply that is not whole", "fake", "get short -> INTERNAL: .*",
              "get undescribed -> INTERNAL: .*", "batch lost 1 -> INTERNAL: .*",
              "get damaged -> miss", plaintext="1"),
 
@@ -148,11 +202,11 @@ SCENARIOS = [
     scenario("a daemon that freezes later", "local", "put a 1 -> ok", "daemon freeze -> ok",
              f"get a -> {SILENT}", f"put a {16 * MiB} -> {SILENT}", f"lease b inf -> {SILENT}",
              "daemon thaw -> ok", "get a -> 1", timeout="1"),
-    scenario("an upload outlasts the timeout while it moves", "odd",
+    scenario("an upload outlasts the timeout while it moves", "fake",
              f"put slow {10 * MiB} -> ok", timeout="1.5", plaintext="1"),
-    scenario("a download outlasts the timeout while it moves", "odd",
+    scenario("a download outlasts the timeout while it moves", "fake",
              f"get slow -> {10 * MiB}", timeout="1.5", plaintext="1"),
-    scenario("threads do not queue up to log in", "crowded_login",
+    scenario("threads do not queue up to log in", "login_that_needs_four",
              "threads a 4 -> miss miss miss miss"),
 
     scenario("a lease lasts until the put or the release", "local",
@@ -175,14 +229,16 @@ SCENARIOS = [
              "daemon interrupt-the-wait kill for-good -> ok", "lease a inf -> UNAVAILABLE: .*",
              timeout="1"),
     scenario("a stranger's socket in the place of the daemon's", "local", "put a 1 -> ok",
-             "daemon give-the-path-away -> ok", "get a -> (UNAVAILABLE|PERMISSION_DENIED): .*",
+             "daemon give-the-path-away -> ok",
+             # The second call is sure to find the old connection broken, and to connect anew.
+             *["get a -> (UNAVAILABLE|PERMISSION_DENIED): .*"] * 2,
              "daemon bytes-to-the-stranger -> 0"),
     scenario("a wait runs out", "local",
              "daemon lease a -> ok", "lease a 0.1 -> make", "daemon count lease_waits -> 1",
              "daemon count lease_grants -> 1"),
-    scenario("a wait that the daemon does not end", "odd",
+    scenario("a wait that the daemon does not end", "fake",
              "lease endless 0 -> make", timeout="1", plaintext="1"),
-    scenario("a lease's other endings", "odd", "lease novel 1 -> make",
+    scenario("a lease's other endings", "fake", "lease novel 1 -> make",
              "lease unanswered 1 -> INTERNAL: .*", plaintext="1"),
     scenario("a negative wait", "local", "lease a -1 -> INVALID_ARGUMENT: .*"),
     scenario("a process does not wait for itself", "local",
@@ -195,8 +251,8 @@ SCENARIOS = [
 # fmt: on
 
 
-class Stagehand:
-    """The commands that act on the stage's daemon."""
+class DaemonCommands:
+    """The commands that act on the setup's daemon."""
 
     def __init__(self, daemon):
         self._daemon = daemon
@@ -216,6 +272,10 @@ class Stagehand:
     def put(self, namespace, name):
         put(self._daemon.stub("Cache"), pb.Key(namespace=namespace, name=name), b"")
 
+    def upgrade(self):
+        self._daemon.program = BIN_DIR / "kerncached"
+        self._daemon.restart()
+
     def spaces(self):
         entries = self._daemon.stub("Cache").List(pb.ListRequest()).entries
         return " ".join(sorted({entry.key.namespace for entry in entries}))
@@ -233,8 +293,7 @@ class Stagehand:
             return any(lease.waiters for lease in self._daemon.leases())
 
         def interrupt():
-            wait_until(has_waiter, "a waiter")
-            time.sleep(0.3)  # For it to hear that it waits.
+            wait_until((self._daemon.root / "waiting").exists, "the client to hear that it waits")
             getattr(self._daemon, end)()
             if not for_good:
                 self._daemon.start()
@@ -254,7 +313,6 @@ class Stagehand:
         self._stranger.bind(str(path))
         with acting_as(65534):
             self._stranger.listen()
-        time.sleep(0.3)  # For the client to notice, so that its next call connects anew.
 
     def bytes_to_the_stranger(self):
         received = 0
@@ -269,19 +327,21 @@ class Stagehand:
 
 
 def variable(setting):
-    return setting.upper() if setting.startswith("xdg_") else f"KERNCACHE_{setting.upper()}"
+    is_ours = setting.islower() and not setting.startswith("xdg_")
+    return f"KERNCACHE_{setting.upper()}" if is_ours else setting.upper()
 
 
 @pytest.mark.parametrize("language", DRIVERS)
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
-def test_both_clients_agree(request, scenario, language):
-    stage = request.getfixturevalue(scenario.stage)
-    stagehand = Stagehand(stage.get("daemon"))
+def test_both_clients_agree(request, tmp_path, scenario, language):
+    setup = request.getfixturevalue(scenario.setup)
+    daemon_commands = DaemonCommands(setup.get("daemon"))
     settings = {"endpoint": "{endpoint}"} | scenario.settings
-    variables = {variable(name): value.format(**stage) for name, value in settings.items()}
+    variables = {variable(name): value.format(**setup) for name, value in settings.items()}
     with subprocess.Popen(
-        [*stage.get("wrapper", []), *DRIVERS[language]],
+        [*setup.get("wrapper", []), *DRIVERS[language]],
         env=clean_environment() | variables,
+        cwd=setup.get("root", tmp_path),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -290,7 +350,11 @@ def test_both_clients_agree(request, scenario, language):
             for step in scenario.steps:
                 command, expected = step.split(" -> ")
                 if command.startswith("daemon "):
-                    answer = stagehand.run(*command.split()[1:])
+                    answer = daemon_commands.run(*command.split()[1:])
+                elif command.startswith("job "):
+                    _, name, *words = command.split()
+                    job = JobCommands(language, setup["daemon"], clean_environment() | variables)
+                    answer = getattr(job, name)(*words)
                 else:
                     print(command, file=driver.stdin, flush=True)
                     answer = driver.stdout.readline().removesuffix("\n")

@@ -164,6 +164,7 @@ def warnings(monkeypatch):
         ("KERNCACHE_NAMESPACE", "\udcff"),
         ("KERNCACHE_READ_NAMESPACES", "a,\udcff"),
         ("KERNCACHE_ENDPOINT", "/a/path"),
+        ("KERNCACHE_LABEL", "x" * 129),
     ],
 )
 def test_within_a_job_a_bad_setting_costs_one_warning(

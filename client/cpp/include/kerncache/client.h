@@ -77,7 +77,8 @@ struct LeaseOptions {
 // Owns a connection, which it opens on first use and again after the daemon restarts.
 //
 // A lookup has three outcomes: a value (hit), std::nullopt (miss) or an error. A value that the
-// daemon finds damaged is a miss. No call outlasts ClientOptions::timeout of silence.
+// daemon finds damaged is a miss. No call outlasts ClientOptions::timeout of silence. With a
+// daemon that is too old for this library, every call is FAILED_PRECONDITION.
 //
 // Thread-safe. As with all of gRPC, the child of a fork() must not use it.
 class Client {

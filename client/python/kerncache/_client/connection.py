@@ -17,7 +17,9 @@ from kerncache import _settings
 from kerncache._client import lease, own_daemon, run
 from kerncache._client.endpoint import default_endpoint, dial, is_named, is_service
 from kerncache._errors import Error
+from kerncache._version import __version__
 from kerncache.v1 import cache_pb2 as pb
+from kerncache.v1.admin_pb2 import DaemonStatus, GetStatusRequest
 
 if TYPE_CHECKING:
     from kerncache._client.relay import Relay
@@ -29,7 +31,8 @@ _Metadata = tuple[tuple[str, str | bytes], ...]
 # What the first call after a restart of the daemon ends with.
 _STALE_SESSION = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.UNAVAILABLE)
 _LONGEST_TIMEOUT = 2e6  # Seconds. A socket takes little more.
-# Looking around does not begin a run.
+_OLDEST_DAEMON = "0.2.0"  # The C++ client has the same.
+# Calls that only inspect do not start a run.
 _OUTSIDE_RUNS = ("Admin/", "Cache/List", "Cache/Describe")
 
 
@@ -53,6 +56,7 @@ class Connection:
             timeout = _settings.TIMEOUT.get(strict)
         if not timeout > 0:
             raise ValueError(f"timeout must be positive, not {timeout}")
+        _settings.LABEL.get(strict)
         self._endpoint = endpoint
         self._strict = strict
         self.timeout = min(timeout, _LONGEST_TIMEOUT)
@@ -85,8 +89,8 @@ class Connection:
             return cast(_Reply, self._relay.upload(method, requests, reply))
         failures: list[Exception] = []
 
-        def drawn(silence: _Silence) -> Iterator[Message]:
-            # grpcio draws the messages in another thread, and reports a failure there as UNKNOWN.
+        def timed_requests(silence: _SilenceTimer) -> Iterator[Message]:
+            # grpcio reads the messages in another thread, and reports a failure there as UNKNOWN.
             try:
                 for request in requests():
                     with silence:
@@ -98,8 +102,8 @@ class Connection:
 
         def attempt(channel: grpc.Channel, metadata: _Metadata) -> _Reply:
             stub = channel.stream_unary(_path(method), _serialize, reply.FromString)
-            silence = _Silence(self.timeout)
-            call = stub.future(drawn(silence), metadata=metadata)
+            silence = _SilenceTimer(self.timeout)
+            call = stub.future(timed_requests(silence), metadata=metadata)
             try:
                 while not silence.tick():
                     with contextlib.suppress(grpc.FutureTimeoutError):
@@ -128,17 +132,17 @@ class Connection:
             return
         closings, asked = self._closings, itertools.count()
 
-        def ask(message: Message) -> tuple[_Watched, Any]:
-            def attempt(channel: grpc.Channel, metadata: _Metadata) -> tuple[_Watched, Any]:
+        def ask(message: Message) -> tuple[_TimedStream, Any]:
+            def attempt(channel: grpc.Channel, metadata: _Metadata) -> tuple[_TimedStream, Any]:
                 stub = channel.unary_stream(_path(method), _serialize, reply.FromString)
-                call = _Watched(stub(message, metadata=metadata), self.timeout + pause)
+                call = _TimedStream(stub(message, metadata=metadata), self.timeout + pause)
                 first = call.read()
                 call.translate = functools.partial(self._error, channel=channel)
                 return call, first
 
             return self._logged_in(method, attempt)
 
-        def ask_unless_closed(message: Message) -> tuple[_Watched, Any]:
+        def ask_unless_closed(message: Message) -> tuple[_TimedStream, Any]:
             if next(asked) > 0 and self._closings != closings:
                 raise lease.Closed
             return ask(message)
@@ -180,17 +184,15 @@ class Connection:
 
     def _logged_in(self, method: str, attempt: Callable[[grpc.Channel, _Metadata], _T]) -> _T:
         of_run = () if method.startswith(_OUTSIDE_RUNS) else run.metadata()
-        session = self._connect()
-        try:
+        session, may_retry = None, True
+        while True:
             try:
-                return attempt(session[0], session[1] + of_run)
-            except grpc.RpcError as failure:
-                if failure.code() not in _STALE_SESSION:
-                    raise
                 session = self._connect(replacing=session)
                 return attempt(session[0], session[1] + of_run)
-        except grpc.RpcError as failure:
-            raise self._error(failure, session[0]) from None
+            except grpc.RpcError as failure:
+                if not may_retry or failure.code() not in _STALE_SESSION:
+                    raise self._error(failure, session[0] if session else None) from None
+                may_retry = False
 
     def _connect(self, replacing: object = None) -> tuple[grpc.Channel, _Metadata]:
         with self._lock:
@@ -199,24 +201,46 @@ class Connection:
             if session := self._session:
                 return session
         # Outside the lock, so that threads do not queue up behind a frozen daemon.
-        # The system's daemon comes back by itself, and has the entries that this job has used.
-        if not (self._endpoint or is_service(self._reached)):
-            own_daemon.ensure(preload=not self._reached)
-        endpoint = self.endpoint
-        channel, token = dial(endpoint, self.timeout)
-        self._reached = endpoint
-        Connection._grpc_started = True
+        is_first = not self._reached
+        if self._may_start_daemon():
+            own_daemon.ensure(preload=is_first)
+        channel, metadata, version = self._handshake()
+        if version != __version__ and is_first and self._may_start_daemon():
+            channel.close()  # A daemon is replaced only while it has no client.
+            own_daemon.ensure(preload=True, replace=True)
+            channel, metadata, version = self._handshake()
+        if _numbers(version) < _numbers(_OLDEST_DAEMON):
+            channel.close()
+            raise Error(
+                "FAILED_PRECONDITION",
+                f"the daemon at {self._reached} is kerncached {version}, and this client needs"
+                f" {_OLDEST_DAEMON} or later: have its admin upgrade and restart it or, if it is"
+                " your own, run `kerncache stop` once its jobs have ended",
+            )
         with self._lock:
-            metadata = (("authorization", f"Bearer {token}"),) if token else ()
             session = self._session = self._session or (channel, metadata)
         if session[0] is not channel:
             channel.close()
         return session
 
-    def _error(self, failure: grpc.RpcError, channel: grpc.Channel) -> Error:
+    def _may_start_daemon(self) -> bool:
+        """The system's daemon comes back by itself, and has the entries that this job has used."""
+        return not (self._endpoint or is_service(self._reached))
+
+    def _handshake(self) -> tuple[grpc.Channel, _Metadata, str]:
+        """Connects, logs in, and asks for the daemon's version."""
+        channel, token = dial(endpoint := self.endpoint, self.timeout)
+        Connection._grpc_started = True
+        metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        stub = channel.unary_unary(_path("Admin/GetStatus"), _serialize, DaemonStatus.FromString)
+        version = stub(GetStatusRequest(), timeout=self.timeout, metadata=metadata).version
+        self._reached = endpoint
+        return channel, metadata, version
+
+    def _error(self, failure: grpc.RpcError, channel: grpc.Channel | None) -> Error:
         code, message = failure.code().name, failure.details() or ""
         if code == "UNAVAILABLE":
-            # Whoever listens there next has yet to be checked.
+            # The next daemon there must be checked anew, so the session is dropped.
             with self._lock:
                 if self._session and self._session[0] is channel:
                     self._session = None
@@ -234,11 +258,11 @@ class Connection:
             connection._lock = threading.Lock()
 
 
-class _Silence:
-    """How long the daemon has owed a step. As a context manager, it spans one step.
+class _SilenceTimer:
+    """Times how long one read or write has waited. As a context manager, it spans that wait.
 
-    Counting ticks, not reading a clock, keeps a pause of this process from being held against the
-    daemon.
+    Counting ticks, not reading a clock, keeps a pause of this process from counting as the
+    daemon's silence.
     """
 
     _TICKS = 20
@@ -266,14 +290,14 @@ class _Silence:
         return Error("DEADLINE_EXCEEDED", f"the daemon did not answer in {self._timeout:g} s")
 
 
-class _Watched:
+class _TimedStream:
     """A reply stream whose reads give up after a silence, for which grpcio has no setting."""
 
-    _open: ClassVar["weakref.WeakSet[_Watched]"] = weakref.WeakSet()
+    _open: ClassVar["weakref.WeakSet[_TimedStream]"] = weakref.WeakSet()
 
     def __init__(self, call: Any, timeout: float) -> None:
         self._call = call
-        self._silence = _Silence(timeout)
+        self._silence = _SilenceTimer(timeout)
         self._timed_out = False
         self.translate: Callable[[grpc.RpcError], Error] | None = None
         self._ended = threading.Event()
@@ -281,10 +305,10 @@ class _Watched:
         self._open.add(self)
         threading.Thread(target=self._watch, name="kerncache-watch", daemon=True).start()
 
-    def read(self, patient: bool = False) -> Any:
-        """Returns the next message, or None at the end. If `patient`, no silence is too long."""
+    def read(self, no_timeout: bool = False) -> Any:
+        """Returns the next message, or None at the end. With `no_timeout`, waits for ever."""
         try:
-            with contextlib.nullcontext() if patient else self._silence:
+            with contextlib.nullcontext() if no_timeout else self._silence:
                 return next(self._call, None)
         except BaseException as failure:
             self.cancel()
@@ -311,6 +335,10 @@ class _Watched:
             _never_destroy(stream)
 
 
+def _numbers(version: str) -> list[int]:
+    return [int(part) if part.isdecimal() else 0 for part in version.split(".")]
+
+
 def _path(method: str) -> str:
     return f"/kerncache.v1.{method}"
 
@@ -325,4 +353,4 @@ def _never_destroy(inherited: object) -> None:
 
 
 os.register_at_fork(after_in_child=Connection._after_fork)
-os.register_at_fork(after_in_child=_Watched._after_fork)
+os.register_at_fork(after_in_child=_TimedStream._after_fork)

@@ -38,7 +38,14 @@ def default_endpoint(strict: bool = False) -> str:
 
 def is_named() -> bool:
     """Whether the user has set an endpoint."""
-    return os.environ.get(_settings.ENDPOINT.name, "") not in ("", _settings.FOUND_ENDPOINT.get())
+    return bool(os.environ.get(_settings.ENDPOINT.name)) and not _own_socket_of_run()
+
+
+def _own_socket_of_run() -> str:
+    """Returns the socket of KERNCACHE_ENDPOINT if `kerncache run` set that to the user's daemon."""
+    given = os.environ.get(_settings.ENDPOINT.name, "")
+    is_own = any(given == f"{_UNIX}{runtime}/grpc.sock" for runtime in _runtime_dirs())
+    return given.removeprefix(_UNIX) if is_own and _settings.AUTOSTART.get() else ""
 
 
 def is_service(endpoint: str) -> bool:
@@ -52,8 +59,8 @@ def is_served() -> bool:
 
 def _find_socket() -> str:
     """Returns that of the system's daemon if it listens, else the user's."""
-    # A job stays with the daemon that `kerncache run` found, whatever it does to its environment.
-    if (found := _settings.FOUND_ENDPOINT.get().removeprefix("unix:")) and _listens(found):
+    # A job stays with the daemon that `kerncache run` found, even if the service starts later.
+    if (found := _own_socket_of_run()) and _listens(found):
         return found
     service, own = f"{_SERVICE_DIR}/grpc.sock", f"{_runtime_dir()}/grpc.sock"
     # A service that is restarting keeps its directory.
@@ -61,14 +68,17 @@ def _find_socket() -> str:
     return service if use_service else own
 
 
+def _runtime_dirs() -> tuple[str, str]:
+    base, fallback = os.environ.get("XDG_RUNTIME_DIR"), f"/tmp/kerncache-{os.geteuid()}"
+    return f"{base}/kerncache" if base else fallback, fallback
+
+
 def _runtime_dir() -> str:
     """A batch job often inherits XDG_RUNTIME_DIR from a login that has ended, or another host."""
-    if base := os.environ.get("XDG_RUNTIME_DIR"):
-        wanted = Path(base, "kerncache").absolute()
-        nearest = next(filter(os.path.exists, [wanted, *wanted.parents]), wanted.anchor)
-        if os.access(nearest, os.W_OK | os.X_OK):
-            return f"{base}/kerncache"
-    return f"/tmp/kerncache-{os.geteuid()}"
+    preferred, fallback = _runtime_dirs()
+    wanted = Path(preferred).absolute()
+    nearest = next(filter(os.path.exists, [wanted, *wanted.parents]), wanted.anchor)
+    return preferred if os.access(nearest, os.W_OK | os.X_OK) else fallback
 
 
 def _listens(path: str) -> bool:

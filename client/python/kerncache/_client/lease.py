@@ -12,8 +12,8 @@ from kerncache._errors import Error
 from kerncache.v1 import cache_pb2 as pb
 
 _RETRY_PAUSE = 0.2
-# What a call ends with while the daemon is going, is away, or has only just come back.
-_AWAY = ("CANCELLED", "UNKNOWN", "UNAVAILABLE", "UNAUTHENTICATED")
+# What a call ends with while the daemon stops, is down or has just started.
+_RESTARTING = ("CANCELLED", "UNKNOWN", "UNAVAILABLE", "UNAUTHENTICATED")
 
 
 class Closed(Exception):
@@ -21,7 +21,7 @@ class Closed(Exception):
 
 
 class Stream(Protocol):
-    def read(self, patient: bool = False) -> Any: ...
+    def read(self, no_timeout: bool = False) -> Any: ...
     def cancel(self) -> None: ...
 
 
@@ -45,7 +45,7 @@ def follow(
             try:
                 event = stream.read()
             except Error as error:
-                if error.code not in _AWAY:
+                if error.code not in _RESTARTING:
                     raise
                 stream, event = _wait_again(ask, request, deadline, outage)
         if event is not None:
@@ -68,7 +68,7 @@ def _wait_again(
         except Closed:
             raise Error("CANCELLED", "the client was closed") from None
         except Error as error:
-            if error.code not in _AWAY or time.monotonic() > give_up:
+            if error.code not in _RESTARTING or time.monotonic() > give_up:
                 raise
 
 
@@ -95,10 +95,10 @@ class _Holder:
 
     def _breaks(self) -> bool:
         try:
-            while self._stream.read(patient=True) is not None:
+            while self._stream.read(no_timeout=True) is not None:
                 pass
         except Error as error:
-            return error.code in _AWAY
+            return error.code in _RESTARTING
         return False
 
     def _take_again(self) -> bool:
@@ -107,7 +107,7 @@ class _Holder:
             try:
                 self._stream, event = self._ask(self._request)
             except Error as error:
-                if error.code in (*_AWAY, "DEADLINE_EXCEEDED"):
+                if error.code in (*_RESTARTING, "DEADLINE_EXCEEDED"):
                     continue
                 break
             granted = event is not None and event.state == pb.LeaseEvent.GRANTED

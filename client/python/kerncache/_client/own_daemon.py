@@ -14,11 +14,14 @@ from kerncache._report import warn_once
 _SECONDS_TO_START = 330
 
 
-def ensure(preload: bool) -> None:
-    """Starts the user's daemon if the cache is switched on and none serves. A failure warns."""
+def ensure(preload: bool, replace: bool = False) -> None:
+    """Starts the user's daemon if the cache is switched on and none serves. A failure warns.
+
+    With `replace`, one of another release is replaced if it is idle. The caller reports the rest.
+    """
     if not _settings.ENABLE.get() or is_named():
         return
-    if is_served() and not (preload and _settings.PRELOAD.get()):
+    if not replace and is_served() and not (preload and _settings.PRELOAD.get()):
         return
     if not (program := find_program()):  # The client's package can be installed alone.
         return
@@ -35,7 +38,7 @@ def ensure(preload: bool) -> None:
     except (OSError, subprocess.SubprocessError) as error:
         warn_once("start", f"cannot start a daemon: {error}")
     else:
-        if ended.returncode:
+        if ended.returncode and not replace:
             warn_once("start", ended.stderr.strip().removeprefix("kerncache: "))
 
 

@@ -131,7 +131,7 @@ def _answer(pipe: Pipe, connect: Callable[..., Any]) -> None:
                 with contextlib.closing(connection.stream(method, request, *rest)) as messages:
                     for message in messages:
                         pipe.send(message)
-                        pipe.recv()  # Fails as soon as the child has had enough.
+                        pipe.recv()  # Fails as soon as the child closes the stream.
                 pipe.send(None)
         except Error as error:
             pipe.send(error)

@@ -1,6 +1,7 @@
 """The run that this process belongs to. Its id and label travel in the environment."""
 
 import functools
+import itertools
 import os
 import sys
 
@@ -35,16 +36,15 @@ def metadata() -> tuple[tuple[str, bytes], ...]:
 
 def _script_name(words: list[str]) -> str:
     """By the rule of `kerncache run`. A program such as torchrun is a script without a suffix."""
-    script = sys.argv[0] if getattr(sys, "argv", None) else ""
-    name = os.path.basename(script if script[:1] not in ("", "-") else "".join(words[:1]))
-    for before, word in zip(["", *words], words, strict=False):
+    name = ""
+    for option, word in itertools.pairwise(words):
         if word == "-c":
             break
-        if word.endswith(".py"):
+        if word.endswith((".py", ".sh")):
             return os.path.basename(word)
-        if before == "-m":
+        if option == "-m" or not (name or word.startswith("-") or option in ("-W", "-X")):
             name = word
-    return name or "job"
+    return os.path.basename(name or "".join(words[:1])) or "job"
 
 
 @functools.cache
@@ -64,4 +64,5 @@ def _identity(run_id: str, label: str) -> bytes:
 
 
 def _fit(text: str, size: int) -> str:
-    return text.encode(errors="replace")[:size].decode(errors="ignore")
+    valid = os.fsencode(text).decode(errors="backslashreplace")
+    return valid.encode()[:size].decode(errors="ignore")

@@ -214,13 +214,9 @@ class Transport:
             request.page_token = page.next_page_token
 
     def report(self, outcomes: Sequence[pb.ReportRequest.Outcome]) -> None:
-        try:
-            for some in _batches(outcomes):
-                batch = pb.ReportRequest(outcomes=some, namespace=self._namespace)
-                self.connection.call("Cache/Report", batch, pb.ReportResponse)
-        except Error as error:
-            if error.code != "UNIMPLEMENTED":  # An older daemon keeps its own count.
-                raise
+        for some in _batches(outcomes):
+            batch = pb.ReportRequest(outcomes=some, namespace=self._namespace)
+            self.connection.call("Cache/Report", batch, pb.ReportResponse)
 
     @contextlib.contextmanager
     def lease(

@@ -10,12 +10,11 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class DaemonStatus(_message.Message):
-    __slots__ = ["admin", "caller", "errors", "home_namespace", "keeps_runs", "remote", "remote_namespaces", "start_time", "version", "warnings"]
+    __slots__ = ["admin", "caller", "errors", "home_namespace", "remote", "remote_namespaces", "start_time", "version", "warnings"]
     ADMIN_FIELD_NUMBER: _ClassVar[int]
     CALLER_FIELD_NUMBER: _ClassVar[int]
     ERRORS_FIELD_NUMBER: _ClassVar[int]
     HOME_NAMESPACE_FIELD_NUMBER: _ClassVar[int]
-    KEEPS_RUNS_FIELD_NUMBER: _ClassVar[int]
     REMOTE_FIELD_NUMBER: _ClassVar[int]
     REMOTE_NAMESPACES_FIELD_NUMBER: _ClassVar[int]
     START_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -25,13 +24,12 @@ class DaemonStatus(_message.Message):
     caller: str
     errors: _containers.RepeatedScalarFieldContainer[str]
     home_namespace: str
-    keeps_runs: bool
     remote: str
     remote_namespaces: _containers.RepeatedScalarFieldContainer[str]
     start_time: _timestamp_pb2.Timestamp
     version: str
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., caller: _Optional[str] = ..., home_namespace: _Optional[str] = ..., admin: bool = ..., warnings: _Optional[_Iterable[str]] = ..., remote: _Optional[str] = ..., keeps_runs: bool = ..., errors: _Optional[_Iterable[str]] = ..., remote_namespaces: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., caller: _Optional[str] = ..., home_namespace: _Optional[str] = ..., admin: bool = ..., warnings: _Optional[_Iterable[str]] = ..., remote: _Optional[str] = ..., errors: _Optional[_Iterable[str]] = ..., remote_namespaces: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ExplainMissesRequest(_message.Message):
     __slots__ = ["label", "limit", "run_id"]
