@@ -79,7 +79,8 @@ absl::StatusOr<int> DataDir::ReadFormat() const {
   }
   std::string text(256, '\0');
   text.resize(file.read(text.data(), std::ssize(text)).gcount());
-  // The line stands twice, so that one bad bit neither stops the daemon nor names another format.
+  // The file holds the line twice, so that one bad bit neither stops the daemon nor names another
+  // format.
   if (text.size() == 2 * kFormatLine.size() &&
       (text.starts_with(kFormatLine) || text.ends_with(kFormatLine))) {
     return kFormat;

@@ -70,7 +70,7 @@ rocksdb::DBOptions DatabaseOptions(const Database::Options& ours) {
   return options;
 }
 
-// That of RocksDB 7.8, so that builds with any later release can take turns on one directory.
+// The format of RocksDB 7.8, so that builds with any later release can all use one directory.
 // raw_reader.cc reads it too.
 rocksdb::BlockBasedTableOptions FileFormat() {
   rocksdb::BlockBasedTableOptions files;

@@ -14,7 +14,8 @@
 
 namespace kerncache::tuner {
 
-// Runs the queue's jobs on one GPU, in turns, until the queue is closed. Thread-safe.
+// Runs the queue's jobs on one GPU, alternating between users, until the queue is closed.
+// Thread-safe.
 class Runner {
  public:
   // What the runners share. All of it must outlive them.

@@ -33,7 +33,7 @@ class KeyedWorkerPool {
   // Moves a key that is waiting for a thread to the front.
   void Prioritize(const std::string& key);
 
-  // Like Wake, unless the key is being worked on already.
+  // Like Schedule, unless the key is being worked on already.
   void Start(const std::string& key);
 
   // Returns whether the key is done, or was in time.

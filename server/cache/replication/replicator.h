@@ -29,7 +29,7 @@ class Replicator {
     bool down = false;
     size_t queued = 0;                  // Pushed, and not there yet.
     std::vector<std::string> warnings;  // For people.
-    std::vector<std::string> errors;    // Those of them that will not pass by themselves.
+    std::vector<std::string> errors;    // Those of them that need an admin.
   };
 
   // The cache must outlive the replicator.

@@ -35,7 +35,7 @@ class Tier {
 
   struct Health {
     absl::Status failure;      // Why it cannot be written, or OK.
-    bool needs_admin = false;  // Whether that will not pass by itself.
+    bool needs_admin = false;  // Whether that lasts until a setting is changed.
     std::vector<std::string> warnings;
   };
 

@@ -2,10 +2,12 @@
 
 import json
 import re
+import shutil
 import sys
 
 import pytest
 from kerncache import __version__
+from server.tuner.conftest import ScriptedDaemon
 from support.account import Account
 from support.calls import connect, redis_client
 from support.compilers import need
@@ -99,6 +101,22 @@ def test_a_newer_daemon_serves_while_it_has_a_client(account):
         assert complaints(account.run(*RUN)) == []
         assert names(account) == ["a", "b", "kept"]
         assert account.daemon_pid() == newer
+
+
+def test_a_daemon_stays_while_it_tunes(account):
+    need("protoc")
+    with ScriptedDaemon(hold=True) as scripted:
+        programs = install_release(account.root / "other", NEWER)
+        for worker in ("kerncache-gpu", "kerncache-nvrtc"):
+            shutil.copy(scripted.root / worker, programs)
+        account.run(programs / "kerncache", "start", KERNCACHED_GPUS="all")
+        account.run(programs / "kerncache", "tune", "512x512x512", "--no-wait")
+        account.cli("start")
+        assert ask(account, "status")["version"] == NEWER
+        account.run(programs / "kerncache", "jobs", "--cancel", "1")
+        scripted.script(hold=False)
+        account.cli("start")
+        assert ask(account, "status")["version"] == __version__
 
 
 def test_another_installation_of_this_release_is_left_alone(account):
