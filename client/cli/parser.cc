@@ -19,8 +19,11 @@ constexpr char kFooter[] = R"(Every command has its own --help.
 Exit status: 0 done or hit, 1 miss, 2 bad usage or input, 3 any other failure.
 
 Environment:
+  KERNCACHE_ENABLE            1 switches every cache on in Python, as run does
   KERNCACHE_ENDPOINT          The default for --endpoint
+  KERNCACHE_GEMMS             1 does as run --gemms
   KERNCACHE_LABEL             The default for run --label
+  KERNCACHE_MAX_WAIT          How long a compile may wait for another process's (default 5m)
   KERNCACHE_NAMESPACE         The namespace to write, instead of your own
   KERNCACHE_PRELOAD           Archives for your own daemon to import once, separated by colons
   KERNCACHE_READ_NAMESPACES   Namespaces to read first, separated by commas
