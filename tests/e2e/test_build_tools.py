@@ -62,15 +62,13 @@ def test_an_extension_keeps_the_users_launcher(run):
     assert run("cc", "light_extension", PYTORCH_NVCC="env nvcc") == (6, 1, 0)
 
 
-def test_a_build_file_is_left_alone_if_the_program_is_too_old(daemon, tmp_path):
-    write(tmp_path, {"old": "#!/bin/sh\necho 'there is no command cc' >&2; exit 2\n"})
-    (tmp_path / "old").chmod(0o755)
+def test_a_build_file_is_left_alone_if_the_program_is_missing(daemon, tmp_path):
     code = """if True:
         from kerncache._tools import compiler_wrapper
         text = "cxx = c++\\nrule compile\\n  command = $cxx $cflags -c $in\\n"
         assert [compiler_wrapper.in_ninja_file(text, ".") for _ in range(2)] == [text, text]
     """
-    env = daemon.environment(KERNCACHE_PROGRAM=str(tmp_path / "old"))
+    env = daemon.environment(KERNCACHE_PROGRAM=str(tmp_path / "gone"))
     ended = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert (ended.returncode, ended.stderr.count("not caching C++ and CUDA builds")) == (0, 1)
 

@@ -5,6 +5,8 @@ import itertools
 import pytest
 from support.workers import through_kerncache
 
+pytestmark = pytest.mark.every_release
+
 
 @pytest.fixture
 def train(node, workers, tmp_path):
@@ -78,7 +80,8 @@ def test_no_rank_skips_a_collective_that_compiling_runs(node, train, tmp_path):
     for _ in range(2):
         outcomes = train("--sync-decisions", directories=(tmp_path / "kept", None))
         assert graphs_compiled(outcomes) == [2, 2]
-        assert "_sync_decision_cross_ranks" in outcomes[0].messages[0]
-        assert "3 bypasses (_sync_decision_cross_ranks runs" in outcomes[0].messages[-1]
+        option = outcomes[0].report["option"]
+        assert option in outcomes[0].messages[0]
+        assert f"3 bypasses ({option} runs" in outcomes[0].messages[-1]
         forget_rank(node, 1)
-    assert "_sync_decision_cross_ranks runs collectives" in node.cli("why").stdout
+    assert f"{option} runs collectives" in node.cli("why").stdout

@@ -10,6 +10,8 @@ from kerncache._session import record
 from support.daemon import BIN_DIR
 from support.workers import WORKLOADS, copy_entries, through_kerncache
 
+pytestmark = pytest.mark.every_release
+
 
 def rejections(daemon):
     misses = json.loads(daemon.cli("why", "--limit", 200, "--json").stdout)["misses"]

@@ -24,6 +24,7 @@ def differences(daemon, kind):
     return {difference.field for difference in miss.differences}
 
 
+@pytest.mark.every_release
 def test_a_warm_start_after_a_restart_compiles_nothing(first_start, workers):
     cold, daemon = first_start.outcome, first_start.daemon.restart()
     assert cold.work["graph_compile"] == 1

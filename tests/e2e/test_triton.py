@@ -65,6 +65,7 @@ def test_an_entry_that_cannot_be_loaded_is_replaced(daemon, workers, env):
     assert workers.run("plain_triton.py", env=env).work == {}
 
 
+@pytest.mark.every_release
 def test_what_a_kernel_or_launcher_reads_from_outside_counts(workers, env, tmp_path):
     def run(factor, version, folder):
         (tmp_path / folder).mkdir()
@@ -90,6 +91,7 @@ def test_a_refresh_goes_past_tritons_directory_and_its_switch_goes_past_ours(
     assert work(KERNCACHE_TIMEOUT="soon", KERNCACHE_MAX_WAIT="-1") == {}
 
 
+@pytest.mark.every_release
 def test_inductors_compile_subprocesses_use_the_cache_unless_it_is_disabled(daemon, workers):
     env = {"KERNCACHE_ENDPOINT": daemon.endpoint}
     assert workers.run("compile_pool.py", env=env).work["triton_compile"] == 3
@@ -99,6 +101,7 @@ def test_inductors_compile_subprocesses_use_the_cache_unless_it_is_disabled(daem
     assert daemon.counters("triton")["puts"] == 2
 
 
+@pytest.mark.every_release
 def test_ranks_on_like_gpus_share_their_tuning(workers, env):
     def tune(*jobs):
         started = [workers.start("simulated_tuning.py", *job, env=env) for job in jobs]

@@ -49,7 +49,7 @@ WAYS = {
     "strict": lambda: functorch.patch(strict_autograd_cache=True),
     "fresh_cache": utils.fresh_cache,
     "fresh_inductor_cache": utils.fresh_inductor_cache,
-    "force_disable_caches": lambda: torch.compiler.config.patch(force_disable_caches=True),
+    "force_disable_caches": lambda: config.patch(force_disable_caches=True),
     "fx_graph_cache": lambda: config.patch(fx_graph_cache=False),
     "fx_graph_remote_cache": lambda: config.patch(fx_graph_remote_cache=False),
     "enable_autograd_cache": lambda: functorch.patch(enable_autograd_cache=False),

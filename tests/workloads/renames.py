@@ -51,7 +51,7 @@ def remove(owner, name):
             sys._clear_type_cache()
         elif name in namespace:
             del namespace[name]
-        for table in ("_config", "__dataclass_fields__"):
+        for table in ("_config", "_member_map_", "__dataclass_fields__"):
             if isinstance(namespace.get(table), dict):
                 namespace[table].pop(name, None)
 
@@ -75,7 +75,9 @@ def rename(name, word):
 def cases():
     hooks = [hook for hook in Hook.all if not hook.lacks()]
     names = [(hook, name) for hook in hooks for name in (*hook.wrapped, *hook.used)]
-    return [(h, name, word) for h, name in names if name.applies() for word in ("", *name.words)]
+    every = [(h, name, word) for h, name in names if name.applies() for word in ("", *name.words)]
+    # Python decides what its special methods are called.
+    return [(h, name, word) for h, name, word in every if word or not name.path.endswith("__")]
 
 
 def needs(need, hook):

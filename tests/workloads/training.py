@@ -12,13 +12,18 @@ from torch._dynamo.utils import counters
 from torch._functorch import partitioners
 from torch.distributed._functional_collectives import all_reduce
 
+# Under this option, the ranks agree in a collective on what to save for backward.
+OPTION = next(
+    filter(vars(partitioners).get, ["_sync_decision_cross_ranks", "_broadcast_rank0_decision"])
+)
+
 
 def loss(weight, x):
     total = all_reduce(x, "sum", dist.group.WORLD)
     return ((x + total) @ weight).sin().mean()
 
 
-def sync_without_the_gil(*args, sync=partitioners._sync_decision_cross_ranks):
+def sync_without_the_gil(*args, sync=getattr(partitioners, OPTION)):  # noqa: B008
     """Avoids a rare deadlock in torch 2.11's gloo.
 
     Its thread takes the GIL to free a collective while it holds the queue's lock, and the Python
@@ -38,8 +43,8 @@ def main():
     dist.init_process_group(
         "gloo", f"file://{args.rendezvous}", timedelta(seconds=240), world_size, rank
     )
-    torch._functorch.config._sync_decision_cross_ranks = args.sync_decisions
-    partitioners._sync_decision_cross_ranks = sync_without_the_gil
+    setattr(torch._functorch.config, OPTION, args.sync_decisions)
+    setattr(partitioners, OPTION, sync_without_the_gil)
     torch.manual_seed(0)
     weight = torch.randn(8, 8, requires_grad=True)
     x = torch.randn(4, 8) + rank
@@ -53,7 +58,7 @@ def main():
 
     torch.testing.assert_close(gradient(torch.compile(loss, fullgraph=True)), gradient(loss))
     dist.destroy_process_group()
-    print(json.dumps({**counters["inductor"], **counters["aot_autograd"]}))
+    print(json.dumps({**counters["inductor"], **counters["aot_autograd"], "option": OPTION}))
 
 
 if __name__ == "__main__":

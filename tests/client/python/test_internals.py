@@ -9,11 +9,13 @@ import pytest
 from kerncache._hooks.names import Module
 from kerncache._hooks.wrapping import Hook
 from kerncache._tools.torch import internals
+from kerncache._tools.triton import internals as _  # noqa: F401
 from support.workers import through_kerncache
 
 PACKAGE = Path(kerncache.__file__).parent
 SOURCES = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "v1"]
 LISTED = [name for hook in Hook.all for name in (*hook.wrapped, *hook.used)]
+PYTHONS_OWN = {"_replace", "co_qualname", "keywords"}
 USERS_OF_TORCH = [
     path for path in SOURCES if {"torch", "gemm"} & {*path.relative_to(PACKAGE).parts}
 ]
@@ -67,7 +69,7 @@ def test_every_private_attribute_and_every_one_read_with_a_default_is_listed():
             read.add(node.attr)
         elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr"):
             read |= {each.value for each in node.args[1:2] if isinstance(each, ast.Constant)}
-    assert {name for name in read - known if not name.startswith("__")} == {"_replace"}
+    assert {name for name in read - known if not name.startswith("__")} == PYTHONS_OWN
 
 
 def test_each_renamed_name_fails_the_check_and_turns_off_the_kinds_that_need_it(daemon, workers):
@@ -81,7 +83,6 @@ def test_each_renamed_name_fails_the_check_and_turns_off_the_kinds_that_need_it(
     assert [key for key in daemon.client().list_keys() if "unwanted" in key.name] == []
 
 
-@pytest.mark.every_release
 @pytest.mark.parametrize(
     ("word", "file"),
     [("op_name", "torch/library.py"), ("_abstract_fn", "torch/_library/custom_ops.py")],
@@ -96,7 +97,7 @@ def test_with_a_renamed_word_torch_caches_as_it_would_alone(daemon, workers, tmp
 
     first = start(2, tmp_path / "kept")
     assert (first.report, first.work["graph_compile"]) == (4.0, 1)
-    assert "left to its own caches" in first.messages[0]
+    assert "local caches work as usual" in first.messages[0]
     assert start(3).report == 8.0
     assert start(2, tmp_path / "kept").work == {}
     assert [key.kind for key in daemon.client().list_keys() if key.kind != "cpp"] == []

@@ -3,6 +3,7 @@
 import random
 from pathlib import Path
 
+import pytest
 import tomllib
 
 EDITS = tomllib.loads(Path(__file__).with_name("edits.toml").read_text())
@@ -12,6 +13,7 @@ def traced(reports):
     return {name for name, report in reports.items() if report["traced"]}
 
 
+@pytest.mark.every_release
 def test_each_edit_is_noticed_ignored_or_refused(run_cases, reasons):
     noticed, harmless, refused = (EDITS[each] for each in ("noticed", "harmless", "refused"))
     cases = noticed | harmless | refused

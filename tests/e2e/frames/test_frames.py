@@ -2,6 +2,7 @@
 
 import pickle
 
+import pytest
 from kerncache._session import record
 from support.daemon import wait_until
 
@@ -41,6 +42,7 @@ def test_workers_with_other_tensors_do_not_wait_for_each_other(daemon, start_cas
     assert [each.finish().report["case_stalls"]["traced"] for each in started] == [1, 1, 1]
 
 
+@pytest.mark.every_release
 def test_a_dynamic_frame_serves_a_job_that_begins_with_other_sizes(run_cases):
     start = "def f(x): return x.sin() * 2\ndef run(f):\n    x = torch.ones(«5|7»)\n"
     cases = {
@@ -101,5 +103,5 @@ def run(compiled):
 def test_it_is_off_by_default_and_a_bad_setting_costs_one_warning(daemon, start_cases):
     assert start_cases(SIMPLE, KERNCACHE_SKIP_TRACING="").finish().messages == []
     (warning,) = start_cases(SIMPLE, KERNCACHE_SKIP_TRACING="yes").finish().messages
-    assert "KERNCACHE_SKIP_TRACING='yes'" in warning
+    assert "KERNCACHE_SKIP_TRACING: 'yes' is not" in warning
     assert list(daemon.client().list_keys(kind="frame")) == []

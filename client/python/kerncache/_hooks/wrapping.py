@@ -81,9 +81,9 @@ class Hook:
         return self._problem
 
     def switch_off(self, problem: str) -> None:
-        self._problem, self._checked = problem, True
-        fallback = f"{self.package} is left to its own caches for all that needs it"
-        warn_once(self.name, f"{self.name} off: {problem}; {fallback}; see `python -m kerncache`")
+        self._problem, self._checked = self._problem or problem, True
+        cause = f"not caching what needs the hook for {self.name}: {problem}"
+        warn_once(self.name, f"{cause}; local caches work as usual; see `python -m kerncache`")
 
     def _is_idle(self) -> bool:
         return self._once is not None and self._once.module_name not in sys.modules
@@ -107,8 +107,7 @@ class Hook:
             original = getattr(member, "__func__", member)  # Of a static or class method.
             _check_parameters(name, original, wrapper)
         except Exception as error:
-            self._problem = self._problem or str(error)
-            return
+            return self.switch_off(str(error))
 
         @functools.wraps(original)
         def wrapped(*args: Any, **kwargs: Any) -> Any:

@@ -46,7 +46,6 @@ _AOT_SCHEMAS = "torch._functorch._aot_autograd.schemas"
 inductor = Module("torch._inductor")
 inductor_config = Module("torch._inductor.config")
 inductor_utils = Module("torch._inductor.utils")
-async_compile = Module("torch._inductor.async_compile")
 cache_dirs = Module("torch._inductor.runtime.cache_dir_utils")
 codecache = Module("torch._inductor.codecache")
 comms_config = Module("torch._inductor.config_comms")
@@ -61,6 +60,7 @@ lowering = Module("torch._inductor.lowering")
 mm_kernel = Module("torch._inductor.kernel.mm")
 post_grad = Module("torch._inductor.fx_passes.post_grad")
 remote_cache = Module("torch._inductor.remote_cache")
+subproc_pool = Module("torch._inductor.compile_worker.subproc_pool")
 worker_utils = Module("torch._inductor.compile_worker.utils")
 _AUTOTUNE_CACHE = "torch._inductor.runtime.autotune_cache"
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
@@ -189,12 +189,12 @@ COMPILES = Hook(
     "the start of a compile",
     once=compile_fx,
     wraps={compile_fx: ["compile_fx", "_compile_fx_inner"]},
-    uses={compile_tasks: ["_set_triton_ptxas_path"]},
+    uses={compile_tasks: ["_set_triton_ptxas_path"], subproc_pool: ["SubprocPool"]},
 )
 SUBPROCESSES = Hook(
     "compile subprocesses",
-    once=async_compile,
-    wraps={"torch._inductor.compile_worker.subproc_pool": ["SubprocPool.submit"]},
+    once=subproc_pool,
+    wraps={subproc_pool: ["SubprocPool.submit"]},
     uses={inductor_config: ["compile_threads"], worker_utils: ["in_toplevel_process"]},
 )
 BASIC = (SWITCHES, FRESH_CACHES, COMPILES, SUBPROCESSES)
@@ -327,7 +327,13 @@ FX_GRAPHS = Hook(
             "GuardedCache._record_result (2.11-)",  # With it, a candidate is a triple.
         ],
         guards_base: ["CompileContext.current_compile_id"],
-        inductor_config: ["fx_graph_cache", "fx_graph_remote_cache", "save_args", "trace.enabled"],
+        inductor_config: [
+            "fx_graph_cache",
+            "fx_graph_remote_cache",
+            "save_args",
+            "trace.enabled",
+            "cpp_wrapper",
+        ],
         inductor_utils: ["get_donated_idxs"],
         remote_cache: ["RemoteFxGraphCache.backend_override_cls"],
         "torch._inductor.output_code": [
@@ -447,6 +453,10 @@ DDP = Hook(
             "has_free_unbacked_symbols",
             "ShapeEnv: deserialize_symexpr suppress_guards var_to_sources",
             "SymExprPrinter.doprint",
+        ],
+        "torch._inductor.output_code": [
+            "CompiledFxGraph.__del__: partitions",
+            "CompiledFxGraph.after_deserialization: runner",
         ],
         "torch._subclasses.meta_utils": ["MetaConverter.meta_tensor: __meta_utils_unknown_tensor"],
         "torch.fx.experimental.sym_node": ["SymNode: expr hint shape_env"],

@@ -15,6 +15,7 @@ SETTINGS = Hook(
     once=triton,
     uses={
         knobs: [
+            *("autotuning", "compilation", "language", "nvidia", "runtime"),
             "autotuning_knobs: cache",
             "compilation_knobs: always_compile override dump_ir use_ir_loc disable_line_info",
             "compilation_knobs: store_binary_only",
@@ -75,7 +76,7 @@ LAUNCHERS = Hook(
     },
     uses={
         builder: ["_build: ccflags (3.5-)", "_library_flag (3.6-)"],
-        knobs: ["build_knobs: impl backend_dirs"],
+        knobs: ["build", "build_knobs: impl backend_dirs"],
         "triton.runtime.cache": ["FileCacheManager: lock_path"],
     },
 )
