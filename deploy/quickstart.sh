@@ -19,10 +19,12 @@ clean_up() {
   rm -rf "$work"
 }
 
-step "Installing what is missing"
+step "Installing what is missing (the first time, several gigabytes)"
 deploy/install-deps.sh build cuda
 [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
-"$venv/bin/pip" install --quiet torch numpy --editable client/python
+# tests/run.sh uses this environment too, so both must ask for the same torch.
+"$venv/bin/pip" install --quiet --constraint tests/requirements.txt torch numpy \
+  --editable client/python
 
 step "Building"
 cmake --preset release >/dev/null
@@ -52,7 +54,7 @@ kerncache stats
 
 if [[ -e /dev/nvidiactl ]]; then
   step "kerncache tune 4096x4096x4096"
-  kerncache tune 4096x4096x4096
+  kerncache tune 4096x4096x4096 || echo "No GEMM was tuned. Caching works all the same."
 else
   step "There is no GPU here, so no GEMM is tuned"
 fi
@@ -63,5 +65,5 @@ export PATH=$PWD/build/release/bin:\$PATH
 pip install $PWD/client/python
 kerncache run -- python train.py
 
-To run it as a service for all users, see docs/install.md.
+docs/walkthrough.md shows more. To run it as a service for all users, see docs/install.md.
 END
