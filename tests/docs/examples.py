@@ -6,10 +6,13 @@ import textwrap
 
 from support.daemon import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
+WALKTHROUGH = "docs/walkthrough.md"
 HEADERS = sorted(REPOSITORY.glob("client/cpp/include/**/*.h"))
 
-FENCED = re.compile(r"(<!-- not run: .+ -->\s*)?^ *```(\S*)\n((?s:.*?))^ *```$", re.MULTILINE)
+FENCED = re.compile(
+    r"(<!-- (?:not run|varies): .+ -->\s*)?^ *```(\S*)\n((?s:.*?))^ *```$", re.MULTILINE
+)
 INDENTED_COMMENT = re.compile(r"^ *//\n((?: *//   .*\n)+)", re.MULTILINE)
 
 
@@ -19,7 +22,7 @@ class Example:
     line: int
     language: str
     text: str
-    runs: bool = True
+    runs: bool = True  # For output: whether it is compared.
 
     def __str__(self):
         return f"{self.file}:{self.line}"

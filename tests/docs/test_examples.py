@@ -1,4 +1,4 @@
-"""Runs or compiles every example in README.md, docs/ and the public headers.
+"""Runs or compiles every example in the top folder's pages, docs/ and the public headers.
 
 An example is a fenced block, or an indented passage of a header's comment. What is done with it:
 
@@ -16,6 +16,7 @@ An example is a fenced block, or an indented passage of a header's comment. What
 If your example fails for want of a name or a program, add that to given.py, given.h or
 stand_ins.py. If it cannot run here, put `<!-- not run: THE REASON -->` on the line before it: sh is
 then only parsed, and Python only has its calls checked. test_names.py covers both all the same.
+The walk-through's blocks depend on each other, so test_guides.py runs those.
 """
 
 import re
@@ -26,7 +27,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from docs.examples import find_examples
+from docs.examples import WALKTHROUGH, find_examples
 from docs.stand_ins import STAND_INS, targets
 from support.calls import write_secret
 from support.daemon import BIN_DIR, REPOSITORY, Daemon, clean_environment
@@ -148,7 +149,10 @@ CHECKS = {
 }
 
 
-@pytest.mark.parametrize("example", [e for e in find_examples() if e.language != "text"], ids=str)
+EXAMPLES = [e for e in find_examples() if e.language != "text" and e.file != WALKTHROUGH]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=str)
 def test_an_example_works(example, tmp_path):
     assert example.language in CHECKS, f"nothing checks {example.language}: see this file's top"
     CHECKS[example.language](example, tmp_path)

@@ -1,4 +1,4 @@
-"""The commands, flags, variables and source files that the manual names exist, in sentences too."""
+"""The commands, flags, variables, source files and headings that the manual names exist."""
 
 import functools
 import itertools
@@ -6,11 +6,14 @@ import re
 import subprocess
 
 import pytest
-from docs.examples import PAGES, code_in
+from docs.examples import FENCED, PAGES, code_in
 from support.daemon import BIN_DIR, REPOSITORY
 
 COMMAND = re.compile(r"(?:^|[;&|(] ?|srun |sudo )(kerncached?(?: [^#;&|)]*|$))")
-SOURCE = re.compile(r"(?:^|[ =]|\./)((?:client|deploy|server|tests)/[\w./*{},-]*)", re.MULTILINE)
+SOURCE = re.compile(
+    r"(?:^|[ =]|\./)((?:client|deploy|kernels|proto|server|tests)/[\w./*{},-]*)", re.MULTILINE
+)
+MODULE = re.compile(r"^(?:_[a-z]+|gemm)/[\w./]*$", re.MULTILINE)  # Within the Python package.
 
 
 @functools.cache
@@ -55,6 +58,33 @@ def test_what_a_page_names_exists(page):
     code = "\n".join(lines)
     assert set(re.findall(r"KERNCACHE_[A-Z_]*[A-Z]\b", code)) - variables_in_source() == set()
     assert [path for path in SOURCE.findall(code) if not is_in_repository(path)] == []
+    package = REPOSITORY / "client/python/kerncache"
+    assert [path for path in MODULE.findall(code) if not (package / path).exists()] == []
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links_of(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", FENCED.sub("", page.read_text())):
+        path, _, anchor = link.partition("#")
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    assert [
+        (target, anchor)
+        for target, anchor in links_of(page)
+        if not target.exists() or (anchor and anchor not in anchors_of(target))
+    ] == []
+
+
+def test_the_readme_links_to_every_page():
+    readme = REPOSITORY / "README.md"
+    assert set(PAGES) - {target for target, _ in links_of(readme)} == {readme}
 
 
 @pytest.mark.parametrize(
