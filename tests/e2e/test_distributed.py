@@ -3,9 +3,13 @@
 import itertools
 
 import pytest
+from kerncache._tools.torch import internals
 from support.workers import through_kerncache
 
 pytestmark = pytest.mark.every_release
+
+# Where the buckets cannot be cached, they are traced again as by stock PyTorch.
+BYPASSED = ["autograd_cache_bypass"] if internals.DDP.lacks() else []
 
 
 @pytest.fixture
@@ -62,17 +66,17 @@ def test_ddp_and_checkpointing_start_cold_warm_and_half_warm(node, train):
     warm, warm_gradients = start()
     assert warm_gradients == gradients
     for outcome in warm:
-        assert {name for name in outcome.report if "cache" in name} == {
-            "fxgraph_cache_hit",
-            "autograd_cache_hit",
-        }
+        assert "graph_compile" not in outcome.work
+        counts = {name for name in outcome.report if "cache" in name}
+        assert counts - {"autograd_cache_hit"} == {"fxgraph_cache_hit", *BYPASSED}
+        assert "autograd_cache_hit" in counts or BYPASSED
 
     for kind, step in (("aot_autograd", 2), ("fx_graph", 4)):
         for key in list(client.list_keys(kind=kind))[::step]:
             client.delete(key)
     half_warm, half_warm_gradients = start()
     assert half_warm_gradients == gradients
-    assert all(outcome.report["autograd_cache_miss"] for outcome in half_warm)
+    assert BYPASSED or all(outcome.report["autograd_cache_miss"] for outcome in half_warm)
 
 
 def test_no_rank_skips_a_collective_that_compiling_runs(node, train, tmp_path):

@@ -49,7 +49,7 @@ class InductorKernel(CachingAutotuner):
 
 def tune_generated_kernel(device, blocks, local_cache):
     configs = [triton.Config({"XBLOCK": block}, num_warps=4, num_stages=1) for block in blocks]
-    properties = DeviceProperties("cuda", device, 132, 90, 9, 65536, 2048, 1024, 32)
+    properties = DeviceProperties("cuda", device, 132, 90, 9, 65536, 2048, warp_size=32)
     tuner = InductorKernel(
         kernel,
         triton_meta={"device": properties, "signature": {"x": "*fp32", "xnumel": "i32"}},

@@ -9,7 +9,7 @@ import pytest
 from kerncache._hooks.names import Module
 from kerncache._hooks.wrapping import Hook
 from kerncache._tools.torch import internals
-from kerncache._tools.triton import internals as _  # noqa: F401
+from kerncache._tools.triton import internals as triton_internals  # noqa: F401
 from support.workers import through_kerncache
 
 PACKAGE = Path(kerncache.__file__).parent

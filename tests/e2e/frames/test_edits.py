@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import tomllib
+from kerncache._tools.torch import internals
 
 EDITS = tomllib.loads(Path(__file__).with_name("edits.toml").read_text())
 
@@ -16,6 +17,8 @@ def traced(reports):
 @pytest.mark.every_release
 def test_each_edit_is_noticed_ignored_or_refused(run_cases, reasons):
     noticed, harmless, refused = (EDITS[each] for each in ("noticed", "harmless", "refused"))
+    if internals.DDP.lacks():
+        refused["ddp"] = "# bypasses\n" + harmless.pop("ddp")
     cases = noticed | harmless | refused
     first, edited, again = (run_cases(cases, version) for version in (0, 1, 0))
     assert traced(first) == cases.keys()

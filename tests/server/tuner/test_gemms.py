@@ -5,13 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 SUPPORT = Path(__file__).parents[2] / "support"
 JOB = Path(__file__).with_name("gemms_job.py")
 
 
-@pytest.mark.every_release
 def test_a_job_is_served_from_its_first_plan_and_at_once_at_its_next_start(scripted, tmp_path):
     driver = ["cc", "-shared", "-fPIC", SUPPORT / "recording_driver.c", "-Wl,-soname,libcuda.so.1"]
     subprocess.run([*driver, "-o", tmp_path / "driver.so"], check=True)

@@ -9,6 +9,7 @@ import collections
 import functools
 import gc
 import hashlib
+import inspect
 import json
 import math
 import os
@@ -43,7 +44,8 @@ def after(module, name):
     def install(observer):
         *classes, attribute = name.split(".")
         owner = functools.reduce(getattr, classes, sys.modules[module])
-        original = getattr(owner, attribute)
+        member = inspect.getattr_static(owner, attribute)
+        original = getattr(member, "__func__", member)
 
         @functools.wraps(original)
         def observed(*args, **kwargs):
@@ -52,7 +54,7 @@ def after(module, name):
                 observer(*args, **kwargs)
             return result
 
-        setattr(owner, attribute, observed)
+        setattr(owner, attribute, observed if member is original else type(member)(observed))
 
     return lambda observer: when_imported(module, lambda: install(observer))
 
@@ -85,9 +87,9 @@ def graph_compiled(*args, **kwargs):
         time.sleep(0.05)
 
 
-@after("torch._inductor.select_algorithm", "AlgorithmSelectorCache.benchmark")
-def gemm_timed(self, choices, input_nodes, *args, **kwargs):
-    inputs = [self.key_of(node) for node in input_nodes]
+@after("torch._inductor.select_algorithm", "AlgorithmSelectorCache.benchmark_in_current_process")
+def gemm_timed(cls, choices, input_nodes, *args, **kwargs):
+    inputs = [cls.key_of(node) for node in input_nodes]
     for choice in choices:
         record("gemm_timing", f"{inputs} {digest(choice.hash_key())}")
 

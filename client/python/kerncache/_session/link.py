@@ -38,7 +38,7 @@ class Link:
             except Error as error:
                 if not quiet:
                     warn_once("daemon", f"{error}; compiling locally")
-                if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
+                if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "FAILED_PRECONDITION"):
                     # However long the outage, it takes no more than a tenth of the job's time.
                     lost = min(time.monotonic() - started, self._transport.connection.timeout)
                     self._paused_until = time.monotonic() + max(1.0, 10 * lost)

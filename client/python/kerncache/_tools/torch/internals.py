@@ -11,7 +11,8 @@ Each hook has the table of one feature. An entry is one of:
 not fit, the kinds that need the hook neither store nor serve.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from kerncache._hooks.names import Module, release
@@ -93,10 +94,6 @@ def _is_before(first: str) -> bool:
     return release(torch.__version__) < release(first)
 
 
-def _unless_torch(first: str) -> Callable[[], str]:
-    return lambda: f"torch {first}" if _is_before(first) else ""
-
-
 def _unless_cuda() -> str:
     return "" if torch.version.cuda else "torch built for CUDA"
 
@@ -161,6 +158,23 @@ def global_state() -> object:
         [(torch.is_autocast_enabled(each), torch.get_autocast_dtype(each)) for each in devices],
         torch.is_autocast_cache_enabled(),
     ]
+
+
+@contextlib.contextmanager
+def building_guards() -> Iterator[None]:
+    """Keeps modes from seeing how guards read tensors.
+
+    Torch 2.8's guards would then expect that state. They also count parameters for the metrics of
+    a compile, and so need to believe that one is under way.
+    """
+    with contextlib.ExitStack() as stack:
+        if _is_before("2.9"):
+            metrics = dynamo_utils.get_metrics_context()
+            stack.callback(setattr, metrics, "_level", metrics._level)
+            metrics._level += 1
+        else:
+            stack.enter_context(C.DisableTorchFunction())
+        yield
 
 
 def saving_guards() -> tuple[str, object]:
@@ -426,7 +440,7 @@ CHECKPOINTING = Hook(
 
 DDP = Hook(
     "DDP's buckets",
-    lacks=_unless_torch("2.10"),
+    lacks=lambda: "torch 2.10" if _is_before("2.10") else "",
     once=ddp_backend,
     needs=[AOT_GRAPHS],
     wraps={
@@ -567,7 +581,9 @@ FRAMES = Hook(
         dynamo_utils: [
             "CleanupHook.create",
             "CleanupManager.instance",
+            "get_metrics_context (-2.8)",
             "orig_code_map",
+            "MetricsContext: _level (-2.8)",
             "_get_error_on_graph_break (2.9-)",
         ],
         eval_frame: [
@@ -719,10 +735,20 @@ KERNEL_TIMINGS = Hook(
 
 DESCENT = Hook(
     "coordinate descent",
-    lacks=_unless_torch("2.9"),
     needs=[KERNEL_TIMINGS],
-    wraps={_HEURISTICS: ["CachingAutotuner._coordinate_descent_tuning: found_by_coordesc"]},
-    uses={_HEURISTICS: ["CoordescTuner: autotune lookup_in_cache"]},
+    wraps={
+        _HEURISTICS: [
+            "CachingAutotuner.coordinate_descent_tuning: found_by_coordesc (-2.8)",
+            "CachingAutotuner._coordinate_descent_tuning: found_by_coordesc (2.9-)",
+        ]
+    },
+    uses={
+        _HEURISTICS: [
+            "CachingAutotuner: heuristic_type",
+            "CoordescTuner: autotune lookup_in_cache",
+            "HeuristicType: TEMPLATE USER_AUTOTUNE",
+        ]
+    },
 )
 
 # C++ and CUDA.

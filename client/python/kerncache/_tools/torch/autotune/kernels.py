@@ -86,9 +86,9 @@ def _adopt_kernel(original: Function, self: Any, *args: Any, **kwargs: Any) -> A
     return original(self, *args, **kwargs)
 
 
-@internals.DESCENT.wraps("_coordinate_descent_tuning")
+@internals.DESCENT.wraps("coordinate_descent_tuning", "_coordinate_descent_tuning")
 def _descend(original: Function, self: Any, launcher: Any, *args: Any, **kwargs: Any) -> Any:
-    if not switches.timings_of(self):
+    if not switches.timings_of(self) or self.heuristic_type.name in ("TEMPLATE", "USER_AUTOTUNE"):
         return original(self, launcher, *args, **kwargs)
     tuner = self.coordesc_tuner
 

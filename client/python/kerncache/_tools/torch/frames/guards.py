@@ -99,7 +99,7 @@ class Guards:
         # A guard that cannot be built for this frame is no error of the job's.
         was_disabled, log.disabled = log.disabled, True
         try:
-            with internals.C.DisableTorchFunction():
+            with internals.building_guards():
                 built = _noting_manager()(
                     frame.code,
                     output,

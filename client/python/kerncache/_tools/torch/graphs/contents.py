@@ -25,7 +25,7 @@ class GraphContents:
         for module in graph.modules() if graph is not None else ():
             nodes = list(getattr(getattr(module, "graph", None), "nodes", ()))
             self._nodes += nodes
-            found = [type(module), getattr(module, "meta", {}).get("_checkpoint_context_fn")]
+            found = [type(module), checkpoint_policy(module)]
             found += [each for node in nodes for each in _named_by(node)]
             named |= {id(each): each for each in found}
         for each in named.values():
@@ -50,6 +50,11 @@ class GraphContents:
                 self.operators.append(operator)
         elif operators.is_users_callable(named) or module.startswith("triton."):
             self.users_code.append(named)
+
+
+def checkpoint_policy(module: Any) -> object:
+    """Torch 2.8 sets `meta` to None while it makes a key."""
+    return (getattr(module, "meta", None) or {}).get("_checkpoint_context_fn")
 
 
 def _named_by(node: Any) -> list[object]:

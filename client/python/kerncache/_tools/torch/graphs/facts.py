@@ -18,7 +18,7 @@ from kerncache._dependencies.fingerprint import PARTS_BY_CLASS
 from kerncache._dependencies.python_code import Recorder
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs import operators
-from kerncache._tools.torch.graphs.contents import GraphContents
+from kerncache._tools.torch.graphs.contents import GraphContents, checkpoint_policy
 from kerncache._tools.torch.internals import fp32_precision
 from kerncache._tools.torch.keys import cpp_environment
 from kerncache._tools.triton import facts as triton_facts  # noqa: F401
@@ -168,8 +168,7 @@ class GraphFacts(Recorder):
         return bool(self.contents.users_code or self._code)
 
     def has_checkpoint_policy(self) -> bool:
-        modules = self._graph.modules()
-        return any("_checkpoint_context_fn" in getattr(each, "meta", {}) for each in modules)
+        return any(map(checkpoint_policy, self._graph.modules()))
 
     def outline(self) -> dict[str, str]:
         return {} if self._graph is None else self.contents.outline()
