@@ -55,7 +55,9 @@ def test_what_the_job_does_around_a_graph_counts(node, workers):
     twice = workers.run("job_state.py", *other, env=env)
     assert twice.report == {"gradients": [32.0, 64.0], "dtype": "torch.float16"}
     assert twice.work["graph_compile"] == 1  # Not the one that trains.
-    assert "setting autocast differs" in rejections(node)
+    # Newer releases of torch have the setting in their own key.
+    keys = {key.name for key in node.client().list_keys(kind="aot_autograd")}
+    assert "setting autocast differs" in rejections(node) or len(keys) == 3
 
     # The backward that spares its saved tensors is another FX graph than the one that donates them.
     for key in node.client().list_keys(kind="aot_autograd"):

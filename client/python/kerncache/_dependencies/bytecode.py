@@ -13,7 +13,7 @@ from typing import Any
 # The compilers and what they are built on. Their versions, or nothing, decide what they produce.
 _TOOLCHAIN = {
     "filelock", "functorch", "grpc", "google", "jinja2", "kerncache", "mpmath", "networkx", "numpy",
-    "optree", "sympy", "torch", "torchgen", "triton", "typing_extensions",
+    "optree", "pybind11_builtins", "sympy", "torch", "torchgen", "triton", "typing_extensions",
 }  # fmt: skip
 # vLLM's passes, whose globals are their state. Its plug-in puts their source in each graph's key.
 _TOOLCHAIN_PARTS = ("vllm.compilation.", "vllm.envs.", "vllm.ir.")

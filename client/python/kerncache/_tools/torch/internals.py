@@ -162,18 +162,14 @@ def global_state() -> object:
 
 @contextlib.contextmanager
 def building_guards() -> Iterator[None]:
-    """Keeps modes from seeing how guards read tensors.
+    """Keeps modes from seeing how guards read tensors, except where guards would then expect that.
 
-    Torch 2.8's guards would then expect that state. They also count parameters for the metrics of
-    a compile, and so need to believe that one is under way.
+    Before torch 2.10, guards also count parameters for a compile's metrics, and raise outside one.
     """
-    with contextlib.ExitStack() as stack:
-        if _is_before("2.9"):
-            metrics = dynamo_utils.get_metrics_context()
-            stack.callback(setattr, metrics, "_level", metrics._level)
-            metrics._level += 1
-        else:
-            stack.enter_context(C.DisableTorchFunction())
+    with (
+        contextlib.nullcontext() if _is_before("2.9") else C.DisableTorchFunction(),
+        dynamo_config.patch({"log_compilation_metrics": False} if _is_before("2.10") else {}),
+    ):
         yield
 
 
@@ -560,7 +556,12 @@ FRAMES = Hook(
             "SubmodCompiler.compile_submod: submod unwrap_singleton_tuple",
         ],
         decorators: ["disable", "mark_static_address: guard _dynamo_static_input_type"],
-        dynamo_config: ["assume_static_by_default", "repro_after", "verify_correctness"],
+        dynamo_config: [
+            "assume_static_by_default",
+            "log_compilation_metrics (-2.9)",
+            "repro_after",
+            "verify_correctness",
+        ],
         dynamo_distributed: ["get_compile_pg"],
         dynamo_guards: [
             "convert_to_concrete_values",
@@ -581,9 +582,7 @@ FRAMES = Hook(
         dynamo_utils: [
             "CleanupHook.create",
             "CleanupManager.instance",
-            "get_metrics_context (-2.8)",
             "orig_code_map",
-            "MetricsContext: _level (-2.8)",
             "_get_error_on_graph_break (2.9-)",
         ],
         eval_frame: [

@@ -1,5 +1,6 @@
 """A frame as it is stored: made from a trace, and compared with a live frame."""
 
+import collections
 import contextlib
 import dataclasses
 import importlib
@@ -24,6 +25,8 @@ from kerncache._tools.torch.frames.trace import Trace
 from kerncache._tools.torch.graphs.lookup import Pointer
 
 _loads = itertools.count()
+# The globals of a named tuple's constructor. They are the same for all, but for `__name__`.
+_OF_NAMED_TUPLES = collections.namedtuple("Any", ()).__new__.__globals__
 
 
 @dataclasses.dataclass
@@ -32,8 +35,8 @@ class StoredFrame:
     aliases: dict[str, str]
     # The globals of this frame alone. Dynamo numbers them as it goes, so a hit renames them.
     names: list[str]
-    # Those of them that are modules, or the dict of the builtins.
-    modules: dict[str, str | None]
+    # Those of them that are namespaces: a module's name, "<builtins>" or "<named tuple>".
+    modules: dict[str, str]
     guards: bytes  # A Guards and a Reads.
     description: Description
     result: bytes
@@ -66,7 +69,9 @@ class StoredFrame:
         called: dict[str, Any] = {}
         for old, value in installed.items():
             if old == trace.output.name_of_builtins_dict_key_in_fglobals:
-                made.modules[names[old]] = None
+                made.modules[names[old]] = "<builtins>"
+            elif type(value) is dict and value | {"__name__": "namedtuple_Any"} == _OF_NAMED_TUPLES:
+                made.modules[names[old]] = "<named tuple>"
             elif isinstance(value, types.ModuleType):
                 made.modules[names[old]] = value.__name__
             else:
@@ -110,13 +115,14 @@ class StoredFrame:
         """Gives the frame the globals that its guards read."""
         suffix = f"_stored{next(_loads):08}"
         names = {name: name + suffix for name in self.names}
-        builtins = next(names[name] for name, module in self.modules.items() if module is None)
+        builtins = next(names[name] for name, of in self.modules.items() if of == "<builtins>")
+        dicts = {"<builtins>": frame.arguments["builtins"], "<named tuple>": _OF_NAMED_TUPLES}
         try:
             for alias, name in self.aliases.items():
                 if frame.globals.setdefault(alias, module := _import(name)) is not module:
                     raise MismatchError(f"the module {name} has been replaced")
             for name, of in self.modules.items():
-                frame.globals[names[name]] = _import(of) if of else frame.arguments["builtins"]
+                frame.globals[names[name]] = dicts.get(of) or _import(of)
             yield names, builtins, suffix
         finally:
             for name in self.modules:
