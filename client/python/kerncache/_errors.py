@@ -1,5 +1,10 @@
 """The package's one exception."""
 
+import contextlib
+from collections.abc import Iterator
+
+MISSES = ("NOT_FOUND", "DATA_LOSS")
+
 
 class Error(Exception):
     """A call to the daemon failed.
@@ -15,3 +20,12 @@ class Error(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+@contextlib.contextmanager
+def ignoring_miss() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if error.code not in MISSES:
+            raise

@@ -9,15 +9,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from kerncache._client.transport import (
-    PIECE_SIZE,
-    Fields,
-    Key,
-    Transport,
-    duration,
-    ignoring_miss,
-    split_files,
-)
+from kerncache._client.transport import PIECE_SIZE, Fields, Key, Transport, duration, split_files
+from kerncache._errors import ignoring_miss
 from kerncache.v1 import cache_pb2 as pb
 
 
@@ -56,7 +49,7 @@ def download(transport: Transport, key: Key, root: Path, fields: Fields) -> pb.E
     return None
 
 
-def fingerprint(root: Path) -> bytes:
+def digest_of(root: Path) -> bytes:
     """Changes when a name or a byte does."""
     digest = hashlib.sha256()
     for file in _list(root, root):

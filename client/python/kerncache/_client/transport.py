@@ -18,7 +18,7 @@ from google.protobuf.message import Message
 
 from kerncache import _settings
 from kerncache._client.connection import Connection
-from kerncache._errors import Error
+from kerncache._errors import MISSES, Error, ignoring_miss
 from kerncache._report import Progress, warn_once
 from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
@@ -34,7 +34,6 @@ _MAX_BATCH_BYTES = 3 << 20
 # In seconds. The daemon repeats a lease's state every second.
 _LEASE_PAUSE = 2.0
 _LONGEST_WAIT = 365 * 86400.0
-_MISSES = ("NOT_FOUND", "DATA_LOSS")
 # Tells apart processes that have the same number and host name, as in containers.
 _INTERPRETER = secrets.token_hex(4)
 
@@ -151,7 +150,7 @@ class Transport:
                     values.append(_assemble(iter([result.value])))
                 elif (code := Connection.code_name(result.code)) == "OK":
                     values.append(self._fetch_large(request))
-                elif code in _MISSES:
+                elif code in MISSES:
                     values.append(None)
                 else:
                     raise Error(code, result.message)
@@ -340,12 +339,3 @@ def _assemble(replies: Iterator[pb.GetResponse]) -> Value:
         buffers[index].write(data)
     files = zip(entry.files, buffers, strict=True)
     return Value(entry, {f.path: b.getvalue() for f, b in files if f.type != pb.File.DIRECTORY})
-
-
-@contextlib.contextmanager
-def ignoring_miss() -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        if error.code not in _MISSES:
-            raise

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from kerncache._client.transport import Transport, Value, ignoring_miss
-from kerncache._errors import Error
+from kerncache._client.transport import Transport, Value
+from kerncache._errors import Error, ignoring_miss
 from kerncache._report import Wait, warn_on_error, warn_once
 from kerncache._session.context import Budget, context
 from kerncache._session.kind import Kind, Leasing

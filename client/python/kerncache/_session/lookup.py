@@ -1,7 +1,6 @@
 """One search for one value: look up, check, wait or lease, and publish."""
 
 import contextlib
-import enum
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -24,13 +23,6 @@ _T = TypeVar("_T")
 _MAX_WAITS = 2
 
 
-class Outcome(enum.Enum):
-    HIT = enum.auto()
-    MISS = enum.auto()
-    # Something was stored, but it did not suit. `kerncache why` gives the reason.
-    REJECTED = enum.auto()
-
-
 class Lookup:
     """Closing it releases its lease and counts its outcome. It may still publish after that.
 
@@ -39,8 +31,8 @@ class Lookup:
 
     def __init__(self, link: Link, accounts: Accounts, kind: Kind, item: Item | None) -> None:
         self.item = item
-        # None until the daemon has been asked.
-        self.outcome: Outcome | None = None
+        self.asked = False  # Whether it has gone to the daemon.
+        self.hit = False
         self._link = link
         self._accounts = accounts
         self._kind = kind
@@ -82,7 +74,7 @@ class Lookup:
         """
         if not self._key:
             return
-        self.outcome = Outcome.MISS
+        self.asked, self._reason = True, ""
         if not (request := self._link.attempt(self._request)):
             return
         waits = _MAX_WAITS if lease and self._kind.leasing is not Leasing.NOBODY else 0
@@ -98,7 +90,7 @@ class Lookup:
         self._count(seconds_taken=0.0)
 
     def first(self, load: Callable[[Files], _T], lease: bool = True) -> _T | None:
-        """Returns what `load` made of the first value that it could load. See `outcome` too."""
+        """Returns what `load` made of the first value that it could load. See `hit` too."""
         for files in self.candidates(lease):
             try:
                 result = load(files)
@@ -136,10 +128,11 @@ class Lookup:
             self._link.expect(self._kind, request)
 
     def accept(self) -> None:
-        self.outcome = Outcome.HIT
+        self.hit = True
 
     def reject(self, reason: str) -> None:
-        self.outcome, self._reason = Outcome.REJECTED, reason
+        """Something is stored, but it does not suit. `kerncache why` gives the reason."""
+        self.hit, self._reason = False, reason
 
     def fail(self, error: Exception) -> None:
         """Rejects a value that should have worked. Publishing will replace it."""
@@ -252,13 +245,13 @@ class Lookup:
         return made
 
     def _count(self, seconds_taken: float) -> None:
-        if self._counted or self.outcome is None:
+        if self._counted or not (self.asked or self._reason):
             return
         self._counted = True
-        if self.outcome is Outcome.HIT:
+        if self.hit:
             is_first = self._accounts.is_first_use((self._key, self._variant))
             self._accounts.count_hit(self._entry.key, is_first * (self.stored_cost - seconds_taken))
-        elif self.outcome is Outcome.REJECTED:
+        elif self._reason:
             log.debug("rejected %s: %s", self._key, self._reason)
             self._accounts.count_rejection(self._entry.key, self._reason)
         else:

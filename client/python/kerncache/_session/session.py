@@ -9,7 +9,7 @@ from kerncache._session import sidecars
 from kerncache._session.accounts import Accounts
 from kerncache._session.kind import Artifact, Files, Item, Kind
 from kerncache._session.link import Link
-from kerncache._session.lookup import Lookup, Outcome
+from kerncache._session.lookup import Lookup
 
 _T = TypeVar("_T")
 
@@ -45,7 +45,7 @@ class Session:
         """
         with self.lookup(kind, describe) as lookup:
             found = lookup.first(load)
-            if lookup.outcome is Outcome.HIT:
+            if lookup.hit:
                 return cast(_T, found)
             made = make()
             with warn_on_error(f"saving a {kind.name} entry"):

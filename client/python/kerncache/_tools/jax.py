@@ -8,7 +8,7 @@ from typing import Any
 from kerncache import _environment
 from kerncache._hooks.wrapping import Function, Hook
 from kerncache._report import warn_on_error
-from kerncache._session import Artifact, Item, Kind, Leasing, Outcome, refresh, session
+from kerncache._session import Artifact, Item, Kind, Leasing, refresh, session
 
 hook = Hook("JAX's executables", {"jax._src.compiler": ["_compile_and_write_cache", "_cache_read"]})
 
@@ -73,7 +73,7 @@ def _compile(
     with session.lookup(EXECUTABLE, lambda: _describe(*program, module_name)) as lookup:
         # Compiling for several processes may wait for the others.
         found = lookup.first(load, lease=not spans_processes)
-        if lookup.outcome is Outcome.HIT:
+        if lookup.hit:
             return found
         started = time.monotonic()
         executable = make()

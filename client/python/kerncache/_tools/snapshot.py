@@ -94,7 +94,7 @@ class Snapshot:
                 session.accounts.count_miss()
                 return False
             self._cost = self._restored.cost.ToMilliseconds() / 1000
-            self._stored = directories.fingerprint(self._root)
+            self._stored = directories.digest_of(self._root)
             return True
         return False
 
@@ -110,7 +110,7 @@ class Snapshot:
         with warn_on_error(f"saving {self._root}"):
             if not SNAPSHOT.enabled() or directories.is_empty(self._root):
                 return
-            if (current := directories.fingerprint(self._root)) == self._stored:
+            if (current := directories.digest_of(self._root)) == self._stored:
                 return
             cost = max(self._cost, time.monotonic() - self._started)
 

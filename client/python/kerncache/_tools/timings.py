@@ -11,7 +11,7 @@ from typing import Any
 
 from kerncache._hooks.wrapping import Hook
 from kerncache._report import warn_on_error
-from kerncache._session import Artifact, Files, Item, Kind, Outcome, session
+from kerncache._session import Artifact, Files, Item, Kind, session
 from kerncache._tools.torch.collectives import may_lease
 
 # Milliseconds by candidate: a number, or a list of quantiles.
@@ -54,12 +54,8 @@ def shared_timings(
                 table = {}
                 lookup.fail(error)
         if measure is None:
-            complete = lookup.outcome is Outcome.HIT
-            return (
-                {n: math.inf if table[n] is None else table[n] for n in wanted}
-                if complete
-                else None
-            )
+            timings = ((n, math.inf if table[n] is None else table[n]) for n in wanted)
+            return dict(timings) if lookup.hit else None
 
         untimed = {name for name in wanted if table.get(name) is None}
         measured = measure(untimed) if untimed else {}

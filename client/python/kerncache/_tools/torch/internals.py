@@ -657,7 +657,7 @@ JSON_CACHES = Hook(
     needs=BASIC,
     wraps={
         pgo: ["code_state_path", "should_use_remote_dynamo_pgo_cache"],
-        remote_cache: ["create_cache"],
+        remote_cache: ["create_cache: oss_cache_cls"],
     },
     uses={
         dynamo_config: ["automatic_dynamic_local_pgo", "automatic_dynamic_remote_pgo"],

@@ -16,12 +16,16 @@ PROFILE = Kind("pgo", [JSON_CACHES], switches.profiles, _environment.rank, Leasi
 BEST_CONFIG = Kind(
     "autotune", [JSON_CACHES], switches.inductor_autotune_caches, leasing=Leasing.NOBODY
 )
+_KINDS_BY_CLASS = {
+    "RemoteDynamoPGOCache": PROFILE,
+    "RemoteAutotuneCache": BEST_CONFIG,
+    "RemoteBundledAutotuneCache": BEST_CONFIG,
+}
 
 
 class _JsonCache:
     def __init__(self, kind: Kind, cache_id: str) -> None:
-        self._kind = kind
-        self._cache_id = cache_id
+        self._kind, self._cache_id = kind, cache_id
 
     def get(self, key: str) -> Any:
         with self._lookup(key) as lookup:
@@ -41,22 +45,9 @@ class _JsonCache:
 
 
 @JSON_CACHES.wraps("create_cache")
-def _create_cache(
-    original: Function,
-    key: str,
-    is_fbcode: bool = False,
-    fb_cache_cls: str | None = None,
-    oss_cache_cls: str | None = None,
-    **kwargs: Any,
-) -> Any:
-    kind = {
-        "RemoteDynamoPGOCache": PROFILE,
-        "RemoteAutotuneCache": BEST_CONFIG,
-        "RemoteBundledAutotuneCache": BEST_CONFIG,
-    }.get(oss_cache_cls or "")
-    if kind and kind.enabled():
-        return _JsonCache(kind, key)
-    return original(key, is_fbcode, fb_cache_cls, oss_cache_cls, **kwargs)
+def _create_cache(original: Function, key: str, *args: Any, **kwargs: Any) -> Any:
+    kind = _KINDS_BY_CLASS.get(args[2] if args[2:] else kwargs.get("oss_cache_cls", ""))
+    return _JsonCache(kind, key) if kind and kind.enabled() else original(key, *args, **kwargs)
 
 
 # Changing the setting itself would not do: newer releases of torch keep it per thread.

@@ -13,7 +13,6 @@ import torch
 
 from kerncache._client.transport import Transport, Value
 from kerncache._hooks.wrapping import Hook
-from kerncache._report import tally
 from kerncache._session import session
 from kerncache._tools.torch.internals import AOT_GRAPHS, DISPATCHER, FRAMES, FX_GRAPHS
 from kerncache.gemm._dispatch.dispatcher import Dispatcher, compiler
@@ -57,7 +56,6 @@ def run(hooks: Sequence[Hook]) -> dict[Hook, str]:
         hits, problem = _kinds_that_hit(), "a second compile of one function did not hit"
     except Exception as error:
         hits, problem = set(), f"torch.compile failed: {error}".partition("\n")[0]
-    vars(tally).update(vars(type(tally)()))  # No line at exit.
     missed = (hook for hook, kind in _KINDS.items() if hook in hooks and kind not in hits)
     return verdicts | dict.fromkeys(missed, f"OFF: {problem}")
 

@@ -11,18 +11,8 @@ from kerncache import _environment
 from kerncache._dependencies.python_code import digest_with_all_it_reads
 from kerncache._hooks.wrapping import Function
 from kerncache._report import warn_on_error
-from kerncache._session import (
-    Artifact,
-    Files,
-    Item,
-    Kind,
-    Leasing,
-    Lookup,
-    Outcome,
-    context,
-    refresh,
-    session,
-)
+from kerncache._session import Artifact, Files, Item, Kind, Leasing, context, refresh, session
+from kerncache._session.lookup import Lookup
 from kerncache._tools.triton import facts, switches
 from kerncache._tools.triton.internals import KERNELS, knobs
 
@@ -50,12 +40,12 @@ def _compile(
             try:
                 kernel = original(src, target, options, **kw)
             except Exception as error:
-                if not (compile.lookup and compile.lookup.outcome is Outcome.HIT):
+                if not (compile.lookup and compile.lookup.hit):
                     raise
                 compile.lookup.fail(error)
                 kernel = original(src, target, options, **kw)
         lookup = compile.lookup
-        if lookup and lookup.item and lookup.outcome is not Outcome.HIT:
+        if lookup and lookup.item and not lookup.hit:
             with warn_on_error("saving a triton entry"):
                 files = {n: Path(path).read_bytes() for n, path in compile.find_files().items()}
                 lookup.publish(Artifact(files))

@@ -39,19 +39,10 @@ _MAX_REASONS = 50
 # Raise it when signatures change their meaning.
 _LIST_FORMAT = 1
 
-running: "PlanFetcher | None" = None
-
-
-def start() -> None:
-    """Returns once the plans that this job had at its last start are in place."""
-    global running
-    try:
-        running = PlanFetcher()
-    except Error as error:
-        warn_once("gemms", f"--gemms is off: {error}")
-
 
 class PlanFetcher:
+    """Once it is made, the plans that this job had at its last start are in place."""
+
     def __init__(self) -> None:
         self._transport = Transport()
         if reason := self._list_jobs().unavailable_reason:

@@ -10,7 +10,7 @@ import torch
 
 from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Function
-from kerncache._session import Artifact, Files, Item, Lookup, Outcome, context, refresh, session
+from kerncache._session import Artifact, Files, Item, Lookup, context, refresh, session
 from kerncache._tools.timings import shared_timings, timing_kind
 from kerncache._tools.torch import internals, switches
 from kerncache._tools.torch.internals import fp32_precision
@@ -123,7 +123,7 @@ def _get_padding(original: Function, key: str) -> Any:
         return original(key)
     lookup = deciding.stack.enter_context(session.lookup(PADDING, describe))
     decision = lookup.first(load)
-    if lookup.outcome is Outcome.HIT:
+    if lookup.hit:
         return decision
     deciding.lookups[key] = lookup
     if (decision := original(key)) is not None:

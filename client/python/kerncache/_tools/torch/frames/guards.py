@@ -57,9 +57,8 @@ class Guards:
             arguments = dict(getattr(guard.create_fn, "keywords", {}))
             if kind in ("TENSOR_MATCH", "NOT_NONE_MATCH"):
                 arguments.pop("value", None)  # The source leads to it.
-            source = sources.setdefault(
-                (guard.originating_source, guard.name), guard.originating_source
-            )
+            source = guard.originating_source
+            source = sources.setdefault((source, guard.name), source)
             if kind != "SHAPE_ENV" or shape_guards:
                 checks.append((source, kind, arguments))
         fields = {k: v for k, v in vars(state).items() if k not in (*_LIVE_FIELDS, "_guards")}
@@ -79,11 +78,8 @@ class Guards:
         guards = internals.guards_base.GuardsSet()
         for source, kind, arguments in self.checks:
             create = getattr(internals.dynamo_guards.GuardBuilder, kind)
-            guards.inner.add(
-                internals.guards_base.Guard(
-                    source, functools.partial(create, **arguments) if arguments else create
-                )
-            )
+            create = functools.partial(create, **arguments) if arguments else create
+            guards.inner.add(internals.guards_base.Guard(source, create))
         live = {
             "local_scope": frame.locals,
             "global_scope": frame.globals,
@@ -109,9 +105,7 @@ class Guards:
                     **options,
                 )
                 objects = vars(built).pop("objects", {})
-                lines = [
-                    f"{name}: {_by_address(each, fingerprinter)}" for name, each in objects.items()
-                ]
+                lines = [f"{name}: {_by_address(x, fingerprinter)}" for name, x in objects.items()]
         finally:
             log.disabled = was_disabled
         root = built.guard_manager.root

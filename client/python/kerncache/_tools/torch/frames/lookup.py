@@ -83,9 +83,8 @@ def _without_collections() -> Iterator[None]:
 
 
 def _look_up(frame: Frame, stack: contextlib.ExitStack) -> Lookup | None:
-    if internals.cache_size.exceeds_recompile_limit(
-        frame.arguments["cache_size"], frame.arguments["compile_id"]
-    )[0]:
+    size, number = frame.arguments["cache_size"], frame.arguments["compile_id"]
+    if internals.cache_size.exceeds_recompile_limit(size, number)[0]:
         return None
     with internals.inductor_config.patch(getattr(frame.backends[1], "config", None) or {}):
         if not FRAME.enabled():
@@ -125,9 +124,8 @@ def _announce(frame: Frame) -> None:
     if internals.cache_size.is_recompilation(arguments["cache_size"]) and arguments.get("frame"):
         entries = arguments.get("cache_entries_for_reasons", frame.cache_entries)
         internals.log_recompile(entries, arguments["frame"], arguments["compiler_fn"])
-    with internals.callback.callback_handler.install_callbacks(
-        internals.callback.CallbackTrigger.DYNAMO, str(arguments["compile_id"])
-    ):
+    handler, triggers = internals.callback.callback_handler, internals.callback.CallbackTrigger
+    with handler.install_callbacks(triggers.DYNAMO, str(arguments["compile_id"])):
         pass
 
 

@@ -72,11 +72,9 @@ class _Pickler(pickle.Pickler):
 
     def _shared(self, part: Any) -> object:
         """Equal sources become one object, which is written, built and evaluated once."""
-        return (
-            self._sources.setdefault((part, internals.source_name(part)), part)
-            if isinstance(part, internals.guards_base.Source)
-            else part
-        )
+        if not isinstance(part, internals.guards_base.Source):
+            return part
+        return self._sources.setdefault((part, internals.source_name(part)), part)
 
     def _reduce_code(self, code: types.CodeType) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         if resumption := self._references.resumptions.get(id(code)):

@@ -12,13 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
-from kerncache._dependencies.bytecode import (
-    code_digest,
-    is_toolchain,
-    is_users,
-    module_of,
-    reads_of,
-)
+from kerncache._dependencies import bytecode
+from kerncache._dependencies.bytecode import code_digest, module_of
 from kerncache._dependencies.fingerprint import ATOMS, MISSING, Fingerprinter, UncheckableError
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
@@ -55,10 +50,11 @@ class Reads:
         names: dict[tuple[str | None, str], None] = {}
         packages: set[str] = set()
         for code, namespace in [(frame.code, frame.globals), *trace.inlined.values()]:
-            reads = reads_of(code)
+            reads = bytecode.reads_of(code)
             words |= reads.words
             module = None if namespace is frame.globals else module_of(namespace)
-            if is_users(namespace.get("__name__")) and (module or namespace is frame.globals):
+            can_be_found = module or namespace is frame.globals
+            if can_be_found and bytecode.is_users(namespace.get("__name__")):
                 # Dynamo's own globals have dunder names.
                 used = (path[0] for path in reads.globals if not path[0].startswith("__"))
                 names |= dict.fromkeys((module, name) for name in used)
@@ -88,7 +84,7 @@ class Reads:
     def cover_inlined_code(self, trace: Trace, fingerprinter: Fingerprinter) -> Iterator[object]:
         """Adds the functions that the description so far lacks, and yields the rest of it."""
         for code, namespace in trace.inlined.values():
-            if is_toolchain(namespace) or code_digest(code) in fingerprinter.code:
+            if bytecode.is_toolchain(namespace) or code_digest(code) in fingerprinter.code:
                 continue
             module, name = module_of(namespace), _outermost_name(code)
             if module:

@@ -9,13 +9,13 @@ import torch
 
 from kerncache._dependencies import watch
 from kerncache._hooks.wrapping import Function
-from kerncache._session import context, refresh
+from kerncache._session import context
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs import operators
 from kerncache._tools.torch.graphs.facts import GraphFacts, overlaps_of
 from kerncache._tools.torch.graphs.kinds import AOT
 from kerncache._tools.torch.graphs.lookup import FOR_ALL_RANKS, GraphLookup, Pointer, with_scope
-from kerncache._tools.torch.graphs.remote import AotCompile, RemoteCache
+from kerncache._tools.torch.graphs.remote import AotCompile, RemoteCache, back_remote_cache
 from kerncache._tools.torch.internals import AOT_GRAPHS
 
 _FX_GRAPH_MISSING = "an FX graph that it points to is gone, or does not suit"
@@ -24,21 +24,7 @@ _FX_GRAPH_MISSING = "an FX graph that it points to is gone, or does not suit"
 # keys can wait for their backward at the same time, with different facts.
 _unsaved: dict[int, GraphLookup] = {}
 
-
-@AOT_GRAPHS.wraps("should_use_remote_autograd_cache")
-def _use_remote_cache(original: Function) -> Any:
-    return AOT.enabled() or original()
-
-
-@AOT_GRAPHS.wraps("get_remote_cache")
-def _get_remote_cache(original: Function) -> Any:
-    return RemoteCache() if AOT.enabled() else original()
-
-
-@internals.CLEARING.wraps("AOTAutogradCache.clear")
-def _clear(original: Function) -> Any:
-    refresh.empty(AOT)
-    return original()
+back_remote_cache(AOT, AOT_GRAPHS, "AOTAutogradCache", "should_use_remote_autograd_cache")
 
 
 def load_aot_graph(pointer: Pointer) -> Function | None:

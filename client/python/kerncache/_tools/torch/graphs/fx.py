@@ -6,29 +6,15 @@ from typing import Any
 from kerncache._dependencies import watch
 from kerncache._dependencies.python_code import digest_with_all_it_reads
 from kerncache._hooks.wrapping import Function
-from kerncache._session import context, refresh
+from kerncache._session import context
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.facts import GraphFacts
 from kerncache._tools.torch.graphs.kinds import FX
 from kerncache._tools.torch.graphs.lookup import GraphLookup, with_scope
-from kerncache._tools.torch.graphs.remote import AotCompile, FxCompile, RemoteCache
+from kerncache._tools.torch.graphs.remote import AotCompile, FxCompile, back_remote_cache
 from kerncache._tools.torch.internals import FX_GRAPHS
 
-
-@FX_GRAPHS.wraps("should_use_remote_fx_graph_cache")
-def _use_remote_cache(original: Function) -> Any:
-    return FX.enabled() or original()
-
-
-@FX_GRAPHS.wraps("get_remote_cache")
-def _get_remote_cache(original: Function) -> Any:
-    return RemoteCache() if FX.enabled() else original()
-
-
-@internals.CLEARING.wraps("FxGraphCache.clear")
-def _clear(original: Function) -> Any:
-    refresh.empty(FX)
-    return original()
+back_remote_cache(FX, FX_GRAPHS, "FxGraphCache", "should_use_remote_fx_graph_cache")
 
 
 @FX_GRAPHS.wraps("_compile_fx_inner")

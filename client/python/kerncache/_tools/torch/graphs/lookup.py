@@ -13,8 +13,8 @@ from typing import Any
 
 from kerncache._dependencies.fingerprint import UncheckableError
 from kerncache._report import warn_on_error, warn_once
-from kerncache._session import Artifact, Files, Item, Kind, Record, context, record, refresh
-from kerncache._session.session import session
+from kerncache._session import Artifact, Files, Item, Kind, context, record, refresh, session
+from kerncache._session.record import Record
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.bypasses import count_bypass
 from kerncache._tools.torch.graphs.ddp_buckets import BucketChain
@@ -101,7 +101,7 @@ class GraphLookup:
         assert self.taken
         graph, made = self.taken.graph, self.taken.made
         if not self.taken.is_local:
-            if self._lookup.outcome:
+            if self._lookup.asked:
                 self._lookup.accept()
             _fetched_for_buckets()[self._kind, self.key] = self.taken.content
             self._note_shared(graph)

@@ -1,17 +1,13 @@
-"""Puts a `GraphLookup` where torch expects a remote cache, for both kinds of graph.
-
-Torch is told to use it by wrapping the functions that read its settings. Changing the settings
-would not do, since newer releases keep them per thread.
-"""
+"""Puts a `GraphLookup` where torch expects a remote cache, for both kinds of graph."""
 
 import base64
 import contextlib
 import dataclasses
 from typing import Any
 
-from kerncache._hooks.wrapping import Function
+from kerncache._hooks.wrapping import Function, Hook
 from kerncache._report import warn_on_error
-from kerncache._session import context
+from kerncache._session import Kind, context, refresh
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.facts import GraphFacts
 from kerncache._tools.torch.graphs.lookup import GraphLookup
@@ -48,6 +44,18 @@ class RemoteCache:
         with warn_on_error("saving a graph"):
             if lookup := context.get(GraphLookup):
                 lookup.publish(base64.b64decode(value["data"]))
+
+
+def back_remote_cache(kind: Kind, hook: Hook, cache_class: str, switch: str) -> None:
+    """Wraps the reader of torch's `switch`, since newer releases keep settings per thread."""
+
+    def clear(original: Function) -> Any:
+        refresh.empty(kind)
+        return original()
+
+    hook.wraps(switch)(lambda original: kind.enabled() or original())
+    hook.wraps("get_remote_cache")(lambda original: RemoteCache() if kind.enabled() else original())
+    internals.CLEARING.wraps(f"{cache_class}.clear")(clear)
 
 
 @internals.FX_GRAPHS.wraps("iterate_over_candidates")
