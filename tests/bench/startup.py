@@ -57,13 +57,17 @@ class Start:
             return sum(count - 1 for count in doers.values())
 
         return {
-            "first_call_s": max(outcome.report["first_call_s"] for outcome in self.outcomes),
+            "first_call_s": max(map(first_call_seconds, self.outcomes)),
             "cpu_s": round(self.cpu_seconds),
             "claims_saved_s": max(outcome.seconds_saved for outcome in self.outcomes),
             "winner_sets": len({outcome.events["winners"][-1] for outcome in self.outcomes}),
             **{name: total(name) for name in WORK},
             "done_twice": sum(map(repeated, IDENTIFIED_WORK)),
         }
+
+
+def first_call_seconds(outcome):
+    return outcome.report.get("first_call_s") or outcome.report["first_s"]
 
 
 def median_ms(call):
@@ -153,7 +157,8 @@ class Benchmark:
     def start(self, scenario, cache, envs, *args, directory=None):
         cpu_before, deadline = machine_cpu_seconds(), time.monotonic() + self.options.timeout
         with Workers(self.root) as workers:
-            command = ("worker.py", "--mode", self.options.mode, *args)
+            workload = ("models.py", self.options.model) if self.options.model else ("worker.py",)
+            command = (*workload, "--mode", self.options.mode, *args)
             started = [workers.start(*command, env=env, directory=directory) for env in envs]
             outcomes = [worker.finish(deadline - time.monotonic()) for worker in started]
         figures = Start(outcomes, machine_cpu_seconds() - cpu_before).figures()
@@ -187,6 +192,7 @@ def main():
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=FULL_RUN)
     parser.add_argument("--no-redis", action="store_true", help="leave out the baseline")
     parser.add_argument("--mode", default="max-autotune-no-cudagraphs", help="torch.compile mode")
+    parser.add_argument("--model", help="one of models.py's, instead of worker.py")
     parser.add_argument("--workers", type=int, default=8, help="how many start together")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one start")
     parser.add_argument("--log", type=argparse.FileType("w"), help="gets every worker's details")

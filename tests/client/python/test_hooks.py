@@ -53,6 +53,13 @@ def test_wraps_before_and_after_the_import(library, imported_first):
     assert (package.function(2, b=3), package.Class.method(7)) == (-5, -7)
 
 
+def test_reaches_a_module_that_took_the_function_while_its_owner_was_imported(library, tmp_path):
+    (tmp_path / library / "inner.py").write_text(f"{LIBRARY}\nfrom . import user")
+    (tmp_path / library / "user.py").write_text("from .inner import function")
+    Hook("things", {f"{library}.inner": ["function"]}).wraps("function")(lambda f, a, b=1: -f(a, b))
+    assert importlib.import_module(f"{library}.user").function(2) == -3
+
+
 def test_wraps_a_module_that_is_running_when_the_hook_is_installed(library, tmp_path):
     (tmp_path / library / "inner.py").write_text(f"from . import trigger\n{LIBRARY}")
     (tmp_path / library / "trigger.py").touch()

@@ -162,7 +162,10 @@ def _check_parameters(name: Name, original: Function, wrapper: Function) -> None
 def _rebind(owner: ModuleType, original: Function, wrapped: Function) -> None:
     """Also reaches its aliases, and the modules that have already imported it by name."""
     names = [name for name, value in vars(owner).items() if value is original]
-    for module in list(sys.modules.values()):
+    modules = list(sys.modules.values())
+    # As its import ends, only the modules that were imported meanwhile can have taken a name.
+    is_new = getattr(owner.__spec__, "_initializing", False)
+    for module in modules[list(sys.modules).index(owner.__name__) :] if is_new else modules:
         if issubclass(type(module), ModuleType):
             # vars() would make a module that is loaded lazily run.
             namespace = object.__getattribute__(module, "__dict__")
