@@ -189,3 +189,14 @@ def test_a_package_that_is_not_switched_on_changes_nothing():
 def test_switching_on_loads_nothing_heavy_into_other_programs():
     result = python("-c", "import sys; print(*sys.modules)", KERNCACHE_ENABLE="1")
     assert {"kerncache", "grpc", "torch"} & set(result.stdout.split()) == {"kerncache"}
+
+
+def test_a_job_may_ask_to_skip_tracing_after_it_has_started():
+    code = """if True:
+        import os, kerncache
+        kerncache.enable()
+        os.environ["KERNCACHE_SKIP_TRACING"] = "1"
+        import torch._inductor, torch._dynamo
+        print(hasattr(torch._dynamo.convert_frame._compile, "__wrapped__"))
+    """
+    assert python("-c", code, KERNCACHE_ENDPOINT="unix:/nonexistent/grpc.sock").stdout == "True\n"

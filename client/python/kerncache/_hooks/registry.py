@@ -6,6 +6,7 @@ Every Python process of a job runs this as it starts, so it imports almost nothi
 import functools
 import importlib
 import time
+from collections.abc import Callable
 
 from kerncache import _settings
 from kerncache._client import run
@@ -56,18 +57,18 @@ def enable_if_asked() -> None:
 def install() -> None:
     for trigger, modules in MODULES_BY_TRIGGER.items():
         _load_with(trigger, modules)
-    if _settings.SKIP_TRACING.get():
-        _load_with("torch._inductor", "torch.frames.lookup")
+    # The job may still set this itself.
+    _load_with("torch._inductor", "torch.frames.lookup", _settings.SKIP_TRACING.get)
     if _settings.GEMMS.get():
         _load_with("torch.cuda", "torch.gemms")
 
 
 @functools.cache
-def _load_with(trigger: str, modules: str) -> None:
+def _load_with(trigger: str, modules: str, is_wanted: Callable[[], object] = lambda: True) -> None:
     def load() -> None:
         from kerncache._report import warn_on_error
 
-        for module in modules.split():
+        for module in modules.split() if is_wanted() else ():
             with warn_on_error("loading the plug-ins"):
                 importlib.import_module(f"kerncache._tools.{module}")
 
