@@ -21,6 +21,7 @@ from kerncache._dependencies.bytecode import Reads, is_users, reads_of, with_inn
 from kerncache._dependencies.fingerprint import Fingerprinter, resolve
 from kerncache._dependencies.python_code import Recorder
 from kerncache._hashing import config_hash
+from kerncache._hooks.names import Module
 from kerncache._hooks.wrapping import Function, Hook
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Files, Item, Kind, Lookup, refresh, session
@@ -41,6 +42,7 @@ pieces = Hook(
         "vllm.compilation.backends": ["CompilerManager.initialize_cache"],
         "vllm.compilation.passes.pass_manager": ["PostGradPassManager.uuid"],
     },
+    once=Module("vllm.compilation.backends"),
 )
 # The key of a graph must hold the source of vLLM's passes.
 internals.FX_GRAPHS.needs.append(pieces)

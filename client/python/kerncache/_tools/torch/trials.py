@@ -38,6 +38,9 @@ class _InMemory(Transport):
         self._values[str(key)] = Value(pb.Entry(key=key), dict(files))
         self.stored_kinds.add(key.kind)
 
+    def report(self, outcomes: Any) -> None:
+        pass
+
     def lease(self, *request: Any, **more: Any) -> Any:
         return contextlib.nullcontext(pb.LeaseEvent.GRANTED)
 
@@ -46,29 +49,28 @@ def run(hooks: Sequence[Hook]) -> dict[Hook, str]:
     """Returns a new verdict for those of the hooks whose trial fails or cannot be made."""
     if not shutil.which(shlex.split(compiler())[0]):
         return {hook: "needs a C++ compiler" for hook in (*_KINDS, DISPATCHER) if hook in hooks}
-    verdicts = {}
+    daemon, verdicts = _InMemory(), {}
+    vars(session.link).update(_transport=daemon)
     try:
         if DISPATCHER in hooks:
             Dispatcher().attach(gpu_models=[])
     except Exception as error:
         verdicts[DISPATCHER] = f"OFF: {error}"
     try:
-        hits, problem = _kinds_that_hit(), "a second compile of one function did not hit"
+        hits, problem = _kinds_that_hit(daemon), "a second compile of one function did not hit"
     except Exception as error:
         hits, problem = set(), f"torch.compile failed: {error}".partition("\n")[0]
     missed = (hook for hook, kind in _KINDS.items() if hook in hooks and kind not in hits)
     return verdicts | dict.fromkeys(missed, f"OFF: {problem}")
 
 
-def _kinds_that_hit() -> set[str]:
+def _kinds_that_hit(daemon: _InMemory) -> set[str]:
     """Those that a first compile stores, and a second with empty local caches does not."""
-    daemon, stored = _InMemory(), []
+    stored = []
     for _ in range(2):
         with (
             tempfile.TemporaryDirectory() as directory,
             mock.patch.dict(os.environ, _JOB, TORCHINDUCTOR_CACHE_DIR=directory),
-            mock.patch.dict(vars(session.link), _transport=daemon, _paused_until=0.0),
-            mock.patch.object(session.accounts, "_queue"),
         ):
             daemon.stored_kinds = set()
             torch.compiler.reset()

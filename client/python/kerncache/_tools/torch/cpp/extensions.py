@@ -18,9 +18,8 @@ class _BuildFile:
 @EXTENSIONS.wraps("_write_ninja_file")
 def _write_ninja_file(original: Function, *args: Any, **kwargs: Any) -> Any:
     refused = os.environ.get("TORCH_NO_COMPILER_WRAPPER") or torch.version.hip
-    with context.open(
-        _BuildFile, _BuildFile() if not refused and compiler_wrapper.command() else None
-    ):
+    is_on = not refused and compiler_wrapper.command()
+    with context.open(_BuildFile, _BuildFile() if is_on else None):
         return original(*args, **kwargs)
 
 
