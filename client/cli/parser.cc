@@ -19,6 +19,7 @@ constexpr char kFooter[] = R"(Every command has its own --help.
 Exit status: 0 done or hit, 1 miss, 2 bad usage or input, 3 any other failure.
 
 Environment:
+  KERNCACHE_CHECK             1 does as run --check
   KERNCACHE_ENABLE            1 switches every cache on in Python, as run does
   KERNCACHE_ENDPOINT          The default for --endpoint
   KERNCACHE_GEMMS             1 does as run --gemms

@@ -25,6 +25,7 @@ struct RunArguments {
   std::string label;
   std::string skip_tracing;
   bool refresh = false;
+  bool check = false;
   bool gemms = false;
 };
 
@@ -71,6 +72,7 @@ absl::Status Run(const RunArguments& args, Context& context) {
   if (!args.skip_tracing.empty()) {
     setenv("KERNCACHE_SKIP_TRACING", args.skip_tracing.c_str(), /*replace=*/1);
   }
+  if (args.check) setenv("KERNCACHE_CHECK", "1", /*replace=*/1);
   if (args.gemms) setenv("KERNCACHE_GEMMS", "1", /*replace=*/1);
   args.refresh ? StartRefresh() : SetRefreshTimeIfMissing();
   return ExecProgram(args.words);
@@ -95,6 +97,8 @@ is passed on.)"};
   command.Flag("--refresh",
                "Make everything again, past local caches too, and replace what is stored",
                args.refresh);
+  command.Flag("--check", "Make each hit's value again, use the new one, and report differences",
+               args.check);
   const auto set_skipping = [&args](const std::string& word) {
     if (word != "true" && word != "check") {
       return absl::InvalidArgumentError(Quote(word) + " is not check, the only word that it takes");

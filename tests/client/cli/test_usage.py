@@ -98,6 +98,10 @@ def test_run_passes_on_how_to_skip_tracing(alone, option, value):
     assert alone("run", option, "printenv", "KERNCACHE_SKIP_TRACING").stdout == f"{value}\n"
 
 
+def test_run_passes_on_a_check(alone):
+    assert alone("run", "--check", "printenv", "KERNCACHE_CHECK").stdout == "1\n"
+
+
 def test_a_refresh_is_dated_once(alone):
     def seen(*options, **variables):
         script = 'echo "$KERNCACHE_REFRESH,$KERNCACHE_REFRESH_SINCE"'
