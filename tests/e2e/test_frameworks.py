@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from support.workers import through_kerncache
@@ -30,21 +32,18 @@ def test_cache_dit_keeps_the_cache_unless_told_otherwise(node, workers):
 
 
 @needs("magi_compiler")
-def test_magi_compiler_finds_its_directories_restored(node, workers, tmp_path):
+def test_magi_compiler_shares_its_pieces_only_with_the_same_model(daemon, workers, tmp_path):
+    def compiles(*args, root=None, **env):
+        root = root or Path(tempfile.mkdtemp(dir=tmp_path))
+        env |= through_kerncache(daemon) | {"TORCHINDUCTOR_VEC_ISA_OK": 1}
+        outcome = workers.run("magi.py", root, *args, env=env)  # It checks its own answer.
+        assert len(list(root.glob("magi_cache/*/*/artifact_*"))) == 4, outcome.stderr
+        return outcome.work.get("graph_compile", 0)
+
     root = tmp_path / "magi"
-
-    def run(*args, **env):
-        shutil.rmtree(root, ignore_errors=True)
-        # Inductor's own graph cache must not be what saves the compiles.
-        env |= through_kerncache(node) | {"TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0"}
-        return workers.run("magi.py", root, *args, env=env)
-
-    assert run().work["graph_compile"] > 1
-    (key,) = node.client().list_keys(kind="snapshot")
-    assert key.rank == 0
-    assert any("artifact_shape_16" in path for path in node.client().get_files(key))
-    assert "graph_compile" not in run().work
-
-    before = node.counters("snapshot")
-    assert run("--disable-cache").work["graph_compile"] > 1
-    assert node.counters("snapshot") == before
+    assert compiles(root=root) == 4
+    assert compiles() == 0
+    shutil.rmtree(root)
+    assert compiles("--heads", 4, root=root) == 2  # The first piece is as it was.
+    assert compiles("--heads", 4, root=root, KERNCACHE_REFRESH=1) == 4
+    assert list(daemon.client().list_keys(kind="snapshot")) == []

@@ -1,71 +1,84 @@
-"""Snapshots MagiCompiler's directories: restored as it opens one, saved as it completes one."""
+"""Lets the plug-ins for graphs share MagiCompiler's pieces, each under what was really traced.
+
+Its own directories are not shared. MagiCompiler names one by settings and source files, and
+loads its pieces by number without a check, so a model of another size would be given them too.
+"""
 
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+from kerncache._dependencies import watch
+from kerncache._hashing import config_hash
+from kerncache._hooks.names import Module
 from kerncache._hooks.wrapping import Function, Hook
-from kerncache._report import warn_on_error
 from kerncache._session import refresh
-from kerncache._tools.snapshot import Snapshot
 from kerncache._tools.torch import internals
-from kerncache._tools.torch.keys import graph_environment, tuning_environment
 
-pieces = Hook(
+_capture = Module("magi_compiler.magi_depyf.inspect.graph_capture")
+_partition = Module("magi_compiler.passes.joint_graph.joint_graph_partition")
+_lowering = Module("torch._inductor.graph")
+
+hook = Hook(
     "MagiCompiler's pieces",
     {
-        "magi_compiler.magi_backend.magi_backend": [
-            "CompilerManager.initialize_cache",
-            "CompilerManager.save_to_file",
-        ]
+        "magi_compiler.magi_backend.magi_backend": ["CompilerManager.initialize_cache"],
+        "magi_compiler.magi_depyf.timeline.core": ["emit_event"],
+        _partition: ["get_compile_config", "CustomJointGraphPartitionFn.uuid"],
+        _capture: ["install_graph_lowering_hook: _original_method compile_to_module"],
     },
-)
-aot_files = Hook(
-    "MagiCompiler's AOT files",
-    {
-        "magi_compiler.magi_backend.magi_compiler_base": [
-            "MagiCompileState.load_aot_compile_artifacts",
-            "MagiCompileState.save_aot_compile_artifacts",
-        ]
+    uses={
+        _lowering: ["GraphLowering.compile_to_module"],
+        internals.inductor_config: ["custom_partitioner_fn"],
     },
 )
 
+# What MagiCompiler has put in the place of `GraphLowering.compile_to_module`.
+_compile_and_log: Function
 
-@pieces.wraps("initialize_cache")
+
+@hook.wraps("initialize_cache")
 def _open_pieces(original: Function, self: Any, cache_dir: Path, *args: Any, **kwargs: Any) -> Any:
-    with warn_on_error("restoring MagiCompiler's pieces"):
-        _restore(self, cache_dir)
+    refresh.discard_if_outdated(Path(cache_dir, "subgraph_indices.py"))
     return original(self, cache_dir, *args, **kwargs)
 
 
-@aot_files.wraps("load_aot_compile_artifacts")
-def _open_aot_files(original: Function, self: Any) -> Any:
-    directory, restored = Path(self.aot_compilation_path).parent, False
-    with warn_on_error("restoring MagiCompiler's AOT files"):
-        restored = _restore(self, directory)
-    if restored:
-        # It raises if the source has changed, where without the cache it would have compiled.
-        with warn_on_error("loading MagiCompiler's AOT files"):
-            return original(self)
-        refresh.discard(directory)
-    return original(self)
+@hook.wraps("uuid")
+def _name_partitioner(original: Function, self: Any) -> Any:
+    """Torch's keys hold this. MagiCompiler's own leaves out the settings that it reads."""
+    settings = _partition.get_compile_config().model_dump(mode="json", exclude={"cache_root_dir"})
+    return config_hash([original(self), settings])
 
 
-# It writes the index of its pieces last, once every piece exists for every size.
-@pieces.wraps("save_to_file")
-@aot_files.wraps("save_aot_compile_artifacts")
-def _complete(original: Function, self: Any) -> Any:
-    result = original(self)
-    if snapshot := getattr(self, "_kerncache_snapshot", None):
-        snapshot.save()
-    return result
+@hook.wraps("get_compile_config")
+def _read_settings(original: Function) -> Any:
+    """They need no record while they are in the key."""
+    partitioner = internals.inductor_config.custom_partitioner_fn
+    if not isinstance(partitioner, _partition.CustomJointGraphPartitionFn):
+        return original()
+    with watch.watching(None):
+        return original()
 
 
-def _restore(owner: Any, directory: Path) -> bool:
-    config, restored = owner.compile_config, False
-    if not config.disable_cache and all(each.fits() for each in internals.BASIC):
-        name = f"magi_compiler/{directory.relative_to(config.cache_root_dir)}"
-        fields = {**graph_environment(), **tuning_environment()}
-        owner._kerncache_snapshot = Snapshot(name, directory, config.hash, more_fields=fields)
-        restored = owner._kerncache_snapshot.restore()
-        owner._kerncache_snapshot.count_saving()  # It does nothing more if it was restored.
-    return restored
+@hook.wraps("emit_event")
+def _log_event(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Its passes write a log, in a directory named for the time. No graph depends on that."""
+    with watch.watching(None):
+        return original(*args, **kwargs)
+
+
+@hook.wraps("install_graph_lowering_hook")
+def _log_generated_code(original: Function) -> None:
+    """Its patch compiles, and then adds the code to that log. Only the first part is watched."""
+    global _compile_and_log
+    is_new = _capture._original_method is None
+    original()
+    if is_new:
+        _compile_and_log = _lowering.GraphLowering.compile_to_module
+        _lowering.GraphLowering.compile_to_module = _compile_to_module
+
+
+def _compile_to_module(graph: Any) -> Any:
+    module = _capture._original_method(graph)
+    with watch.watching(None), mock.patch.object(_capture(), "_original_method", lambda _: module):
+        return _compile_and_log(graph)

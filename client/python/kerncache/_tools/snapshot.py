@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from kerncache import _environment
@@ -33,7 +33,7 @@ def snapshot(
     restored. Trouble with the daemon or the directory costs a warning, never an exception.
     `config_hash` is the tool's own. `rank` and `device` default to those of this process.
     """
-    state = Snapshot(name, Path(directory), config_hash, rank, device)
+    state = _Snapshot(name, Path(directory), config_hash, rank, device)
     try:
         yield state.restore()
     finally:
@@ -41,17 +41,16 @@ def snapshot(
     state.save()
 
 
-class Snapshot:
-    """Its key is the one that `kerncache snapshot` derives, if there are no `more_fields`."""
+class _Snapshot:
+    """Its key is the one that `kerncache snapshot` derives."""
 
     def __init__(
         self,
         name: str,
         directory: Path,
         config_hash: str,
-        rank: int | None = None,
-        device: int | None = None,
-        more_fields: Mapping[str, str] | None = None,
+        rank: int | None,
+        device: int | None,
     ) -> None:
         if not name:
             raise ValueError("a snapshot needs a name")
@@ -65,7 +64,6 @@ class Snapshot:
             **_environment.vector_extensions(),
             **_environment.installed_gpus(),
             **_environment.libc(),
-            **(more_fields or {}),
         }
         lines = "".join(f"{field}={value}\n" for field, value in sorted(self._fields.items()))
         self._key = Key(
@@ -101,7 +99,6 @@ class Snapshot:
     def count_saving(self) -> None:
         """Call when the work that the directory spares would have been done."""
         if entry := self._restored:
-            self._restored = None
             # The work's cost includes what a restored start does too, and what other hits spared.
             spent = time.monotonic() - self._started + tally.seconds_saved - self._saved_before
             session.accounts.count_hit(entry.key, self._cost - spent)
@@ -110,7 +107,7 @@ class Snapshot:
         with warn_on_error(f"saving {self._root}"):
             if not SNAPSHOT.enabled() or directories.is_empty(self._root):
                 return
-            if (current := directories.digest_of(self._root)) == self._stored:
+            if directories.digest_of(self._root) == self._stored:
                 return
             cost = max(self._cost, time.monotonic() - self._started)
 
@@ -122,7 +119,6 @@ class Snapshot:
                     session.link.replace(request, store)
                 else:
                     session.link.attempt(lambda transport: store(transport, request.key))
-            self._stored = current
 
 
 def _device_index() -> int:
