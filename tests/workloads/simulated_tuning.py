@@ -47,7 +47,7 @@ class InductorKernel(CachingAutotuner):
         return types.SimpleNamespace(make_launcher=lambda: Launcher(config))
 
 
-def tune_generated_kernel(device, blocks, local_cache):
+def tune_generated_kernel(device, blocks, local_cache, **settings):
     configs = [triton.Config({"XBLOCK": block}, num_warps=4, num_stages=1) for block in blocks]
     properties = DeviceProperties("cuda", device, 132, 90, 9, 65536, 2048, warp_size=32)
     tuner = InductorKernel(
@@ -59,7 +59,11 @@ def tune_generated_kernel(device, blocks, local_cache):
         optimize_mem=False,
         heuristic_type=HeuristicType.POINTWISE,
         size_hints={"x": 1 << 20},
-        inductor_meta={"coordinate_descent_tuning": True, "autotune_local_cache": local_cache},
+        inductor_meta={
+            "coordinate_descent_tuning": True,
+            "autotune_local_cache": local_cache,
+            **settings,
+        },
         reset_to_zero_arg_names=["x"],
     )
     tuner.launchers = [Launcher(config) for config in configs]
@@ -88,13 +92,13 @@ def bench(kernel_call, quantiles):
     return [measure()] * 3
 
 
-def tune_user_kernel(width=1, **options):
+def tune_user_kernel(width=1, key=tl.float16, **options):
     """Returns the winner, having checked that tuning has left no trace in the result."""
     configs = [triton.Config({"XBLOCK": 1 << n}) for n in range(8)]
-    options = {"reset_to_zero": ["x"]} | options
-    tuner = triton.autotune(configs, ["xnumel"], do_bench=bench, **options)(kernel)
+    options = {"reset_to_zero": ["x"], "do_bench": bench} | options
+    tuner = triton.autotune(configs, ["xnumel"], **options)(kernel)
     # Triton's own cache of these results could not write this key.
-    tuner.run(x := torch.full((1,), 100.0), tl.float16, WIDTH=width, grid=(1,), warmup=False)
+    tuner.run(x := torch.full((1,), 100.0), key, WIDTH=width, grid=(1,), warmup=False)
     assert x.item() == 1000
     assert tuner.bench_time >= 0
     assert len(tuner.configs_timings) == len(configs)
@@ -111,6 +115,16 @@ def tune_with_hooks():
     return tune_user_kernel(width=2, reset_to_zero=None, pre_hook=clear, post_hook=clear)
 
 
+def tune_by_own_measure(sign):
+    """The job's `do_bench` ranks the configs by their order, and so decides the winner."""
+
+    def rank(kernel_call, quantiles):
+        measure()
+        return [sign * len(timings)] * 3
+
+    return tune_user_kernel(do_bench=rank)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=int, default=0)
@@ -118,6 +132,8 @@ def main():
     parser.add_argument("--blocks", type=int, nargs="+", default=[128, 256, 512, 1024])
     parser.add_argument("--width", type=int, default=1, help="a constexpr outside the key")
     parser.add_argument("--switch-off", action="store_true", help="the tuners' own caches")
+    parser.add_argument("--text", help="tune for this string as an argument, too")
+    parser.add_argument("--limits", action="store_true", help="tune under the job's own rules, too")
     args = parser.parse_args()
 
     driver = types.SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32))
@@ -132,6 +148,15 @@ def main():
         report["user"] = tune_user_kernel(args.width, **options)
         report["user_timed"] = len(timings) - before
         tune_with_hooks()
+        if args.text:
+            tune_user_kernel(key=args.text)
+        if args.limits:
+            report["ranked"] = [tune_by_own_measure(sign) for sign in (1, -1)]
+            before = len(timings)
+            tune_generated_kernel(
+                args.device, args.blocks, True, max_threads_per_block=32, is_hip=True
+            )
+            report["timed_under_limits"] = len(timings) - before
     print(json.dumps({**report, "timed": len(timings)}))
 
 

@@ -6,9 +6,11 @@ a lack of memory, so each worker tries it again, without waiting for the others.
 
 import json
 import math
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Hook
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Files, Item, Kind, session
@@ -17,9 +19,22 @@ from kerncache._tools.torch.collectives import may_lease
 # Milliseconds by candidate: a number, or a list of quantiles.
 Table = dict[str, Any]
 
+_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_DTYPE_OR_DEVICE = re.compile(r"'(torch\.\w+|cuda|cpu)'")
+
 
 def timing_kind(hook: Hook, switch: Callable[[], bool] = lambda: True) -> Kind:
     return Kind("autotune", [hook], switch, may_lease=may_lease)
+
+
+def hide_strings(value: object) -> str:
+    """Shows a kernel's arguments in a key's field. Text could be secret, so it is hashed."""
+
+    def hide(string: re.Match[str]) -> str:
+        is_known = _DTYPE_OR_DEVICE.fullmatch(string[0])
+        return string[0] if is_known else f"<text {config_hash(string[0])[:10]}>"
+
+    return _STRING.sub(hide, repr(value))
 
 
 def succeeded(timing: Any) -> bool:

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from kerncache import _environment
+from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Function
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Item, Kind, Leasing, Lookup, refresh, session
@@ -38,7 +39,8 @@ class _JsonCache:
     def _lookup(self, key: str) -> Lookup:
         def describe() -> Item:
             if self._kind is PROFILE:
-                return Item(key, graph_environment())
+                # The key is made of TORCH_COMPILE_JOB_ID and TORCH_COMPILE_CACHE_KEY_TAG.
+                return Item(config_hash(key)[:32], graph_environment())
             return Item(f"inductor/{self._cache_id}/{key}", tuning_environment())
 
         return session.lookup(self._kind, describe)

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from kerncache import _environment
+from kerncache._dependencies.fingerprint import Fingerprinter
 from kerncache._dependencies.python_code import digest_with_all_it_reads
 from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Function
 from kerncache._session import Item, session
-from kerncache._tools.timings import Table, shared_timings, timing_kind
+from kerncache._tools.timings import Table, hide_strings, shared_timings, timing_kind
 from kerncache._tools.triton import facts as triton_facts  # noqa: F401
 from kerncache._tools.triton import switches
 from kerncache._tools.triton.internals import AUTOTUNING, libtriton, runtime
@@ -104,7 +105,8 @@ class _Search:
 
     @property
     def _names(self) -> dict[str, Any]:
-        return {f"{number}: {config}": config for number, config in enumerate(self.configs)}
+        """The entry's name covers the configs, so their numbers tell them apart."""
+        return {str(number): config for number, config in enumerate(self.configs)}
 
     def _winner(self, table: Table) -> Any:
         names = self._names
@@ -149,9 +151,11 @@ class _Search:
         ]
         details = {
             "source": digest_with_all_it_reads([kernel.src, self.tuner.fn]),
-            "key": str(self.key),
+            "key": hide_strings(self.key),
             "constexprs": digest_with_all_it_reads(constants),
-            "configs": config_hash(list(self._names))[:16],
+            "configs": digest_with_all_it_reads([each.all_kwargs() for each in self.configs]),
+            # The job's own measure of which is best. Its globals are where it keeps its results.
+            "do_bench": Fingerprinter(words=()).digest(self.tuner._do_bench),
             "settings": config_hash(libtriton.get_cache_invalidating_env_vars())[:16],
         }
         environment = {

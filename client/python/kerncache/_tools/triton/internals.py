@@ -95,7 +95,7 @@ AUTOTUNING = Hook(
         runtime: ["driver"],
         "triton.compiler.compiler": ["CompiledKernel._init_handles"],
         "triton.runtime.autotuner": [
-            "Autotuner: cache cache_results nargs _bench pre_hook post_hook",
+            "Autotuner: cache cache_results nargs _bench _do_bench pre_hook post_hook",
             "Autotuner: user_defined_pre_hook user_defined_post_hook",
             "Autotuner.run: configs_timings bench_time",
         ],

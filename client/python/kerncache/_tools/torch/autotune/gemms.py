@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from kerncache._hashing import config_hash
+from kerncache._hooks.names import release
 from kerncache._hooks.wrapping import Function
 from kerncache._session import Artifact, Files, Item, Lookup, context, refresh, session
 from kerncache._tools.timings import shared_timings, timing_kind
@@ -39,7 +40,7 @@ def _lookup(
     **kwargs: Any,
 ) -> Any:
     hint_override = args[0] if args else kwargs.get("hint_override")  # From torch 2.9 on.
-    if not (choices and GEMM.enabled()):
+    if not (choices and GEMM.enabled() and _may_benchmark()):
         return original(self, choices, op, inputs, benchmark, *args, **kwargs)
     names = {choice: _choice_name(choice) for choice in choices}
 
@@ -59,6 +60,12 @@ def _lookup(
     if benchmark:  # Leaves them in the local directory, as measuring would have.
         original(self, choices, op, inputs, lambda choices: timings, *args, **kwargs)
     return timings
+
+
+def _may_benchmark() -> bool:
+    """Without one of these settings, torch 2.8 times nothing and takes the first choice."""
+    config = internals.inductor_config
+    return release(torch.__version__) > (2, 8) or config.max_autotune or config.max_autotune_gemm
 
 
 def _choice_name(choice: Any) -> str:

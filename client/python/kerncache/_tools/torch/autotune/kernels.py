@@ -10,7 +10,7 @@ import functools
 import json
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 from kerncache._hashing import config_hash
@@ -22,6 +22,9 @@ from kerncache._tools.torch.keys import tuning_environment
 
 TIMINGS = timing_kind(internals.KERNEL_TIMINGS, switches.anything)
 DESCENT = timing_kind(internals.DESCENT, switches.anything)
+
+# Of a kernel's settings. The GPU's model is in the config hash.
+_NO_BEARING_ON_TIMINGS = ("device", "kernel_name", "autotune_local_cache", "autotune_remote_cache")
 
 _generated_items: "weakref.WeakKeyDictionary[Any, Item]" = weakref.WeakKeyDictionary()
 
@@ -94,8 +97,8 @@ def _descend(original: Function, self: Any, launcher: Any, *args: Any, **kwargs:
 
     @functools.cache
     def describe() -> Item:
-        settings = {k: v for k, v in self.inductor_meta.items() if k.startswith("coordinate_")}
-        return _item("descent", self, str(launcher.config), settings)
+        # The winner is none of this job's own candidates, so all that limits the search counts.
+        return _item("descent", self, str(launcher.config), _settings(self.inductor_meta))
 
     def dump(winner: Any) -> Artifact | None:
         best = winner.config
@@ -134,9 +137,21 @@ def _generated_item(kernel: Any) -> Item:
     return _generated_items[kernel]
 
 
+def _settings(meta: dict[str, Any]) -> dict[str, object]:
+    return {name: _plain(each) for name, each in meta.items() if name not in _NO_BEARING_ON_TIMINGS}
+
+
+def _plain(value: object) -> object:
+    """Printing a container would show its configs by their addresses, and a set in any order."""
+    if isinstance(value, dict):
+        return [(str(key), _plain(each)) for key, each in value.items()]
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return set(map(str, value)) if isinstance(value, Set) else str(value)
+
+
 def _item(stage: str, kernel: Any, *more: object) -> Item:
     source = kernel.fn.src.replace(f"def {kernel.fn.__name__}(", "def kernel(", 1)
-    arguments = [repr(kernel.triton_meta.get(k)) for k in ("signature", "constants", "configs")]
-    digest = config_hash([source, arguments, repr(kernel.size_hints), more])
+    digest = config_hash([source, _settings(kernel.triton_meta), repr(kernel.size_hints), more])
     details = {"kernel": kernel.fn.__name__[:200]}
     return Item(f"{stage}/{digest[:32]}", tuning_environment(), details)
