@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.daemon import Daemon
+from support.leaks import PLANTED, find_leaks
 from support.workers import PROBE, Workers, copy_entries, through_kerncache
 
 pytestmark = [
@@ -53,6 +54,7 @@ def start(workers, daemon, directory, *args, **env):
         "GLOO_SOCKET_IFNAME": "lo",
         "TORCHINDUCTOR_VEC_ISA_OK": 1,
         **through_kerncache(daemon),
+        **PLANTED,
         **env,
     }
     return workers.start("vllm_engine.py", *args, env=variables, directory=directory)
@@ -63,7 +65,7 @@ def start_bare(workers, daemon, directory, *args, model=BARE_MODEL, shift=1, **e
     source.mkdir(parents=True, exist_ok=True)
     (source / "bare_model.py").write_text(model)
     (source / "constants.py").write_text(f"SHIFT = {shift}")
-    path = os.pathsep.join(map(str, (PROBE, source)))
+    path = os.pathsep.join(map(str, filter(None, (PROBE, source, os.getenv("PYTHONPATH")))))
     env |= {"PYTHONPATH": path, "VLLM_TARGET_DEVICE": "cpu"}
     return start(workers, daemon, directory, "--bare", *args, **env)
 
@@ -99,6 +101,10 @@ def test_replicas_that_start_together_compile_once(cold):
     assert cold.outcomes[0].report["answer"] == cold.outcomes[1].report["answer"]
 
 
+def test_the_model_holds_no_secret(cold):
+    assert find_leaks(cold.daemon, ["vllm"]) == {}
+
+
 def test_a_later_replica_neither_traces_nor_compiles(cold, run):
     outcome = run(VLLM_FORCE_AOT_LOAD=1)
     assert counts(outcome) == (0, 1, 0)
@@ -117,6 +123,15 @@ def test_a_later_replica_neither_traces_nor_compiles(cold, run):
 )
 def test_a_changed_model_is_compiled_again(run, args, options):
     assert counts(run(*args, **options)) == (1, 0, 1)  # The other piece is as it was.
+
+
+def test_a_model_that_reads_the_environment_shares_only_its_graphs(run):
+    variable = 'int(os.environ["extra_" + "shift".upper()])'
+    model = "import os" + BARE_MODEL.replace("constants.SHIFT", variable)
+    assert counts(run(model=model, extra_SHIFT=2)) == (1, 0, 1)
+    outcome = run(model=model, extra_SHIFT=3)
+    assert counts(outcome) == (1, 0, 1)
+    assert "reads the environment" in outcome.messages[-1]
 
 
 def test_another_rank_does_not_load_the_model(run):

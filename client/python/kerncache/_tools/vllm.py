@@ -18,7 +18,7 @@ from typing import Any
 
 from kerncache import _environment
 from kerncache._dependencies.bytecode import Reads, is_users, reads_of, with_inner_code
-from kerncache._dependencies.fingerprint import Fingerprinter, resolve
+from kerncache._dependencies.fingerprint import Fingerprinter, UncheckableError, resolve
 from kerncache._dependencies.python_code import Recorder
 from kerncache._hashing import config_hash
 from kerncache._hooks.names import Module
@@ -56,7 +56,7 @@ MODEL = Kind(
     may_lease=collectives.may_lease,
     slow=True,
     max_variants=4,
-    rules="3",
+    rules="4",
 )
 
 _DIGEST_LENGTH = 12
@@ -103,7 +103,10 @@ def _compile(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
         compiled = original(self, *args, **kwargs)
         with warn_on_error("saving vLLM's model"):
             content = _save(self, compiled)
-            lookup.publish(Artifact({"": content}, _Facts(self).of_trace(compiled)))
+            try:
+                lookup.publish(Artifact({"": content}, _Facts(self).of_trace(compiled)))
+            except UncheckableError as error:
+                session.accounts.count_bypass(MODEL.name, type(self).__name__, str(error))
     return compiled
 
 
@@ -252,12 +255,16 @@ class _Facts(Recorder):
         for name in sorted(reads.words & self._attributes.keys()):
             self.add(f"attribute {name}")
         # vLLM's globals are its state at run time. Its variables and its source are in the key.
-        for path in () if _is_vllms(module) else reads.globals:
-            followed, value = resolve(vars(sys.modules[module]), path)
-            if value is os.environ or value is os.getenv:
-                for word in sorted(filter(str.isupper, reads.words)):
-                    self.add(f"variable {word}")
-            elif isinstance(value, type | FunctionType):
+        if _is_vllms(module):
+            return
+        found = [resolve(vars(sys.modules[module]), path) for path in reads.globals]
+        # Dynamo only simulates such a read, so nothing shows which variable it was.
+        if reads.words & {"environ", "getenv"} or any(
+            value is os.environ or value is os.getenv for _, value in found
+        ):
+            raise UncheckableError(f"traced code in {module} reads the environment")
+        for followed, value in found:
+            if isinstance(value, type | FunctionType):
                 if is_users(value.__module__):
                     self.add(f"source {value.__module__}")
             elif not (isinstance(value, ModuleType) or is_users(type(value).__module__)):
