@@ -322,6 +322,7 @@ FX_GRAPHS = Hook(
             "FxGraphCache.prepare_key",
             "FxGraphCache._save_graph: put data",
             "FxGraphCache._write_to_local_cache",
+            "GuardedCache.find_guarded_entry",
             "GuardedCache.iterate_over_candidates",
         ],
         compile_fx: ["_compile_fx_inner: is_backward"],
@@ -351,7 +352,8 @@ FX_GRAPHS = Hook(
         ],
         "torch._inductor.triton_bundler": [
             "TritonBundle: kernel_artifacts",
-            "TritonKernelArtifacts: device kernel_hash",
+            "TritonKernelArtifact: filename payload",
+            "TritonKernelArtifacts: artifacts device kernel_hash",
         ],
     },
 )
