@@ -30,6 +30,7 @@ _SECONDS_BETWEEN_ANNOUNCEMENTS = 5.0
 _SECONDS_BEFORE_PROGRESS = 2.0
 _SECONDS_BETWEEN_PROGRESS = 0.25
 _MAX_REASON_SHOWN = 160
+_HANDED_OVER = ("hits", "misses", "seconds_saved", "checked", "unchecked", "differences")
 
 _warned: set[str] = set()
 # A tool says here when this process is a helper, whose parent gives the same warnings.
@@ -48,17 +49,21 @@ class Tally:
     gemms: int = 0
     gemms_served: int = 0
     bypasses: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    # Under --check: the hits of each kind that were compared, and how many could not be.
+    checked: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    unchecked: int = 0
+    differences: list[str] = dataclasses.field(default_factory=list)
 
     def hand_over(self) -> "Tally":
         """For a helper process, whose parent speaks for it. Its waits overlap the parent's work."""
-        counts = Tally(self.hits, self.misses, seconds_saved=self.seconds_saved)
-        self.hits, self.misses, self.seconds_saved = 0, 0, 0.0
+        counts = Tally()
+        for name in _HANDED_OVER:
+            vars(counts)[name], vars(self)[name] = vars(self)[name], vars(counts)[name]
         return counts
 
     def take_over(self, counts: "Tally") -> None:
-        self.hits += counts.hits
-        self.misses += counts.misses
-        self.seconds_saved += counts.seconds_saved
+        for name in _HANDED_OVER:
+            vars(self)[name] += vars(counts)[name]
 
     def __str__(self) -> str:
         text = (
@@ -68,6 +73,8 @@ class Tally:
         )
         if self.gemms:
             text += f"; {self.gemms_served:,} of {self.gemms:,} products on tuned kernels"
+        if self.checked or self.unchecked:
+            text += f"; {self._describe_checks()}"
         if not self.bypasses:
             return text
         (reason, _), *others = self.bypasses.most_common()
@@ -75,6 +82,14 @@ class Tally:
         shown = _printable(reason[:_MAX_REASON_SHOWN])
         more = "; `kerncache why` has the other reasons" if others else ""
         return f"{text}; {_count(self.bypasses.total(), 'bypass', 'bypasses')} ({shown}{more})"
+
+    def _describe_checks(self) -> str:
+        text = f"{_count(self.checked.total(), 'hit', 'hits')} checked, "
+        text += _count(len(self.differences), "difference", "differences")
+        if self.differences:
+            more = "; `kerncache why` has the others" if self.differences[1:] else ""
+            text += f" ({_printable(self.differences[0])}{more})"
+        return f"{text}, {self.unchecked} not comparable" if self.unchecked else text
 
 
 tally = Tally()
@@ -166,7 +181,7 @@ def _count(number: int, one: str, many: str) -> str:
 
 @atexit.register
 def _sum_up() -> None:
-    if tally.hits or tally.misses or tally.bypasses or tally.gemms:
+    if any((tally.hits, tally.misses, tally.bypasses, tally.gemms, tally.checked, tally.unchecked)):
         log.info("%s", tally)
 
 

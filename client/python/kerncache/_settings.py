@@ -119,6 +119,7 @@ LABEL = Setting("LABEL", _label, "", "The label of the run, instead of the scrip
 TIMEOUT = Setting("TIMEOUT", _timeout, "10s", "How long the daemon may be silent")
 MAX_WAIT = Setting("MAX_WAIT", _seconds, "5m", "How long one graph's compile may wait for others")
 REFRESH = Setting("REFRESH", _flag, "0", "1 makes everything again, as --refresh does")
+CHECK = Setting("CHECK", _flag, "0", "1 makes each hit again and compares the two, as --check does")
 SKIP_TRACING = Setting("SKIP_TRACING", _mode, "0", "1 or check, as with --skip-tracing")
 GEMMS = Setting("GEMMS", _flag, "0", "1 runs GEMMs on tuned kernels, as --gemms does")
 PRELOAD = Setting("PRELOAD", str, "", "Archives for your own daemon to import once")

@@ -68,9 +68,8 @@ def test_a_check_traces_too_and_reports_a_difference(daemon, run_cases, start_ca
     client.put(simple, {variant: record.split(content)[1].append_to(pickle.dumps(frame))})
     checked = start_cases(SIMPLE, KERNCACHE_SKIP_TRACING="check").finish()
     assert checked.report["case_simple"]["compiled"] == checked.report["case_simple"]["eager"]
-    assert checked.messages == [
-        "case_simple.f: its stored frame differs from the traced one in its graphs"
-    ]
+    (warning,) = checked.messages
+    assert warning.startswith(f"--check replaces frame {simple.name}: it differs in its graphs;")
     assert any("in its graphs" in why for _, why in reasons())
     assert run_cases(SIMPLE)["simple"]["traced"] == 0  # The check has replaced it.
 

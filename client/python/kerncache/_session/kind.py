@@ -7,6 +7,7 @@ from typing import Protocol
 
 from kerncache._client.transport import Key
 from kerncache._hashing import config_hash
+from kerncache._settings import CHECK
 
 Files = Mapping[str, bytes]
 # What was read while a value was made: a digest of each fact, by the fact's name.
@@ -26,6 +27,18 @@ class Leasing(enum.Enum):
     PROCESS = enum.auto()
     # For values that are made side by side, and whose making takes no further lease.
     THREAD = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """A value as --check compares it: as text, without what varies between two cold compiles."""
+
+    # Their names are shown to all who may read the entry, and their text is not.
+    parts: Mapping[str, str]
+    # Each is compared only if both values have it.
+    optional_parts: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # As in an Artifact, for those that the value itself shows.
+    circumstances: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,10 +64,17 @@ class Kind:
     # Whether it is fetched even when the value that it was made for hits.
     fetched_again: bool = False
     # Part of the config hash. Raise it when older entries can no longer be proved right.
-    rules: str = "2"
+    rules: str = "3"
+    # Without it, values hit under --check as they always do.
+    comparable: Callable[[Files], Form] | None = None
+    # Whether the job has asked to check this kind.
+    check_switch: Callable[[], bool] = CHECK.get
 
     def enabled(self) -> bool:
         return all(need.fits() for need in self.needs) and self.switch()
+
+    def is_checked(self) -> bool:
+        return self.comparable is not None and self.check_switch() and self.enabled()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,3 +108,6 @@ class Artifact:
     facts: Facts = dataclasses.field(default_factory=dict)
     # With the facts, tells it from the other variants of its entry.
     variant: str = ""
+    # What has shaped it without limiting whom it suits, such as the example sizes of a dynamic
+    # graph. If one differs, so may the values. Each name continues the words "it was made".
+    circumstances: Mapping[str, str] = dataclasses.field(default_factory=dict)

@@ -112,6 +112,22 @@ class Link:
 
         return bool(self.attempt(replace_all))
 
+    def remove_variant(self, lookup: pb.GetRequest, variant: str) -> None:
+        """From each entry that `lookup` finds. Without a variant, removes the whole entry."""
+
+        def remove(transport: Transport, key: pb.Key) -> None:
+            value = transport.fetch(pb.GetRequest(key=key, peek=True))
+            if not value or (variant and variant not in value.files):
+                return
+            others = {name: data for name, data in value.files.items() if name != variant}
+            if variant and others:
+                cost = value.entry.cost.ToMilliseconds() / 1000
+                transport.store(value.entry.key, others, cost, value.entry.fields)
+            else:
+                transport.delete(value.entry.key)
+
+        self.replace(lookup, remove)
+
 
 def _first_key(transport: Transport, request: pb.GetRequest) -> pb.Key | None:
     with ignoring_miss(), contextlib.closing(transport.download(request)) as replies:

@@ -11,6 +11,7 @@ from kerncache._hashing import config_hash
 from kerncache._report import log, warn_on_error, warn_once
 from kerncache._session import record, refresh, sidecars
 from kerncache._session.accounts import Accounts
+from kerncache._session.check import Check
 from kerncache._session.kind import Artifact, Facts, Files, Item, Kind, Leasing
 from kerncache._session.link import Link
 from kerncache._session.record import Record
@@ -27,6 +28,9 @@ class Lookup:
     """Closing it releases its lease and counts its outcome. It may still publish after that.
 
     Without an item it finds and stores nothing, so that a tool needs no second path.
+
+    Under --check, a value that suits is held back. The tool sees a miss, and makes the value.
+    Sealing that compares the two, and removes the stored one unless they are equal.
     """
 
     def __init__(self, link: Link, accounts: Accounts, kind: Kind, item: Item | None) -> None:
@@ -43,13 +47,16 @@ class Lookup:
         self._counted = False
         self._reason = ""
         self._entry = pb.Entry()  # The latest that was fetched.
-        self._variant = ""
+        self._made = Record()  # Of the latest candidate.
+        self._check: Check | None = None
         self._outdated: set[int] = set()  # Checksums of entries whose variants should all go.
 
     def __enter__(self) -> "Lookup":
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception):
+            self.refute(f"making it again raises {type(error).__name__}")
         self.close()
 
     def close(self) -> None:
@@ -80,7 +87,7 @@ class Lookup:
         waits = _MAX_WAITS if lease and self._kind.leasing is not Leasing.NOBODY else 0
         while True:
             if value := self._link.fetch(self._kind, request):
-                yield from self._checked(value)
+                yield from self._suitable(value)
                 if self._link.look_past(value.entry.key.namespace, request):
                     continue
             seen = self._entry.checksum
@@ -91,7 +98,12 @@ class Lookup:
 
     def first(self, load: Callable[[Files], _T], lease: bool = True) -> _T | None:
         """Returns what `load` made of the first value that it could load. See `hit` too."""
+        if self._check:
+            return None
         for files in self.candidates(lease):
+            if self._kind.is_checked():
+                self.hold_back(files)
+                break
             try:
                 result = load(files)
             except Exception as error:
@@ -130,6 +142,18 @@ class Lookup:
     def accept(self) -> None:
         self.hit = True
 
+    def hold_back(self, files: Files) -> None:
+        """Takes the place of `accept` while the kind is checked."""
+        self._begin_check(files, self._made, self._entry.key)
+
+    def hold_back_local(self, files: Files, made: Record | None = None) -> None:
+        """The same for the tool's own copy, which the new value must then replace."""
+        self._begin_check(files, made or Record(), None)
+
+    def refute(self, finding: str) -> None:
+        """Shows, without a new value to compare, that any value that was held back is wrong."""
+        self._end_check(lambda check: check.refute(finding))
+
     def reject(self, reason: str) -> None:
         """Something is stored, but it does not suit. `kerncache why` gives the reason."""
         self.hit, self._reason = False, reason
@@ -148,11 +172,13 @@ class Lookup:
         made = Record(
             facts=artifact.facts,
             refreshed=time.time() if self._since else 0.0,
+            circumstances=artifact.circumstances,
             key=repr(self._key),
             variant=variant if self._kind.max_variants else "",
             cost=self._stopwatch.stop() + more_cost,
         )
         self._accounts.is_first_use((self._key, made.variant))
+        self._end_check(lambda check: check.compare(artifact.files, made))
         files = dict(artifact.files)
         if self._kind.max_variants:
             (content,) = files.values()
@@ -169,6 +195,9 @@ class Lookup:
         item, variants = self.item, self._kind.max_variants
         if not (item and self._kind.enabled()):
             return False
+        check = self._check
+        if check and check.is_confirmed and (check.source or self._is_stored(made)):
+            return True
 
         fields = item.fields(self._kind)
 
@@ -189,12 +218,27 @@ class Lookup:
         """Publishes a sealed variant from a local directory, unless the daemon has it already."""
         if made.key != repr(self._key):  # Another rank or environment made it.
             return False
+        return self._is_stored(made) or self.publish_sealed({made.variant: content}, made)
 
-        def is_stored(transport: Transport) -> bool:
-            entry = transport.describe(self._request(transport).key)
-            return entry is not None and any(file.path == made.variant for file in entry.files)
+    def _is_stored(self, made: Record) -> bool:
+        entry = self._link.attempt(lambda daemon: daemon.describe(self._request(daemon).key))
+        paths = [file.path for file in entry.files] if entry else []
+        return made.variant in paths if made.variant else bool(paths)
 
-        return self._link.attempt(is_stored) or self.publish_sealed({made.variant: content}, made)
+    def _begin_check(self, files: Files, made: Record, source: pb.Key | None) -> None:
+        if self._key:
+            self._check = Check(self._accounts, self._kind, self._key, files, made, source)
+            self._counted = True  # The check counts it.
+
+    def _end_check(self, judge: Callable[[Check], None]) -> None:
+        if not ((check := self._check) and check.is_pending):
+            return
+        with warn_on_error(f"checking a {self._kind.name} entry"):
+            judge(check)
+            # A local copy without a record says nothing of the daemon's variants.
+            is_named = check.made.variant or not self._kind.max_variants
+            if is_named and not check.is_confirmed and (get := self._link.attempt(self._request)):
+                self._link.remove_variant(get, check.made.variant)
 
     def _request(self, transport: Transport) -> pb.GetRequest:
         assert self._key and self.item
@@ -202,7 +246,7 @@ class Lookup:
         request.reports_saving = True
         return request
 
-    def _checked(self, value: Value) -> Iterator[Files]:
+    def _suitable(self, value: Value) -> Iterator[Files]:
         self._entry = value.entry
         if self._since:
             self._outdated.add(value.entry.checksum)
@@ -227,7 +271,7 @@ class Lookup:
             self.reject("this run makes everything again")
             return False
         self._outdated.discard(self._entry.checksum)
-        self._variant = made.variant
+        self._made = made
         if change := self.find_change(made.facts):
             self.reject(change)
         return not change
@@ -249,7 +293,7 @@ class Lookup:
             return
         self._counted = True
         if self.hit:
-            is_first = self._accounts.is_first_use((self._key, self._variant))
+            is_first = self._accounts.is_first_use((self._key, self._made.variant))
             self._accounts.count_hit(self._entry.key, is_first * (self.stored_cost - seconds_taken))
         elif self._reason:
             log.debug("rejected %s: %s", self._key, self._reason)

@@ -11,6 +11,7 @@ directory, with or without kerncache.
 import dataclasses
 import json
 import struct
+from collections.abc import Mapping
 
 from kerncache._session.kind import Facts
 
@@ -23,6 +24,8 @@ class Record:
     facts: Facts = dataclasses.field(default_factory=dict)
     # When it was made, if by a run that was making everything again.
     refreshed: float = 0.0
+    # See Artifact.
+    circumstances: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # The rest lets a copy in a local directory be published later.
     key: str = ""
     variant: str = ""

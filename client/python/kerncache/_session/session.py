@@ -38,12 +38,16 @@ class Session:
         make: Callable[[], _T],
         dump: Callable[[_T], Artifact | None],
         load: Callable[[Files], _T],
+        local: Files | None = None,
     ) -> _T:
         """Loads a value if any worker has made it or is making it, else makes and stores it.
 
         Only failures of `make` reach the caller. `dump` returns None for a value not to be shared.
+        `local` is the tool's own copy, if that is to be checked.
         """
         with self.lookup(kind, describe) as lookup:
+            if local:
+                lookup.hold_back_local(local)
             found = lookup.first(load)
             if lookup.hit:
                 return cast(_T, found)

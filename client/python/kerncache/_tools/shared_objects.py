@@ -13,6 +13,15 @@ from kerncache._session import Artifact, Files, Item, Kind, Lookup, session
 
 PYTHON_HEADERS = sysconfig.get_path("include")
 
+_known: set[Path] = set()
+
+
+def is_due_for_check(kind: Kind, path: Path) -> bool:
+    """Says yes once for each file of a tool's directory: a process can load a path only once."""
+    is_due = kind.is_checked() and path not in _known
+    _known.add(path)
+    return is_due
+
 
 def build_once(
     kind: Kind,
@@ -21,8 +30,12 @@ def build_once(
     build: Build,
     target: Path,
     make: Callable[[], object],
+    local: bytes | None = None,
 ) -> Lookup:
-    """Leaves a shared object at `target`. Only one that has loaded is published or taken."""
+    """Leaves a shared object at `target`. Only one that has loaded is published or taken.
+
+    `local` is the tool's own copy, if that is to be checked.
+    """
 
     @functools.cache
     def describe() -> Item:
@@ -45,5 +58,5 @@ def build_once(
         finally:
             trial.unlink(missing_ok=True)
 
-    session.make_once(kind, describe, make, dump, load)
+    session.make_once(kind, describe, make, dump, load, {"": local} if local else None)
     return session.lookup(kind, describe)

@@ -13,10 +13,12 @@ from kerncache._hooks.wrapping import Function
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Files, Item, Kind, Leasing, context, refresh, session
 from kerncache._session.lookup import Lookup
-from kerncache._tools.triton import facts, switches
+from kerncache._tools.triton import comparable, facts, switches
 from kerncache._tools.triton.internals import KERNELS, knobs
 
-KERNEL = Kind("triton", [KERNELS], switches.kernels, leasing=Leasing.THREAD)
+KERNEL = Kind(
+    "triton", [KERNELS], switches.kernels, leasing=Leasing.THREAD, comparable=comparable.of_kernel
+)
 
 
 @dataclasses.dataclass
@@ -47,8 +49,7 @@ def _compile(
         lookup = compile.lookup
         if lookup and lookup.item and not lookup.hit:
             with warn_on_error("saving a triton entry"):
-                files = {n: Path(path).read_bytes() for n, path in compile.find_files().items()}
-                lookup.publish(Artifact(files))
+                lookup.publish(Artifact(_read(compile.find_files())))
         return kernel
 
 
@@ -63,7 +64,9 @@ def _get_kernel(original: Function, self: Any, filename: str) -> Any:
     if not compile:
         return group
     lookup = session.lookup(KERNEL, lambda: _item(self.key, filename, compile.source))
-    if group:
+    if group and KERNEL.is_checked():
+        lookup.hold_back_local(_read(group))
+    elif group:
         lookup.note_local_hit()
         return group
 
@@ -76,6 +79,10 @@ def _get_kernel(original: Function, self: Any, filename: str) -> Any:
     compile.find_files = functools.partial(original, self, filename)
     compile.lookup = compile.stack.enter_context(lookup)
     return lookup.first(load)
+
+
+def _read(group: dict[str, str]) -> Files:
+    return {name: Path(path).read_bytes() for name, path in group.items()}
 
 
 def _item(key: str, filename: str, source: Any) -> Item:

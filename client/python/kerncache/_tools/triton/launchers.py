@@ -11,7 +11,8 @@ from kerncache import _environment
 from kerncache._dependencies.native import Build
 from kerncache._hooks.wrapping import Function
 from kerncache._session import Kind, Leasing, Lookup, refresh, session
-from kerncache._tools.shared_objects import PYTHON_HEADERS, build_once
+from kerncache._tools import machine_code
+from kerncache._tools.shared_objects import PYTHON_HEADERS, build_once, is_due_for_check
 from kerncache._tools.torch import switches
 from kerncache._tools.triton.internals import LAUNCHERS, builder, knobs
 
@@ -22,10 +23,13 @@ LAUNCHER = Kind(
     leasing=Leasing.THREAD,
     max_variants=4,
     fetched_again=True,
+    comparable=machine_code.comparable,
 )
 
 # Triton builds a module in a temporary directory, and then puts it in its cache under that name.
 _just_built: dict[tuple[int, str], Lookup] = {}
+# Likewise by thread and name, the modules in its cache that it is to build again for --check.
+_held_back: dict[tuple[int, str], bytes] = {}
 
 
 @LAUNCHERS.wraps("_build")
@@ -58,7 +62,8 @@ def _build(
     ]
     build = Build(_compiler(Path(src)), options, [Path(src)], versioned=[PYTHON_HEADERS])
     target = Path(srcdir, name + sysconfig.get_config_var("EXT_SUFFIX"))
-    lookup = build_once(LAUNCHER, name, _launcher_environment, build, target, make)
+    local = _held_back.pop((threading.get_ident(), target.name), None)
+    lookup = build_once(LAUNCHER, name, _launcher_environment, build, target, make, local)
     _just_built[threading.get_ident(), target.name] = lookup
     return str(target)
 
@@ -91,6 +96,11 @@ def _get_file(original: Function, self: Any, filename: str) -> Any:
     is_cache = self.lock_path is not None  # And not the user's directory of overrides.
     if path and is_cache and refresh.is_outdated(path):
         return None
-    if path and filename.endswith(".so"):
-        session.note_local_file(path)
+    if filename.endswith(".so"):
+        is_due = is_cache and is_due_for_check(LAUNCHER, Path(self.lock_path).with_name(filename))
+        if path and is_due:
+            _held_back[threading.get_ident(), filename] = Path(path).read_bytes()
+            return None
+        if path:
+            session.note_local_file(path)
     return path

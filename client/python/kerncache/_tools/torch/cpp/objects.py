@@ -1,7 +1,9 @@
 """Shares Inductor's compiled C++, and its probes of the CPU's instruction set."""
 
 import contextvars
+import copy
 import functools
+import secrets
 import shlex
 import threading
 from collections.abc import Callable, Sequence
@@ -14,12 +16,20 @@ from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Function
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Item, Kind, Leasing, context, refresh, session
-from kerncache._tools.shared_objects import PYTHON_HEADERS, build_once
+from kerncache._tools import machine_code
+from kerncache._tools.shared_objects import PYTHON_HEADERS, build_once, is_due_for_check
 from kerncache._tools.torch import internals, switches
 from kerncache._tools.torch.keys import names_local_directory
 
 _RULES: dict[str, Any] = {"leasing": Leasing.THREAD, "fetched_again": True}
-OBJECT = Kind("cpp", [internals.CPP_OBJECTS], switches.anything, max_variants=4, **_RULES)
+OBJECT = Kind(
+    "cpp",
+    [internals.CPP_OBJECTS],
+    switches.anything,
+    max_variants=4,
+    comparable=machine_code.comparable,
+    **_RULES,
+)
 PROBE = Kind("cpp", [internals.CPU_PROBES], switches.anything, **_RULES)
 
 # Inductor precompiles a 100 MB header before it knows whether it has anything to compile. It gets
@@ -53,23 +63,42 @@ def _compile(original: Function, lock_path: str, cpp_builders: Sequence[Any]) ->
     def make() -> None:
         for builder in cpp_builders:
             _fill_in_headers(builder)
-        original(lock_path, cpp_builders)
+        if local:
+            _build_again(functools.partial(original, lock_path), cpp_builders, targets)
+        else:
+            original(lock_path, cpp_builders)
 
+    local = None
     targets = [Path(builder.get_target_file_path()) for builder in cpp_builders]
     if targets[-1].suffix != ".so":
         return make()
     with internals.filelock.FileLock(lock_path, timeout=internals.codecache.LOCK_TIMEOUT):
         for target in targets:
             refresh.discard_if_outdated(target)
+        is_due = is_due_for_check(OBJECT, targets[-1])
         if targets[-1].exists():
-            return session.note_local_file(targets[-1])
+            if not is_due:
+                return session.note_local_file(targets[-1])
+            local = targets[-1].read_bytes()
     build = None
     with warn_on_error("reading a compiler's command"):
         build = _describe_build(cpp_builders)
     if build is None:
         return make()
-    lookup = build_once(OBJECT, "object", _cpp_environment, build, targets[-1], make)
+    lookup = build_once(OBJECT, "object", _cpp_environment, build, targets[-1], make, local)
     return lookup.note_beside(targets[-1])
+
+
+def _build_again(run: Function, builders: Sequence[Any], targets: Sequence[Path]) -> None:
+    """Builds under other names first, since other workers may be about to load the targets."""
+    copies, prefix = list(map(copy.copy, builders)), secrets.token_hex(8)
+    staged = {target: target.with_name(f".{prefix}{target.name}") for target in targets}
+    for builder in copies:
+        for target, path in staged.items():
+            _replace_text(builder, str(target), str(path))
+    run(copies)
+    for target, path in staged.items():
+        path.replace(target)
 
 
 def _describe_build(builders: Sequence[Any]) -> Build | None:
@@ -91,10 +120,15 @@ def _describe_build(builders: Sequence[Any]) -> Build | None:
 
 def _fill_in_headers(builder: Any) -> None:
     for placeholder, precompile in list(_deferred_headers.items()):
-        for name, value in list(vars(builder).items()):
-            if isinstance(value, str) and placeholder in value:
-                with _header_lock:
-                    setattr(builder, name, value.replace(placeholder, precompile()))
+        if any(isinstance(each, str) and placeholder in each for each in vars(builder).values()):
+            with _header_lock:
+                _replace_text(builder, placeholder, precompile())
+
+
+def _replace_text(builder: Any, old: str, new: str) -> None:
+    for name, value in list(vars(builder).items()):
+        if isinstance(value, str):
+            setattr(builder, name, value.replace(old, new))
 
 
 @internals.CPU_PROBES.wraps("check_build")

@@ -17,11 +17,11 @@ from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Function
 from kerncache._report import log, warn_on_error
 from kerncache._session import Artifact, Item, Lookup, context, session
-from kerncache._settings import SKIP_TRACING
+from kerncache._settings import CHECK, SKIP_TRACING
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.compiles import compiling
+from kerncache._tools.torch.frames import comparable
 from kerncache._tools.torch.frames.frame import Frame
-from kerncache._tools.torch.frames.packing import References, unpack
 from kerncache._tools.torch.frames.proof import MismatchError
 from kerncache._tools.torch.frames.stored import LoadedFrame, StoredFrame
 from kerncache._tools.torch.frames.trace import Trace
@@ -30,7 +30,14 @@ from kerncache._tools.torch.graphs.kinds import AOT
 from kerncache._tools.torch.internals import FRAMES
 from kerncache._tools.torch.keys import graph_environment
 
-FRAME = dataclasses.replace(AOT, name="frame", needs=[FRAMES], rank=lambda: None)
+FRAME = dataclasses.replace(
+    AOT,
+    name="frame",
+    needs=[FRAMES],
+    rank=lambda: None,
+    comparable=comparable.of_frame,
+    check_switch=lambda: CHECK.get() or SKIP_TRACING.get() == "check",
+)
 
 _RANK = "rank and world size"
 # The names of the frames whose graphs have yet to be stored.
@@ -64,10 +71,10 @@ def _compile(original: Function, /, *args: Any, **kwargs: Any) -> Any:
                     loaded = _find(frame, lookup)
         if not (frame and lookup):
             return original(*args, **kwargs)
-        if loaded and SKIP_TRACING.get() != "check":
+        if loaded:
             _announce(frame)
             return loaded.install(frame)
-        return _trace(functools.partial(original, *args, **kwargs), frame, lookup, loaded)
+        return _trace(functools.partial(original, *args, **kwargs), frame, lookup)
 
 
 @contextlib.contextmanager
@@ -113,6 +120,9 @@ def _find(frame: Frame, lookup: Lookup) -> LoadedFrame | None:
             log.debug("loading %s", frame.name, exc_info=True)
             lookup.fail(error)
         else:
+            if FRAME.is_checked():
+                lookup.hold_back(files)
+                break
             lookup.accept()
             return loaded
     return None
@@ -129,7 +139,7 @@ def _announce(frame: Frame) -> None:
         pass
 
 
-def _trace(compile: Function, frame: Frame, lookup: Lookup, loaded: LoadedFrame | None) -> Any:
+def _trace(compile: Function, frame: Frame, lookup: Lookup) -> Any:
     facts = _Facts()
     facts.begin_tracing()
     trace = Trace(frame.code, facts)
@@ -141,8 +151,9 @@ def _trace(compile: Function, frame: Frame, lookup: Lookup, loaded: LoadedFrame 
         try:
             with _without_collections():
                 made = StoredFrame.of(frame, trace, code, outcome.frame_exec_strategy, changed)
-            _store(made, trace, lookup, loaded.stored if loaded else None, frame.name)
+            _store(made, trace, lookup, frame.name)
         except Exception as error:
+            lookup.refute("traced again, it cannot be stored")
             _count_bypass(frame, error)
 
     try:
@@ -163,11 +174,10 @@ def _trace(compile: Function, frame: Frame, lookup: Lookup, loaded: LoadedFrame 
     return outcome
 
 
-def _store(
-    made: StoredFrame, trace: Trace, lookup: Lookup, earlier: StoredFrame | None, name: str
-) -> None:
+def _store(made: StoredFrame, trace: Trace, lookup: Lookup, name: str) -> None:
     facts = trace.facts.finish()
     graphs = [each for _, each in trace.compiled]
+    sizes = [list(map(str, each.example_sizes)) for each in graphs]
 
     def publish() -> None:
         made.graphs = [each.pointer for each in graphs if each.pointer]
@@ -175,16 +185,11 @@ def _store(
             _waiting[id(made)] = name
             return
         _waiting.pop(id(made), None)
-        if earlier:
-            if not (difference := _difference(earlier, made)):
-                return
-            reason = f"its stored frame differs from the traced one in {difference}"
-            log.warning("%s: %s", name, reason)
-            session.accounts.count_bypass(FRAME.name, name, reason)
         variant = config_hash([made.description.guards, repr(made.description.objects)])
+        examples = {"for other example sizes": config_hash(sizes)[:16]}
         # A hit fetches the graphs too, and they count for their own time.
         lookup.publish(
-            Artifact({"": pickle.dumps(made)}, facts, variant),
+            Artifact({"": pickle.dumps(made)}, facts, variant, examples),
             -sum(each.seconds for each in graphs),
         )
 
@@ -198,21 +203,6 @@ def _count_waiting() -> None:
     reason = "always traced, because its graph was not stored, as when its backward never runs"
     for name in _waiting.values():
         session.accounts.count_bypass(FRAME.name, name, reason)
-
-
-def _difference(stored: StoredFrame, traced: StoredFrame) -> str | None:
-    """Where sizes are dynamic, a stored frame's description holds for these too."""
-
-    def checks(frame: StoredFrame) -> object:
-        guards, _ = unpack(frame.guards, References({}))
-        shapes = guards.shape_guards and guards.shape_guards.python_code_parts.exprs
-        return sorted((internals.source_name(x), kind) for x, kind, _ in guards.checks), shapes
-
-    if [each.key for each in stored.graphs] != [each.key for each in traced.graphs]:
-        return "its graphs"
-    if checks(stored) != checks(traced):
-        return "its guards"
-    return "its bytecode" if stored.bytecode != traced.bytecode else None
 
 
 def _count_bypass(frame: Frame, error: Exception) -> None:

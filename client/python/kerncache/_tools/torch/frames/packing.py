@@ -43,6 +43,18 @@ def unpack(content: bytes, references: References) -> Any:
         return pickle.loads(content)
 
 
+def unpack_unresolved(content: bytes) -> Any:
+    """Needs no live frame: where that would supply code, this gives the reference to it."""
+    with context.open(References, References({})):
+        return _Unresolving(io.BytesIO(content)).load()
+
+
+class _Unresolving(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return (lambda *reference: reference) if found in (_live_code, _resumption) else found
+
+
 class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, references: References) -> None:
         super().__init__(file)

@@ -12,7 +12,6 @@ from typing import Any
 
 from kerncache._dependencies.bytecode import reads_of, with_inner_code
 from kerncache._dependencies.fingerprint import UncheckableError
-from kerncache._hashing import config_hash
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames import backends
 from kerncache._tools.torch.frames.backends import Backend
@@ -40,8 +39,6 @@ class StoredFrame:
     guards: bytes  # A Guards and a Reads.
     description: Description
     result: bytes
-    # A digest of the new code's instructions.
-    bytecode: str
     # Known only when the last of them has been stored, which is after its first backward.
     graphs: list[Pointer]
 
@@ -63,7 +60,6 @@ class StoredFrame:
             guards=pack((guards, reads), References(names)),
             description=Description([], []),
             result=b"",
-            bytecode=config_hash(code.co_code.hex() if code else ""),
             graphs=[],
         )
         called: dict[str, Any] = {}
@@ -95,7 +91,7 @@ class StoredFrame:
             modules = {names[name]: frame.globals[names[name]] for name in self.modules}
         linked = result.link(frame, backends.load(frame, self.graphs))
         new_globals = modules | {names[name]: value for name, value in linked.items()}
-        return LoadedFrame(self, result, proof, manager, new_globals)
+        return LoadedFrame(result, proof, manager, new_globals)
 
     def _describe(self, frame: Frame, trace: Trace, reads: Reads) -> Proof:
         with self._installing(frame) as (names, builtins, suffix):
@@ -131,7 +127,6 @@ class StoredFrame:
 
 @dataclasses.dataclass
 class LoadedFrame:
-    stored: StoredFrame
     result: Result
     proof: Proof
     guards: Any

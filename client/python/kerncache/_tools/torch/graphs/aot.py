@@ -15,10 +15,13 @@ from kerncache._tools.torch.graphs import operators
 from kerncache._tools.torch.graphs.facts import GraphFacts, overlaps_of
 from kerncache._tools.torch.graphs.kinds import AOT
 from kerncache._tools.torch.graphs.lookup import FOR_ALL_RANKS, GraphLookup, Pointer, with_scope
-from kerncache._tools.torch.graphs.remote import AotCompile, RemoteCache, back_remote_cache
+from kerncache._tools.torch.graphs.remote import (
+    FX_GRAPH_MISSING,
+    AotCompile,
+    RemoteCache,
+    back_remote_cache,
+)
 from kerncache._tools.torch.internals import AOT_GRAPHS
-
-_FX_GRAPH_MISSING = "an FX graph that it points to is gone, or does not suit"
 
 # Lookups that missed, by the id of the very string that torch will save the result under. Equal
 # keys can wait for their backward at the same time, with different facts.
@@ -30,11 +33,11 @@ back_remote_cache(AOT, AOT_GRAPHS, "AOTAutogradCache", "should_use_remote_autogr
 def load_aot_graph(pointer: Pointer) -> Function | None:
     """Loads a result for a stored frame, whose own guards cover it. Needs a TracingContext."""
     facts, lines = GraphFacts(overlaps=pointer.overlaps), [FOR_ALL_RANKS] * pointer.for_all_ranks
-    lookup = GraphLookup(AOT, pointer.key, lines, facts, lease=False)
+    lookup = GraphLookup(AOT, pointer.key, lines, facts)
     cache: Any = internals.autograd_cache.AOTAutogradCache
     is_local = internals.autograd_cache.should_use_local_autograd_cache()
     with contextlib.ExitStack() as stack, context.open(AotCompile, AotCompile(facts, stack)):
-        stack.callback(lookup.close)
+        stack.enter_context(lookup)
         with context.open(GraphLookup, lookup):
             entry, *_ = cache.find_guarded_entry(
                 pointer.key, is_local, RemoteCache(), lambda guards, _: guards == pointer.guards, []
@@ -51,7 +54,7 @@ def load_aot_graph(pointer: Pointer) -> Function | None:
         try:
             compiled: Function = entry.wrap_post_compile([], entry.sanitized_aot_config, options)
         except internals.autograd_cache.FXGraphCacheMiss:
-            lookup.reject(_FX_GRAPH_MISSING)
+            lookup.reject(FX_GRAPH_MISSING)
             return None
         lookup.succeed()
     internals.autograd_cache.counters["aot_autograd"]["autograd_cache_hit"] += 1
@@ -83,8 +86,8 @@ def _name_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     if not compile.lookup:
         compile.facts.begin_tracing()
         lines, lease = with_scope(debug_lines, compile.facts), _saves_a_bundle_at_once(args[1])
-        compile.lookup = GraphLookup(AOT, key, lines, compile.facts, lease)
-        compile.stack.callback(compile.lookup.close)
+        compile.lookup = GraphLookup(AOT, key, lines, compile.facts, can_make=True, lease=lease)
+        compile.stack.enter_context(compile.lookup)
     context.set(GraphLookup, compile.lookup)
     return compile.lookup.key, debug_lines
 
@@ -161,7 +164,7 @@ def _should_try_next(compile: AotCompile, error: Exception | None, raised: bool)
         return lookup.fail(error or ValueError("torch could not use it"))
     is_local = lookup.taken.is_local
     if not is_local:
-        lookup.reject(_FX_GRAPH_MISSING)
+        lookup.reject(FX_GRAPH_MISSING)
     return raised and not is_local
 
 

@@ -60,9 +60,9 @@ def _load_fx_graph(
     if not (is_ours and FX.enabled()):
         return original(key, debug_lines, *args, **kwargs)
     facts = compile.facts if compile else GraphFacts()
-    lookup = GraphLookup(FX, key, debug_lines, facts, lease=compile is not None)
+    lookup = GraphLookup(FX, key, debug_lines, facts, can_make=bool(compile), lease=bool(compile))
     with contextlib.ExitStack() as stack, context.open(GraphLookup, lookup):
-        stack.callback(lookup.close)
+        stack.enter_context(lookup)
         while True:
             try:
                 graph, info = original(key, debug_lines, *args, **kwargs)

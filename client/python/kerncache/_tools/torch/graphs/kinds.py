@@ -5,6 +5,7 @@ import dataclasses
 from kerncache import _environment
 from kerncache._session import Kind
 from kerncache._tools.torch import collectives, internals, switches
+from kerncache._tools.torch.graphs import comparable
 from kerncache._tools.triton import switches as triton_switches
 
 
@@ -26,7 +27,8 @@ FX = Kind(
     slow=True,
     max_variants=8,
     fetched_again=True,
-    rules="3",
+    rules="4",
+    comparable=comparable.of_graph,
 )
 AOT = dataclasses.replace(
     FX, name="aot_autograd", needs=[internals.AOT_GRAPHS], switch=_aot_is_on, fetched_again=False

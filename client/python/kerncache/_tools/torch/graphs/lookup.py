@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kerncache._dependencies.fingerprint import UncheckableError
+from kerncache._hashing import config_hash
 from kerncache._report import warn_on_error, warn_once
 from kerncache._session import Artifact, Files, Item, Kind, context, record, refresh, session
 from kerncache._session.record import Record
@@ -49,10 +50,20 @@ class Pointer:
 
 
 class GraphLookup:
-    """Torch draws `candidates` until the guards of one hold, and loads that one."""
+    """Torch draws `candidates` until the guards of one hold, and loads that one.
+
+    Only a caller that `can_make` the graph can check it. Others look it up for an entry that points
+    to it, and if that one is checked, they will be followed by a caller that can.
+    """
 
     def __init__(
-        self, kind: Kind, key: str, debug_lines: list[str], facts: GraphFacts, lease: bool
+        self,
+        kind: Kind,
+        key: str,
+        debug_lines: list[str],
+        facts: GraphFacts,
+        can_make: bool = False,
+        lease: bool = False,
     ) -> None:
         def describe() -> Item:
             shared = FOR_ALL_RANKS in debug_lines
@@ -66,6 +77,12 @@ class GraphLookup:
         # Set once it has hit or its new graph has been shared, just before `on_stored` is called.
         self.pointer: Pointer | None = None
         self.on_stored: Callable[[], None] = lambda: None
+        self.is_checked = can_make and kind.is_checked()
+        # The values that its dynamic sizes have in this call.
+        self.example_sizes: list[int] = []
+        self._can_make = can_make
+        self._directory: str | None = None
+        self._held_back_locally: bytes | None = None
         self._for_all_ranks = FOR_ALL_RANKS in debug_lines
         self._kind = kind
         self._lease = lease
@@ -74,12 +91,24 @@ class GraphLookup:
         self._new_files: list[str] = []
         self._sealed: tuple[Any, Files, Record, str | None] | None = None
 
-    def close(self) -> None:
-        self._lookup.close()
+    def __enter__(self) -> "GraphLookup":
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        if self._can_make or not self._kind.is_checked():  # Else it would count twice.
+            self._lookup.__exit__(*exception)
 
     @property
     def seconds(self) -> float:
         return self._lookup.seconds
+
+    def circumstances(self) -> dict[str, str]:
+        """Heuristics go by the example sizes, and a backward that is kept may overwrite nothing."""
+        found = {"for other example sizes": config_hash(list(map(str, self.example_sizes)))[:16]}
+        if self._kind is not FX:
+            keeps_graph = internals.C._autograd._get_current_graph_task_keep_graph()
+            found["with another retain_graph"] = str(keeps_graph)
+        return found
 
     def settle_facts(self) -> None:
         """For a graph that will be saved after more of the job has run."""
@@ -88,6 +117,7 @@ class GraphLookup:
 
     def candidates(self, directory: str | None, local: Callable[[], Any]) -> Iterator[Candidate]:
         """After `fail`, goes on where it was. `local` returns torch's own candidates."""
+        self._directory = directory
         self._remaining = self._remaining or self._all_candidates(directory, local)
         with warn_on_error(f"looking for a {self._kind.name} entry"):
             for candidate in self._remaining:
@@ -114,6 +144,16 @@ class GraphLookup:
         elif self._can_share(graph) and self._lookup.publish_local(self.taken.content, made):
             self._lookup.note_local_hit()
             self._note_shared(graph)
+
+    def hold_back(self) -> None:
+        """Keeps the candidate that torch has taken, to compare it with the graph that it makes."""
+        taken, self.taken = self.taken, None
+        assert taken
+        if taken.is_local:
+            self._held_back_locally = taken.content
+            self._lookup.hold_back_local({"": taken.content}, taken.made)
+        else:
+            self._lookup.hold_back({"": taken.content})
 
     def fail(self, error: Exception) -> bool:
         """Returns whether the error may be the taken candidate's, so that another may work."""
@@ -154,11 +194,22 @@ class GraphLookup:
                 facts = self.facts.finish()
             except UncheckableError as error:
                 facts, obstacle = {}, f"what it depends on cannot be checked: {error}"
-            files, made = self._lookup.seal(Artifact({"": content}, facts, graph.guards_expr or ""))
+            artifact = Artifact({"": content}, facts, graph.guards_expr or "", self.circumstances())
+            files, made = self._lookup.seal(artifact)
+            self._discard_held_back()
             if obstacle:  # Without its key, a later local hit will not publish it either.
                 files = {"": dataclasses.replace(made, key="").append_to(content)}
             self._sealed = graph, files, made, obstacle
         return self._sealed
+
+    def _discard_held_back(self) -> None:
+        """Torch names a local graph by its bytes, so the new one would only be put beside it."""
+        if self._directory and self._held_back_locally:
+            for path in Path(self._directory).glob("*"):
+                with contextlib.suppress(OSError):
+                    if path.read_bytes() == self._held_back_locally:
+                        path.unlink()
+        self._held_back_locally = None
 
     def _all_candidates(
         self, directory: str | None, local: Callable[[], Any]
@@ -192,13 +243,11 @@ class GraphLookup:
 
     def _can_share(self, graph: Any) -> bool:
         """Whether all that could read an AOT entry could also read what it points to."""
-        for half in _halves(graph):
-            if pointer := getattr(half, "fx_graph_cache_info", None):
-                key, debug_lines = pointer
-                if (key, half.fx_graph_guard_expr or "") not in _shared_fx_graphs:
-                    return False
-                if self._lookup.item and self._lookup.item.shared > (FOR_ALL_RANKS in debug_lines):
-                    return False
+        for key, debug_lines, guards in fx_pointers(graph):
+            if (key, guards or "") not in _shared_fx_graphs:
+                return False
+            if self._lookup.item and self._lookup.item.shared > (FOR_ALL_RANKS in debug_lines):
+                return False
         return True
 
     def _note_shared(self, graph: Any) -> None:
@@ -212,6 +261,13 @@ class GraphLookup:
 
 def with_scope(debug_lines: list[str], facts: GraphFacts) -> list[str]:
     return debug_lines if facts.may_depend_on_rank else [*debug_lines, FOR_ALL_RANKS]
+
+
+def fx_pointers(graph: Any) -> Iterator[tuple[str, list[str], str | None]]:
+    """The key, debug lines and guards of each FX graph that an AOT entry points to."""
+    for half in _halves(graph):
+        if pointer := getattr(half, "fx_graph_cache_info", None):
+            yield *pointer, half.fx_graph_guard_expr
 
 
 def _fetched_for_buckets() -> dict[tuple[object, str], bytes]:

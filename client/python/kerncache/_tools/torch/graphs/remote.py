@@ -10,7 +10,10 @@ from kerncache._report import warn_on_error
 from kerncache._session import Kind, context, refresh
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.facts import GraphFacts
-from kerncache._tools.torch.graphs.lookup import GraphLookup
+from kerncache._tools.torch.graphs.kinds import FX
+from kerncache._tools.torch.graphs.lookup import GraphLookup, fx_pointers
+
+FX_GRAPH_MISSING = "an FX graph that it points to is gone, or does not suit"
 
 
 @dataclasses.dataclass
@@ -68,6 +71,40 @@ def _candidates(original: Function, cls: Any, local: bool, remote_cache: Any, ke
     # From torch 2.11 on, a third item says whether the graph was found locally.
     width = 3 if hasattr(cls, "_record_result") else 2
     return ((each.graph, each.content, each.is_local)[:width] for each in candidates)
+
+
+@internals.FX_GRAPHS.wraps("find_guarded_entry")
+def _find_entry(
+    original: Function,
+    cls: Any,
+    key: str,
+    local: bool,
+    remote_cache: Any,
+    evaluate_guards: Function,
+    hints: list[int],
+) -> Any:
+    """Under --check, torch is told of a miss once it has chosen the graph that would have hit."""
+    graph, content, info = original(cls, key, local, remote_cache, evaluate_guards, hints)
+    lookup = context.get(GraphLookup)
+    if not lookup or lookup.key != key:
+        return graph, content, info
+    lookup.example_sizes = hints
+    if graph is None or not lookup.is_checked:
+        return graph, content, info
+    if all(_has_fx_graph(*pointer) for pointer in fx_pointers(graph)):
+        lookup.hold_back()
+    else:
+        lookup.reject(FX_GRAPH_MISSING)
+    return None, None, info
+
+
+def _has_fx_graph(key: str, debug_lines: list[str], guards: str | None) -> bool:
+    """Looks for one as loading an AOT entry would."""
+    with context.open(GraphLookup, GraphLookup(FX, key, debug_lines, GraphFacts())):
+        graph, *_ = internals.codecache.FxGraphCache.find_guarded_entry(
+            key, True, RemoteCache(), lambda stored, _: stored == guards, []
+        )
+    return graph is not None
 
 
 @internals.FX_GRAPHS.wraps("_write_to_local_cache")

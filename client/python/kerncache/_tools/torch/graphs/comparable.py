@@ -1,0 +1,70 @@
+"""Puts an FX graph or an AOT entry in the form in which --check compares it."""
+
+import pickle
+import re
+from types import SimpleNamespace
+from typing import Any
+
+from kerncache._session import Files, Form
+from kerncache._tools.torch.flatten import Flattener, Rule, ignore
+from kerncache._tools.torch.keys import key_details
+from kerncache._tools.triton.comparable import of_kernel
+
+# They hold the graph's number in its process, paths, and the lines that the code came from.
+_COMMENT = re.compile(r"^[ \t]*(?:#(?: .*)?|//.*)\n", re.MULTILINE)
+# It runs only if the module is the main program, and holds the maker's example sizes.
+_BENCHMARK = re.compile(
+    r"^def (?:get_args|benchmark_compiled_module)\(.*", re.MULTILINE | re.DOTALL
+)
+_TIMES = ("_time_taken_ns", "forward_time_taken_ns", "backward_time_taken_ns")
+# The number of a graph in its process, and a hash of the code with its comments.
+_NUMBERS = ("aot_id", "graph_id", "precompile_backend_id", "cache_key")
+# Text for logs and messages, with paths, line numbers, addresses or the environment in it.
+_LOGS = (
+    *("aot_joint_graph_str", "aot_forward_graph_str", "aot_backward_graph_str"),
+    *("runnable_graph_str", "inductor_post_grad_graph_str", "_fx_graph_cache_debug_lines"),
+    *("inductor_provenance_mapping_str", "inductor_provenance_stack_traces_str", "cache_linemap"),
+    *("stack_trace", "stack_traces", "mutating_use_stack_trace"),
+)
+# They count the hits of other caches too, and work that a process does only once.
+_STATISTICS = ("counter_deltas", "metrics_deltas")
+
+
+def _code(source: str) -> str:
+    kernels, wait, rest = _COMMENT.sub("", source).rpartition("async_compile.wait(")
+    return kernels + wait + _BENCHMARK.sub("", rest)
+
+
+def _pointer(pointer: tuple[str, list[str]]) -> object:
+    """The details tell in which part two keys differ."""
+    key, debug_lines = pointer
+    details = {f"digest_of_{name}": text for name, text in key_details(debug_lines).items()}
+    return SimpleNamespace(**details, key=key)
+
+
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys([*_TIMES, *_NUMBERS, *_LOGS, *_STATISTICS], ignore),
+    "source_code": _code,
+    "fx_graph_cache_info": _pointer,
+    "fx_kwargs": lambda options: SimpleNamespace(**options),
+    # Their text quotes the stack.
+    "disabled_cudagraphs_reason": bool,
+    "cudagraph_fail_reasons": len,
+}
+
+
+def of_graph(files: Files) -> Form:
+    kernels: dict[str, str] = {}
+
+    def set_kernels_aside(bundle: Any) -> None:
+        """A bundle has the kernels that its maker happened to compile, and how it tuned them."""
+        for kernel in bundle.kernel_artifacts if bundle else ():
+            form = of_kernel({each.filename: each.payload for each in kernel.artifacts})
+            for name, text in form.parts.items():
+                kernels[f"kernel {kernel.kernel_hash[:8]}/{name}"] = text
+
+    flattener = Flattener(_RULES | {"_triton_bundle": set_kernels_aside})
+    parts = dict(flattener.flatten(pickle.loads(files[""])))
+    # Code comes first, since it shows a difference best.
+    code = {name: text for name, text in parts.items() if name.endswith("source_code")}
+    return Form(code | parts, kernels)
