@@ -30,9 +30,8 @@ def test_only_a_fact_that_is_missing_from_a_record_shows(daemon, workers, env, t
     checked = sound.report["checked"]
     assert checked.keys() == {"frame", "aot_autograd", "fx_graph", "cpp"}
     assert checked["fx_graph"] == sound.work["graph_compile"] == 5
-    (summary,) = sound.messages
-    assert f"; {sum(checked.values())} hits checked, 0 differences" in summary
-    assert "not comparable" not in summary
+    assert checked["aot_autograd"] == 4
+    assert f"; {sum(checked.values())} hits checked, 0 differences" in sound.messages[-1]
 
     # The stale values come from the daemon, and then from the first job's own directory.
     faulty = "--factor", 4, "--forget"

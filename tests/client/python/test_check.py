@@ -5,6 +5,7 @@ import dataclasses
 import pickle
 import random
 import re
+import runpy
 import subprocess
 import tempfile
 import types
@@ -12,10 +13,13 @@ from pathlib import Path
 
 import pytest
 import torch
+import triton
 from kerncache import _report
 from kerncache._session import Artifact, Form, Item, Kind, Session, accounts, check, record
 from kerncache._tools import machine_code
 from kerncache._tools.torch.flatten import Flattener
+from kerncache._tools.triton.comparable import of_kernel
+from triton.backends.compiler import GPUTarget
 
 
 def text_of(files):
@@ -31,14 +35,12 @@ CODE = Kind("blob", (), max_variants=4, comparable=without_comments)
 
 @pytest.fixture
 def process(daemon, monkeypatch, tmp_path):
-    state = types.SimpleNamespace(session=Session(), tally=_report.Tally(), warnings=[])
+    state = types.SimpleNamespace(session=Session(), tally=_report.Tally(), said=[])
     monkeypatch.setenv("KERNCACHE_ENDPOINT", daemon.endpoint)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     for module in (accounts, check):
         monkeypatch.setattr(module, "tally", state.tally)
-    monkeypatch.setattr(
-        _report.log, "warning", lambda text, *args: state.warnings.append(text % args)
-    )
+    monkeypatch.setattr(_report.log, "log", lambda _, text, *args: state.said.append(text % args))
     return state
 
 
@@ -67,7 +69,7 @@ def test_an_equal_value_is_used_and_not_stored(get_or_make, process):
     assert get_or_make("a # second", checked=True) == "a # second"
     assert get_or_make("unmade") == "a # first"
     assert str(process.tally).endswith("; 1 hit checked, 0 differences")
-    assert (process.tally.hits, process.tally.misses, process.warnings) == (2, 1, [])
+    assert (process.tally.hits, process.tally.misses, process.said) == (2, 1, [])
 
 
 @pytest.mark.parametrize("variants", [0, 4])
@@ -76,10 +78,10 @@ def test_a_difference_is_located_without_being_quoted(daemon, get_or_make, proce
     get_or_make("a\nold secret\nc", kind)
     assert get_or_make("a\nnew secret\nc", kind, checked=True) == "a\nnew secret\nc"
     assert get_or_make("unmade", kind) == "a\nnew secret\nc"
-    for said in (daemon.cli("why").stdout, str(process.tally), *process.warnings):
-        assert "it differs in code, line 2" in said
-        assert "secret" not in said
-    stored, new = map(Path, re.search(r"`diff (\S+) (\S+)`", process.warnings[0]).groups())
+    for text in (daemon.cli("why").stdout, str(process.tally), *process.said):
+        assert "it differs in code, line 2" in text
+        assert "secret" not in text
+    stored, new = map(Path, re.search(r"`diff (\S+) (\S+)`", process.said[0]).groups())
     assert ("old secret" in stored.read_text(), "new secret" in new.read_text()) == (True, True)
     assert stored.parent.stat().st_mode & 0o077 == 0
 
@@ -117,7 +119,7 @@ def test_other_circumstances_excuse_a_difference_only_once(daemon, get_or_make, 
     get_or_make("tuned for 5", size="5")
     get_or_make("tuned for 7", size="7", checked=True)
     assert str(process.tally).endswith("0 hits checked, 0 differences, 1 not comparable")
-    assert "since it was made for another size" in daemon.cli("why").stdout
+    assert "differs in code, but it was made for another size" in daemon.cli("why").stdout
     get_or_make("wrong", size="7", checked=True)
     assert process.tally.differences == ["blob value: it differs in code"]
 
@@ -169,3 +171,28 @@ def test_an_object_is_compared_without_its_source_path(tmp_path):
     assert first == form("b", "one")
     assert (first.parts != edited.parts, first.circumstances) == (True, edited.circumstances)
     assert first.circumstances != form("longer", "one").circumstances
+
+
+KERNEL = """
+import triton, triton.language as tl
+@triton.jit
+def kernel(x):
+    value = tl.load(x)
+    tl.device_assert(value > 0, "positive")
+    tl.store(x, tl.sin(value) + {})
+"""
+
+
+@pytest.mark.parametrize("asserts", [False, True])
+def test_a_kernel_is_compared_without_its_source_path(tmp_path, monkeypatch, asserts):
+    def form(name, addend):
+        (path := tmp_path / f"{name}.py").write_text(KERNEL.format(addend))
+        monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / name))
+        source = triton.compiler.ASTSource(runpy.run_path(path)["kernel"], {"x": "*fp32"})
+        kernel = triton.compile(source, GPUTarget("cuda", 90, 32), {"debug": asserts})
+        return of_kernel({n: Path(file).read_bytes() for n, file in kernel.metadata_group.items()})
+
+    first = form("a", 1)
+    assert first == form("longer", 1)
+    assert first.parts["kernel.ptx"] != form("b", 2).parts["kernel.ptx"]
+    assert ("kernel.cubin, section .text.kernel" in first.parts) != asserts

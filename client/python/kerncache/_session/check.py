@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import logging
 import tempfile
 from pathlib import Path
 
@@ -39,18 +40,17 @@ class Check:
             return self.refute(f"the stored value cannot be read ({type(error).__name__})")
         if not (place := _first_difference(stored, new)):
             return self._confirm()
+        finding, more = f"it differs in {place}", _save(stored, new)
         for name, value in new.circumstances.items():
             if stored.circumstances.get(name, value) != value:
-                return self._give_up(f"it could not be checked, since it was made {name}")
-        self.refute(f"it differs in {place}", _save(stored, new))
+                return self._excuse(f"{finding}, but it was made {name}", more)
+        self.refute(finding, more)
 
     def refute(self, finding: str, more: str = "") -> None:
         """`finding` goes to the daemon, so it must quote nothing of the value's."""
         self._end(is_checked=True)
-        difference = f"{self.kind.name} {self.key.name}: {finding}"
-        tally.differences.append(difference)
-        log.warning("--check replaces %s%s", difference, more)
-        self.accounts.count_rejection(self._daemon_key(), f"--check replaced it: {finding}")
+        tally.differences.append(f"{self.kind.name} {self.key.name}: {finding}")
+        self._report(logging.WARNING, finding, more)
 
     def _confirm(self) -> None:
         self._end(is_checked=True)
@@ -60,9 +60,14 @@ class Check:
         else:
             self.accounts.note_local_hit(self.key)
 
-    def _give_up(self, reason: str) -> None:
+    def _excuse(self, finding: str, more: str) -> None:
         self._end(is_checked=False)
-        self.accounts.count_rejection(self._daemon_key(), f"--check replaced it: {reason}")
+        self._report(logging.INFO, finding, more)
+
+    def _report(self, level: int, finding: str, more: str) -> None:
+        log.log(level, "--check replaces %s %s: %s%s", self.kind.name, self.key.name, finding, more)
+        key = self.source or pb.Key(**dataclasses.asdict(self.key))
+        self.accounts.count_rejection(key, f"--check replaced it: {finding}")
 
     def _end(self, is_checked: bool) -> None:
         self.is_pending, self.files = False, {}
@@ -74,9 +79,6 @@ class Check:
         assert self.kind.comparable
         form = self.kind.comparable(files)
         return dataclasses.replace(form, circumstances={**made.circumstances, **form.circumstances})
-
-    def _daemon_key(self) -> pb.Key:
-        return self.source or pb.Key(**dataclasses.asdict(self.key))
 
 
 def _first_difference(stored: Form, new: Form) -> str | None:
