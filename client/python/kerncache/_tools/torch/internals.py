@@ -20,6 +20,7 @@ from kerncache._hooks.wrapping import Hook
 
 torch = Module("torch")
 C = Module("torch._C")
+artifacts = Module("torch.compiler._cache")
 compiler_config = Module("torch.compiler.config")
 cuda = Module("torch.cuda")
 custom_ops = Module("torch._library.custom_ops")
@@ -409,6 +410,7 @@ AOT_GRAPHS = Hook(
             "enable_remote_autograd_cache",
             "force_non_lazy_backward_lowering (2.10-)",
         ],
+        artifacts: ["CacheArtifactManager: _new_cache_artifacts _seen_artifacts"],
         remote_cache: ["RemoteAOTAutogradCache.backend_override_cls"],
         "torch._dynamo.utils": ["GmWrapper: gm"],
         _AOT_RESULT: [

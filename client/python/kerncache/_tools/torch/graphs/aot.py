@@ -160,12 +160,25 @@ def _should_try_next(compile: AotCompile, error: Exception | None, raised: bool)
     lookup = compile.lookup
     if not (lookup and lookup.taken):
         return False
+    _forget_artifact(lookup.taken.content)
     if not isinstance(error, internals.autograd_cache.FXGraphCacheMiss):
         return lookup.fail(error or ValueError("torch could not use it"))
     is_local = lookup.taken.is_local
     if not is_local:
         lookup.reject(FX_GRAPH_MISSING)
     return raised and not is_local
+
+
+def _forget_artifact(content: bytes) -> None:
+    """Torch lists an entry among the compile's artifacts before it loads it.
+
+    `standalone_compile` cannot save a result that lists two, and vLLM then fails.
+    """
+    manager = internals.artifacts.CacheArtifactManager
+    listed = manager._new_cache_artifacts.get("aot_autograd", [])
+    for artifact in [each for each in listed if each.content == content]:
+        listed.remove(artifact)
+        manager._seen_artifacts.discard(artifact)
 
 
 @AOT_GRAPHS.wraps("save")
