@@ -707,6 +707,7 @@ PADDING = Hook(
             "_should_pad (2.11-)",
         ],
     },
+    uses={inductor_config: ["run_autoheuristic"]},
 )
 
 KERNEL_TIMINGS = Hook(

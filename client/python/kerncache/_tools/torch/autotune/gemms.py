@@ -126,7 +126,9 @@ def _get_padding(original: Function, key: str) -> Any:
     def load(files: Files) -> bool:
         return {b"true": True, b"false": False}[files[""]]
 
-    if not (deciding := context.get(_Decision)):
+    # A job that has asked for a learned heuristic, or to collect data for one, decides by itself.
+    deciding = context.get(_Decision)
+    if not deciding or internals.inductor_config.run_autoheuristic("pad_mm"):
         return original(key)
     lookup = deciding.stack.enter_context(session.lookup(PADDING, describe))
     decision = lookup.first(load)
