@@ -121,7 +121,8 @@ test_wheel() {
 test_tools() {
   build --target programs &&
     pip install --quiet --no-deps --upgrade --target "$cache/tools" -r tests/requirements-tools.txt &&
-    PYTHONPATH=$cache/tools pytest tests/e2e/test_build_tools.py tests/client/python/test_hooks.py
+    PYTHONPATH=$cache/tools pytest tests/e2e/test_{build_tools,jax_and_helion}.py \
+      tests/client/python/test_hooks.py
 }
 
 # Prints the minor releases of torch on PyPI, from the newest down to the oldest that is supported.
