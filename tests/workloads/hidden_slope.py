@@ -1,4 +1,4 @@
-"""Compiles a backward whose slope comes from a file, which no cache can see.
+"""Compiles a backward whose slope is kept in torch's C++, where no cache can see it.
 
 So its gradient shows whether it was compiled. Each argument is one of WAYS, and gets a compile with
 an empty local directory, unless it is the only one.
@@ -26,9 +26,8 @@ def times(x: torch.Tensor, k: float) -> torch.Tensor:
 
 
 times.register_fake(lambda x, k: torch.empty_like(x))
-times.register_autograd(
-    lambda ctx, grad: (times(grad, float(Path(os.environ["SLOPE_FILE"]).read_text())), None)
-)
+torch.manual_seed(int(Path(os.environ["SLOPE_FILE"]).read_text()))
+times.register_autograd(lambda ctx, grad: (times(grad, float(torch.initial_seed())), None))
 
 
 @contextlib.contextmanager

@@ -1,14 +1,16 @@
 """What the record of a value's dependencies notices, and what it rightly does not."""
 
+import gc
 import importlib
 import os
 import random
 import subprocess
 import sys
+import timeit
 
 import pytest
-from kerncache._dependencies import native
-from kerncache._dependencies.fingerprint import UncheckableError
+from kerncache._dependencies import native, side_effects
+from kerncache._dependencies.instances import UncheckableError
 from kerncache._dependencies.python_code import Recorder
 
 # Each defines `f`, which returns the number that takes the place of VALUE. {n} keeps names apart.
@@ -40,8 +42,43 @@ WAYS = [
     "other.x{n} = VALUE\ndef f{n}(): return getattr(other, 'x{n}')",
     "other.x{n} = VALUE\ndef f{n}():\n from other import x{n}\n return x{n}",
     "g{n} = {{'X': VALUE}}; exec('def f(): return X', g{n}); f{n} = g{n}['f']",
+    "os.environ['way_{n}'] = 'VALUE'\ndef f{n}(): return int(os.environ['way_{n}'])",
+    "os.environ['W{n}'] = 'VALUE'; N{n} = 'W{n}'\ndef f{n}(): return int(os.environ[N{n}])",
+    "X{n} = configparser.ConfigParser({{'a': 'VALUE'}})\nf{n} = lambda: X{n}.get('DEFAULT', 'a')",
+    "X{n} = array.array('i', [0] * 99 + [VALUE])\ndef f{n}(): return X{n}[-1]",
+    "X{n} = io.StringIO('VALUE')\ndef f{n}(): return int(X{n}.getvalue())",
+    "X{n} = re.compile('.' * 300 + 'VALUE')\ndef f{n}(): return int(X{n}.pattern[300:])",
+    "X{n} = threading.local(); X{n}.a = VALUE\ndef f{n}(): return X{n}.a",
+    "X{n} = collections.ChainMap({{'a': VALUE}})\ndef f{n}(): return X{n}['a']",
+    "X{n} = pathlib.Path('VALUE')\ndef f{n}(): return int(X{n}.name)",
+    "X{n} = random.Random(VALUE)\ndef f{n}(): return X{n}.getstate()[1][1]",
+    "X{n} = numpy.array([VALUE], object)\ndef f{n}(): return X{n}[0]",
+    "class C{n}(int): pass\nX{n} = C{n}(VALUE)\ndef f{n}(): return int(X{n})",
+    "class C{n}(dict): pass\nX{n} = C{n}(); X{n}.a = VALUE\ndef f{n}(): return X{n}.a",
+    "builtins.WAY_{n} = VALUE\ndef f{n}(): return WAY_{n}",
+    "@functools.wraps(os.getenv)\ndef f{n}(): return VALUE",
+    "X{n} = [VALUE]\n@functools.lru_cache(4)\ndef f{n}(): return X{n}.pop()\nf{n}()",
 ]
-IMPORTS = "import contextlib, contextvars, dataclasses, enum, fractions, functools, os, types\n"
+# Only a watch can see what these read.
+WATCHED_WAYS = [
+    "os.environ['C{n}'] = 'VALUE'\ndef f{n}(): return int(os.environb[b'C%d' % {n}])",
+    "write('{n}', 'VALUE')\ndef f{n}():\n with open('{n}') as x: return int(x.read())",
+    "write('{n}', 'VALUE')\ndef f{n}(): return int(numpy.fromfile('{n}', sep=' ')[0])",
+    "write('{n}', '.' * VALUE)\ndef f{n}(): return os.path.getsize('{n}')",
+    "write('{n}/VALUE', '')\ndef f{n}(): return int(os.listdir('{n}')[0])",
+    "write('{n}/VALUE', '')\nf{n} = lambda: [os.path.exists(f'{n}/{{x}}') for x in range(101)]",
+    "write('{n}', 'VALUE')\n@functools.cache\ndef f{n}(): return open('{n}').read()\nf{n}()",
+]
+IMPORTS = """
+import array, builtins, collections, configparser, contextlib, contextvars, dataclasses, datetime
+import enum
+import fractions, functools, io, os, pathlib, random, re, subprocess, threading, time, types, uuid
+
+def write(path, text):
+    pathlib.Path(path).parent.mkdir(exist_ok=True)
+    pathlib.Path(path).write_text(text)
+
+"""
 
 
 @pytest.fixture
@@ -55,6 +92,9 @@ def load(tmp_path, monkeypatch):
         (root / "program.py").write_text(f"{IMPORTS}import numpy, other\n{source}")
         (root / "other.py").write_text(other)
         monkeypatch.syspath_prepend(root)
+        monkeypatch.chdir(root)
+        monkeypatch.setattr(side_effects, "_changed", set())
+        monkeypatch.setattr(side_effects, "_origins", {})
         for name in ("program", "other"):
             sys.modules.pop(name, None)
         return importlib.import_module("program")
@@ -83,23 +123,27 @@ def holds(facts, function):
     return all(recorder_of(function).observe(fact) == digest for fact, digest in facts.items())
 
 
-def program(values, used):
-    ways = [way.format(n=n).replace("VALUE", str(values[n])) for n, way in enumerate(WAYS)]
-    return "\n".join([*ways, f"def main(): return [{', '.join(f'f{n}()' for n in used)}]"])
+def program(ways, values, used):
+    lines = [way.format(n=n).replace("VALUE", str(values[n])) for n, way in enumerate(ways)]
+    return "\n".join([*lines, f"def main(): return [{', '.join(f'f{n}()' for n in used)}]"])
 
 
+@pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
 @pytest.mark.parametrize("watch", [True, False])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_facts_hold_exactly_if_the_answer_is_the_same(load, seed, watch):
-    rng = random.Random(seed)
-    used = rng.sample(range(len(WAYS)), 2 * len(WAYS) // 3)
-    values = [rng.randrange(100) for _ in WAYS]
-    first = load(program(values, used))
-    answer, facts = first.main(), record(first.main, watch)
-    for edit in range(len(WAYS)):
+    rng, ways = random.Random(seed), WAYS + WATCHED_WAYS * watch
+    used = rng.sample(range(len(ways)), 2 * len(ways) // 3)
+    values = [rng.randrange(100) for _ in ways]
+    first = load(program(ways, values, used))
+    facts, answer = record(first.main, watch), first.main()
+    for edit in range(len(ways)):
         edited = [value + (n == edit) for n, value in enumerate(values)]
-        main = load("\n" * edit + program(edited, used)).main
-        assert holds(facts, main) == (main() == answer), WAYS[edit]
+        main = load("\n" * edit + program(ways, edited, used)).main
+        changed = [fact for fact in facts if not holds({fact: facts[fact]}, main)]
+        assert (not changed) == (main() == answer), (ways[edit], changed)
 
 
 def test_a_function_that_did_not_run_may_read_anything(load):
@@ -123,9 +167,73 @@ def test_code_that_no_fact_leads_to_is_recorded_all_the_same(load, hidden):
     assert not holds(facts, load(source, hidden.format(2)).main)
 
 
-def test_what_cannot_be_compared_is_refused(load):
-    with pytest.raises(UncheckableError, match="more than"):
-        record(load("X = [[n] for n in range(300_000)]\ndef main(): return X").main)
+def test_state_that_an_earlier_value_left_is_told_from_the_first_state(load):
+    source = "calls = []\ndef main(): calls.append(1)"
+    main = load(source).main
+    first, second = record(main), record(main)
+    main = load(source).main
+    assert not holds(second, main)
+    side_effects.repeat(first)
+    assert holds(second, main)
+    assert not holds(first, main)
+
+
+def test_a_memo_passes_on_what_was_read_to_fill_it(load):
+    source = """
+write("slope", "{}")
+@functools.cache
+def slope(): return pathlib.Path("slope").read_text()
+def main(): return slope()
+"""
+    main = load(source.format(1)).main
+    first, second = record(main), record(main)
+    for slope in 1, 2:
+        main = load(source.format(slope)).main
+        side_effects.repeat(first)
+        assert holds(second, main) == (slope == 1)
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ("X = [[n] for n in range(300_000)]\ndef main(): return X", "more than"),
+        ("X = (n for n in 'ab')\ndef main(): return X", "builtins.generator"),
+        ("def main(): return time.time()", "time.time"),
+        ("def main():\n import time\n return time.localtime()", "time.localtime"),
+        ("def main(): return datetime.date.today()", "the clock"),
+        ("def main(): return uuid.uuid4()", "os.urandom"),
+        ("def main(): return os.stat('.')", "os.stat"),
+        ("def main(): return dict(os.environ)", "all environment variables"),
+        ("def main(): return subprocess.call(['true'])", "a subprocess"),
+        ("def main(): return pathlib.Path('/dev/null').read_text()", "not a plain file"),
+    ],
+)
+def test_what_cannot_be_compared_is_refused(load, source, reason):
+    with pytest.raises(UncheckableError, match=reason):
+        record(load(source).main)
+
+
+def test_code_that_only_runs_meanwhile_is_no_dependency(load):
+    module = load("""
+import gc, logging
+class Handler(logging.Handler):
+    def emit(self, record): calls.append(time.time())
+def on_collection(phase, info): calls.append(time.time())
+calls, log = [], logging.Logger("meanwhile")
+log.addHandler(Handler())
+def main(): log.warning("at %s", time.monotonic())
+""")
+    recorder = recorder_of(module.main)
+    gc.callbacks.append(module.on_collection)
+    try:
+        with recorder.watching():
+            module.main()
+            # Through a frame that is not the user's, as while a compiler runs.
+            timeit.timeit("gc.collect(0)", "import gc", number=1)
+    finally:
+        gc.callbacks.remove(module.on_collection)
+    assert len(module.calls) >= 3
+    assert not any("calls" in fact for fact in recorder.finish())
 
 
 @pytest.fixture

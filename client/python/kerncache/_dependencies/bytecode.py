@@ -1,23 +1,17 @@
-"""What a piece of Python code names outside itself, and whose code it is."""
+"""What a piece of Python code names outside itself."""
 
+import builtins
 import dataclasses
 import dis
 import functools
 import hashlib
-import os
-import sys
-from collections.abc import Iterator, Mapping
-from types import CodeType
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType, ModuleType
 from typing import Any
 
-# The compilers and what they are built on. Their versions, or nothing, decide what they produce.
-_TOOLCHAIN = {
-    "filelock", "functorch", "grpc", "google", "jinja2", "kerncache", "mpmath", "networkx", "numpy",
-    "optree", "pybind11_builtins", "sympy", "torch", "torchgen", "triton", "typing_extensions",
-}  # fmt: skip
-# vLLM's passes, whose globals are their state. Its plug-in puts their source in each graph's key.
-_TOOLCHAIN_PARTS = ("vllm.compilation.", "vllm.envs.", "vllm.ir.")
-_STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
+from kerncache._dependencies.instances import MISSING
+
 # By id, since code with a list among its constants has no hash. Each keeps its code alive.
 _digests: dict[int, tuple[CodeType, str]] = {}
 
@@ -28,34 +22,8 @@ class Reads:
     globals: tuple[tuple[str, ...], ...]
     # Import statements, as (module, level).
     imports: tuple[tuple[str, int], ...]
-    # All names and strings, any of which may be an attribute or an environment variable.
+    # All names and strings, any of which may be an attribute or a key.
     words: frozenset[str]
-
-
-@functools.cache
-def is_users(module: str | None) -> bool:
-    """Whether a module is anybody's but Python's or a compiler's."""
-    if f"{module}.".startswith(_TOOLCHAIN_PARTS):
-        return False
-    package = (module or "builtins").partition(".")[0]
-    if package not in sys.stdlib_module_names:
-        # Python makes up a module for the constructor of each named tuple.
-        return package not in _TOOLCHAIN and not package.startswith("namedtuple_")
-    # A project may have a `code.py` or a `profile.py` of its own.
-    path = getattr(sys.modules.get(package), "__file__", None) or ""
-    return path.endswith(".py") and not os.path.realpath(path).startswith(_STANDARD_LIBRARY)
-
-
-def module_of(namespace: Mapping[str, Any]) -> str | None:
-    """Returns the name under which another process could find these globals."""
-    name = namespace.get("__name__", "")
-    return name if getattr(sys.modules.get(name), "__dict__", None) is namespace else None
-
-
-def is_toolchain(namespace: Mapping[str, Any]) -> bool:
-    """Code that was made with `exec`, as a GraphModule's is, may be anybody's."""
-    module = module_of(namespace)
-    return module is not None and not is_users(module)
 
 
 def code_digest(code: CodeType) -> str:
@@ -104,3 +72,20 @@ def reads_of(code: CodeType) -> Reads:
         tuple(imports),
         frozenset(word for word in (*code.co_names, *strings) if word.isidentifier()),
     )
+
+
+def resolve(namespace: Mapping[str, Any], path: Sequence[str]) -> tuple[tuple[str, ...], object]:
+    """Follows a global's attributes as long as that runs none of the user's code.
+
+    Returns the part of the path that it followed, and what is there.
+    """
+    value = namespace.get(path[0], vars(builtins).get(path[0], MISSING))
+    for length, name in enumerate(path[1:], start=1):
+        if issubclass(type(value), ModuleType):
+            value = getattr(value, name, MISSING)
+            continue
+        found = inspect.getattr_static(value, name, MISSING)
+        if found is MISSING or hasattr(type(found), "__get__"):
+            return tuple(path[:length]), value
+        value = found
+    return tuple(path), value

@@ -11,42 +11,50 @@ import dataclasses
 import enum
 import functools
 import hashlib
-import inspect
 import os
 import re
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from kerncache._dependencies import bytecode
-from kerncache._dependencies.bytecode import code_digest, is_users, with_inner_code
+from kerncache._dependencies import bytecode, origin, reads
+from kerncache._dependencies.bytecode import code_digest, resolve, with_inner_code
+from kerncache._dependencies.instances import (
+    HEAP_TYPE,
+    MISSING,
+    UncheckableError,
+    memoized_results,
+    state_of,
+)
+from kerncache._dependencies.origin import is_users
 
-# The parts that decide how an object behaves, by the full name of its class or of a base. Tools add
-# their own classes. Names spare importing a package that the job does not use.
+# For classes whose instances hold bookkeeping, or hide their state: the parts that decide how one
+# behaves, by the full name of its class or of a base. Tools add their own classes. Names spare
+# importing a package that the job does not use.
 PARTS_BY_CLASS: dict[str, Callable[[Any], object]] = {
-    "argparse.Namespace": vars,
-    "logging.Logger": lambda logger: None,
-    "numpy.ndarray": lambda array: [str(array.dtype), array.shape, array.tobytes()],
-    "types.SimpleNamespace": vars,
+    **dict.fromkeys(["_thread.lock", "_thread.RLock"], lambda lock: None),
+    **dict.fromkeys(["pathlib.PurePath", "pathlib._local.PurePath"], os.fspath),
+    "_thread._local": vars,
+    "itertools.count": repr,
+    "logging.Logger": lambda logger: logger.getEffectiveLevel(),
+    "sympy.core.basic.Basic": lambda expression: expression._hashable_content(),
 }
 
-MISSING = "<missing>"
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, type(...)})
 ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _MAX_OBJECTS = 200_000
-_HEAP_TYPE = 1 << 9  # Any other class cannot be changed.
 _CLASS_BOOKKEEPING = {
     "__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__static_attributes__",
     "__annotations__", "__annotate_func__", "__annotations_cache__", "__dataclass_fields__",
     "__slotnames__", "_abc_impl",
 }  # fmt: skip
-_NATIVE_CODE = (
-    types.BuiltinFunctionType, types.MethodDescriptorType, types.ClassMethodDescriptorType,
-    types.WrapperDescriptorType, types.MethodWrapperType, types.GetSetDescriptorType,
-    types.MemberDescriptorType,
+_DESCRIPTORS = (
+    types.MethodDescriptorType, types.ClassMethodDescriptorType, types.WrapperDescriptorType,
+    types.GetSetDescriptorType, types.MemberDescriptorType,
 )  # fmt: skip
+_NATIVE_CODE = (types.BuiltinFunctionType, types.MethodWrapperType, *_DESCRIPTORS)
 _CODE = (
     type, types.FunctionType, types.ModuleType, types.CodeType, types.MethodType, property,
     staticmethod, classmethod, functools.partialmethod, functools.cached_property,
@@ -55,21 +63,19 @@ _CODE = (
 # Python's holders of code, or of another object.
 _HOLDERS: dict[type, Callable[[Any], list[object]]] = {
     types.MethodType: lambda method: [method.__func__, method.__self__],
-    types.BuiltinFunctionType: lambda each: [each.__module__, each.__name__, each.__self__],
+    types.BuiltinFunctionType: lambda each: [each.__module__, each.__name__, _owner(each)],
+    types.MethodWrapperType: lambda each: [each.__name__, each.__self__],
+    **dict.fromkeys(_DESCRIPTORS, lambda each: [each.__objclass__.__qualname__, each.__name__]),
     staticmethod: lambda method: [method.__func__],
     classmethod: lambda method: [method.__func__],
     property: lambda each: [each.fget, each.fset, each.fdel],
     functools.partial: lambda call: [call.func, call.args, call.keywords],
     functools.partialmethod: lambda call: [call.func, call.args, call.keywords],
     functools.cached_property: lambda each: [each.func],
-    functools._lru_cache_wrapper: lambda cached: [NeverRun(cached.__wrapped__)],
+    functools._lru_cache_wrapper: lambda cached: [cached.__wrapped__],
     contextvars.ContextVar: lambda variable: [variable.get(MISSING)],
     weakref.ref: lambda reference: [reference()],
 }
-
-
-class UncheckableError(Exception):
-    """A value depends on something that another process could not compare."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,25 +85,36 @@ class NeverRun:
     function: object
 
 
+class _Unordered(list[object]):
+    """Like a set, for members that have no hash."""
+
+
 class Fingerprinter:
     """Describes objects wholly, and keeps what it has met on the way.
 
     Given the `words` in some traced code, it describes only what a tracer takes for constant: code,
     constants, containers, and the attributes of classes that the words name. Any other object then
     counts by its class's name, and `marks` gives what else the tracer knows of a user's function.
+    `parts_by_class` takes precedence over PARTS_BY_CLASS.
     """
 
     def __init__(
-        self, words: Iterable[str] | None = None, marks: Callable[[Any], object] = lambda _: None
+        self,
+        words: Iterable[str] | None = None,
+        marks: Callable[[Any], object] = lambda _: None,
+        parts_by_class: dict[str, Callable[[Any], object]] | None = None,
     ) -> None:
         self._is_whole, self.words, self._marks = words is None, set(words or ()), marks
-        # Users' functions, in the order in which they were met, and those of them never run.
-        self.functions: dict[types.FunctionType, None] = {}
+        self._parts_by_class = PARTS_BY_CLASS | parts_by_class if parts_by_class else PARTS_BY_CLASS
+        # The code of users' functions, by id. Those that no watch would see run are listed too.
+        self.users_code: dict[int, types.CodeType] = {}
         self.never_run: dict[types.FunctionType, None] = {}
         # Users' modules that were met as values, so that any attribute may have been read.
         self.modules: dict[str, None] = {}
         self.classes: dict[type, str] = {}
         self.code: dict[str, types.CodeType] = {}  # By digest.
+        # Names that the described code may look up, should it read the environment unwatched.
+        self.strings: set[str] = set()
         self.reads_environment = self.in_never_run = False
         self._known: dict[int, tuple[object, str]] = {}
 
@@ -122,6 +139,8 @@ class Fingerprinter:
         """Unlike `digest`, shows a constant as it is."""
         cls = type(value)
         if cls in ATOMS:
+            if cls is str and self.in_never_run:
+                self.strings.add(value)
             return hashlib.sha256(value).hexdigest() if cls is bytes else ascii(value)
         if known := self._known.get(id(value)):
             return known[1]
@@ -131,7 +150,7 @@ class Fingerprinter:
         self._known[id(value)] = value, "an object that contains this one"
         with self.as_never_run() if cls is NeverRun else _AS_IT_IS:
             parts = list(map(self.describe, self._parts(value)))
-        result = _hash(sorted(parts) if cls in (set, frozenset) else parts)
+        result = _hash(sorted(parts) if cls in (set, frozenset, _Unordered) else parts)
         self._known[id(value)] = value, result
         return result
 
@@ -146,7 +165,7 @@ class Fingerprinter:
 
     def _parts(self, value: Any) -> Iterable[object]:
         cls = type(value)
-        if cls in (list, tuple, set, frozenset):
+        if cls in (list, tuple, set, frozenset, _Unordered):
             return [cls.__name__, *value]
         if cls is NeverRun:
             return [value.function]
@@ -156,8 +175,8 @@ class Fingerprinter:
             for each in with_inner_code(value):
                 self.code.setdefault(code_digest(each), each)
             return [code_digest(value)]
-        if value is os.environ or value is sys.modules:
-            self.reads_environment |= value is os.environ
+        if cls is type(os.environ) or value is sys.modules:
+            self.reads_environment |= value is not sys.modules and self.in_never_run
             return [cls.__name__]
         if issubclass(cls, types.ModuleType):
             if is_users(value.__name__):
@@ -166,42 +185,47 @@ class Fingerprinter:
         if issubclass(cls, type):
             return _class_parts(value) if self._is_whole else self._names(value)
         label = cls if is_users(cls.__module__) else f"{cls.__module__}.{cls.__qualname__}"
+        has_state = self._is_whole or _is_constant(cls)
         for base in cls.__mro__:
-            name = f"{base.__module__}.{base.__qualname__}"
-            if parts := _HOLDERS.get(base) or (self._is_whole and PARTS_BY_CLASS.get(name)):
+            if holder := _HOLDERS.get(base):
+                return [label, holder(value), _answers(value) if self._is_whole else None]
+            parts = self._parts_by_class.get(f"{base.__module__}.{base.__qualname__}")
+            if parts and has_state:
                 return [label, parts(value)]
-        return [label, *(_instance_parts(value) if self._is_whole or _is_constant(cls) else ())]
+        return [label, *(state_of(value) if has_state else ())]
 
     def _names(self, value: Any) -> list[object]:
         texts = (getattr(value, each) for each in ("__name__", "__doc__") if each in self.words)
         return [value.__module__, value.__qualname__, *texts]
 
     def _function_parts(self, function: types.FunctionType) -> list[object]:
-        self.reads_environment |= function is os.getenv
+        self.reads_environment |= function is os.getenv and self.in_never_run
         closure = [_contents(cell) for cell in function.__closure__ or ()]
         module = function.__globals__.get("__name__")
         code = [module, function.__code__, function.__defaults__, function.__kwdefaults__]
         if not self._is_whole:
-            if bytecode.is_toolchain(function.__globals__):  # Its other cells are bookkeeping.
+            if origin.is_toolchain(function.__globals__):  # Its other cells are bookkeeping.
                 inner = (each for each in closure if type(each) is types.FunctionType)
                 return [*self._names(function), *code, *inner]
             marks = sorted(vars(function)), self._marks(function)
             return [*self._names(function), *code, closure, marks]
-        if module and not is_users(module):
-            # A decorator of Python's or torch's. Its flags and containers are its own bookkeeping.
-            held = (each for each in closure if not isinstance(each, bool | dict | list | set))
-            return [module, function.__qualname__, *held]
-        self.functions[function] = None
-        if self.in_never_run:
+        if module and not is_users(module) and not origin.is_injected(function):
+            if not origin.is_standard_library(module):
+                # A compiler's decorator keeps its own bookkeeping in its flags and containers.
+                closure = [x for x in closure if not isinstance(x, bool | dict | list | set)]
+            return [module, function.__qualname__, *closure]
+        if id(function.__code__) not in self.users_code:
+            self.users_code |= {id(each): each for each in with_inner_code(function.__code__)}
+        if self.in_never_run or not is_users(module):  # The watch goes by the module.
             self.never_run[function] = None
-        if bytecode.module_of(function.__globals__) is None:  # No fact could name its globals.
+        if origin.module_of(function.__globals__) is None:  # No fact could name its globals.
             for each in with_inner_code(function.__code__):
                 paths = bytecode.reads_of(each).globals
                 code += [resolve(function.__globals__, path) for path in paths]
         return [*code, closure, {k: v for k, v in vars(function).items() if not k.startswith("__")}]
 
     def _members_for_tracer(self, cls: Any) -> Iterator[str]:
-        if not cls.__flags__ & _HEAP_TYPE:
+        if not cls.__flags__ & HEAP_TYPE:
             return
         yield from (str(self.of_code(each)) for each in (*cls.__bases__, type(cls)))
         if issubclass(cls, enum.Enum):
@@ -217,23 +241,6 @@ class Fingerprinter:
 
 
 _AS_IT_IS = contextlib.nullcontext()
-
-
-def resolve(namespace: Mapping[str, Any], path: Sequence[str]) -> tuple[tuple[str, ...], object]:
-    """Follows a global's attributes as long as that runs none of the user's code.
-
-    Returns the part of the path that it followed, and what is there.
-    """
-    value = namespace.get(path[0], MISSING)
-    for length, name in enumerate(path[1:], start=1):
-        if issubclass(type(value), types.ModuleType):
-            value = getattr(value, name, MISSING)
-            continue
-        found = inspect.getattr_static(value, name, MISSING)
-        if found is MISSING or hasattr(type(found), "__get__"):
-            return tuple(path[:length]), value
-        value = found
-    return tuple(path), value
 
 
 def _hash(parts: list[str]) -> str:
@@ -266,30 +273,15 @@ def _class_parts(cls: type) -> list[object]:
     return [cls.__qualname__, cls.__bases__, members]
 
 
-def _instance_parts(value: Any) -> list[object]:
-    cls: Any = type(value)
-    if isinstance(value, enum.Enum):
-        return [value.name, value.value]
-    parts: list[object] = []
-    if isinstance(value, collections.defaultdict):
-        parts.append(value.default_factory)
-    if isinstance(value, dict | types.MappingProxyType):
-        parts += (each for pair in list(value.items()) for each in pair)
-    elif isinstance(value, list | tuple | collections.deque):
-        parts += value
-    elif isinstance(value, set | frozenset):
-        parts.append(set(value))
-    elif library := next((c for c in cls.__mro__[:-1] if not is_users(c.__module__)), None):
-        has_repr = library.__repr__ is not object.__repr__
-        parts.append(ADDRESS.sub("", library.__repr__(value)) if has_repr else None)
-    if is_users(cls.__module__) or dataclasses.is_dataclass(cls):
-        members = (each for base in cls.__mro__ for each in vars(base).values())
-        slots = [_slot(x, value) for x in members if type(x) is types.MemberDescriptorType]
-        parts += [getattr(value, "__dict__", None), slots]
-    return parts
+def _owner(builtin: Any) -> object:
+    """The object that a native method is bound to. pybind11 keeps a function's C++ there."""
+    cls = type(builtin.__self__)
+    is_native_code = cls.__name__ == "PyCapsule" or cls.__module__ == "pybind11_builtins"
+    return None if is_native_code else builtin.__self__
 
 
-def _slot(member: Any, instance: object) -> object:
-    with contextlib.suppress(AttributeError):
-        return member.__get__(instance)
-    return MISSING
+def _answers(function: Any) -> object:
+    """What a function returns without running any Python, so that no watch could tell."""
+    if type(function) is functools._lru_cache_wrapper:
+        return _Unordered(memoized_results(function)) if origin.users_code_in(function) else None
+    return reads.answer_of(function) if type(function) is types.BuiltinFunctionType else None

@@ -1,31 +1,40 @@
-"""Tells a listener of each call of a user's function in this thread."""
+"""Tells a listener what the user's code does in this thread: its calls, and what it reads."""
 
 import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import Any
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any, Protocol
 
-from kerncache._dependencies.bytecode import is_users
+from kerncache._dependencies import callers, reads
+from kerncache._dependencies.origin import is_standard_library, is_users
 
-# It must not raise.
-Listener = Callable[[FrameType], None]
+
+class Listener(Protocol):
+    """Neither method may raise."""
+
+    def on_call(self, frame: FrameType) -> None:
+        """A function of the user's has begun to run."""
+
+    def on_read(self, facts: Iterator[str]) -> None:
+        """The user's code is about to read these. Drawing one may raise UncheckableError."""
+
 
 # From Python 3.12 on. A function of no interest then costs one event, not one for each call.
 _monitoring: Any = getattr(sys, "monitoring", None)
-_INCIDENTAL_CALLERS = ("importlib", "_frozen_importlib", "logging", "warnings", "weakref")
-# An import may reach a finder by way of ours, so its caller does not tell.
-_INCIDENTAL_METHODS = ("__del__", "find_spec")
+IS_CHEAP = _monitoring is not None
 
 _listeners: dict[int, Listener] = {}
 _lock = threading.Lock()
 
 
 def is_possible() -> bool:
-    """A debugger or a coverage tool may be in the way."""
-    return _tool() is not None if _monitoring else sys.gettrace() in (None, _trace)
+    """Debuggers, profilers and coverage tools use the same means."""
+    if _monitoring:
+        return _tool() is not None
+    return sys.gettrace() in (None, _trace) or sys.getprofile() in (None, _profile)
 
 
 @contextlib.contextmanager
@@ -42,36 +51,6 @@ def watching(listener: Listener | None) -> Iterator[None]:
         _set_listener(outer)
 
 
-def is_incidental(frame: FrameType) -> bool:
-    """Whether a call has no part in the compiler's result, though it is made while that runs."""
-    while (caller := frame.f_back) and _package(frame) != "kerncache":
-        if frame.f_code.co_name in _INCIDENTAL_METHODS or _package(caller) in _INCIDENTAL_CALLERS:
-            return True
-        if _is_installed(frame) and _is_used_by(caller.f_globals.get("__name__"), _package(frame)):
-            return True
-        frame = caller
-    return False
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
-def _is_installed(frame: FrameType) -> bool:
-    return is_users(_package(frame)) and "-packages/" in frame.f_code.co_filename
-
-
-@functools.cache
-def _is_used_by(module: str | None, package: str) -> bool:
-    """Whether a compiler's module has imported a package for itself, as for its progress bars."""
-    if is_users(module) or module not in sys.modules:
-        return False
-    values = list(vars(sys.modules[module]).values())
-    names = [each.__name__ for each in values if type(each) is ModuleType]
-    names += [each.__module__ for each in values if type(each) in (type, FunctionType)]
-    return any(str(name).partition(".")[0] == package for name in names)
-
-
 def _set_listener(listener: Listener | None) -> None:
     with _lock:
         if listener:
@@ -80,8 +59,10 @@ def _set_listener(listener: Listener | None) -> None:
             del _listeners[threading.get_ident()]
         if _monitoring:
             _monitoring.set_events(_tool(), _monitoring.events.PY_START if _listeners else 0)
-        else:
+        elif sys.gettrace() in (None, _trace):
             sys.settrace(_trace if listener else None)
+        elif sys.getprofile() in (None, _profile):
+            sys.setprofile(_profile if listener else None)
 
 
 @functools.cache
@@ -95,14 +76,51 @@ def _tool() -> int | None:
 
 
 def _on_start(code: CodeType, offset: int) -> object:
-    frame = sys._getframe(1)
-    if not is_users(frame.f_globals.get("__name__")):
-        return _monitoring.DISABLE
-    if listener := _listeners.get(threading.get_ident()):
-        listener(frame)
-    return None
+    return None if _report(sys._getframe(1)) else _monitoring.DISABLE
 
 
 def _trace(frame: FrameType, event: str, argument: object) -> None:
-    if is_users(frame.f_globals.get("__name__")):
-        _listeners[threading.get_ident()](frame)
+    if _may_matter(frame.f_globals.get("__name__")):
+        _report(frame)
+
+
+def _profile(frame: FrameType, event: str, argument: object) -> None:
+    if event == "call":
+        _trace(frame, event, argument)
+
+
+@functools.cache
+def _may_matter(module: str | None) -> bool:
+    return is_users(module) or is_standard_library(module)
+
+
+def _report(frame: FrameType) -> bool:
+    """Returns whether later calls of the same function may be of interest."""
+    module, listener = frame.f_globals.get("__name__"), _listeners.get(threading.get_ident())
+    if is_users(module):
+        if listener:
+            _follow_audit_events()
+            listener.on_call(frame)
+        return True
+    if not (is_standard_library(module) and reads.may_read(frame.f_code, frame.f_globals)):
+        return False
+    if listener and callers.reads_for_user(frame):
+        listener.on_read(reads.of_call(frame))
+    return True
+
+
+@functools.cache
+def _follow_audit_events() -> None:
+    """An audit hook cannot be removed, so only a process that needs it gets one."""
+    sys.addaudithook(_on_audit_event)
+
+
+def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in reads.EVENTS:
+        listener = _listeners.get(threading.get_ident())
+        if listener and callers.reads_for_user(sys._getframe(1)):
+            listener.on_read(reads.of_event(event, arguments))
+
+
+# Python may call these in the middle of any code, in any thread.
+CALLBACKS = (_on_start, _on_audit_event)

@@ -11,6 +11,9 @@ _callbacks: dict[str, list[Callable[[], None]]] = {}
 # A callback can ask for a module that has begun to run, so all modules of its package are followed.
 _packages: set[str] = set()
 _running: dict[str, int] = {}  # The modules that are being imported, each with its thread.
+# By package, what to call before and after each import of its modules from outside it.
+_brackets: dict[str, tuple[Callable[[], None], Callable[[], None]]] = {}
+_followed_from_start: set[str] = set()
 
 
 def when_imported(name: str, callback: Callable[[], None]) -> None:
@@ -18,10 +21,19 @@ def when_imported(name: str, callback: Callable[[], None]) -> None:
     if sys.modules.get(name) is not None and name not in _callbacks and name not in _running:
         callback()
         return
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
-    _packages.add(name.partition(".")[0])
+    _follow(name.partition(".")[0])
     _callbacks.setdefault(name, []).append(callback)
+
+
+def around_imports(package: str, before: Callable[[], None], after: Callable[[], None]) -> None:
+    """Neither may raise. `after` is also called if an import is under way."""
+    _follow(package)
+    _brackets[package] = before, after
+
+
+def was_imported_unseen(package: str) -> bool:
+    """Whether its import began before anybody here asked for it."""
+    return package in sys.modules and package not in _followed_from_start
 
 
 def can_import_now(names: Iterable[str]) -> bool:
@@ -30,6 +42,12 @@ def can_import_now(names: Iterable[str]) -> bool:
     packages = {name.partition(".")[0] for name in here}
     unfinished = (name for name in names if name in here or name not in sys.modules)
     return not any(name.partition(".")[0] in packages for name in unfinished)
+
+
+def _follow(package: str) -> None:
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+    _packages.add(package)
 
 
 class _Finder:
@@ -59,10 +77,22 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self._loader
+        package = name.partition(".")[0]
+        if name == package:
+            _followed_from_start.add(package)
+        is_outermost = not any(each.partition(".")[0] == package for each in list(_running))
+        if is_outermost and package in _brackets:
+            _brackets[package][0]()
         _running[name] = threading.get_ident()
         try:
             self._loader.exec_module(module)
         finally:
             _running.pop(name, None)
+            if is_outermost and package in _brackets:
+                _brackets[package][1]()
         for callback in _callbacks.pop(name, []):
             callback()
+
+
+# Python calls these in the middle of any code that imports.
+CALLBACKS = (_Finder.find_spec, _Loader.exec_module)

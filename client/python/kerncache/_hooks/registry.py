@@ -14,10 +14,11 @@ from kerncache._hooks.imports import when_imported
 
 # Importing one of these modules of `_tools` installs its wrappers, around those before it.
 MODULES_BY_TRIGGER = {
-    "torch.library": "torch.graphs.operators",
-    "torch._inductor": "torch.compiles torch.remote_caches torch.graphs.fx torch.graphs.aot"
-    " torch.graphs.donation torch.graphs.checkpointing torch.autotune.gemms torch.autotune.kernels"
-    " torch.cpp.objects torch.cpp.aot_inductor",
+    "torch.library": "torch.state.operators",
+    "torch": "torch.state.patches torch.untraced",
+    "torch._inductor": "torch.compiles torch.secrets torch.remote_caches torch.graphs.fx"
+    " torch.graphs.aot torch.graphs.donation torch.graphs.checkpointing torch.autotune.gemms"
+    " torch.autotune.kernels torch.cpp.objects torch.cpp.aot_inductor",
     "torch.utils.cpp_extension": "torch.cpp.extensions",
     "triton": "triton.kernels triton.launchers triton.autotune",
     "cache_dit": "cache_dit",

@@ -69,6 +69,11 @@ class Lookup:
         return self._entry.cost.ToMilliseconds() / 1000
 
     @property
+    def stored_facts(self) -> Facts:
+        """Those of the latest candidate."""
+        return self._made.facts
+
+    @property
     def seconds(self) -> float:
         """What it has taken, with the making or loading of its value. Asking stops the clock."""
         return self._stopwatch.stop()

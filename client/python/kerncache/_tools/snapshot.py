@@ -12,7 +12,7 @@ from kerncache._client import directories
 from kerncache._client.transport import Key, Transport
 from kerncache._report import tally, warn_on_error
 from kerncache._session import Kind, refresh, session
-from kerncache._tools.torch import internals, switches
+from kerncache._tools.torch import internals, secrets, switches  # noqa: F401  Inductor's files may be saved.
 from kerncache.v1 import cache_pb2 as pb
 
 SNAPSHOT = Kind("snapshot", [internals.SWITCHES], switches.anything)

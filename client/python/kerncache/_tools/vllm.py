@@ -17,8 +17,10 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from kerncache import _environment
-from kerncache._dependencies.bytecode import Reads, is_users, reads_of, with_inner_code
-from kerncache._dependencies.fingerprint import Fingerprinter, UncheckableError, resolve
+from kerncache._dependencies.bytecode import Reads, reads_of, resolve, with_inner_code
+from kerncache._dependencies.fingerprint import Fingerprinter
+from kerncache._dependencies.instances import UncheckableError
+from kerncache._dependencies.origin import is_users, users_code_in
 from kerncache._dependencies.python_code import Recorder
 from kerncache._hashing import config_hash
 from kerncache._hooks.names import Module
@@ -26,6 +28,7 @@ from kerncache._hooks.wrapping import Function, Hook
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Files, Item, Kind, Lookup, refresh, session
 from kerncache._tools.torch import collectives, internals
+from kerncache._tools.torch.graphs.facts import GraphFacts
 from kerncache._tools.torch.keys import graph_environment, tuning_environment
 from kerncache._tools.triton import switches
 
@@ -200,9 +203,23 @@ def _describe(model: Any, path: Path) -> Item:
         "vllm_rank": path.parent.name,
         "inductor": _digest(str(get_inductor_factors())),
         "layers": _digest([layers, weights]),
+        "torch_state": _digest(_state_of_torch()),
     }
     name = f"{type(model).__name__}/{config_hash(details)[:32]}"
     return Item(name, environment, details, _Facts(model).observe)
+
+
+def _state_of_torch() -> dict[str, str]:
+    """Its settings and patches. vLLM's own patches read only what the rest of the key has."""
+    facts = GraphFacts()
+    facts.begin_tracing()
+    for place, patch in facts.patches.items():
+        homes = (
+            getattr(each, "__globals__", {}).get("__name__") for each in users_code_in(patch.value)
+        )
+        if not all(_is_vllms(str(home)) for home in homes):
+            facts.add(f"patch {place}")
+    return facts.finish()
 
 
 @functools.cache

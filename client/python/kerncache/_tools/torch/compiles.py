@@ -15,6 +15,7 @@ from kerncache._session.context import Budget, CompileContext, context
 from kerncache._settings import RUN
 from kerncache._tools.torch import internals, switches
 from kerncache._tools.torch.internals import COMPILES, FRESH_CACHES, SUBPROCESSES
+from kerncache._tools.torch.state import patches
 
 _pending: set[Future[Any]] = set()
 
@@ -31,7 +32,8 @@ def compiling() -> Iterator[None]:
     # Newer releases of torch keep settings per thread, so compile threads could not read this one.
     context.budget, context.private = Budget(), internals.inductor_config.force_disable_caches
     try:
-        yield
+        with patches.own_changes():
+            yield
     finally:
         context.budget, context.private = None, False
 

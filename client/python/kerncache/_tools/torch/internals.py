@@ -24,7 +24,6 @@ artifacts = Module("torch.compiler._cache")
 compiler_config = Module("torch.compiler.config")
 cuda = Module("torch.cuda")
 custom_ops = Module("torch._library.custom_ops")
-decomp = Module("torch._decomp")
 fake_tensor = Module("torch._subclasses.fake_tensor")
 filelock = Module("torch.utils._filelock")
 guards_base = Module("torch._guards")
@@ -57,12 +56,13 @@ cpp_builder = Module("torch._inductor.cpp_builder")
 cpu_vec_isa = Module("torch._inductor.cpu_vec_isa")
 cudagraph_utils = Module("torch._inductor.cudagraph_utils")
 decomposition = Module("torch._inductor.decomposition")
-joint_graph = Module("torch._inductor.fx_passes.joint_graph")
+fx_passes = Module("torch._inductor.fx_passes")
 lowering = Module("torch._inductor.lowering")
 mm_kernel = Module("torch._inductor.kernel.mm")
-post_grad = Module("torch._inductor.fx_passes.post_grad")
+pattern_matcher = Module("torch._inductor.pattern_matcher")
 remote_cache = Module("torch._inductor.remote_cache")
 subproc_pool = Module("torch._inductor.compile_worker.subproc_pool")
+virtualized = Module("torch._inductor.virtualized")
 worker_utils = Module("torch._inductor.compile_worker.utils")
 _AUTOTUNE_CACHE = "torch._inductor.runtime.autotune_cache"
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
@@ -214,8 +214,32 @@ BASIC = (SWITCHES, FRESH_CACHES, COMPILES, SUBPROCESSES)
 
 OPERATORS = Hook(
     "overridden operators",
-    wraps={"torch.library": ["Library.impl"]},
-    uses={"torch.library": ["Library: ns dispatch_key m"]},
+    wraps={"torch.library": ["Library.impl"], "torch._ops": ["OperatorBase.py_impl"]},
+    uses={
+        "torch.library": ["Library: ns dispatch_key m"],
+        "torch._ops": ["OperatorBase: functorch_table py_kernels python_key_table"],
+    },
+)
+
+PATCHES = Hook(
+    "patches to torch",
+    needs=[OPERATORS],
+    wraps={compile_fx: ["compile_fx: inner_compile"]},
+    uses={
+        C: [
+            "_dynamo.guards.dict_version",
+            "_dynamo.eval_frame.set_code_exec_strategy",
+            "_dynamo.eval_frame._FrameAction",
+            "_dynamo.eval_frame._FrameExecStrategy",
+        ],
+        lowering: ["fallbacks"],
+    },
+)
+
+SECRETS = Hook(
+    "variables in graphs",
+    wraps={"torch._dynamo.debug_utils": ["generate_env_vars_string"]},
+    uses={dynamo_config: ["repro_after"], inductor_config: ["trace.enabled"]},
 )
 
 COLLECTIVES = Hook(
@@ -256,9 +280,12 @@ CUSTOM_PASSES = [
 
 GRAPH_FACTS = Hook(
     "facts of graphs",
-    needs=[OPERATORS],
+    needs=[PATCHES],
     uses={
         C: [
+            "_DisableFuncTorch",
+            "_get_sm_carveout_experimental",
+            "TensorBase._base",
             "DisableTorchFunction",
             "_DisableTorchDispatch",
             "_dispatch_dump",
@@ -266,6 +293,7 @@ GRAPH_FACTS = Hook(
             "_has_storage",
             "StorageBase._cdata",
         ],
+        codecache: ["FxGraphCache._filter_backed_symints", "FxGraphCache._get_shape_env"],
         cpu_vec_isa: ["pick_vec_isa"],
         custom_ops: [
             "OPDEFS",
@@ -275,19 +303,24 @@ GRAPH_FACTS = Hook(
             "CustomOpDef: _autocast_dtype (2.13-)",
         ],
         compiler_config: ["compile_on_one_rank (2.14-)"],
-        decomp: ["global_decomposition_table"],
-        decomposition: ["decompositions"],
+        decomposition: ["select_decomp_table"],
+        fake_tensor: ["FakeTensor"],
         inductor_config: CUSTOM_PASSES,
         inductor_utils: ["parallel_num_threads"],
-        joint_graph: ["pass_patterns"],
-        lowering: ["lowerings"],
-        post_grad: ["pass_patterns"],
+        fx_passes: ["joint_graph.patterns", "post_grad.pass_patterns"],
+        pattern_matcher: ["PatternMatcherPass: patterns"],
         simple_registry: [
             "singleton.find",
             "SimpleOperatorEntry: fake_impl torch_dispatch_rules",
             "SimpleOperatorEntry: effect (2.10-)",
             "GenericTorchDispatchRuleHolder: _data",
         ],
+        symbolic_shapes: [
+            "statically_known_true",
+            "ShapeEnv: evaluate_guards_expression get_pruned_guards produce_guards_expression",
+            "ShapeEnv: suppress_guards",
+        ],
+        virtualized: ["V.choices"],
         triton_wrap: [
             "kernel_side_table.get_kernel",
             "triton_kernel_wrapper_mutation_dense: kernel_idx",
@@ -296,7 +329,6 @@ GRAPH_FACTS = Hook(
             "TagActivationCheckpoint.__call__: _checkpoint_context_fn (-2.8)",
             "tag_activation_checkpoint_impl: _checkpoint_context_fn (2.9-)",
         ],
-        "torch._inductor.pattern_matcher": ["PatternMatcherPass: patterns"],
         "torch._library.fake_impl": ["FakeImplHolder: kernel"],
         "torch._library.utils": ["Kernel: func"],
         "torch._ops": [
@@ -315,7 +347,7 @@ CLEARING = Hook(
 FX_GRAPHS = Hook(
     "FX graphs",
     once=compile_fx,
-    needs=[*BASIC, CLEARING, COLLECTIVES, GRAPH_FACTS],
+    needs=[*BASIC, CLEARING, COLLECTIVES, GRAPH_FACTS, SECRETS],
     wraps={
         codecache: [
             "FxGraphCache.get_remote_cache",
@@ -418,7 +450,11 @@ AOT_GRAPHS = Hook(
             f"FxGraphCacheLoadable: {_HALF} (2.10-)",
             "BundledOutputCodeLoadable: result (2.10-)",
         ],
-        _AOT_SCHEMAS: ["AOTConfig: precompile_backend_id"],
+        _AOT_SCHEMAS: [
+            "AOTConfig: precompile_backend_id",
+            "InputAliasInfo: mutates_data mutates_metadata",
+            "ViewAndMutationMeta: input_info",
+        ],
     },
 )
 
@@ -496,7 +532,6 @@ FRAMES = Hook(
         dynamo_guards: ["GuardBuilder.SHAPE_ENV", "install_guard"],
         output_graph: [
             "OutputGraph.__init__",
-            "OutputGraph.call_user_compiler",
             "OutputGraph.register_attr_or_module",
         ],
         pgo: ["update_automatic_dynamic"],
@@ -506,7 +541,10 @@ FRAMES = Hook(
             "InstructionTranslator.run (-2.8)",
             "InstructionTranslatorBase.import_source (-2.8)",
         ],
-        "torch._dynamo.variables.builder": ["VariableBuilder.mark_static_input"],
+        "torch._dynamo.variables.builder": [
+            "VariableBuilder.__call__",
+            "VariableBuilder.mark_static_input",
+        ],
         "torch._dynamo.variables.functions": ["invoke_and_store_as_constant"],
         "torch._dynamo.variables.torch": ["TorchInGraphFunctionVariable.call_function"],
         _AOT_AUTOGRAD: ["aot_module_simplified"],
@@ -581,7 +619,11 @@ FRAMES = Hook(
             "GuardManagerWrapper: check check_verbose root",
             "ShapeCodeParts: python_code_parts",
         ],
-        dynamo_source: ["GlobalSource: global_name", "is_from_skip_guard_source (2.9-)"],
+        dynamo_source: [
+            "GlobalSource: global_name",
+            "LocalSource",
+            "is_from_skip_guard_source (2.9-)",
+        ],
         dynamo_types: ["ConvertFrameReturn: frame_exec_strategy guarded_code", "GuardedCode: code"],
         dynamo_utils: [
             "CleanupHook.create",

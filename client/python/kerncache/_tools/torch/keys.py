@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kerncache import _environment
 from kerncache._hashing import config_hash
@@ -11,6 +11,9 @@ from kerncache._tools.torch import internals
 from kerncache._tools.triton.internals import knobs, libtriton
 
 _DEBUG_LINE = re.compile(r"\[(\w+)\] (\w+)(?:\[(.*?)\])?: (.*)", re.DOTALL)
+_SETTING_WITH_TEXT = re.compile(
+    r"(\[\w+\] (?:cache_key_tag|\w+_config\[.*?\]): )(?!(?:True|False|None|[-\d.\[\]{}()]*)\Z)"
+)
 _TENSOR = re.compile(
     r"dtype=torch\.(\w+), shape=(?:torch\.Size)?(.*?), stride=(.*?), device=(.*?\))"
 )
@@ -78,6 +81,25 @@ def names_local_directory(source: str) -> bool:
     """Whether generated code needs a file of this worker's, as a C++ wrapper needs its cubins."""
     directory = internals.cache_dirs.cache_dir()
     return any(directory in line and not _COMMENT.match(line) for line in source.splitlines())
+
+
+def extended(key: str, debug_lines: list[str], more: Mapping[str, str]) -> tuple[str, list[str]]:
+    """Adds named digests to one of torch's keys. With none, stock PyTorch has the same key."""
+    if not more:
+        return key, debug_lines
+    lines = [f"[{digest[:16]}] {name}: " for name, digest in more.items()]
+    return key[0] + internals.codecache.sha256_hash(repr([key, more]).encode()), [
+        *debug_lines,
+        *lines,
+    ]
+
+
+def without_settings_text(debug_lines: Sequence[str]) -> list[str]:
+    """Graphs are stored with these lines, and a setting's text may come from the environment."""
+    return [
+        f"{match[1]}(left out)" if (match := _SETTING_WITH_TEXT.match(line)) else line
+        for line in debug_lines
+    ]
 
 
 def key_details(debug_lines: Sequence[str]) -> dict[str, str]:

@@ -20,7 +20,7 @@ def anything() -> bool:
 def fx_graphs() -> bool:
     config = internals.inductor_config
     # A hit would leave none of the files that these ask for.
-    debugging = config.trace.enabled or config.save_args
+    debugging = config.trace.enabled or config.save_args or internals.dynamo_config.repro_after
     on = _is_on(config.fx_graph_cache, config.fx_graph_remote_cache)
     return on and not debugging and not _has_own_backend("RemoteFxGraphCache")
 

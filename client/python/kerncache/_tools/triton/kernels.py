@@ -92,6 +92,8 @@ def _item(key: str, filename: str, source: Any) -> Item:
         "ptxas": knobs.nvidia.ptxas.version,
         "binary_only": str(knobs.compilation.store_binary_only),
     }
+    if patches := facts.patches():
+        environment["patches"] = digest_with_all_it_reads([(x.place, x.value) for x in patches])
     if hasattr(source, "fn") and not facts.is_generated(source.fn):
         constants = sorted(source.constants.items())
         environment["values_read"] = digest_with_all_it_reads([source.fn, constants])

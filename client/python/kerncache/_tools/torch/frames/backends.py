@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from kerncache._dependencies.fingerprint import UncheckableError
+from kerncache._dependencies.instances import UncheckableError
 from kerncache._hooks.wrapping import Function
 from kerncache._session import context
 from kerncache._tools.torch import internals

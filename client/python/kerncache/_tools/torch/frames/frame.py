@@ -7,7 +7,8 @@ from typing import Any, cast
 
 import torch
 
-from kerncache._dependencies.fingerprint import Fingerprinter, UncheckableError
+from kerncache._dependencies.fingerprint import Fingerprinter
+from kerncache._dependencies.instances import UncheckableError
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.collectives import option_with_collectives
 

@@ -15,10 +15,12 @@ from typing import Any
 
 import torch
 
-from kerncache._dependencies.bytecode import is_users
-from kerncache._dependencies.fingerprint import ADDRESS, Fingerprinter, UncheckableError
+from kerncache._dependencies.fingerprint import ADDRESS, Fingerprinter
+from kerncache._dependencies.instances import UncheckableError
+from kerncache._dependencies.origin import is_users
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
+from kerncache._tools.torch.state import objects
 
 # The kinds whose text, value or guarded object tells all that they check. Any other, as of a newer
 # torch or for a tensor subclass, may keep what it expects in a closure.
@@ -104,14 +106,19 @@ class Guards:
                     shape_code_parts=self.shape_guards,
                     **options,
                 )
-                objects = vars(built).pop("objects", {})
-                lines = [f"{name}: {_by_address(x, fingerprinter)}" for name, x in objects.items()]
+                noted = vars(built).pop("objects", {})
+                lines = [f"{name}: {_by_address(x, fingerprinter)}" for name, x in noted.items()]
         finally:
             log.disabled = was_disabled
         root = built.guard_manager.root
         lines += _describe(root)
         lines += (_line("", each) for each in root.get_epilogue_lambda_guards())
         return built.guard_manager, lines
+
+
+def digest_without_tensors(value: object) -> str:
+    """Dynamo reads no tensor's values: it makes the tensor an input of the graph."""
+    return Fingerprinter(parts_by_class={"torch.Tensor": objects.layout_of}).digest(value)
 
 
 def kind_of(guard: Any) -> str:
@@ -142,7 +149,7 @@ def _by_address(value: Any, fingerprinter: Fingerprinter) -> str:
         cls is object or isinstance(value, enum.Enum | functools.partial) or package == "logging"
     )
     if is_plain or (has_repr and package in _DESCRIBED_BY_REPR) or is_users(cls.__module__):
-        return Fingerprinter().digest(value)
+        return digest_without_tensors(value)
     for name, each in getattr(sys.modules.get(cls.__module__), "__dict__", {}).items():
         if each is value:
             return f"{cls.__module__}.{name}"
@@ -171,5 +178,7 @@ def _line(source: str, guard: Any) -> str:
     if " at 0x" in text:
         text = ADDRESS.sub("", text)
     # A set's order is the process's own.
-    is_unordered = kind == "EQUALS_MATCH" and "{" in text
-    return f"{source}: {kind} {''.join(sorted(text)) if is_unordered else text.rstrip()}"
+    text = "".join(sorted(text)) if kind == "EQUALS_MATCH" and "{" in text else text.rstrip()
+    if kind == "EQUALS_MATCH" and ("'" in text or '"' in text):  # It may be a secret.
+        text = Fingerprinter().digest(text)
+    return f"{source}: {kind} {text}"

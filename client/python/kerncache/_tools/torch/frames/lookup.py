@@ -11,8 +11,8 @@ import pickle
 from collections.abc import Iterator
 from typing import Any
 
-from kerncache import _environment
-from kerncache._dependencies.fingerprint import UncheckableError
+from kerncache._dependencies import side_effects
+from kerncache._dependencies.instances import UncheckableError
 from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Function
 from kerncache._report import log, warn_on_error
@@ -39,24 +39,9 @@ FRAME = dataclasses.replace(
     check_switch=lambda: CHECK.get() or SKIP_TRACING.get() == "check",
 )
 
-_RANK = "rank and world size"
 # The names of the frames whose graphs have yet to be stored.
 _waiting: dict[int, str] = {}
 _signature = functools.cache(inspect.signature)
-
-
-class _Facts(GraphFacts):
-    """Of the user's code that runs while Dynamo traces, and of the settings that graphs have."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._sources["rank"] = lambda _: [_environment.rank(), _environment.world_size()]
-
-    def finish(self) -> dict[str, str]:
-        super().finish()
-        if any("rank" in word or "world_size" in word for word in self._words):
-            self.add(_RANK)
-        return super().finish()
 
 
 @FRAMES.wraps("_compile", may_raise=True)
@@ -103,7 +88,7 @@ def _look_up(frame: Frame, stack: contextlib.ExitStack) -> Lookup | None:
         _count_bypass(frame, error)
         return None
     name = f"{frame.name[-200:]}/{config_hash(details)[:32]}"
-    item = Item(name, graph_environment(for_all_ranks=True), details, _Facts().observe)
+    item = Item(name, graph_environment(for_all_ranks=True), details, GraphFacts().observe)
     return stack.enter_context(session.lookup(FRAME, lambda: item))
 
 
@@ -124,6 +109,7 @@ def _find(frame: Frame, lookup: Lookup) -> LoadedFrame | None:
                 lookup.hold_back(files)
                 break
             lookup.accept()
+            side_effects.repeat(lookup.stored_facts)
             return loaded
     return None
 
@@ -140,7 +126,7 @@ def _announce(frame: Frame) -> None:
 
 
 def _trace(compile: Function, frame: Frame, lookup: Lookup) -> Any:
-    facts = _Facts()
+    facts = GraphFacts()
     facts.begin_tracing()
     trace = Trace(frame.code, facts)
     profile = {name: copy.copy(entry) for name, entry in frame.profile.items()}

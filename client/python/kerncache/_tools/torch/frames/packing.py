@@ -14,8 +14,9 @@ from typing import Any
 
 import torch
 
-from kerncache._dependencies.bytecode import code_digest, is_users
-from kerncache._dependencies.fingerprint import UncheckableError
+from kerncache._dependencies.bytecode import code_digest
+from kerncache._dependencies.instances import UncheckableError
+from kerncache._dependencies.origin import is_users
 from kerncache._session import context
 from kerncache._tools.torch import internals
 

@@ -12,9 +12,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
-from kerncache._dependencies import bytecode
-from kerncache._dependencies.bytecode import code_digest, module_of
-from kerncache._dependencies.fingerprint import ATOMS, MISSING, Fingerprinter, UncheckableError
+from kerncache._dependencies import bytecode, origin
+from kerncache._dependencies.bytecode import code_digest
+from kerncache._dependencies.fingerprint import ATOMS, Fingerprinter
+from kerncache._dependencies.instances import MISSING, UncheckableError
+from kerncache._dependencies.origin import module_of
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
 from kerncache._tools.torch.frames.guards import Guards, kind_of
@@ -41,7 +43,7 @@ class Reads:
     # Packages that the code would import, and that were not loaded.
     packages: list[str]
     questions: list[tuple[Any, ...]]
-    # Each is a source and a kind of guard. They are only described, since Dynamo builds none.
+    # Each is a source and any kind of guard. They are only described, since Dynamo builds none.
     dropped_guards: list[tuple[Any, str]]
 
     @classmethod
@@ -54,13 +56,15 @@ class Reads:
             words |= reads.words
             module = None if namespace is frame.globals else module_of(namespace)
             can_be_found = module or namespace is frame.globals
-            if can_be_found and bytecode.is_users(namespace.get("__name__")):
+            if can_be_found and origin.is_users(namespace.get("__name__")):
                 # Dynamo's own globals have dunder names.
                 used = (path[0] for path in reads.globals if not path[0].startswith("__"))
                 names |= dict.fromkeys((module, name) for name in used)
                 packages |= {name.partition(".")[0] for name, level in reads.imports if not level}
         absent = sorted(packages - sys.modules.keys())
         dropped = {(each.originating_source, kind_of(each)): None for each in trace.dropped_guards}
+        guarded = {each.originating_source for each in [*trace.guards, *trace.dropped_guards]}
+        dropped |= {(source, ""): None for source in trace.callables if source not in guarded}
         return cls(sorted(words), list(names), [], absent, trace.questions, list(dropped))
 
     def describe(self, frame: Frame, fingerprinter: Fingerprinter) -> Iterator[tuple[str, object]]:
@@ -84,7 +88,7 @@ class Reads:
     def cover_inlined_code(self, trace: Trace, fingerprinter: Fingerprinter) -> Iterator[object]:
         """Adds the functions that the description so far lacks, and yields the rest of it."""
         for code, namespace in trace.inlined.values():
-            if bytecode.is_toolchain(namespace) or code_digest(code) in fingerprinter.code:
+            if origin.is_toolchain(namespace) or code_digest(code) in fingerprinter.code:
                 continue
             module, name = module_of(namespace), _outermost_name(code)
             if module:
@@ -159,7 +163,8 @@ class Proof:
         manager, lines = self._guards.build(self._frame, builtins_name, self.fingerprinter)
         if not manager.check(self._frame.locals):
             failed = manager.check_verbose(self._frame.locals).verbose_code_parts
-            raise MismatchError(f"a guard fails: {' '.join(failed).partition('  #')[0]}")
+            subject = " ".join(failed).partition("  #")[0].partition(" == ")[0]
+            raise MismatchError(f"a guard fails: {subject}")
         return manager, sorted(line.replace(suffix, "") for line in lines)
 
     def check(self, expected: Description, builtins_name: str, suffix: str) -> Any:

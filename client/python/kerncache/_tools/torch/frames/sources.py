@@ -14,11 +14,13 @@ from typing import Any
 
 import torch
 
-from kerncache._dependencies.bytecode import is_users
-from kerncache._dependencies.fingerprint import ATOMS, Fingerprinter, UncheckableError
+from kerncache._dependencies.fingerprint import ATOMS, Fingerprinter
+from kerncache._dependencies.instances import UncheckableError
+from kerncache._dependencies.origin import is_users
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
-from kerncache._tools.torch.frames.guards import Guards
+from kerncache._tools.torch.frames.guards import Guards, digest_without_tensors
+from kerncache._tools.torch.graphs.inputs import base_of
 
 _STATIC_MARK = "_dynamo_static_input_type"
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -38,6 +40,7 @@ class Sources:
         self._helpers = dict(internals.dynamo_guards._get_closure_vars())
         self._values: dict[Any, Any] = {}
         self._first_seen: dict[object, int] = {}
+        self._owners: dict[object, Any] = {}  # The first tensor that was met with each storage.
         self._modules: set[types.ModuleType] = set()
 
     def value(self, source: Any) -> Any:
@@ -64,13 +67,13 @@ class Sources:
 
     def _detail(self, kind: str, value: Any) -> object:
         if kind.startswith(("EQUALS", "CONSTANT")):
-            return repr(value) if type(value) in ATOMS else Fingerprinter().digest(value)
+            return digest_without_tensors(value)  # Even text, which may be a secret.
         if kind == "EMPTY_NN_MODULE_HOOKS_DICT":
             return len(value)
         if value is internals.pytree.SUPPORTED_NODES:
             return sorted(map(self._fingerprinter.describe, value))
         if kind == "DICT_VERSION":
-            return Fingerprinter().digest(dict(value))
+            return digest_without_tensors(dict(value))
         if "KEYS" in kind:
             keys = dict.keys(value) if isinstance(value, dict) else value.keys()
             return [self._fingerprinter.describe(key) for key in keys]
@@ -128,6 +131,8 @@ class Sources:
         marks[_STATIC_MARK] = self._earlier_marks.get(id(tensor), marks.get(_STATIC_MARK))
         # A size that is None in the layout is dynamic, and left to the guards on shapes.
         wanted = zip(layout["size"], tensor.shape, strict=False) if layout else ()
+        storage = "storage", tensor.untyped_storage()._cdata
+        base = base_of(tensor) if self._owners.setdefault(storage, tensor) is not tensor else None
         return (
             tensor.dim(),
             [size for static, size in wanted if static is not None],
@@ -135,7 +140,7 @@ class Sources:
             tensor.is_leaf,
             self._members(tensor),
             # A graph that writes to its inputs is compiled for those that overlap.
-            self._number(("storage", tensor.untyped_storage()._cdata)),
+            (self._number(storage), base),
             [(name, self._fingerprinter.describe(marks[name])) for name in sorted(marks)],
         )
 

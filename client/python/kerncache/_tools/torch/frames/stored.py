@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerncache._dependencies.bytecode import reads_of, with_inner_code
-from kerncache._dependencies.fingerprint import UncheckableError
+from kerncache._dependencies.instances import UncheckableError
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames import backends
 from kerncache._tools.torch.frames.backends import Backend
@@ -20,7 +20,7 @@ from kerncache._tools.torch.frames.guards import Guards
 from kerncache._tools.torch.frames.packing import References, pack, unpack
 from kerncache._tools.torch.frames.proof import Description, MismatchError, Proof, Reads
 from kerncache._tools.torch.frames.result import Result
-from kerncache._tools.torch.frames.trace import Trace
+from kerncache._tools.torch.frames.trace import Trace, root_of
 from kerncache._tools.torch.graphs.lookup import Pointer
 
 _loads = itertools.count()
@@ -160,14 +160,10 @@ def _installed_globals(frame: Frame, trace: Trace, code: Any) -> dict[str, objec
         if not is_accounted_for and name not in frame.names_before and name in frame.globals:
             raise UncheckableError(f"Dynamo has made the global {name} for it")
     guarded = {
-        getattr(_root(guard.originating_source), "global_name", "") for guard in trace.guards
+        getattr(root_of(guard.originating_source), "global_name", "") for guard in trace.guards
     }
     names = [output.name_of_builtins_dict_key_in_fglobals, *used, *sorted(guarded)]
     return {name: frame.globals.get(name) for name in names if name in output.installed_globals}
-
-
-def _root(source: Any) -> Any:
-    return source.get_base() if hasattr(source, "get_base") else source
 
 
 def _called_global(name: str, value: Any, trace: Trace) -> object:

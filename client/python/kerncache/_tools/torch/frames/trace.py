@@ -32,6 +32,8 @@ class Trace:
     guards: list[Any] = dataclasses.field(default_factory=list)
     # Those that Dynamo drops, as on the standard library's globals, which it takes for constants.
     dropped_guards: list[Any] = dataclasses.field(default_factory=list)
+    # The sources of the functions and methods that it has met. Dynamo has no guard for some.
+    callables: dict[Any, None] = dataclasses.field(default_factory=dict)
     guards_state: Any = None
     shape_guards: Any = None
     # Each with its globals, by id. An attempt that meets a graph break is followed by another.
@@ -58,6 +60,7 @@ def _attempt(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
     trace.inlined_at_last.clear()
     trace.dropped_guards.clear()
+    trace.callables.clear()
     try:
         with trace.facts.watching():
             return original(*args, **kwargs)
@@ -121,6 +124,23 @@ def _add_guards(original: Function, /, *guards: Any, **kwargs: Any) -> Any:
     return original(*guards, **kwargs)
 
 
+@FRAMES.wraps("VariableBuilder.__call__")
+def _meet_object(original: Function, self: Any, value: Any) -> Any:
+    if (trace := context.get(Trace)) and callable(value) and _is_reachable(self.source):
+        trace.callables[self.source] = None
+    return original(self, value)
+
+
+def _is_reachable(source: Any) -> bool:
+    """Whether it begins at a local or a global, and not at an object that Dynamo has made."""
+    roots = internals.dynamo_source.LocalSource, internals.dynamo_source.GlobalSource
+    return type(root_of(source)) in roots
+
+
+def root_of(source: Any) -> Any:
+    return source.get_base() if hasattr(source, "get_base") else source
+
+
 @FRAMES.wraps("TorchInGraphFunctionVariable.call_function")
 def _call_torch(original: Function, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
     result = original(self, tx, args, kwargs)
@@ -175,12 +195,6 @@ def _build_in(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 
 
-@FRAMES.wraps("OutputGraph.call_user_compiler")
-def _call_backend(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    with watch.watching(None):  # Each graph's entry has facts of its own.
-        return original(*args, **kwargs)
-
-
 @FRAMES.wraps("AOTAutogradCache.try_load", "AOTAutogradCache.load")
 def _look_up_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     result = original(*args, **kwargs)
@@ -197,7 +211,8 @@ def _compile_graph(original: Function, mod: Any, *args: Any, **kwargs: Any) -> A
         trace.refuse("its graph holds a tensor or another object of this process")
     trace.latest_lookup = None
     try:
-        compiled = original(mod, *args, **kwargs)
+        with watch.watching(None):  # Each graph's entry has facts of its own.
+            compiled = original(mod, *args, **kwargs)
     except Exception as error:
         if not isinstance(error, internals.exc.RestartAnalysis):
             trace.refuse("its graph failed to compile")

@@ -8,13 +8,14 @@ from typing import Any
 import torch
 
 from kerncache._dependencies import watch
+from kerncache._dependencies.instances import UncheckableError
 from kerncache._hooks.wrapping import Function
 from kerncache._session import context
 from kerncache._tools.torch import internals
-from kerncache._tools.torch.graphs import operators
-from kerncache._tools.torch.graphs.facts import GraphFacts, overlaps_of
+from kerncache._tools.torch.graphs.bypasses import count_unchecked
+from kerncache._tools.torch.graphs.facts import GraphFacts
 from kerncache._tools.torch.graphs.kinds import AOT
-from kerncache._tools.torch.graphs.lookup import FOR_ALL_RANKS, GraphLookup, Pointer, with_scope
+from kerncache._tools.torch.graphs.lookup import FOR_ALL_RANKS, GraphLookup, Pointer, stored_lines
 from kerncache._tools.torch.graphs.remote import (
     FX_GRAPH_MISSING,
     AotCompile,
@@ -22,6 +23,9 @@ from kerncache._tools.torch.graphs.remote import (
     back_remote_cache,
 )
 from kerncache._tools.torch.internals import AOT_GRAPHS
+from kerncache._tools.torch.keys import extended
+from kerncache._tools.torch.state import operators
+from kerncache._tools.torch.state.patches import InnerCompiler
 
 # Lookups that missed, by the id of the very string that torch will save the result under. Equal
 # keys can wait for their backward at the same time, with different facts.
@@ -32,7 +36,7 @@ back_remote_cache(AOT, AOT_GRAPHS, "AOTAutogradCache", "should_use_remote_autogr
 
 def load_aot_graph(pointer: Pointer) -> Function | None:
     """Loads a result for a stored frame, whose own guards cover it. Needs a TracingContext."""
-    facts, lines = GraphFacts(overlaps=pointer.overlaps), [FOR_ALL_RANKS] * pointer.for_all_ranks
+    facts, lines = GraphFacts(placement=pointer.placement), [FOR_ALL_RANKS] * pointer.for_all_ranks
     lookup = GraphLookup(AOT, pointer.key, lines, facts)
     cache: Any = internals.autograd_cache.AOTAutogradCache
     is_local = internals.autograd_cache.should_use_local_autograd_cache()
@@ -66,9 +70,10 @@ def _compile_aot_graph(original: Function, mod: Any, args: Any, *more: Any, **kw
     if not AOT.enabled():
         with context.open(AotCompile, None):
             return original(mod, args, *more, **kwargs)
-    decompositions = (kwargs.get("decompositions") or {}).values()
-    code = filter(operators.is_users_callable, [*map(type, args), *decompositions])
-    facts = GraphFacts(getattr(mod, "gm", mod), list(dict.fromkeys(code)), overlaps_of(args))
+    code: list[object] = list(filter(operators.is_users_callable, dict.fromkeys(map(type, args))))
+    if inner := context.get(InnerCompiler):
+        code.append(inner.function)
+    facts = GraphFacts(getattr(mod, "gm", mod), args, code, kwargs.get("decompositions") or {})
     with contextlib.ExitStack() as stack, context.open(AotCompile, AotCompile(facts, stack)):
         return original(mod, args, *more, **kwargs)
 
@@ -85,7 +90,12 @@ def _name_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         return key, debug_lines
     if not compile.lookup:
         compile.facts.begin_tracing()
-        lines, lease = with_scope(debug_lines, compile.facts), _saves_a_bundle_at_once(args[1])
+        try:
+            key, debug_lines = extended(key, debug_lines, compile.facts.marks())
+        except UncheckableError as error:
+            count_unchecked(AOT, error)
+            return key, debug_lines
+        lines, lease = stored_lines(debug_lines, compile.facts), _saves_a_bundle_at_once(args[1])
         compile.lookup = GraphLookup(AOT, key, lines, compile.facts, can_make=True, lease=lease)
         compile.stack.enter_context(compile.lookup)
     context.set(GraphLookup, compile.lookup)
@@ -138,8 +148,7 @@ def _find_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         else:
             _unsaved[id(lookup.key)] = lookup
             compile.stack.callback(lookup.settle_facts)
-            if lookup.facts.needs_watching:
-                compile.stack.enter_context(lookup.facts.watching())
+            compile.stack.enter_context(lookup.facts.making())
     return result
 
 

@@ -16,6 +16,10 @@ def count_bypass(kind: Kind, reason: str) -> None:
     session.accounts.count_bypass(kind.name, graph, " ".join(reason.split()))
 
 
+def count_unchecked(kind: Kind, error: Exception) -> None:
+    count_bypass(kind, f"what it depends on cannot be checked: {error}")
+
+
 @internals.BYPASSES.wraps("log_cache_bypass")
 def _on_bypass(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     cache, reason = args

@@ -1,14 +1,24 @@
 """What an FX graph holds, as far as that decides how it is cached."""
 
 import re
+from collections.abc import Set
 from typing import Any
 
 from kerncache._tools.torch import internals
-from kerncache._tools.torch.graphs import operators
+from kerncache._tools.torch.state import operators
 
 # In the name of an operator, or of the module or class of a function or a value.
 _DISTRIBUTED = re.compile(r"c10d|distributed|dtensor|device_mesh|symm_mem|fsdp|nccl|ScriptObject")
 _MAX_OUTLINE = 8192  # Characters.
+# The entries of a node's `meta` that follow from the graph and its inputs.
+_DERIVED_META = {
+    "eager_input_vals",
+    "example_value",
+    "grapharg",
+    "original_aten",
+    "tensor_meta",
+    "val",
+}
 
 
 class GraphContents:
@@ -30,6 +40,22 @@ class GraphContents:
             named |= {id(each): each for each in found}
         for each in named.values():
             self._classify(each)
+
+    def calls(self, name: str) -> bool:
+        """Whether it has an operator whose name begins so."""
+        return any(
+            _name(node).startswith(name) for node in self._nodes if node.op.startswith("call")
+        )
+
+    def marks(self, keys: Set[str]) -> list[object]:
+        """These entries of the nodes' `meta`, which Inductor's keys leave out."""
+        keys = keys - _DERIVED_META
+        return [
+            (number, key, value)
+            for number, node in enumerate(self._nodes)
+            for key, value in node.meta.items()
+            if key in keys and not (type(value) is dict and not value)
+        ]
 
     def outline(self) -> dict[str, str]:
         """Fields from which `kerncache why` tells what an edit has changed.

@@ -3,158 +3,79 @@
 op NAMESPACE::NAME          the schemas, fakes and lowerings of an operator outside torch
 autograd NAMESPACE::NAME    its backward, and all else of it that is traced
 setting NAME                global state that tracing or code generation reads
-inputs that overlap         which of them share memory, which counts if the graph writes to one
+patch PLACE                 all of a patch to torch or Triton whose code has run
+inputs that overlap         which of them share memory, and at what offsets
+inputs in memory            all offsets, and the tensors behind views, if those are compiled in
+assumption CONDITION        that the job takes this for granted of its dynamic sizes
 graph code                  the user's functions, classes and kernels that the graph holds
+rank and world size         if code that ran may have asked for them
 """
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from types import FrameType
 from typing import Any
 
-import torch
-
-from kerncache._dependencies.fingerprint import PARTS_BY_CLASS
-from kerncache._dependencies.python_code import Recorder
+from kerncache import _environment
+from kerncache._dependencies import callers, watch
+from kerncache._dependencies.fingerprint import Fingerprinter
+from kerncache._dependencies.instances import UncheckableError
+from kerncache._dependencies.origin import users_code_in
+from kerncache._dependencies.patches import Patch
+from kerncache._dependencies.python_code import Recorder, code_held_by, words_reached_by
 from kerncache._tools.torch import internals
-from kerncache._tools.torch.graphs import operators
 from kerncache._tools.torch.graphs.contents import GraphContents, checkpoint_policy
-from kerncache._tools.torch.internals import fp32_precision
-from kerncache._tools.torch.keys import cpp_environment
-from kerncache._tools.triton import facts as triton_facts  # noqa: F401
+from kerncache._tools.torch.graphs.inputs import Placement, SizeAssumptions
+from kerncache._tools.torch.state import objects, operators, settings  # noqa: F401
+from kerncache._tools.torch.state.patches import entries_for, find_patches, outline
 
-# Tracing cannot read a larger tensor's values unless the graph takes it as a constant, in which
-# case Inductor's key has them.
-_MAX_TENSOR_ELEMENTS = 1 << 16
 CPP_SETTING = "setting threads, instruction set or compiler of its C++"
+PLACEMENT = "inputs in memory"
+_EXTENSIONS = "setting custom passes and patterns"
+_PATCHES = "setting patches to torch and Triton"
+# The modules from which torch calls the kernel of an operator on real tensors.
+_DISPATCHERS = ("torch._ops", "torch._library.custom_ops")
 
-
-def _tensor_parts(tensor: Any) -> list[object]:
-    with internals.C._DisableTorchDispatch(), internals.C.DisableTorchFunction():
-        layout = [tensor.dtype, tensor.device.type, str(tensor.shape)]
-        is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
-        if is_plain and not tensor.is_meta and tensor.numel() <= _MAX_TENSOR_ELEMENTS:
-            return [layout, None if tensor.requires_grad else repr(tensor.tolist())]
-        return [layout]
-
-
-def _operator_parts(op: Any) -> object:
-    name = operators.foreign_name(op)
-    return [str(op), name and [operators.interface_of(name), operators.formulas_of(name)]]
-
-
-PARTS_BY_CLASS.update(
-    {
-        "torch.Tensor": _tensor_parts,
-        "torch.nn.modules.module.Module": vars,
-        "torch._ops.OpOverload": _operator_parts,
-        "torch._ops.OpOverloadPacket": _operator_parts,
-        "torch._library.custom_ops.CustomOpDef": lambda definition: definition._opoverload,
-    }
-)
-
-
-def overlaps_of(inputs: Iterable[Any]) -> tuple[list[int], ...]:
-    """The groups of inputs, by their numbers, that have one storage."""
-    groups: dict[int, list[int]] = {}
-    with internals.C.DisableTorchFunction():
-        for number, each in enumerate(inputs):
-            if isinstance(each, torch.Tensor) and internals.C._has_storage(each):
-                groups.setdefault(each.untyped_storage()._cdata, []).append(number)
-    return tuple(group for group in groups.values() if len(group) > 1)
-
-
-def _autocast() -> object:
-    return [torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d) for d in ("cpu", "cuda")]
-
-
-def _backends() -> object:
-    backends: Any = torch.backends
-    kernels = ("flash", "mem_efficient", "math", "cudnn")
-    return [
-        [getattr(backends.cuda, f"{kernel}_sdp_enabled")() for kernel in kernels],
-        backends.cuda.fp16_bf16_reduction_math_sdp_allowed(),
-        str(internals.C._get_sdp_priority_order()),
-        backends.cudnn.enabled,
-        backends.mkldnn.enabled,
-    ]
-
-
-def _precision() -> object:
-    groups = (("cudnn", "conv"), ("mkldnn", "matmul"), ("mkldnn", "conv"))
-    return [torch.get_default_dtype(), [fp32_precision(*group) for group in groups]]
-
-
-def _cpp_code() -> object:
-    return [
-        internals.inductor_utils.parallel_num_threads(),
-        str(internals.cpu_vec_isa.pick_vec_isa()),
-        cpp_environment(),
-    ]
-
-
-def _extensions() -> object:
-    """The user's code that runs for graphs of torch's own operators too."""
-    configured = [
-        internals.inductor_config.optional(name.split()[0]) for name in internals.CUSTOM_PASSES
-    ]
-    passes = [*internals.post_grad.pass_patterns, *internals.joint_graph.pass_patterns]
-    entries = (entry for each in passes for found in each.patterns.values() for entry in found)
-    return [
-        operators.overrides(),
-        [_without_state(each) for each in configured],
-        [code for entry in entries for part in vars(entry).values() for code in _users_code(part)],
-    ]
-
-
-def _without_state(extension: Any) -> object:
-    """A pass names its settings by `uuid()`, which is in the key. The rest of it is bookkeeping."""
-    return type(extension) if hasattr(extension, "uuid") and callable(extension) else extension
-
-
-def _users_code(value: object) -> Iterable[object]:
-    """Also looks into a closure of torch's, such as a pattern's check, which holds its halves."""
-    return _users_code_in(value) if hasattr(value, "__code__") else ()
-
-
-@functools.lru_cache(maxsize=8192)
-def _users_code_in(function: Any) -> list[object]:
-    held = [function]
-    for cell in getattr(function, "__closure__", None) or ():
-        with contextlib.suppress(ValueError):
-            held.append(cell.cell_contents)
-    return [
-        each for each in held if hasattr(each, "__code__") and operators.is_users_callable(each)
-    ]
-
-
-_SETTINGS: dict[str, Callable[[], object]] = {
-    "autocast": _autocast,
-    "attention and convolution backends": _backends,
-    "default dtype and precision": _precision,
-    "custom passes, lowerings and decompositions": _extensions,
-    CPP_SETTING.partition(" ")[2]: _cpp_code,
-}
+# By the digests of the job's passes and patches, the words in all the code that those could run.
+_words_of_passes: dict[tuple[str | None, ...], set[str]] = {}
 
 
 class GraphFacts(Recorder):
-    """Without a graph, as for an FX graph behind an AOT entry, it takes an empty one."""
+    """Without a graph, as for a frame or an FX graph behind an AOT entry, it takes an empty one."""
 
     def __init__(
-        self, graph: Any = None, code: Iterable[object] = (), overlaps: object = ()
+        self,
+        graph: Any = None,
+        inputs: Sequence[Any] | None = None,
+        code: Iterable[object] = (),
+        decompositions: dict[Any, Any] | None = None,
+        placement: Placement | None = None,
     ) -> None:
-        self._graph = graph
-        self._code = list(code)
-        self.overlaps = overlaps
-        # Whether code of the user's will run that its facts do not lead to.
-        self.needs_watching = False
+        self._graph, self._inputs, self._code = graph, inputs, list(code)
+        self._decompositions = decompositions
+        self.placement = placement or Placement.of(inputs or ())
+        by_name: dict[str, Callable[[], object]] = {
+            "setting autocast": settings.autocast,
+            "setting attention backends": settings.attention,
+            "setting torch.backends or default dtype": settings.backends,
+            "setting decompositions": self._names_of_decompositions,
+            CPP_SETTING: settings.cpp_code,
+            _EXTENSIONS: settings.extensions,
+            _PATCHES: lambda: list(map(outline, self.patches.values())),
+            "inputs that overlap": lambda: self.placement.overlaps,
+            PLACEMENT: lambda: self.placement,
+        }
         super().__init__(
             {
-                "op": operators.interface_of,
+                "op": lambda name: [operators.interface_of(name), entries_for(name)],
                 "autograd": operators.formulas_of,
-                "setting": lambda name: _SETTINGS[name](),
-                "inputs": lambda _: overlaps,
+                "setting": lambda name: by_name[f"setting {name}"](),
+                "inputs": lambda name: by_name[f"inputs {name}"](),
+                "patch": lambda place: self.patches[place].value,
+                "assumption": lambda condition: True,
                 "graph": lambda _: [self.contents.users_code, self._code],
+                "rank": lambda _: [_environment.rank(), _environment.world_size()],
             }
         )
 
@@ -162,10 +83,25 @@ class GraphFacts(Recorder):
     def contents(self) -> GraphContents:
         return GraphContents(self._graph)
 
+    @functools.cached_property
+    def patches(self) -> dict[str, Patch]:
+        return find_patches(self._decompositions or {})
+
     @property
     def holds_users_code(self) -> bool:
         """If so, only a reader that has the graph can check its facts."""
         return bool(self.contents.users_code or self._code)
+
+    @property
+    def may_depend_on_rank(self) -> bool:
+        """The user's code may ask for the rank in ways that no fact shows."""
+        portable = internals.compiler_config.optional("compile_on_one_rank")
+        is_extended = any(each.key and users_code_in(each.value) for each in self.patches.values())
+        return (
+            self.has_met_users_code
+            or is_extended
+            or (self.contents.is_distributed and not portable)
+        )
 
     def has_checkpoint_policy(self) -> bool:
         return any(map(checkpoint_policy, self._graph.modules()))
@@ -173,27 +109,78 @@ class GraphFacts(Recorder):
     def outline(self) -> dict[str, str]:
         return {} if self._graph is None else self.contents.outline()
 
+    def observe(self, fact: str) -> str | None:
+        source, _, condition = fact.partition(" ")
+        # A graph without inputs is reached through an entry or a frame that has checked them.
+        if source == "assumption" and self._inputs is not None:
+            return super().observe(fact) if SizeAssumptions(self._inputs).include(condition) else ""
+        return super().observe(fact)
+
     def begin_tracing(self) -> None:
         """Adds all that is known before AOTAutograd runs."""
-        self.add("setting autocast")
-        self.add("setting attention and convolution backends")
+        for name in ("autocast", "attention backends", "decompositions"):
+            self.add(f"setting {name}")
         self.add("graph code")
         self.add("inputs that overlap")
         self.begin_lowering()
         for name in self.contents.operators:
             self.add(f"autograd {name}")
-        self.needs_watching |= bool(self.contents.operators)
 
     def begin_lowering(self) -> None:
         """The same for Inductor."""
-        self.add("setting default dtype and precision")
-        self.add("setting custom passes, lowerings and decompositions")
-        self.needs_watching = self.has_met_users_code
+        self.add("setting torch.backends or default dtype")
+        self.add(_PATCHES)
+        self.add(_EXTENSIONS)
         for name in self.contents.operators:
             self.add(f"op {name}")
 
-    @property
-    def may_depend_on_rank(self) -> bool:
-        """The user's code may ask for the rank in ways that no fact shows."""
-        portable = internals.compiler_config.optional("compile_on_one_rank")
-        return self.has_met_users_code or (self.contents.is_distributed and not portable)
+    @contextlib.contextmanager
+    def making(self) -> Iterator[None]:
+        """Open while the graph is compiled."""
+        for condition in SizeAssumptions(self._inputs or ()).conditions():
+            self.add(f"assumption {condition}")
+        has_patches = any(users_code_in(each.value) for each in self.patches.values())
+        expects_users_code = self.has_met_users_code or self.contents.operators or has_patches
+        with self.watching() if watch.IS_CHEAP or expects_users_code else contextlib.nullcontext():
+            yield
+
+    def marks(self) -> dict[str, str]:
+        """A part of the key for what passes may read of nodes' `meta`. Raises UncheckableError."""
+        key = self.observe(_EXTENSIONS), self.observe(_PATCHES)
+        if key not in _words_of_passes:
+            found = (x.value for x in self.patches.values() if x.place.startswith("torch._"))
+            _words_of_passes[key] = words_reached_by([settings.extensions(), *found])
+        marks = self.contents.marks({"custom", *_words_of_passes[key]})
+        return {"marks_on_nodes": Fingerprinter().digest(marks)} if marks else {}
+
+    def finish(self) -> dict[str, str]:
+        facts = super().finish()
+        if any("rank" in word or "world_size" in word for word in self.words):
+            self.add("rank and world size")
+            return super().finish()
+        return facts
+
+    @functools.cached_property
+    def _code_of_patches(self) -> dict[str, Container[int]]:
+        return {place: code_held_by(each.value) for place, each in self.patches.items()}
+
+    def _names_of_decompositions(self) -> str:
+        default = internals.decomposition.select_decomp_table
+        return settings.decompositions(
+            default() if self._decompositions is None else self._decompositions
+        )
+
+    def _explain_call(self, frame: FrameType) -> None:
+        code = frame.f_code
+        for place, held in self._code_of_patches.items():
+            if id(code) in held:
+                self.add(f"patch {place}")
+        # Dynamo, unlike the compilers after it, reaches the user's code through guarded objects.
+        if self._graph is None or self.covers(code) or callers.has_users_caller(frame):
+            return
+        is_protocol = code.co_name.startswith("__") and not code.co_name.startswith(
+            ("__call", "__torch")
+        )
+        if not (is_protocol or callers.module_of_caller(frame) in _DISPATCHERS):
+            name = f"{frame.f_globals.get('__name__')}.{code.co_name}"
+            raise UncheckableError(f"torch has called {name}, and nothing shows how it came to")

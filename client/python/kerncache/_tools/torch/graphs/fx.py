@@ -4,26 +4,34 @@ import contextlib
 from typing import Any
 
 from kerncache._dependencies import watch
+from kerncache._dependencies.instances import UncheckableError
 from kerncache._dependencies.python_code import digest_with_all_it_reads
+from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Function
 from kerncache._session import context
 from kerncache._tools.torch import internals
-from kerncache._tools.torch.graphs.facts import GraphFacts
+from kerncache._tools.torch.graphs.bypasses import count_unchecked
+from kerncache._tools.torch.graphs.facts import PLACEMENT, GraphFacts
 from kerncache._tools.torch.graphs.kinds import FX
-from kerncache._tools.torch.graphs.lookup import GraphLookup, with_scope
+from kerncache._tools.torch.graphs.lookup import GraphLookup, stored_lines
 from kerncache._tools.torch.graphs.remote import AotCompile, FxCompile, back_remote_cache
 from kerncache._tools.torch.internals import FX_GRAPHS
+from kerncache._tools.torch.keys import extended
 
 back_remote_cache(FX, FX_GRAPHS, "FxGraphCache", "should_use_remote_fx_graph_cache")
 
 
 @FX_GRAPHS.wraps("_compile_fx_inner")
-def _compile_fx_graph(original: Function, gm: Any, *args: Any, **kwargs: Any) -> Any:
-    stack = contextlib.ExitStack()
-    with stack, context.open(FxCompile, FxCompile(GraphFacts(gm), stack)):
+def _compile_fx_graph(
+    original: Function, gm: Any, example_inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
+    stack, facts = contextlib.ExitStack(), GraphFacts(gm, example_inputs)
+    if (outer := context.get(AotCompile)) and facts.contents.calls("as_strided"):
+        outer.facts.add(PLACEMENT)  # Tracing may have turned a view into an absolute offset.
+    with stack, context.open(FxCompile, FxCompile(facts, stack)):
         if not internals.autograd_config.bundled_autograd_cache:  # Else it has no entry of its own.
             stack.enter_context(watch.watching(None))
-        return original(gm, *args, **kwargs)
+        return original(gm, example_inputs, *args, **kwargs)
 
 
 @FX_GRAPHS.wraps("prepare_key")
@@ -33,21 +41,31 @@ def _name_fx_graph(
     """Adds to the key what a lookup from an AOT entry, which has no graph, could not check."""
     if not (FX.enabled() and (compile := context.get(FxCompile))):
         return original(gm, example_inputs, fx_kwargs, *args, **kwargs)
-    facts, more = compile.facts, {}
-    if fx_kwargs.get("is_backward") and (donated := internals.inductor_utils.get_donated_idxs()):
-        more["donated_buffers"] = internals.codecache.sha256_hash(repr(donated).encode())
-    if code := facts.contents.users_code:
-        more["graph_code"] = digest_with_all_it_reads(code)
     named, info = original(gm, example_inputs, fx_kwargs, *args, **kwargs)
     if not named:
         return named, info
-    key, lines = named
-    if more:
-        key = key[0] + internals.codecache.sha256_hash(repr([key, more]).encode())
-        lines = [*lines, *(f"[{digest}] {name}: " for name, digest in more.items())]
+    facts = compile.facts
     facts.begin_lowering()
-    named, compile.is_named = (key, with_scope(lines, facts)), True
+    try:
+        key, lines = extended(named[0], named[1], _more_of_key(facts, fx_kwargs))
+    except UncheckableError as error:
+        count_unchecked(FX, error)
+        return named, info
+    named, compile.is_named = (key, stored_lines(lines, facts)), True
     return named, info
+
+
+def _more_of_key(facts: GraphFacts, fx_kwargs: Any) -> dict[str, str]:
+    more, contents, placement = facts.marks(), facts.contents, facts.placement
+    if fx_kwargs.get("is_backward") and (donated := internals.inductor_utils.get_donated_idxs()):
+        more["donated_buffers"] = config_hash(donated)
+    if contents.users_code:
+        more["graph_code"] = digest_with_all_it_reads(contents.users_code)
+    if placement.offsets and contents.calls("as_strided"):
+        more["input_offsets"] = config_hash(placement.offsets)
+    if placement.overlaps and contents.calls("copy_"):
+        more["input_overlaps"] = config_hash(placement.overlaps)
+    return more
 
 
 @FX_GRAPHS.wraps("load_with_key")
@@ -77,8 +95,7 @@ def _load_fx_graph(
         elif compile:
             compile.lookup = lookup
             compile.stack.push(stack.pop_all())
-            if facts.needs_watching:
-                compile.stack.enter_context(facts.watching())
+            compile.stack.enter_context(facts.making())
     return graph, info
 
 

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from kerncache._dependencies.fingerprint import UncheckableError
+from kerncache._dependencies import side_effects
+from kerncache._dependencies.instances import UncheckableError
 from kerncache._hashing import config_hash
 from kerncache._report import warn_on_error, warn_once
 from kerncache._session import Artifact, Files, Item, Kind, context, record, refresh, session
@@ -19,9 +20,15 @@ from kerncache._session.record import Record
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.bypasses import count_bypass
 from kerncache._tools.torch.graphs.ddp_buckets import BucketChain
-from kerncache._tools.torch.graphs.facts import CPP_SETTING, GraphFacts
+from kerncache._tools.torch.graphs.facts import CPP_SETTING, PLACEMENT, GraphFacts
+from kerncache._tools.torch.graphs.inputs import Placement
 from kerncache._tools.torch.graphs.kinds import FX
-from kerncache._tools.torch.keys import graph_environment, key_details, names_local_directory
+from kerncache._tools.torch.keys import (
+    graph_environment,
+    key_details,
+    names_local_directory,
+    without_settings_text,
+)
 
 # Among the lines that describe a key, which an AOT entry keeps with its pointer to an FX graph.
 FOR_ALL_RANKS = "the same for all ranks"
@@ -46,7 +53,7 @@ class Pointer:
     key: str
     for_all_ranks: bool
     guards: str
-    overlaps: object
+    placement: Placement
 
 
 class GraphLookup:
@@ -130,6 +137,7 @@ class GraphLookup:
         """Torch has loaded the candidate that it took."""
         assert self.taken
         graph, made = self.taken.graph, self.taken.made
+        side_effects.repeat(made.facts if made else self._lookup.stored_facts)
         if not self.taken.is_local:
             if self._lookup.asked:
                 self._lookup.accept()
@@ -186,14 +194,17 @@ class GraphLookup:
             graph, obstacle = pickle.loads(content), None
             if any('extern "C"' in each.source_code for each in _compiled_graphs(graph)):
                 self.facts.add(CPP_SETTING)
+            if self.facts.placement.overlaps and _writes_to_inputs(graph):
+                self.facts.add(PLACEMENT)
             if any(names_local_directory(each.source_code) for each in _compiled_graphs(graph)):
                 obstacle = "its code names files in this worker's cache directory"
             if not self._kind.enabled():
                 obstacle = "compiling it has run a collective"
             try:
-                facts = self.facts.finish()
+                self.facts.finish()
             except UncheckableError as error:
-                facts, obstacle = {}, f"what it depends on cannot be checked: {error}"
+                obstacle = f"what it depends on cannot be checked: {error}"
+            facts = self.facts.known
             artifact = Artifact({"": content}, facts, graph.guards_expr or "", self.circumstances())
             files, made = self._lookup.seal(artifact)
             self._discard_held_back()
@@ -254,13 +265,14 @@ class GraphLookup:
         if self._kind is FX:
             _shared_fx_graphs.add((self.key, graph.guards_expr or ""))
         self.pointer = Pointer(
-            self.key, self._for_all_ranks, graph.guards_expr or "", self.facts.overlaps
+            self.key, self._for_all_ranks, graph.guards_expr or "", self.facts.placement
         )
         self.on_stored()
 
 
-def with_scope(debug_lines: list[str], facts: GraphFacts) -> list[str]:
-    return debug_lines if facts.may_depend_on_rank else [*debug_lines, FOR_ALL_RANKS]
+def stored_lines(debug_lines: list[str], facts: GraphFacts) -> list[str]:
+    """The lines that describe a key, as an entry keeps them."""
+    return without_settings_text(debug_lines) + [FOR_ALL_RANKS] * (not facts.may_depend_on_rank)
 
 
 def fx_pointers(graph: Any) -> Iterator[tuple[str, list[str], str | None]]:
@@ -279,6 +291,11 @@ def _fetched_for_buckets() -> dict[tuple[object, str], bytes]:
 def _halves(graph: Any) -> list[Any]:
     """The forward and backward of an AOT entry. Each holds an FX graph, or points to one."""
     return [half for name in ("compiled_fw", "compiled_bw") if (half := getattr(graph, name, None))]
+
+
+def _writes_to_inputs(graph: Any) -> bool:
+    inputs = graph.runtime_metadata.input_info if _halves(graph) else ()
+    return any(each.mutates_data or each.mutates_metadata for each in inputs)
 
 
 def _compiled_graphs(graph: Any) -> list[Any]:

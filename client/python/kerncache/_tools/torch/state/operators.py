@@ -13,7 +13,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from kerncache._dependencies.bytecode import is_users
+from kerncache._dependencies.origin import is_users, users_code_in
+from kerncache._dependencies.patches import Patch
 from kerncache._hooks.wrapping import Function
 from kerncache._tools.torch import internals
 
@@ -23,7 +24,8 @@ _OWN_NAMESPACES = {
     "c10d_functional", "debugprims", "fsdp", "inductor", "inductor_prims", "mkl", "mkldnn",
     "onednn", "profiler", "quantized", "quantized_decomposed", "rngprims", "streams", "symm_mem",
 }  # fmt: skip
-# A kernel for one of these computes on real tensors, and a graph only calls it by name.
+# A kernel for one of these computes on real tensors, and a graph only calls it by name. That of one
+# of torch's own operators counts all the same, since Inductor may fold constants with it.
 _DEVICE_KEY = re.compile(r"(Sparse(Csr)?|Quantized|Mkldnn)?(CPU|CUDA|HIP|XPU|MPS|PrivateUse1)")
 _NATIVE_KERNEL = re.compile(r"^(\w+)(?:\[alias\])?: registered at (\S+\.(?:cc|cpp|cu|cxx)):", re.M)
 _NATIVE_TRACED_KEYS = ("Auto", "CompositeImplicit", "Func", "Meta")
@@ -31,7 +33,9 @@ _NATIVE_TRACED_KEYS = ("Auto", "CompositeImplicit", "Func", "Meta")
 # The dispatcher does not give back a kernel that Python registered.
 _kernels: "weakref.WeakKeyDictionary[Any, dict[tuple[str, str], Function]]"
 _kernels = weakref.WeakKeyDictionary()
-_scanned_tables: dict[int, tuple[list[Function], list[tuple[str, Function]]]] = {}
+# Torch's operators that have been given a Python implementation of the user's.
+_implemented: dict[Any, None] = {}
+_users_code_of_function = functools.lru_cache(maxsize=8192)(users_code_in)
 
 
 @internals.OPERATORS.wraps("impl")
@@ -42,18 +46,32 @@ def _register(
     try:
         if self.ns not in _OWN_NAMESPACES or is_users_callable(fn):
             name = op_name if isinstance(op_name, str) else op_name.name()
-            if not _DEVICE_KEY.fullmatch(key := dispatch_key or self.dispatch_key):
+            key = dispatch_key or self.dispatch_key
+            if self.ns in _OWN_NAMESPACES or not _DEVICE_KEY.fullmatch(key):
                 _kernels.setdefault(self, {})[f"{self.ns}::{name.rpartition('::')[2]}", key] = fn
     except Exception as error:  # No later graph could be checked against this kernel.
         internals.OPERATORS.switch_off(f"a kernel could not be recorded: {error!r}")
     return result
 
 
+@internals.OPERATORS.wraps("py_impl")
+def _implement(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    def register(function: Function) -> Any:
+        if is_users_callable(function) and not foreign_name(self):
+            _implemented[self] = None
+        return decorator(function)
+
+    decorator = original(self, *args, **kwargs)
+    return register
+
+
 def is_users_callable(value: Any) -> bool:
-    """torch's decorators keep the module of the function that they wrap."""
-    while isinstance(value, functools.partial):
-        value = value.func
-    return callable(value) and is_users(getattr(value, "__module__", None))
+    return callable(value) and bool(users_code_in(value))
+
+
+def users_code(value: object) -> list[object]:
+    """For the many functions in torch's tables, about which every graph asks."""
+    return _users_code_of_function(value) if hasattr(value, "__code__") else users_code_in(value)
 
 
 def qualified_name(target: Any) -> str | None:
@@ -68,24 +86,14 @@ def foreign_name(target: Any) -> str | None:
     return name if name and name.partition("::")[0] not in _OWN_NAMESPACES else None
 
 
-def overrides() -> list[object]:
+def overrides() -> Iterator[Patch]:
     """The user's code that stands in for a part of one of torch's own operators."""
-    kernels = [each for each in _live_kernels() if each[0].partition("::")[0] in _OWN_NAMESPACES]
-    return [kernels, [entry for table in _tables() for entry in _users_entries(table)]]
-
-
-def _users_entries(table: dict[Any, Function]) -> list[tuple[str, Function]]:
-    """A table has thousands of entries and seldom changes, and every graph asks."""
-    functions = list(table.values())
-    known, entries = _scanned_tables.get(id(table), (None, []))
-    if functions != known:
-        entries = [
-            (str(op), function)
-            for op, function in list(table.items())
-            if is_users_callable(function) and not foreign_name(op)
-        ]
-        _scanned_tables[id(table)] = functions, entries
-    return entries
+    for name, key, function in _live_kernels():
+        if name.partition("::")[0] in _OWN_NAMESPACES:
+            yield Patch(f"{name} for {key}", function, name)
+    for op in list(_implemented):
+        for key, function in _implementations(op):
+            yield Patch(f"{op} for {key}", function, op)
 
 
 def interface_of(name: str) -> list[object]:
@@ -118,7 +126,6 @@ def _interface(op: Any) -> list[object]:
         sorted(map(str, op.tags)),
         str(getattr(getattr(entry, "effect", None), "effect", None)),
         fake,
-        [table[op] for table in _tables() if is_users_callable(table.get(op))],
         _native_code(internals.C._dispatch_dump(op.name())),
     ]
 
@@ -126,7 +133,7 @@ def _interface(op: Any) -> list[object]:
 def _formulas(op: Any) -> list[object]:
     kernels = {k: f for k, f in _kernels_of(op).items() if k != "Meta" and "Explicit" not in k}
     rules = internals.simple_registry.singleton.find(op.name()).torch_dispatch_rules._data
-    parts: list[object] = [[each for each in op.py_kernels.values() if is_users_callable(each)]]
+    parts: list[object] = [_implementations(op)]
     if definition := internals.custom_ops.OPDEFS.get(op.name()):
         # Its kernels and rules are torch's, and only look these up.
         kernels = {key: each for key, each in kernels.items() if is_users_callable(each)}
@@ -147,13 +154,10 @@ def _live_kernels() -> Iterator[tuple[str, str, Function]]:
             yield from ((name, key, function) for (name, key), function in kernels.items())
 
 
-def _tables() -> list[dict[Any, Function]]:
-    """The decompositions and lowerings, by operator."""
-    return [
-        *internals.decomp.global_decomposition_table.values(),
-        internals.decomposition.decompositions,
-        internals.lowering.lowerings,
-    ]
+def _implementations(op: Any) -> list[tuple[str, Function]]:
+    """The user's, from `py_impl`."""
+    found = [*op.py_kernels.items(), *op.python_key_table.items(), *op.functorch_table.items()]
+    return [(str(key), function) for key, function in found if is_users_callable(function)]
 
 
 def _native_code(dump: str) -> list[str]:

@@ -1,0 +1,243 @@
+"""Finds what a job has changed in a compiler's own modules, classes, functions and tables.
+
+Each is copied when its import ends, and later compared with the copy.
+"""
+
+import atexit
+import builtins
+import contextlib
+import dataclasses
+import gc
+import inspect
+import itertools
+import operator
+import re
+import sys
+from collections.abc import Callable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+from kerncache._dependencies.fingerprint import ADDRESS, ATOMS
+from kerncache._dependencies.instances import HEAP_TYPE, MISSING
+from kerncache._dependencies.origin import is_code, is_users, users_code_in
+from kerncache._dependencies.tables import Table, is_same, is_table
+
+_CONSTANTS = {*ATOMS, tuple, frozenset, dict, list, set} - {type(None)}
+_PLACE = operator.attrgetter("place")
+_COUNTERS = (type(None), bool, int, float)
+
+
+@dataclasses.dataclass(frozen=True)
+class Patch:
+    # As in "torch.nn.functional:gelu" or "torch._inductor.lowering:lowerings[aten.mul.Tensor]".
+    place: str
+    value: object
+    # In a table.
+    key: object = None
+
+
+@dataclasses.dataclass
+class _Namespace:
+    module: str
+    cls: type | None
+    live: dict[str, Any]
+    imported: dict[str, Any]
+
+    def place(self, name: str) -> str:
+        return f"{self.module}:{self.cls.__qualname__ + '.' if self.cls else ''}{name}"
+
+    def source_has(self, pattern: str) -> bool:
+        with contextlib.suppress(OSError, TypeError):
+            return bool(re.search(pattern, inspect.getsource(sys.modules[self.module]), re.M))
+        return False
+
+
+class _FunctionPart:
+    """An attribute of functions that can be replaced in place. Parallel lists are the quickest."""
+
+    def __init__(self, name: str) -> None:
+        self._get = operator.attrgetter(name)
+        self._functions: list[FunctionType] = []
+        self._values: list[object] = []
+
+    def add(self, functions: list[FunctionType]) -> None:
+        functions = list(filter(self._get, functions))
+        self._functions += functions
+        self._values += map(self._get, functions)
+
+    def replaced(self) -> Iterator[Patch]:
+        differs = map(operator.is_not, map(self._get, self._functions), self._values)
+        for each in itertools.compress(self._functions, differs):
+            yield Patch(
+                f"{each.__module__}:{each.__qualname__}", [each, each.__code__, each.__defaults__]
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """Tell a job's changes to a package from those that the package makes itself."""
+
+    package: str
+    # The modules whose constants and tables count. Elsewhere, most are the state of a running job.
+    compiling: tuple[str, ...]
+    # The modules whose functions the package puts in the place of its other ones.
+    patching: tuple[str, ...] = ()
+    # Whether a table's entry with this key counts, whatever its value.
+    is_registered: Callable[[object], bool] = lambda key: False
+    # Returns something that differs once a dict has changed.
+    version_of: Callable[[dict[str, Any]], object] = dict.copy
+
+
+class Patches:
+    """`is_late` says that the job has had time to patch the modules that are loaded."""
+
+    def __init__(self, rules: Rules, is_late: bool) -> None:
+        self._rules = rules
+        self._seen: set[object] = set()  # The names of modules, and the ids of classes and tables.
+        self._namespaces: list[_Namespace] = []
+        self._versions: list[object] = []
+        self._replaced: dict[int, list[Patch]] = {}  # By the id of a namespace.
+        self._tables: dict[str, Table] = {}
+        self._function_parts = _FunctionPart("__code__"), _FunctionPart("__defaults__")
+        self._rewritten: list[Patch] | None = None  # Kept while a block is open, as it is slow.
+        self._open_blocks = 0
+        self._copy_new_modules(is_late)
+        # Python would tear down modules that are still referred to in an order that torch's
+        # destructors do not expect. Any later use of this object raises, which makes a miss.
+        atexit.register(vars(self).clear)
+
+    def begin_own_changes(self) -> None:
+        """Until the matching end, the package is being imported, or compiles."""
+        self._find_edits()
+        self._rewritten = self._rewritten if self._open_blocks else None
+        self._open_blocks += 1
+
+    def end_own_changes(self) -> None:
+        self._open_blocks = max(self._open_blocks - 1, 0)
+        for table in () if self._open_blocks else list(self._tables.values()):
+            table.accept_changes()
+        self._copy_new_modules(is_late=False)
+
+    def find(self) -> list[Patch]:
+        live = map(operator.attrgetter("live"), self._namespaces)
+        versions = list(map(self._rules.version_of, live))
+        for each in itertools.compress(
+            self._namespaces, map(operator.ne, versions, self._versions)
+        ):
+            self._replaced[id(each)] = list(self._compare(each))
+        self._versions[: len(versions)] = versions
+        found = itertools.chain.from_iterable(self._replaced.values())
+        if self._rewritten is None or not self._open_blocks:
+            self._rewritten = [each for part in self._function_parts for each in part.replaced()]
+        return sorted([*found, *self.edits(), *self._rewritten], key=_PLACE)
+
+    def edits(self) -> list[Patch]:
+        """Only those in tables."""
+        self._find_edits()
+        found = (
+            Patch(f"{place}[{ADDRESS.sub('', str(key))}]", value, key)
+            for place, table in list(self._tables.items())
+            for key, value in table.edits.items()
+        )
+        return sorted(found, key=_PLACE)
+
+    def _find_edits(self) -> None:
+        for table in () if self._open_blocks else list(self._tables.values()):
+            table.find_edits()
+
+    def _copy_new_modules(self, is_late: bool) -> None:
+        for name in sorted(sys.modules.keys() - self._seen):
+            module = sys.modules.get(name)
+            if self._is_own(name) and issubclass(type(module), ModuleType):
+                namespace = object.__getattribute__(module, "__dict__")
+                is_unfinished = getattr(namespace.get("__spec__"), "_initializing", False)
+                if is_unfinished and name != self._rules.package:
+                    continue
+                directory = f"/{self._rules.package}/"
+                if directory in (namespace.get("__file__") or directory):  # Else it is generated.
+                    self._copy(_Namespace(name, None, namespace, namespace.copy()), is_late)
+            self._seen.add(name)
+
+    def _copy(self, namespace: _Namespace, is_late: bool) -> None:
+        version = self._rules.version_of(namespace.live)
+        has_tables = namespace.module.startswith(self._rules.compiling)
+        functions, foreign = [], []
+        for name, value in namespace.imported.items():
+            if (cls := type(value)) is FunctionType:
+                home = value.__globals__.get("__name__")
+                if home == namespace.module or (namespace.cls and self._is_own(home)):
+                    functions.append(value)
+                elif is_users(home):
+                    foreign.append(name)
+            elif issubclass(cls, type):
+                self._copy_class(value, is_late)
+            elif has_tables and not name.startswith("__"):
+                self._copy_table(namespace.place(name), value, is_late)
+        if is_late:
+            foreign = [k for k, v in namespace.imported.items() if is_code(v) and users_code_in(v)]
+        for name in foreign:
+            package = str(getattr(namespace.imported[name], "__module__", "")).partition(".")[0]
+            if self._is_own(package) or not namespace.source_has(rf"\b(import|from) {package}\b"):
+                namespace.imported[name], version = object, None  # Stands for the lost original.
+        self._namespaces.append(namespace)
+        self._versions.append(version)
+        for part in self._function_parts:
+            part.add(functions)
+
+    def _copy_class(self, cls: type, is_late: bool) -> None:
+        if id(cls) not in self._seen and cls.__flags__ & HEAP_TYPE and self._is_own(cls.__module__):
+            self._seen.add(id(cls))
+            (live,) = gc.get_referents(vars(cls))  # The dict behind the read-only view.
+            self._copy(_Namespace(cls.__module__, cls, live, live.copy()), is_late)
+
+    def _copy_table(self, place: str, value: Any, is_late: bool) -> None:
+        """The attributes of one of the compiler's objects, such as a template, are a table too."""
+        cls = type(value)
+        is_object = not is_table(cls)
+        if is_object:
+            if not (cls.__module__.startswith(self._rules.compiling) and cls.__dictoffset__):
+                return
+            value = object.__getattribute__(value, "__dict__")
+        if id(value) not in self._seen and value is not sys.modules:
+            self._seen.add(id(value))
+            self._tables[place] = Table(
+                value,
+                lambda entry: not (is_object and type(entry) in _COUNTERS),
+                self._rules.is_registered,
+                is_late,
+            )
+
+    def _is_own(self, module: object) -> bool:
+        return str(module).partition(".")[0] == self._rules.package
+
+    def _compare(self, namespace: _Namespace) -> Iterator[Patch]:
+        live, imported = namespace.live.copy(), namespace.imported
+        for name in () if is_same(live, imported) else live.keys() | imported.keys():
+            new, old = live.get(name, MISSING), imported.get(name, MISSING)
+            if new is not old and self._is_patch(namespace, name, old, new):
+                yield Patch(namespace.place(name), new)
+
+    def _is_patch(self, namespace: _Namespace, name: str, old: Any, new: Any) -> bool:
+        compiles = namespace.module.startswith(self._rules.compiling)
+        if old is MISSING:
+            if name.startswith("__") and not namespace.cls:  # As are the globals that Dynamo adds.
+                return False
+            # A new name that hides no other is only used by those who know of it.
+            outer = namespace.cls.__mro__[1:] if namespace.cls else [builtins]
+            old = next((vars(each)[name] for each in outer if name in vars(each)), MISSING)
+        if users_code_in(new):
+            return compiles or is_code(old)
+        if is_code(old):
+            function = getattr(new, "__func__", None) or getattr(new, "fget", new)
+            home = getattr(function, "__globals__", {}).get("__name__", "")
+            if home.startswith(("kerncache", *self._rules.patching)):
+                return False
+            return bool(namespace.cls) or not _is_assigned(namespace, name)
+        if not (compiles and type(old) in _CONSTANTS) or old is MISSING:
+            return False
+        return name.isupper() if namespace.cls else not _is_assigned(namespace, name)
+
+
+def _is_assigned(namespace: _Namespace, name: str) -> bool:
+    """Whether the module keeps its own state in this global."""
+    return namespace.source_has(rf"^\s*global\b.*\b{re.escape(name)}\b")

@@ -1,0 +1,72 @@
+"""What a graph may assume of its inputs, besides the shapes and types that are in its key."""
+
+import ast
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from kerncache._tools.torch import internals
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """Where the inputs lie in memory. Sizes are given as text, since they may be symbolic."""
+
+    # Each group has one storage. It holds the number and the offset of each of its inputs.
+    overlaps: list[list[tuple[int, str]]] = dataclasses.field(default_factory=list)
+    # The tensors that the inputs of those groups are views of.
+    bases: list[str] = dataclasses.field(default_factory=list)
+    # Those that are not 0, by the input's number.
+    offsets: dict[int, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, inputs: Sequence[Any]) -> "Placement":
+        groups: dict[int, list[tuple[int, str]]] = {}
+        with internals.C.DisableTorchFunction():
+            for number, each in enumerate(inputs):
+                if isinstance(each, torch.Tensor) and internals.C._has_storage(each):
+                    storage = each.untyped_storage()._cdata
+                    groups.setdefault(storage, []).append((number, str(each.storage_offset())))
+            overlaps = [group for group in groups.values() if len(group) > 1]
+            bases = [base_of(inputs[number]) for group in overlaps for number, _ in group]
+        offsets = {n: offset for group in groups.values() for n, offset in group if offset != "0"}
+        return cls(overlaps, bases, offsets)
+
+
+def base_of(tensor: Any) -> str:
+    """A graph that writes to one of several views is compiled for the tensor behind them."""
+    base = tensor if tensor._base is None else tensor._base
+    layout = list(base.shape), base.stride(), base.storage_offset()
+    return f"{base is tensor} {layout} {tensor.untyped_storage().nbytes()}"
+
+
+class SizeAssumptions:
+    """What is taken for granted of the dynamic sizes before a graph is compiled.
+
+    That comes from `mark_dynamic` and from the branches that Dynamo took. A stored graph's guards
+    repeat all of it, and a hit would add those to the reader's, narrowing what its code accepts.
+    """
+
+    def __init__(self, inputs: Sequence[Any]) -> None:
+        cache = internals.codecache.FxGraphCache
+        self._sizes = cache._filter_backed_symints(inputs)
+        self._shape_env = cache._get_shape_env()
+
+    def conditions(self) -> list[str]:
+        """In the notation of a stored graph's guards."""
+        if not (self._sizes and self._shape_env):
+            return []
+        guards = self._shape_env.get_pruned_guards(self._sizes)
+        text = self._shape_env.produce_guards_expression(self._sizes, guards=guards)
+        tree = ast.parse(text or "True", mode="eval").body
+        is_conjunction = isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And)
+        return list(map(ast.unparse, tree.values if is_conjunction else [tree]))  # type: ignore[attr-defined]
+
+    def include(self, condition: str) -> bool:
+        with self._shape_env.suppress_guards():
+            truth = self._shape_env.evaluate_guards_expression(condition, self._sizes)
+        return internals.symbolic_shapes.statically_known_true(truth) or (
+            condition in self.conditions()
+        )

@@ -1,0 +1,1 @@
+"""Torch's own state, an input of every compile: its settings, and a job's changes to it."""

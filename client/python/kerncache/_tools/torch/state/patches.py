@@ -1,0 +1,84 @@
+"""Follows what a job changes in torch. It is loaded with torch, before the job can change that."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from kerncache._dependencies.origin import is_code, users_code_in
+from kerncache._dependencies.patches import Patch, Patches, Rules
+from kerncache._hooks import imports
+from kerncache._hooks.wrapping import Function
+from kerncache._report import warn_on_error
+from kerncache._session import context
+from kerncache._tools.torch import internals
+from kerncache._tools.torch.state import operators
+from kerncache._tools.triton import facts as triton_facts
+
+_RULES = Rules(
+    "torch",
+    compiling=(
+        "torch._decomp", "torch._functorch", "torch._inductor", "torch._prims", "torch._refs",
+    ),
+    patching=(
+        "torch._compile", "torch._dynamo", "torch.compiler", "torch.fx", "torch.optim.optimizer",
+    ),
+    is_registered=lambda key: bool(operators.qualified_name(key)),
+    version_of=internals.C._dynamo.guards.dict_version,
+)  # fmt: skip
+_patches = Patches(_RULES, is_late=imports.was_imported_unseen("torch"))
+_safely = warn_on_error("following torch's changes to itself")
+_begin, _end = _safely(_patches.begin_own_changes), _safely(_patches.end_own_changes)
+imports.around_imports("torch", _begin, _end)
+
+# `make_fallback` uses only code of torch's, so if it was called before now, only this would tell.
+_early_fallbacks = []
+if internals.lowering.module_name in sys.modules:
+    _early_fallbacks = [Patch("fallbacks", sorted(map(str, internals.lowering.fallbacks)))]
+
+
+@dataclasses.dataclass(frozen=True)
+class InnerCompiler:
+    """A function of the user's that `compile_fx` calls in the place of Inductor's own."""
+
+    function: object
+
+
+def find_patches(decompositions: dict[Any, Function]) -> dict[str, Patch]:
+    """By place, those that bear on torch's own operators. `decompositions` are one compile's."""
+    found = [*_patches.find(), *operators.overrides(), *_early_fallbacks, *triton_facts.patches()]
+    for op, function in decompositions.items():
+        if operators.users_code(function):
+            found.append(Patch(f"decompositions[{op}]", function, op))
+    return {each.place: each for each in found if not operators.foreign_name(each.key)}
+
+
+def entries_for(operator: str) -> list[object]:
+    """Those that the job has made for an operator outside torch, such as its lowering."""
+    found = (each for each in _patches.edits() if operators.foreign_name(each.key) == operator)
+    return [(each.place, each.value) for each in found]
+
+
+def outline(patch: Patch) -> object:
+    """Of a function, only its code. The rest matters only if it runs, and is then recorded."""
+    is_called = is_code(patch.value) and not isinstance(patch.value, type)
+    held: list[Any] = users_code_in(patch.value) if is_called else []
+    return patch.place, [getattr(each, "__code__", each.__name__) for each in held] or patch.value
+
+
+@contextlib.contextmanager
+def own_changes() -> Iterator[None]:
+    """What happens to torch's tables meanwhile is its own doing, such as an implicit fallback."""
+    _begin()
+    try:
+        yield
+    finally:
+        _end()
+
+
+@internals.PATCHES.wraps("compile_fx")
+def _note_inner_compiler(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    inner = args[2] if len(args) > 2 else kwargs.get("inner_compile")
+    with context.open(InnerCompiler, InnerCompiler(inner) if users_code_in(inner) else None):
+        return original(*args, **kwargs)
