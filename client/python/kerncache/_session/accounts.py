@@ -1,6 +1,7 @@
 """Counts how lookups end, for the worker's last line and for the daemon's statistics."""
 
 import atexit
+import contextlib
 import os
 import threading
 from collections.abc import Hashable
@@ -78,7 +79,8 @@ class Accounts:
             if len(self._unreported) == 1:
                 timer = threading.Timer(_SECONDS_BETWEEN_REPORTS, self.report)
                 timer.daemon = True
-                timer.start()
+                with contextlib.suppress(RuntimeError):  # At exit, which reports by itself.
+                    timer.start()
 
 
 def _shortened(reason: str) -> str:
