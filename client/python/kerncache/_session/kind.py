@@ -69,6 +69,8 @@ class Kind:
     comparable: Callable[[Files], Form] | None = None
     # Whether the job has asked to check this kind.
     check_switch: Callable[[], bool] = CHECK.get
+    # Whether an error in making a value again is one that does not speak against the stored one.
+    is_harmless: Callable[[Exception], bool] = lambda error: False
 
     def enabled(self) -> bool:
         return all(need.fits() for need in self.needs) and self.switch()

@@ -55,7 +55,7 @@ class Lookup:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Exception):
+        if self._check and isinstance(error, Exception) and not self._kind.is_harmless(error):
             self.refute(f"making it again raises {type(error).__name__}")
         self.close()
 

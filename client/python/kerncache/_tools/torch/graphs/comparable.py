@@ -16,6 +16,7 @@ _COMMENT = re.compile(r"^[ \t]*(?:#(?: .*)?|//.*)\n", re.MULTILINE)
 _BENCHMARK = re.compile(
     r"^def (?:get_args|benchmark_compiled_module)\(.*", re.MULTILINE | re.DOTALL
 )
+_NUMBER_IN_LABEL = re.compile(r"graph_\d+_(?=inductor_wrapper_call)")  # For the profiler.
 _TIMES = ("_time_taken_ns", "forward_time_taken_ns", "backward_time_taken_ns")
 # The number of a graph in its process, and a hash of the code with its comments.
 _NUMBERS = ("aot_id", "graph_id", "precompile_backend_id", "cache_key")
@@ -31,7 +32,9 @@ _STATISTICS = ("counter_deltas", "metrics_deltas")
 
 
 def _code(source: str) -> str:
-    kernels, wait, rest = _COMMENT.sub("", source).rpartition("async_compile.wait(")
+    kernels, wait, rest = _NUMBER_IN_LABEL.sub("", _COMMENT.sub("", source)).rpartition(
+        "async_compile.wait("
+    )
     return kernels + wait + _BENCHMARK.sub("", rest)
 
 

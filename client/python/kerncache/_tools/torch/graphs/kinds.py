@@ -29,6 +29,8 @@ FX = Kind(
     fetched_again=True,
     rules="4",
     comparable=comparable.of_graph,
+    # Dynamo then traces again, and may come back with the same graph.
+    is_harmless=lambda error: isinstance(error, internals.exc.RestartAnalysis),
 )
 AOT = dataclasses.replace(
     FX, name="aot_autograd", needs=[internals.AOT_GRAPHS], switch=_aot_is_on, fetched_again=False
