@@ -51,7 +51,7 @@ def train(size):
     """Has a graph break, a constant, a dynamic size, a written input and a backward."""
 
     def step(x, weight):
-        x.add_(torch.tensor([1.0, 2.0]))
+        x.add_(torch.tensor([[1.0, 2.0]] * 9).sum(0))
         torch._dynamo.graph_break()
         return (x @ weight).sin().sum()
 

@@ -18,6 +18,7 @@ from kerncache import _report
 from kerncache._session import Artifact, Form, Item, Kind, Session, accounts, check, record
 from kerncache._tools import machine_code
 from kerncache._tools.torch.flatten import Flattener
+from kerncache._tools.torch.graphs.comparable import of_graph
 from kerncache._tools.triton.comparable import of_kernel
 from triton.backends.compiler import GPUTarget
 
@@ -158,6 +159,26 @@ def test_flattening_sees_every_change_and_no_copy(seed):
     assert flat(value) == flat(copy.deepcopy(value)) == flat(pickle.loads(pickle.dumps(value)))
     for leaf in range(len(leaves)):
         assert flat(random_value(random.Random(seed), leaf, [])) != flat(value)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_equal"),
+    [
+        ("# AOT ID: ['{}_inference']", True),
+        ("constant = None  # device(type='cpu') torch.float32 (3,) (1,) 7fb5dd0ae76{}", True),
+        ("cpp_fused_op{}_0(arg0_1, buf0)", True),
+        ("    assert_size_stride(buf0, (3, ), (1, ), 'torch.ops.aten.op{}.default')", True),
+        ("async_compile.wait(globals())\ndef get_args():\n    size = {}", True),
+        ("cpp_fused_add_{}(arg0_1, buf0)", False),
+        ("    assert_size_stride(buf0, ({}, ), (1, ), 'torch.ops.aten.mm.default')", False),
+        ("#pragma omp parallel num_threads({})", False),
+        ("def get_args():\n    pass\nasync_compile.wait(globals())\nbuf0 = {}", False),
+    ],
+)
+def test_generated_code_is_compared_without_its_labels(code, is_equal):
+    graphs = [types.SimpleNamespace(source_code=f"{code.format(n)}\n") for n in (1, 2)]
+    first, second = (of_graph({"": pickle.dumps(each)}) for each in graphs)
+    assert (first == second) == is_equal
 
 
 def test_an_object_is_compared_without_its_source_path(tmp_path):

@@ -10,13 +10,19 @@ from kerncache._tools.torch.flatten import Flattener, Rule, ignore
 from kerncache._tools.torch.keys import key_details
 from kerncache._tools.triton.comparable import of_kernel
 
-# They hold the graph's number in its process, paths, and the lines that the code came from.
-_COMMENT = re.compile(r"^[ \t]*(?:#(?: .*)?|//.*)\n", re.MULTILINE)
-# It runs only if the module is the main program, and holds the maker's example sizes.
-_BENCHMARK = re.compile(
-    r"^def (?:get_args|benchmark_compiled_module)\(.*", re.MULTILINE | re.DOTALL
+# What generated code says of itself. Each pattern's group, if it has one, is kept.
+_LABELS = (
+    # Comments have the graph's number in its process, paths, and the addresses of constants.
+    r"^[ \t]*(?:#(?: .*)?|//.*)\n",
+    r"^(\w+ = None)  # .*",
+    # A label for the profiler has that number too.
+    r"graph_\d+_(inductor_wrapper_call)",
+    # Kernels and assertions are named for the job's operators, as `rsub` for the graph's `sub`.
+    r"\b(?:cpp|triton_[a-z]+)_fused\w*(_\d+)\b",
+    r"^([ \t]*assert_(?:size_stride|alignment)\([^'\"\n]*), ['\"].*",
 )
-_NUMBER_IN_LABEL = re.compile(r"graph_\d+_(?=inductor_wrapper_call)")  # For the profiler.
+# It runs only if the module is the main program, and holds the maker's example sizes.
+_BENCHMARK = r"(?ms)^def (?:get_args|benchmark_compiled_module)\(.*"
 _TIMES = ("_time_taken_ns", "forward_time_taken_ns", "backward_time_taken_ns")
 # The number of a graph in its process, and a hash of the code with its comments.
 _NUMBERS = ("aot_id", "graph_id", "precompile_backend_id", "cache_key")
@@ -32,10 +38,10 @@ _STATISTICS = ("counter_deltas", "metrics_deltas")
 
 
 def _code(source: str) -> str:
-    kernels, wait, rest = _NUMBER_IN_LABEL.sub("", _COMMENT.sub("", source)).rpartition(
-        "async_compile.wait("
-    )
-    return kernels + wait + _BENCHMARK.sub("", rest)
+    for pattern in _LABELS:
+        source = re.sub(pattern, lambda found: "".join(found.groups()), source, flags=re.MULTILINE)
+    kernels, wait, rest = source.rpartition("async_compile.wait(")
+    return kernels + wait + re.sub(_BENCHMARK, "", rest)
 
 
 def _pointer(pointer: tuple[str, list[str]]) -> object:
