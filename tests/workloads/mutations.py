@@ -83,7 +83,7 @@ def set_scales(graph, scale_of):
 def offset_of_overlap(value):
     def fill(row, table):
         row.fill_(1)
-        return table.t()
+        return times(table, 1.0)
 
     table = torch.zeros(4, 2)
     compiled(fill, table[value], table)
@@ -107,7 +107,7 @@ def narrower_guard(value):
 @case
 def method_in_closure(value):
     method = {2: torch.Tensor.t, 3: torch.Tensor.detach}[value]
-    return compiled(lambda x: method(x), torch.ones(3, 2)).shape[0]
+    return compiled(lambda x: times(method(x), 1.0), torch.ones(3, 2)).shape[0]
 
 
 @case
