@@ -55,6 +55,7 @@ WAYS = [
     "X{n} = numpy.array([VALUE], object)\ndef f{n}(): return X{n}[0]",
     "class C{n}(int): pass\nX{n} = C{n}(VALUE)\ndef f{n}(): return int(X{n})",
     "class C{n}(dict): pass\nX{n} = C{n}(); X{n}.a = VALUE\ndef f{n}(): return X{n}.a",
+    "X{n} = typing.TypeVar('T'), VALUE\ndef f{n}(): return X{n}[1]",
     "builtins.WAY_{n} = VALUE\ndef f{n}(): return WAY_{n}",
     "@functools.wraps(os.getenv)\ndef f{n}(): return VALUE",
     "X{n} = [VALUE]\n@functools.lru_cache(4)\ndef f{n}(): return X{n}.pop()\nf{n}()",
@@ -71,7 +72,7 @@ WATCHED_WAYS = [
 ]
 IMPORTS = """
 import array, builtins, collections, configparser, contextlib, contextvars, dataclasses, datetime
-import enum
+import enum, typing
 import fractions, functools, io, os, pathlib, random, re, subprocess, threading, time, types, uuid
 
 def write(path, text):

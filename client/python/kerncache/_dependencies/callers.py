@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType
 
 from kerncache._dependencies.bytecode import reads_of
-from kerncache._dependencies.origin import is_standard_library, is_users, users_code_in
+from kerncache._dependencies.origin import entry_points_of, is_standard_library, is_users
 
 # What these do is their own business, whoever calls them and whatever they call.
 _BOOKKEEPING = (
@@ -74,7 +74,7 @@ def _is_callback(code: CodeType) -> bool:
     if code.co_name in _INCIDENTAL_METHODS:
         return True
     return id(code) in _plumbing_code() or any(
-        code is own for each in gc.callbacks for own in _code_of(each)
+        code is own for each in gc.callbacks for own in entry_points_of(each)
     )
 
 
@@ -85,13 +85,7 @@ def _plumbing_code() -> dict[int, CodeType]:
     for module in filter(None, map(sys.modules.get, _PLUMBING)):
         for value in list(vars(module).values()):
             values += vars(value).values() if issubclass(type(value), type) else [value]
-    return {id(code): code for value in values for code in _code_of(value)}
-
-
-def _code_of(value: object) -> Iterator[CodeType]:
-    for each in users_code_in(value):
-        members = vars(each).values() if isinstance(each, type) else [each]
-        yield from (member.__code__ for member in members if type(member) is FunctionType)
+    return {id(code): code for value in values for code in entry_points_of(value)}
 
 
 def _is_library_of(caller: FrameType, frame: FrameType) -> bool:

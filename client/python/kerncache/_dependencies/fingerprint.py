@@ -269,7 +269,12 @@ def _class_parts(cls: type) -> list[object]:
         is_named = hasattr(sys.modules.get(cls.__module__), cls.__name__)
         held = () if is_named else (x for x in vars(cls).values() if type(x) is staticmethod)
         return [cls.__module__, cls.__qualname__, *held]
-    members = {name: each for name, each in vars(cls).items() if name not in _CLASS_BOOKKEEPING}
+    members = {
+        name: each
+        for name, each in vars(cls).items()
+        # pydantic derives its schemas from the rest of the class, and puts addresses in them.
+        if not (name in _CLASS_BOOKKEEPING or name.startswith("__pydantic_"))
+    }
     return [cls.__qualname__, cls.__bases__, members]
 
 

@@ -28,8 +28,8 @@ def state_of(value: Any) -> list[object]:
     if issubclass(cls, enum.Enum):
         return [value.name, value.value]
     slots = [_slot(member, value) for member in _slots_of(cls)]
-    attributes = object.__getattribute__(value, "__dict__") if cls.__dictoffset__ else None
-    return [*_native_state(value, _native_base(cls)), attributes or None, slots]
+    # Asking for the attributes may create their dict, which the native state can show.
+    return [_attributes(value) or None, slots, *_native_state(value, _native_base(cls))]
 
 
 def memoized_results(cached: Any) -> list[object]:
@@ -91,6 +91,12 @@ def _slots_of(cls: type) -> list[object]:
     declaring = (vars(base) for base in cls.__mro__ if "__slots__" in vars(base))
     members = (each for namespace in declaring for each in namespace.values())
     return [each for each in members if type(each) is types.MemberDescriptorType]
+
+
+def _attributes(instance: object) -> object:
+    with contextlib.suppress(AttributeError):  # Not `vars`, which may run the class's own code.
+        return object.__getattribute__(instance, "__dict__")
+    return None
 
 
 def _slot(member: Any, instance: object) -> object:

@@ -8,7 +8,7 @@ import functools
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 # The compilers and what they are built on. Their versions, or nothing, decide what they produce.
@@ -85,6 +85,16 @@ def users_code_in(value: object) -> list[object]:
         else:
             pending += filter(is_code, wrapped_by(each))
     return found
+
+
+def entry_points_of(value: object) -> Iterator[CodeType]:
+    """The user's code that runs first when `value`, or one of its methods, is called."""
+    for each in users_code_in(value):
+        bases = each.__mro__ if isinstance(each, type) else ()
+        methods = (member for base in bases for member in vars(base).values() if is_code(member))
+        for function in [each, *(held for method in methods for held in users_code_in(method))]:
+            if type(function) is FunctionType:
+                yield function.__code__
 
 
 def is_code(value: object) -> bool:

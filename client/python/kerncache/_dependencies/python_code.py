@@ -86,7 +86,10 @@ class Recorder:
                 digest = self._digests.setdefault(fact, self._met.digest(self._subject(fact)))
                 recorded, causes = side_effects.as_recorded(fact, digest)
                 self._facts.setdefault(fact, recorded)
-                self._inherited |= causes
+                for cause, then in causes.items():
+                    # A reader checked a global that has changed since when it hit that value.
+                    if not cause.startswith("global ") or self.observe(cause) == then:
+                        self._inherited[cause] = then
 
     @property
     def known(self) -> dict[str, str]:
@@ -216,7 +219,7 @@ class Recorder:
         module = module_of(namespace)
         for name, value in list(namespace.items()) if module else ():
             is_defined_here = callable(value) and getattr(value, "__module__", None) == module
-            if is_defined_here and id(code) in code_held_by(value):
+            if is_defined_here and id(code) in _code_held_by(value):
                 return self._add_global(str(module), name)
         if not (module and namespace.get("__file__")):
             name = f"{code.co_name} of {namespace.get('__name__')}"
@@ -238,7 +241,7 @@ class Recorder:
             self._failure = self._failure or error
 
 
-def code_held_by(value: object) -> Mapping[int, CodeType]:
+def _code_held_by(value: object) -> Mapping[int, CodeType]:
     trial = Fingerprinter()
     with contextlib.suppress(UncheckableError):
         trial.digest(value)

@@ -13,7 +13,7 @@ rank and world size         if code that ran may have asked for them
 
 import contextlib
 import functools
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -21,9 +21,9 @@ from kerncache import _environment
 from kerncache._dependencies import callers, watch
 from kerncache._dependencies.fingerprint import Fingerprinter
 from kerncache._dependencies.instances import UncheckableError
-from kerncache._dependencies.origin import users_code_in
+from kerncache._dependencies.origin import entry_points_of, users_code_in
 from kerncache._dependencies.patches import Patch
-from kerncache._dependencies.python_code import Recorder, code_held_by, words_reached_by
+from kerncache._dependencies.python_code import Recorder, words_reached_by
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.contents import GraphContents, checkpoint_policy
 from kerncache._tools.torch.graphs.inputs import Placement, SizeAssumptions
@@ -146,7 +146,7 @@ class GraphFacts(Recorder):
 
     def marks(self) -> dict[str, str]:
         """A part of the key for what passes may read of nodes' `meta`. Raises UncheckableError."""
-        key = self.observe(_EXTENSIONS), self.observe(_PATCHES)
+        key = self.known.get(_EXTENSIONS), self.known.get(_PATCHES)
         if key not in _words_of_passes:
             found = (x.value for x in self.patches.values() if x.place.startswith("torch._"))
             _words_of_passes[key] = words_reached_by([settings.extensions(), *found])
@@ -161,8 +161,8 @@ class GraphFacts(Recorder):
         return facts
 
     @functools.cached_property
-    def _code_of_patches(self) -> dict[str, Container[int]]:
-        return {place: code_held_by(each.value) for place, each in self.patches.items()}
+    def _code_of_patches(self) -> dict[str, set[int]]:
+        return {x.place: set(map(id, entry_points_of(x.value))) for x in self.patches.values()}
 
     def _names_of_decompositions(self) -> str:
         default = internals.decomposition.select_decomp_table
