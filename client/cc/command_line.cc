@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cc/depfile.h"
 #include "client/cc/files.h"
@@ -69,18 +70,28 @@ class CommandParser {
 
   absl::Status ParseVariable(const char* name) {
     KC_ASSIGN_OR_RETURN(const Words words, SplitOptions(Variable(name), name));
-    return Parse(words, Origin::kIndirect);
+    // Neither the key's fields nor the reason for a bypass may show the variable's value.
+    Words earlier = std::exchange(compile_.settings, {});
+    if (!Parse(words, Origin::kIndirect).ok()) {
+      return Uncacheable("{} has a flag that is not cached", name);
+    }
+    if (!compile_.settings.empty()) {
+      const std::string flags = absl::StrJoin(compile_.settings, absl::string_view("\0", 1));
+      earlier.push_back(fmt::format("${}:{}", name, DigestOfSecret(flags)));
+    }
+    compile_.settings = std::move(earlier);
+    return absl::OkStatus();
   }
 
   absl::Status Finish() {
-    if (!makes_object_ && !makes_cubin_) return Uncacheable("it has neither -c nor -cubin");
+    if (!makes_object_ && !compile_.makes_cubin) return Uncacheable("it has neither -c nor -cubin");
     if (inputs_.size() != 1) return Uncacheable("it has {} sources, not one", inputs_.size());
     compile_.source = inputs_.front();
     KC_RETURN_IF_ERROR(FindLanguage());
     if (compile_.output.empty()) {
       compile_.output = std::filesystem::path(compile_.source)
                             .filename()
-                            .replace_extension(makes_cubin_ ? ".cubin" : ".o");
+                            .replace_extension(compile_.makes_cubin ? ".cubin" : ".o");
     }
     DepfileRequest& depfile = compile_.depfile;
     if (wants_depfile_) {
@@ -91,6 +102,11 @@ class CommandParser {
       KC_RETURN_IF_ERROR(CheckReplaceable(depfile.path));
     } else if (!depfile.path.empty() || !depfile.targets.empty() || depfile.with_phony_targets) {
       return Uncacheable("it has flags for a depfile, but neither -MD nor -MMD");
+    }
+    const std::optional<Stat> source = StatOf(compile_.source);
+    const std::optional<Stat> output = StatOf(compile_.output);
+    if (source && output && IdOf(*source) == IdOf(*output)) {
+      return Uncacheable("its output is its source");
     }
     return CheckReplaceable(compile_.output);
   }
@@ -157,6 +173,7 @@ class CommandParser {
       }
     };
     const auto count = [&](std::string_view value) {
+      compile_.is_relocatable |= MakesRelocatable(flag);
       const std::string_view separator = value.empty() || flag.name.size() == 2 ? "" : "=";
       compile_.settings.push_back(
           fmt::format("{}{}{}{}", is_nested ? "-Xcompiler=" : "", flag.name, separator, value));
@@ -175,7 +192,7 @@ class CommandParser {
         return absl::OkStatus();
       case Role::kForced:
         for (const std::string& file : Items(flag.value, ",")) {
-          count("");
+          count(file.starts_with('/') ? Join("...", BaseName(file)) : file);
           compile_.forced.push_back(file);
         }
         return absl::OkStatus();
@@ -201,7 +218,7 @@ class CommandParser {
         }
         break;
       default:
-        (flag.role == Role::kCubin ? makes_cubin_ : makes_object_) = true;
+        (flag.role == Role::kCubin ? compile_.makes_cubin : makes_object_) = true;
     }
     count(flag.value);
     return absl::OkStatus();
@@ -209,6 +226,7 @@ class CommandParser {
 
   absl::Status ParseOptionsFile(const std::string& path, Origin origin) {
     if (origin != Origin::kCommand) return Uncacheable("an options file is given indirectly");
+    compile_.options_files.push_back(path);
     std::string text;
     KC_RETURN_IF_ERROR(ReadFile(path, text));
     KC_ASSIGN_OR_RETURN(const Words words, SplitOptions(text, "an options file"));
@@ -262,7 +280,6 @@ class CommandParser {
   Words inputs_;
   std::string language_;
   bool makes_object_ = false;
-  bool makes_cubin_ = false;
   bool wants_depfile_ = false;
 };
 

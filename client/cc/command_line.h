@@ -28,10 +28,15 @@ struct Compile {
   // The suffix that an empty source of the same language would have, for the host's compiler.
   std::string probe_suffix;
   bool is_cuda = false;
+  bool makes_cubin = false;
+  // Whether its device code is to be linked with other objects'.
+  bool is_relocatable = false;
   std::string output;
   DepfileRequest depfile;
   // The files of -include, in order.
   Words forced;
+  // Those of --options-file, whose flags are among the rest.
+  Words options_files;
   // The values of -D.
   Words definitions;
 

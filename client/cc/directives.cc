@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/ascii.h"
+#include "client/cc/files.h"
 
 namespace kerncache::cc {
 namespace {
@@ -11,17 +12,15 @@ namespace {
 constexpr size_t kNone = std::string_view::npos;
 constexpr std::string_view kBlanks = " \t\r\f\v";
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+// The trace shows the first five too, however they are spelled, but not which file has them. The
+// pragma compares the times of two files.
 constexpr std::string_view kUncacheableUses[] = {"__DATE__", "__TIME__",      "__TIMESTAMP__",
-                                                 ".incbin",  ".include \\\"", "__has_embed"};
+                                                 ".incbin",  ".include \\\"", "GCC dependency"};
 
 bool IsNameCharacter(char c) { return absl::ascii_isalnum(c) || c == '_'; }
 
 std::string_view SkipBlanks(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(kBlanks), text.size()));
-}
-
-bool Contains(std::string_view text, std::string_view part) {
-  return memmem(text.data(), text.size(), part.data(), part.size()) != nullptr;
 }
 
 std::string JoinContinuedLines(std::string_view text) {
@@ -83,81 +82,115 @@ std::string WithoutComments(const std::string& source) {
   return code += text.substr(kept);
 }
 
-// Libraries hide __has_include in macros of their own. So in a condition, any macro's argument that
-// looks like a header's name counts.
-void FindTests(std::string_view line, bool is_condition, std::vector<Operand>& operands) {
-  for (size_t open = 0; (open = line.find('(', open)) != kNone; ++open) {
-    std::string_view before = line.substr(0, open);
-    before = before.substr(0, before.find_last_not_of(kBlanks) + 1);
-    size_t start = before.size();
-    while (start > 0 && IsNameCharacter(before[start - 1])) --start;
-    const std::string macro = absl::AsciiStrToLower(std::string(before.substr(start)));
-    const bool is_named = macro.find("has_include") != kNone;
-    if (!is_named && !is_condition) continue;
-
-    Operand operand = ParseOperand(line.substr(open + 1, line.find(')', open) - open - 1));
-    // In a definition, a bare name is the macro's parameter.
-    if (operand.form == Operand::Form::kMacro && !(is_named && is_condition)) continue;
-    operand.is_test = true;
-    operand.is_next = macro.find("include_next") != kNone;
-    operands.push_back(std::move(operand));
+// Calls `directive(name, rest)` or `code(line)` for each line.
+template <typename Directive, typename Code>
+void ForEachLine(std::string_view text, Directive directive, Code code) {
+  while (!text.empty()) {
+    const size_t end = std::min(text.find('\n'), text.size());
+    std::string_view line = SkipBlanks(text.substr(0, end));
+    if (line.starts_with('#') || line.starts_with("%:")) {
+      line = SkipBlanks(line.substr(line[0] == '#' ? 1 : 2));
+      const std::string_view name = LeadingName(line);
+      directive(name, SkipBlanks(line.substr(name.size())));
+    } else {
+      code(line);
+    }
+    text.remove_prefix(std::min(end + 1, text.size()));
   }
 }
 
-void ReadDirective(std::string_view line, Directives& found) {
-  const std::string_view name = LeadingName(line);
-  const std::string_view rest = SkipBlanks(line.substr(name.size()));
-  if (name == "include" || name == "include_next" || name == "import") {
-    found.operands.push_back(ParseOperand(rest));
-    found.operands.back().is_next = name == "include_next";
-  } else if (name == "if" || name == "elif") {
-    FindTests(rest, /*is_condition=*/true, found.operands);
-  } else if (name == "define") {
+void ReadDirective(std::string_view name, std::string_view rest, Directives& found) {
+  if (name == "define") {
     found.definitions.append(rest).push_back('\n');
-    if (Contains(rest, "has_include") || Contains(rest, "HAS_INCLUDE")) {
-      FindTests(rest, /*is_condition=*/false, found.operands);
+    return;
+  }
+  if (name != "error" && name != "warning") found.operands.append(rest).push_back('\n');
+  if (name == "include" || name == "include_next") {
+    const bool is_quoted = rest.starts_with('"');
+    const size_t end = rest.find(is_quoted ? '"' : '>', 1);
+    if (end != kNone && (is_quoted || rest.starts_with('<'))) {
+      found.includes.push_back(
+          {std::string(rest.substr(1, end - 1)), is_quoted, name == "include_next"});
     }
-  } else if (name == "pragma") {
-    found.has_pragma_once |= LeadingName(rest) == "once";
-  } else if (name == "embed") {
-    found.uncacheable_use = "#embed";
+  } else if (name == "import") {  // It has the effect of `#pragma once` on any file.
+    found.uncacheable_use = "#import";
+  } else if (name == "pragma" && Contains(rest, "dependency")) {
+    found.uncacheable_use = "GCC dependency";
   }
 }
 
 }  // namespace
 
-Directives ScanDirectives(std::string_view text) {
+std::string CodeOf(std::string_view text) {
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  const std::string code = WithoutComments(JoinContinuedLines(text));
+  return WithoutComments(JoinContinuedLines(text));
+}
+
+Directives ScanDirectives(std::string_view text) {
+  const std::string code = CodeOf(text);
   Directives found;
-  for (std::string_view rest = code; !rest.empty();) {
-    const size_t end = std::min(rest.find('\n'), rest.size() - 1) + 1;
-    const std::string_view line =
-        SkipBlanks(rest.substr(0, end - rest.substr(0, end).ends_with('\n')));
-    if (line.starts_with('#') || line.starts_with("%:")) {
-      ReadDirective(SkipBlanks(line.substr(line[0] == '#' ? 1 : 2)), found);
-    } else {
-      found.has_code |= !line.empty();
-    }
-    rest.remove_prefix(end);
-  }
-  for (const std::string_view uncacheable_use : kUncacheableUses) {
-    if (Contains(code, uncacheable_use))
-      found.uncacheable_use = uncacheable_use.substr(0, uncacheable_use.find(' '));
+  ForEachLine(
+      code, [&](auto name, auto rest) { ReadDirective(name, rest, found); }, [](auto) {});
+  for (const std::string_view use : kUncacheableUses) {
+    if (Contains(code, use)) found.uncacheable_use = use.substr(0, use.find(" \\"));
   }
   return found;
 }
 
-Operand ParseOperand(std::string_view text) {
-  text = SkipBlanks(text);
-  const bool is_angled = text.starts_with('<');
-  const size_t end =
-      is_angled || text.starts_with('"') ? text.find(is_angled ? '>' : '"', 1) : kNone;
-  if (end == kNone) {
-    return {Operand::Form::kMacro, std::string(text.substr(0, text.find_last_not_of(kBlanks) + 1))};
+bool IsRepeatable(std::string_view code) {
+  bool is_repeatable = true;
+  std::string statements;
+  ForEachLine(
+      code,
+      [&](std::string_view name, std::string_view rest) {
+        is_repeatable &=
+            name.starts_with("if") || name.starts_with("el") || name == "endif" ||
+            name == "error" || (name == "include" && rest.starts_with('<')) ||
+            (name == "pragma" && (Contains(rest, "once") || Contains(rest, "system_")));
+      },
+      [&](std::string_view line) { statements.append(line).push_back(' '); });
+  for (std::string_view rest = SkipBlanks(statements); is_repeatable && !rest.empty();) {
+    const size_t end = rest.find_first_of(";{}");
+    if (end == kNone) return false;
+    const std::string_view first = LeadingName(rest);
+    const bool declares = first == "struct" || first == "class" || first == "using";
+    is_repeatable = end == 0 || (rest[end] == '{' ? first == "namespace" : declares);
+    rest = SkipBlanks(rest.substr(end + 1));
   }
-  return {is_angled ? Operand::Form::kAngled : Operand::Form::kQuoted,
-          std::string(text.substr(1, end - 1))};
+  return is_repeatable;
+}
+
+std::vector<std::string_view> NamesIn(std::string_view text) {
+  std::vector<std::string_view> names;
+  while (!text.empty()) {
+    const std::string_view name = LeadingName(text);
+    if (!name.empty()) names.push_back(name);
+    text.remove_prefix(std::max<size_t>(name.size(), 1));
+  }
+  return names;
+}
+
+bool Mentions(std::string_view code, const Names& names) {
+  return std::ranges::any_of(NamesIn(code), [&](auto name) { return names.contains(name); });
+}
+
+Names WithMacrosThatUse(Names names, std::string_view definitions, std::string_view exception) {
+  // A search of the whole text is far quicker than cutting it into names, and few macros qualify.
+  for (std::vector<std::string_view> pending(names.begin(), names.end()); !pending.empty();) {
+    const std::string_view name = pending.back();
+    pending.pop_back();
+    for (size_t end = 0; (end = After(definitions, end, name)) < definitions.size();) {
+      const size_t start = end - name.size();
+      if (IsNameCharacter(definitions[end]) || start == 0) continue;
+      if (IsNameCharacter(definitions[start - 1])) continue;
+      const size_t line = definitions.rfind('\n', start) + 1;
+      const std::string_view macro = LeadingName(definitions.substr(line));
+      if (macro != exception && !macro.empty() && names.insert(macro).second) {
+        pending.push_back(macro);
+      }
+    }
+  }
+  return names;
 }
 
 std::string_view LeadingName(std::string_view text) {

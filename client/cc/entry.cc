@@ -49,7 +49,7 @@ bool Entry::Find(CompileKey compile_key, Use use) {
   if (!usable_) return false;
   const absl::Time deadline = absl::Now() + MaxWait();
   for (int waits = 0; !Fetch(use); ++waits) {
-    if (!usable_ || waits == kMaxWaits || !WaitOrLease(deadline)) return false;
+    if (!usable_ || has_wrong_ || waits == kMaxWaits || !WaitOrLease(deadline)) return false;
   }
   return true;
 }
@@ -108,7 +108,8 @@ std::optional<v1::Entry> Entry::FetchOne(const v1::Key& key, Use use, bool& take
   const absl::StatusOr<Choice> choice = Choose(entry, bytes, started, use);
   if (!CheckCall(choice.status())) return std::nullopt;
   taken = choice->taken;
-  if (!choice->has_fresh) outdated_.push_back(entry);
+  if (!choice->has_fresh || choice->has_wrong) outdated_.push_back(entry);
+  has_wrong_ |= choice->has_wrong;
   Report(choice->outcome);
   return entry;
 }
@@ -151,7 +152,14 @@ void Entry::Publish(Variant variant, absl::Duration cost) {
     }
   }
   if (!is_stored) CheckCall(put(compile_key_.key, kMaxVariants));
-  Release();
+  lease_.reset();
+}
+
+void Entry::GiveUp() {
+  if (has_wrong_) {
+    for (const v1::Entry& old : outdated_) client_.Delete(old.key()).IgnoreError();
+  }
+  lease_.reset();
 }
 
 void Entry::CountBypass(const std::string& name, std::string_view reason) {

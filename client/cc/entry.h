@@ -34,8 +34,8 @@ class Entry {
   // Has the daemon count a compile that cannot be cached.
   void CountBypass(const std::string& name, std::string_view reason);
 
-  // Lets the next in line compile.
-  void Release() { lease_.reset(); }
+  // With nothing to publish, lets the next in line compile, and removes what has proved wrong.
+  void GiveUp();
 
  private:
   // Whether `use` took a variant from any namespace that is read.
@@ -59,8 +59,9 @@ class Entry {
   // the value there, if any.
   std::string own_namespace_;
   uint64_t unusable_checksum_ = 0;
-  // Entries that hold only what is from before the refresh, or cannot be parsed.
+  // Entries that hold only what is from before the refresh, cannot be parsed, or have proved wrong.
   std::vector<v1::Entry> outdated_;
+  bool has_wrong_ = false;
   std::optional<Lease> lease_;
 };
 

@@ -25,18 +25,33 @@ inline FileId IdOf(const Stat& stat) { return {stat.st_dev, stat.st_ino}; }
 // Replaces `content`, whose memory is used again.
 absl::Status ReadFile(const std::string& path, std::string& content);
 
+bool WriteAll(int descriptor, std::string_view content);
+
 // The file appears whole or not at all.
 absl::Status ReplaceFile(const std::string& path, std::string_view content);
 
 // 16 bytes. A compile can read 50 MB of headers, for which SHA-256 would take longer than a hit.
 std::string Digest(std::string_view content);
 std::string HexDigest(std::string_view content);
+absl::StatusOr<std::string> DigestOfFile(const std::string& path);
 
 // Both keep a path's spelling, since ".." after a link is not the directory before it.
 std::string DirectoryOf(std::string_view path);
 std::string Join(std::string_view directory, std::string_view name);
 
 std::string_view BaseName(std::string_view path);
+
+// Without "." and needless slashes. The current directory becomes "".
+std::string Normalize(std::string_view path);
+
+// Absolute, and without links as far as it exists.
+std::string RealPath(const std::string& path);
+
+// Whether `path` is `directory` or lies below it, as both are spelled.
+bool IsWithin(std::string_view path, std::string_view directory);
+
+// Faster than find(), which matters for whole files.
+bool Contains(std::string_view text, std::string_view part);
 
 // An empty file in TMPDIR, removed with this object.
 class TemporaryFile {

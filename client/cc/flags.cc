@@ -168,6 +168,12 @@ std::optional<Flag> ReadNvccFlag(std::span<const std::string> words) {
   return ReadFlag(kNvccRules, words);
 }
 
+bool MakesRelocatable(const Flag& flag) {
+  constexpr std::string_view kNames =
+      "-dc --device-c -rdc --relocatable-device-code -dlto --dlink-time-opt";
+  return flag.value != "false" && AnyName(kNames, [&](auto name) { return name == flag.name; });
+}
+
 bool IsKnownToolFlag(std::string_view word) {
   const auto is_part = [&](std::string_view part) { return word.find(part) != word.npos; };
   return word != "-o" && !word.starts_with("-o=") && word.find_first_of("/.@") == word.npos &&

@@ -43,6 +43,9 @@ struct Flag {
 std::optional<Flag> ReadHostFlag(std::span<const std::string> words);
 std::optional<Flag> ReadNvccFlag(std::span<const std::string> words);
 
+// Whether it asks nvcc for relocatable device code.
+bool MakesRelocatable(const Flag& flag);
+
 // For one of the words that nvcc passes to ptxas, cicc, cudafe++ or fatbinary.
 bool IsKnownToolFlag(std::string_view word);
 

@@ -12,7 +12,7 @@ namespace kerncache::cc {
 namespace {
 
 // Raise it when older entries can no longer be proved right, or read.
-constexpr char kRules[] = "1";
+constexpr char kRules[] = "2";
 // Fields may take 64 KiB in all.
 constexpr size_t kMaxFlagsShown = 32 << 10;
 constexpr size_t kMaxOwnHeaders = 32;
@@ -35,21 +35,21 @@ std::string_view StableName(std::string_view name) {
 // one entry those compiles would wait for each other's leases, and evict each other. So the headers
 // beside the source are part of the entry's name.
 absl::Status AddOwnFiles(Search& search, std::map<std::string, std::string>& fields) {
-  const std::optional<Visit> source = search.Source();
-  if (!source) return absl::NotFoundError("its source does not exist");
-  absl::flat_hash_set<FileId> seen = {IdOf(source->stat)};
+  const std::string& source = search.compile().source;
+  if (!search.CachedStat(source)) return absl::NotFoundError("its source does not exist");
+  absl::flat_hash_set<FileId> seen = {IdOf(*search.CachedStat(source))};
   std::string text;
-  for (std::deque<std::pair<std::string, Visit>> pending = {{"source", *source}}; !pending.empty();
-       pending.pop_front()) {
-    const auto& [field, visit] = pending.front();
-    KC_RETURN_IF_ERROR(ReadFile(visit.path, text));
+  for (std::deque<std::pair<std::string, std::string>> pending = {{"source", source}};
+       !pending.empty(); pending.pop_front()) {
+    const auto& [field, path] = pending.front();
+    KC_RETURN_IF_ERROR(ReadFile(path, text));
     fields[field] += HexDigest(text);
-    for (const Operand& operand : ScanDirectives(text).operands) {
-      if (operand.form != Operand::Form::kQuoted || seen.size() > kMaxOwnHeaders) continue;
-      std::optional<Visit> found = search.Find(visit, Record::Step::QUOTED, operand.name);
-      if (found && found->place == Visit::kOffPath && !operand.name.starts_with('/') &&
-          seen.insert(IdOf(found->stat)).second) {
-        pending.emplace_back("header " + FitText(operand.name, kMaxNameShown), *std::move(found));
+    for (const auto& [name, is_quoted, is_next] : ScanDirectives(text).includes) {
+      if (!is_quoted || name.starts_with('/') || seen.size() > kMaxOwnHeaders) continue;
+      std::string header = Join(DirectoryOf(path), name);
+      const std::optional<Stat>& stat = search.CachedStat(header);
+      if (stat && !S_ISDIR(stat->st_mode) && seen.insert(IdOf(*stat)).second) {
+        pending.emplace_back("header " + FitText(name, kMaxNameShown), std::move(header));
       }
     }
   }

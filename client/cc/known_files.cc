@@ -59,6 +59,14 @@ bool KnownFiles::Has(const Stat& stat, std::string_view digest) const {
          held == hash.high64;
 }
 
+absl::StatusOr<std::string> KnownFiles::DigestOf(const std::string& path, const Stat& stat,
+                                                 const std::string& likely) {
+  if (Has(stat, likely)) return likely;
+  absl::StatusOr<std::string> digest = DigestOfFile(path);
+  if (digest.ok()) Add(path, stat, *digest);
+  return digest;
+}
+
 void KnownFiles::Add(const std::string& path, const Stat& stat, std::string_view digest) {
   if (!table_.valid() || stat.st_ctime > std::time(nullptr) - kSettledSeconds) return;
   const auto [known, is_new] = file_systems_.try_emplace(stat.st_dev);

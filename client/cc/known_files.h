@@ -19,12 +19,16 @@ class KnownFiles {
  public:
   KnownFiles();
 
-  bool Has(const Stat& stat, std::string_view digest) const;
+  // Reads the file, unless its digest is known to be `likely`.
+  absl::StatusOr<std::string> DigestOf(const std::string& path, const Stat& stat,
+                                       const std::string& likely);
 
   // `stat` must be from before the file was read. Does nothing if a change might not show in it.
   void Add(const std::string& path, const Stat& stat, std::string_view digest);
 
  private:
+  bool Has(const Stat& stat, std::string_view digest) const;
+
   Descriptor table_;
   absl::flat_hash_map<dev_t, uint32_t> file_systems_;
 };

@@ -29,7 +29,8 @@ Words Listed(const DepfileRequest& request, const Record& record,
              const std::vector<Location>& locations) {
   Words paths;
   for (const auto& [file, path] : locations) {
-    if (request.with_system_headers || !record.files(file).system()) paths.push_back(path);
+    const Record::File& read = record.files(file);
+    if (request.with_system_headers ? read.listed() : read.listed_as_users()) paths.push_back(path);
   }
   return paths;
 }

@@ -1,30 +1,25 @@
-// Running a compiler.
+// The environment in which a compiler runs.
 
 #ifndef KERNCACHE_CLIENT_CC_PROCESS_H_
 #define KERNCACHE_CLIENT_CC_PROCESS_H_
 
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include "absl/status/statusor.h"
 
 namespace kerncache::cc {
 
 using Words = std::vector<std::string>;
 
-struct ProcessResult {
-  // As waitpid gives it: 0 for success.
-  int status = 0;
-  std::string standard_output;
-  std::string standard_error;
-};
+// This process's variables, as "NAME=value", less those that begin with one of `left_out`.
+Words Environment(std::initializer_list<std::string_view> left_out = {});
 
-// This process's variables, as "NAME=value".
-Words Environment();
+// For what may come from a variable. A plain digest of a short text could be inverted.
+std::string DigestOfSecret(std::string_view text);
 
-// Runs a program to its end, and passes on any signal that asks this process to stop.
-absl::StatusOr<ProcessResult> Capture(const Words& command, const Words& environment);
+// Returns "" for one that is not set.
+std::string DigestOfVariable(const std::string& name);
 
 // The paths at which a shell would look for `name`, up to the one that it would run.
 Words ProgramCandidates(const std::string& name, std::string_view search_path);

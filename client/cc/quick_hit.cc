@@ -67,7 +67,7 @@ class HitCommands {
 absl::StatusOr<bool> ServeQuickly(const Words& command) {
   const absl::Time started = absl::Now();
   KC_ASSIGN_OR_RETURN(ClientOptions options, ClientOptions::FromEnvironment());
-  if (ReadMemo(FrozenMemo(options)) == options.endpoint) return false;
+  if (IsChecking() || ReadMemo(FrozenMemo(options)) == options.endpoint) return false;
   options.timeout = std::min(options.timeout, kTimeoutWhenFrozen);
   KC_ASSIGN_OR_RETURN(const std::string run, RunMetadata(options));
   KC_ASSIGN_OR_RETURN(const Compile compile, ParseCompile(command));

@@ -3,365 +3,306 @@
 #include "client/cc/record.h"
 
 #include <algorithm>
-#include <deque>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/str_split.h"
 #include "client/cc/directives.h"
+#include "client/cc/embedded_paths.h"
+#include "client/cc/observation.h"
+#include "client/cc/ownership.h"
+#include "client/cc/roots.h"
 #include "client/cc/scanner.h"
 #include "common/status.h"
-#include "common/text.h"
 #include "fmt/core.h"
 
 namespace kerncache::cc {
 namespace {
 
-using Step = Record::Step;
-
-absl::Status Unshareable(std::string_view path, std::string_view reason) {
-  return absl::UnimplementedError(fmt::format("{} {}", Printable(BaseName(path)), reason));
-}
-
-// All definitions of each macro, whichever of them took effect.
-class Macros {
- public:
-  // `definitions` is as in Directives, and must outlive this.
-  void Add(std::string_view definitions) {
-    for (const absl::string_view line : absl::StrSplit(AbslView(definitions), '\n')) {
-      const std::string_view name = LeadingName(StdView(line));
-      bodies_[name].push_back(StdView(line).substr(name.size()));
-      for (const absl::string_view word : absl::StrSplit(line, absl::ByAnyChar(" \t\"<>(),/"))) {
-        if (word.find('.') != word.npos) dotted_words_.insert(StdView(word));
-      }
-    }
-  }
-
-  // What `operand` can expand to in one step. A call, or a builtin, stays as it is.
-  std::vector<Operand> Expand(const Operand& operand) const {
-    const std::string_view name = LeadingName(operand.name);
-    const auto found = bodies_.find(name);
-    if (found == bodies_.end()) {
-      return name.ends_with("__") ? std::vector{operand} : std::vector<Operand>();
-    }
-    std::vector<Operand> results;
-    for (const std::string_view body : found->second) results.push_back(ParseOperand(body));
-    return results;
-  }
-
-  bool MayName(std::string_view file_name) const {
-    return file_name.find('.') == file_name.npos || dotted_words_.contains(file_name);
-  }
-
- private:
-  absl::flat_hash_map<std::string_view, std::vector<std::string_view>> bodies_;
-  absl::flat_hash_set<std::string_view> dotted_words_;
-};
+using Match = Record::Match;
 
 class Recorder {
  public:
-  Recorder(Search* search, Scanner* scanner, const Search* before, absl::Time started)
-      : search_(*search), scanner_(*scanner), before_(*before), started_(started) {}
+  Recorder(Search* search, Scanner* scanner, const Finished* finished)
+      : search_(*search), scanner_(*scanner), finished_(*finished), ownership_(*search) {}
 
-  absl::StatusOr<Dependencies> Make(const Words& read) {
-    const Compile& compile = search_.compile();
-    KC_RETURN_IF_ERROR(AddFile(compile.source));
-    for (const std::string& path : read) KC_RETURN_IF_ERROR(AddFile(path));
-    const std::optional<Visit> source = search_.Source();
-    if (!source) return Unshareable(compile.source, "is gone");
-    AddVisit(*source, 0);
+  absl::StatusOr<Dependencies> Make() {
+    KC_RETURN_IF_ERROR(ScanFlags());
+    KC_RETURN_IF_ERROR(AddFile(search_.compile().source, Use::kListed));
+    for (const std::string& path : finished_.listed) {
+      KC_RETURN_IF_ERROR(AddFile(path, Use::kListed));
+    }
+    KC_ASSIGN_OR_RETURN(const Observation seen, Observe(search_, finished_));
+    KC_RETURN_IF_ERROR(AddOpenedFiles(seen));
 
-    KC_RETURN_IF_ERROR(FollowCommandLine());
-    KC_RETURN_IF_ERROR(FollowNewVisits());
-    while (!computed_.empty()) {
-      const auto [from, operand] = computed_.front();
-      computed_.pop_front();
-      KC_RETURN_IF_ERROR(FollowComputed(from, operand));
-      KC_RETURN_IF_ERROR(FollowNewVisits());
+    AddLookups(seen);
+    for (int i = 0; i < record_.lookups_size(); ++i) {
+      FindMatches(*record_.mutable_lookups(i), reaches_[i]);
     }
-    for (const File& file : files_) {
-      if (file.visits.empty())
-        return Unshareable(file.path, "was read for no reason that is known");
+    for (size_t i = 1; i < files_.size(); ++i) {
+      if (files_[i].matches == 0) return Unshareable(files_[i].path, "was read unobserved");
     }
+    if (!search_.unexamined().empty()) {
+      return Unshareable(search_.unexamined(), "cannot be examined");
+    }
+    for (const std::string& name : seen.variables) {
+      Record::Variable& variable = *record_.add_variables();
+      variable.set_name(name);
+      variable.set_digest(DigestOfVariable(name));
+    }
+    KC_RETURN_IF_ERROR(PinPaths());
     return Finish();
   }
 
  private:
+  enum class Use { kListed, kOpenedAsHeader, kOther };
+
   struct File {
     std::string path;
     Stat stat;
+    Use use;
     std::string digest;
-    Directives directives;
-    std::vector<uint32_t> visits;
-    bool is_named_plainly = false;
+    std::vector<Include> includes;
+    int matches = 0;
+    bool is_outside_system = false;
   };
 
-  struct Node {
-    Visit visit;
-    uint32_t file;
-    std::vector<uint32_t> children;
-  };
+  absl::Status ScanFlags() {
+    std::string text;
+    for (std::string definition : search_.compile().definitions) {
+      std::ranges::replace(definition, '=', ' ');
+      text += "#define " + definition + "\n";
+    }
+    for (const std::string& path : search_.compile().forced) {
+      if (!path.starts_with('/')) operands_ += path + "\n";
+    }
+    return AddDirectives("a flag", ScanDirectives(text));
+  }
 
-  absl::Status AddFile(const std::string& path) {
-    const std::optional<Stat> stat = StatOf(path);
+  absl::Status AddDirectives(std::string_view path, const Directives& directives) {
+    if (!directives.uncacheable_use.empty()) {
+      return Unshareable(path, fmt::format("uses {}", directives.uncacheable_use));
+    }
+    definitions_ += directives.definitions;
+    operands_ += directives.operands;
+    return absl::OkStatus();
+  }
+
+  absl::Status AddFile(const std::string& path, Use use) {
+    const std::optional<Stat>& stat = search_.CachedStat(path);
     if (!stat) return Unshareable(path, "is gone");
-    if (by_id_.contains(IdOf(*stat))) return absl::OkStatus();
-    KC_ASSIGN_OR_RETURN(Scanner::Scan scan, scanner_.Take(path));
+    if (!by_id_.try_emplace(IdOf(*stat), files_.size()).second) return absl::OkStatus();
+    File& file = files_.emplace_back(File{path, *stat, use});
+    if (use == Use::kOther) {
+      KC_ASSIGN_OR_RETURN(file.digest, DigestOfFile(path));
+    } else {
+      KC_ASSIGN_OR_RETURN(Scanner::Scan scan, scanner_.Take(path));
+      KC_RETURN_IF_ERROR(AddDirectives(path, scan.directives));
+      file.digest = std::move(scan.digest);
+      file.includes = std::move(scan.directives.includes);
+    }
     KC_RETURN_IF_ERROR(CheckUnchanged(path, StatOf(path)));
-    File file{path, *stat, std::move(scan.digest), std::move(scan.directives)};
-    search_.known_files().Add(path, file.stat, file.digest);
-    if (!file.directives.uncacheable_use.empty()) {
-      return Unshareable(path, fmt::format("uses {}", file.directives.uncacheable_use));
-    }
-    if (file.directives.has_pragma_once) {
-      marks_of_once_.emplace(stat->st_size, stat->st_mtime);
-      digests_of_once_.insert(file.digest);
-    }
-    by_id_[IdOf(*stat)] = files_.size();
-    files_.push_back(std::move(file));
+    search_.known_files().Add(path, *stat, file.digest);
     return absl::OkStatus();
   }
 
   // Unlike the time of modification, ctime cannot be set, and a rename changes it.
   absl::Status CheckUnchanged(const std::string& path, const std::optional<Stat>& stat) const {
-    if (stat && absl::TimeFromTimespec(stat->st_ctim) < started_) return absl::OkStatus();
+    if (stat && absl::TimeFromTimespec(stat->st_ctim) < finished_.started) return absl::OkStatus();
     // By the clock of a file server, a source that was just generated may be from the future.
-    if (stat && before_.HasSeen(*stat)) return absl::OkStatus();
+    if (stat && finished_.before.HasSeen(*stat)) return absl::OkStatus();
     return Unshareable(path, "changed during the compile");
   }
 
-  absl::Status FollowCommandLine() {
-    const Compile& compile = search_.compile();
-    for (const std::string& definition : compile.definitions) {
-      std::string line = definition;
-      if (const size_t equals = line.find('='); equals != line.npos) line[equals] = ' ';
-      flag_text_ += "#define " + line + "\n";
+  absl::Status AddOpenedFiles(const Observation& seen) {
+    for (const auto* uses : {&seen.headers, &seen.later_headers}) {
+      for (const auto& [path, is_opened, inode] : *uses) {
+        const std::optional<Stat>& stat = search_.CachedStat(path);
+        if (stat && S_ISDIR(stat->st_mode)) continue;
+        if ((stat ? stat->st_ino : 0) != inode) {
+          return Unshareable(path, "changed during the compile");
+        }
+        if (!stat || !is_opened) continue;
+        // Clang lists every header that it opens, and its assembler is in the same process.
+        if (search_.toolchain().is_clang() && !search_.compile().is_nvcc &&
+            !by_id_.contains(IdOf(*stat))) {
+          return Unshareable(path, "is read, but not as a header");
+        }
+        KC_RETURN_IF_ERROR(AddFile(path, Use::kOpenedAsHeader));
+      }
     }
-    flag_directives_ = ScanDirectives(flag_text_);
-    if (!flag_directives_.uncacheable_use.empty()) {
-      return Unshareable("a flag", fmt::format("uses {}", flag_directives_.uncacheable_use));
-    }
-    for (const Operand& test : flag_directives_.operands) KC_RETURN_IF_ERROR(Follow(0, test));
-    // The compilers include these by themselves, GCC the first if there is one.
-    if (!search_.toolchain().is_clang()) {
-      KC_RETURN_IF_ERROR(Test(0, Step::ANGLED, "stdc-predef.h"));
-    }
-    if (compile.is_cuda) KC_RETURN_IF_ERROR(Include(0, Step::FORCED, "cuda_runtime.h"));
-    for (size_t i = 0; i < compile.forced.size(); ++i) {
-      KC_RETURN_IF_ERROR(Include(0, Step::FORCED, std::to_string(i)));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status FollowNewVisits() {
-    for (; followed_ < nodes_.size(); ++followed_) {
-      for (const Operand& operand : files_[nodes_[followed_].file].directives.operands) {
-        KC_RETURN_IF_ERROR(Follow(followed_, operand));
+    for (const PathUse& use : seen.others) {
+      const std::optional<Stat>& stat = search_.CachedStat(use.path);
+      if (use.is_opened && stat && !S_ISDIR(stat->st_mode)) {
+        KC_RETURN_IF_ERROR(AddFile(use.path, Use::kOther));
       }
     }
     return absl::OkStatus();
   }
 
-  absl::Status Follow(uint32_t from, const Operand& operand) {
-    if (operand.form == Operand::Form::kMacro) {
-      computed_.emplace_back(from, operand);
-      return absl::OkStatus();
-    }
-    const auto take = [&](Step::Form form) {
-      return operand.is_test ? Test(from, form, operand.name) : Include(from, form, operand.name);
+  void AddLookups(const Observation& seen) {
+    Roots roots(search_, definitions_ + operands_);
+    const auto add = [&](const PathUse& use) {
+      // Clang makes sure of a file's directory first. Only the absence of that ends a search.
+      const std::optional<Stat>& stat = search_.CachedStat(use.path);
+      if (stat && S_ISDIR(stat->st_mode) && !use.is_opened) return;
+      for (RootedName& name : roots.NamesOf(use.path)) AddLookup(std::move(name));
     };
-    if (operand.is_next) {
-      KC_RETURN_IF_ERROR(take(Step::NEXT));
-      // In a file that was not found on the search path, some compilers treat #include_next as a
-      // plain #include.
-      if (nodes_[from].visit.place != Visit::kOffPath) return absl::OkStatus();
+    std::ranges::for_each(seen.headers, add);
+    for (const PathUse& use : seen.later_headers) {
+      const bool is_beside_temporary = IsWithin(use.path, seen.temporary_directory);
+      if (use.inode != 0 || !is_beside_temporary || roots.IsSearched(use.path)) add(use);
     }
-    return take(operand.form == Operand::Form::kAngled ? Step::ANGLED : Step::QUOTED);
+    for (const PathUse& use : seen.others) AddLookup({true, Search::kAsWritten, use.path});
+    if (!search_.toolchain().is_clang()) AddResolvedLinks(add);
   }
 
-  // The name comes out of macros, which are not expanded here. So it is taken to be each name that
-  // would lead to a file that was read, if some macro spells that file's name or nothing else does.
-  absl::Status FollowComputed(uint32_t from, const Operand& operand) {
-    if (!macros_) CollectMacros();
-    macros_->Add(spelled_.emplace_back(" " + operand.name));
-    for (Operand expanded : macros_->Expand(operand)) {
-      expanded.is_next = operand.is_next;
-      expanded.is_test = operand.is_test;
-      const Operand::Form form = expanded.form;
-      if (form != Operand::Form::kMacro) KC_RETURN_IF_ERROR(Follow(from, expanded));
-      if (form == Operand::Form::kQuoted) continue;  // Macros are not expanded in a string.
-      if (operand.is_test) {
-        if (form == Operand::Form::kAngled) continue;
-        return Unshareable(nodes_[from].visit.path, "tests for a header whose name is computed");
+  // GCC may open a system header by its real path. If that is the first place it tries, the trace
+  // does not have the name by which it was asked for.
+  void AddResolvedLinks(absl::FunctionRef<void(const PathUse&)> add) {
+    absl::flat_hash_set<std::pair<std::string_view, bool>> done;
+    for (const File& file : files_) {
+      for (const Include& include : file.includes) {
+        const bool is_absolute = include.name.starts_with('/');
+        if (include.is_quoted || is_absolute) {
+          const std::string path = Normalize(Join(DirectoryOf(file.path), include.name));
+          const std::optional<Stat>& stat = search_.CachedStat(path);
+          if (stat && by_id_.contains(IdOf(*stat))) add({path});
+        }
+        if (is_absolute || !done.emplace(include.name, include.is_next).second) continue;
+        Record::Lookup lookup;
+        lookup.set_name(Normalize(include.name));
+        search_.ForEachMatch(lookup, [&](const Found& found) {
+          if (by_id_.contains(IdOf(found.stat)) && IsSystem(found.place)) {
+            AddLookup({false, found.place, lookup.name()});
+          }
+          return include.is_next || found.place < search_.toolchain().first_for_angled();
+        });
       }
-      for (size_t i = 0; i < files_.size(); ++i) {
-        const File& file = files_[i];
-        // Between < and >, a macro can stand for the directories, as in Thrust.
-        const bool is_candidate =
-            form == Operand::Form::kAngled && BaseName(expanded.name).find('.') != std::string::npos
-                ? BaseName(expanded.name) == BaseName(file.path)
-                : !file.is_named_plainly || macros_->MayName(BaseName(file.path));
-        if (!is_candidate) continue;
-        for (std::string& name : NamesOf(file.path, nodes_[from].visit)) {
-          Operand guess{Operand::Form::kAngled, std::move(name), operand.is_next};
-          KC_RETURN_IF_ERROR(Follow(from, guess));
-          guess.form = Operand::Form::kQuoted;
-          if (form == Operand::Form::kMacro) KC_RETURN_IF_ERROR(Follow(from, guess));
+    }
+  }
+
+  void AddLookup(RootedName rooted) {
+    const int anchor = rooted.is_anchor ? static_cast<int>(rooted.position) : -1;
+    const auto [known, is_new] = lookups_.try_emplace({anchor, rooted.name}, reaches_.size());
+    if (is_new) {
+      Record::Lookup& lookup = *record_.add_lookups();
+      lookup.set_name(std::move(rooted.name));
+      if (rooted.is_anchor) lookup.set_anchor(rooted.position);
+      reaches_.push_back(0);
+    }
+    uint32_t& reach = reaches_[known->second];
+    if (!rooted.is_anchor) reach = std::max(reach, rooted.position);
+  }
+
+  // `reach` is the last place where the compiler has looked for the name. If no file is there, the
+  // search has failed, and a reader's would go on to the end of its own path.
+  void FindMatches(Record::Lookup& lookup, uint32_t reach) {
+    search_.ForEachMatch(lookup, [&](const Found& found) {
+      Match& match = *lookup.add_matches();
+      match.set_place(found.place);
+      const auto known = by_id_.find(IdOf(found.stat));
+      if (known == by_id_.end()) {
+        match.set_kind(S_ISDIR(found.stat.st_mode) ? Match::DIRECTORY : Match::UNREAD);
+      } else {
+        match.set_file(known->second);
+        File& file = files_[known->second];
+        ++file.matches;
+        file.is_outside_system |= lookup.has_anchor() || !IsSystem(found.place);
+        if (file.use != Use::kOther && ownership_.IsUsers(found.path)) {
+          users_matches_.emplace_back(&match, found.path);
         }
       }
+      lookup.set_stops(found.place == reach && match.kind() != Match::DIRECTORY);
+      return !lookup.stops();
+    });
+  }
+
+  bool IsSystem(uint32_t place) const {
+    return search_.toolchain().directories(static_cast<int>(place)).system();
+  }
+
+  absl::Status PinPaths() {
+    const Compile& compile = search_.compile();
+    const ElfFile object = ElfFile::Parse(finished_.object);
+    const bool is_users_source = ownership_.IsUsers(compile.source);
+    if (HasModuleSymbols(compile, object) && (is_users_source || compile.is_relocatable)) {
+      record_.set_module(ModuleName(search_));
     }
+    Words paths;
+    for (const File& file : files_) {
+      if (file.use == Use::kListed && ownership_.IsUsers(file.path)) paths.push_back(file.path);
+    }
+    KC_ASSIGN_OR_RETURN(const bool is_pinned, MayUsePath(compile, object, paths, definitions_));
+    if (!is_pinned) return absl::OkStatus();
+    if (is_users_source) record_.set_pinned_source(compile.source);
+    for (const auto& [match, path] : users_matches_) match->set_pinned_path(path);
     return absl::OkStatus();
   }
 
-  void CollectMacros() {
-    macros_.emplace().Add(flag_directives_.definitions);
-    for (File& file : files_) {
-      macros_->Add(file.directives.definitions);
-      file.is_named_plainly = !file.visits.empty();
+  // GCC's `#pragma once` takes files with the same content and time for one. The times of a
+  // package's files differ with each installation, so they count only where they can matter.
+  absl::StatusOr<bool> MayBeTakenForCopy(const File& file, int equal_files) {
+    if (file.use == Use::kOther || file.stat.st_size == 0) return false;
+    if (equal_files == 1 && file.matches <= 1) return false;
+    std::string text;
+    KC_RETURN_IF_ERROR(ReadFile(file.path, text));
+    const std::string code = CodeOf(text);
+    if (once_.empty()) once_ = WithMacrosThatUse({"once"}, definitions_);
+    return Mentions(code, once_) && (ownership_.IsUsers(file.path) || !IsRepeatable(code));
+  }
+
+  absl::StatusOr<Dependencies> Finish() {
+    const Toolchain& toolchain = search_.toolchain();
+    for (const Toolchain::Directory& directory : toolchain.directories()) {
+      const bool only_quoted = std::cmp_less(record_.places_size(), toolchain.first_for_angled());
+      Record::Place& place = *record_.add_places();
+      place.set_system(directory.system());
+      place.set_only_quoted(only_quoted);
     }
-  }
-
-  // The names under which a search from `from` could have come to `path`. Directories are compared
-  // by identity, since GCC resolves the links in some paths of its depfile.
-  Words NamesOf(const std::string& path, const Visit& from) {
-    std::vector<FileId> starts;
-    const auto add = [&](const std::string& directory) {
-      if (const auto& stat = search_.CachedStat(directory)) starts.push_back(IdOf(*stat));
-    };
-    add(DirectoryOf(from.path));
-    for (const auto& each : search_.toolchain().directories()) add(each.path());
-    Words names;
-    for (size_t start = 0; start < path.size(); ++start) {
-      if (path[start] == '/' || (start > 0 && path[start - 1] != '/')) continue;
-      const auto& directory = search_.CachedStat(start == 0 ? "." : path.substr(0, start));
-      if (directory && std::ranges::count(starts, IdOf(*directory)) > 0) {
-        names.push_back(path.substr(start));
-      }
-    }
-    return names;
-  }
-
-  absl::Status Test(uint32_t from, Step::Form form, const std::string& name) {
-    const std::optional<Visit> found = search_.Find(nodes_[from].visit, form, name);
-    if (found) KC_RETURN_IF_ERROR(CheckUnchanged(found->path, found->stat));
-    AddStep(from, form, name, found ? Step::PRESENT : Step::ABSENT);
-    if (!found || !by_id_.contains(IdOf(found->stat))) return absl::OkStatus();
-    // Clang's depfile also has the files that were only tested for, even by a system header.
-    KC_RETURN_IF_ERROR(Include(from, form, name));
-    if (search_.toolchain().is_clang()) nodes_[0].children.push_back(nodes_[from].children.back());
-    return absl::OkStatus();
-  }
-
-  // A directive that leads to nothing that was read must be in a branch that was not taken.
-  absl::Status Include(uint32_t from, Step::Form form, const std::string& name) {
-    if (from == 0) {
-      if (const auto precompiled = search_.FindPrecompiled(nodes_[0].visit, form, name)) {
-        return Unshareable(*precompiled, "is a precompiled header");
-      }
-    }
-    const std::optional<Visit> found = search_.Find(nodes_[from].visit, form, name);
-    if (!found) return absl::OkStatus();
-    KC_RETURN_IF_ERROR(CheckUnchanged(found->path, found->stat));
-    if (IsSkippedCopy(*found)) KC_RETURN_IF_ERROR(AddFile(found->path));
-    const auto known = by_id_.find(IdOf(found->stat));
-    if (known == by_id_.end()) return absl::OkStatus();
-
-    const uint32_t file = known->second;
-    const uint32_t visit = AddVisit(*found, file);
-    nodes_[from].children.push_back(visit);
-    if (Step* step = AddStep(from, form, name, Step::READ)) {
-      step->set_visit(visit);
-      step->set_file(file);
-      step->set_in_system_directory(found->in_system_directory);
-    }
-    return absl::OkStatus();
-  }
-
-  // A copy that GCC's `#pragma once` has kept out is not in the depfile, yet it was compared.
-  bool IsSkippedCopy(const Visit& visit) {
-    return !by_id_.contains(IdOf(visit.stat)) &&
-           marks_of_once_.contains({visit.stat.st_size, visit.stat.st_mtime}) &&
-           digests_of_once_.contains(search_.DigestOf(visit).value_or(""));
-  }
-
-  uint32_t AddVisit(const Visit& visit, uint32_t file) {
-    for (const uint32_t known : files_[file].visits) {
-      if (search_.IsSame(nodes_[known].visit, visit)) return known;
-    }
-    files_[file].visits.push_back(nodes_.size());
-    nodes_.push_back({visit, file});
-    return nodes_.size() - 1;
-  }
-
-  // Returns null for a step that the record has already. <name> finds the same from any file.
-  Step* AddStep(uint32_t from, Step::Form form, const std::string& name, Step::Outcome outcome) {
-    if (!steps_.emplace(form == Step::ANGLED ? 0 : from, form, outcome, name).second)
-      return nullptr;
-    Step* step = record_.add_steps();
-    step->set_from(from);
-    step->set_form(form);
-    step->set_name(name);
-    step->set_outcome(outcome);
-    return step;
-  }
-
-  Dependencies Finish() {
-    // -MMD lists what can be reached without passing through a system directory.
-    std::vector<bool> is_users(files_.size());
-    std::vector<bool> is_seen(nodes_.size());
-    for (std::vector<uint32_t> pending = {0}; !pending.empty();) {
-      const uint32_t visit = pending.back();
-      pending.pop_back();
-      if (is_seen[visit] || nodes_[visit].visit.in_system_directory) continue;
-      is_seen[visit] = is_users[nodes_[visit].file] = true;
-      pending.insert(pending.end(), nodes_[visit].children.begin(), nodes_[visit].children.end());
-    }
+    absl::flat_hash_map<std::string_view, int> counts;
+    for (const File& file : files_) ++counts[file.digest];
     Dependencies dependencies{std::move(record_)};
     absl::flat_hash_map<std::string, uint32_t> numbers;
-    for (size_t i = 0; i < files_.size(); ++i) {
+    for (const File& read : files_) {
+      const int index = dependencies.record.files_size();
       Record::File& file = *dependencies.record.add_files();
-      file.set_digest(files_[i].digest);
-      file.set_system(!is_users[i]);
-      const File& read = files_[i];
-      // GCC goes by times, and those of a package's headers differ with each installation.
-      const bool may_matter = is_users[i] || search_.toolchain().is_clang();
-      if (read.directives.has_pragma_once && read.directives.has_code && may_matter) {
-        const std::string identity = search_.OnceIdentity({read.path, read.stat}, read.digest);
-        file.set_once(numbers.try_emplace(identity, i + 1).first->second);
+      file.set_digest(read.digest);
+      file.set_listed(read.use == Use::kListed);
+      file.set_listed_as_users(file.listed() && (index == 0 || read.is_outside_system));
+      KC_ASSIGN_OR_RETURN(const bool matters, MayBeTakenForCopy(read, counts[read.digest]));
+      if (matters) {
+        const std::string identity = search_.OnceIdentity(read.stat, read.digest);
+        file.set_once(numbers.try_emplace(identity, index + 1).first->second);
       }
-      dependencies.locations.push_back({static_cast<int>(i), read.path});
+      dependencies.locations.push_back({index, read.path});
     }
     return dependencies;
   }
 
   Search& search_;
   Scanner& scanner_;
-  const Search& before_;
-  const absl::Time started_;
+  const Finished& finished_;
+  const Ownership ownership_;
 
-  std::deque<File> files_;  // Grows while its files are in use.
+  std::vector<File> files_;
   absl::flat_hash_map<FileId, uint32_t> by_id_;
-  absl::flat_hash_set<std::pair<off_t, time_t>> marks_of_once_;
-  absl::flat_hash_set<std::string> digests_of_once_;
+  // As in Directives, of all the files and flags.
+  std::string definitions_;
+  std::string operands_;
+  Names once_;  // What may expand to `#pragma once`. It is filled when first needed.
 
-  std::deque<Node> nodes_;  // By visit.
-  uint32_t followed_ = 0;
-  absl::flat_hash_set<std::tuple<uint32_t, int, int, std::string>> steps_;
   Record record_;
-
-  // For operands that are macros, which wait until all plain ones have been followed.
-  std::deque<std::pair<uint32_t, Operand>> computed_;
-  std::string flag_text_;
-  Directives flag_directives_;
-  std::deque<std::string> spelled_;
-  std::optional<Macros> macros_;
+  // The position of each lookup in the record, by its anchor or -1, and its name.
+  absl::flat_hash_map<std::pair<int, std::string>, size_t> lookups_;
+  std::vector<uint32_t> reaches_;  // By lookup.
+  std::vector<std::pair<Match*, std::string>> users_matches_;
 };
 
 }  // namespace
 
-absl::StatusOr<Dependencies> MakeRecord(Search& search, Scanner& scanner, const Words& read,
-                                        const Search& before, absl::Time started) {
-  return Recorder(&search, &scanner, &before, started).Make(read);
+absl::StatusOr<Dependencies> MakeRecord(Search& search, Scanner& scanner,
+                                        const Finished& finished) {
+  return Recorder(&search, &scanner, &finished).Make();
 }
 
 }  // namespace kerncache::cc

@@ -1,13 +1,14 @@
 // What an object depends on: made after a compile, and checked before a hit.
 //
-// A depfile says which files were read, but not why those and no others. So the maker also repeats
-// each search that the files' directives ask for. A reader repeats them in turn, and thereby
-// notices a header that hides another, but not one that has only moved.
+// The maker traces the compiler, and so knows each path that it has opened or looked for in vain.
+// It records those as names within directories. A reader looks for the same names in its own
+// directories, and thereby notices a header that hides another, but not one that has only moved.
 
 #ifndef KERNCACHE_CLIENT_CC_RECORD_H_
 #define KERNCACHE_CLIENT_CC_RECORD_H_
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -18,6 +19,7 @@
 namespace kerncache::cc {
 
 class Scanner;
+class Trace;
 
 // Where this process has one of a record's files. What the maker found once, by two searches, a
 // reader may find in two copies.
@@ -31,10 +33,20 @@ struct Dependencies {
   std::vector<Location> locations;
 };
 
-// `read` is the depfile of a compile that began at `started`. `before` is from before that, and
-// `search` from after its end. An error gives the reason why the object cannot be shared.
-absl::StatusOr<Dependencies> MakeRecord(Search& search, Scanner& scanner, const Words& read,
-                                        const Search& before, absl::Time started);
+// A compile that has just succeeded.
+struct Finished {
+  const Trace& trace;
+  // The files in its depfile, which is at `depfile`.
+  const Words& listed;
+  const std::string& depfile;
+  std::string_view object;
+  absl::Time started;
+  // From before it started.
+  const Search& before;
+};
+
+// `search` is from after the compile. An error gives the reason why the object cannot be shared.
+absl::StatusOr<Dependencies> MakeRecord(Search& search, Scanner& scanner, const Finished& finished);
 
 // Returns the locations of all of the record's files, in their order. An error says what differs.
 absl::StatusOr<std::vector<Location>> CheckRecord(Search& search, const Record& record);

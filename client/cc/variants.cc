@@ -21,6 +21,8 @@ double RefreshStart() {
   return kStart;
 }
 
+bool IsChecking() { return Variable("KERNCACHE_CHECK") == "1"; }
+
 absl::StatusOr<Choice> Choose(const v1::Entry& entry, std::string_view bytes, absl::Time started,
                               Use use) {
   KC_ASSIGN_OR_RETURN(const uint64_t size, CheckFiles(entry.files()));
@@ -46,6 +48,11 @@ absl::StatusOr<Choice> Choose(const v1::Entry& entry, std::string_view bytes, ab
       const absl::Duration saved = FromProto(entry.cost()) - (absl::Now() - started);
       *choice.outcome.mutable_saved() = ToProto(std::max(saved, absl::ZeroDuration()));
       return choice;
+    }
+    if (status.code() == WrongValueError("").code()) {
+      choice.has_wrong = true;
+      newest = status;
+      break;
     }
     newest.Update(status);
     bytes.remove_prefix(file.size());

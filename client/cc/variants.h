@@ -16,6 +16,11 @@ namespace kerncache::cc {
 
 inline constexpr size_t kMaxReasonSize = 1000;
 
+// Says that a variant's record holds, and yet a new compile gives something else.
+inline absl::Status WrongValueError(const std::string& how) {
+  return absl::AlreadyExistsError(how);
+}
+
 // Takes a variant and returns OK, or says why that does not suit.
 using Use = absl::FunctionRef<absl::Status(const Variant&)>;
 
@@ -23,11 +28,16 @@ struct Choice {
   bool taken = false;
   // Whether any variant could be parsed, and was recent enough.
   bool has_fresh = false;
+  // Whether one has proved wrong.
+  bool has_wrong = false;
   v1::ReportRequest::Outcome outcome;
 };
 
 // When this run began to make everything again, in seconds since 1970, or 0.
 double RefreshStart();
+
+// Whether KERNCACHE_CHECK asks for each hit to be compiled again, and compared.
+bool IsChecking();
 
 // Offers `use` the variants that are not from before RefreshStart(), newest first, until it takes
 // one. The lookup began at `started`. It is an error if `bytes` are not the entry's files.

@@ -1,87 +1,51 @@
 #include "client/cc/wrapper.h"
 
-#include "absl/time/clock.h"
 #include "client/cc/command_line.h"
-#include "client/cc/depfile.h"
 #include "client/cc/entry.h"
+#include "client/cc/fresh_compile.h"
 #include "client/cc/key.h"
 #include "client/cc/outputs.h"
+#include "client/cc/probe.h"
 #include "client/cc/record.h"
-#include "client/cc/scanner.h"
-#include "client/cc/toolchain.h"
 #include "common/status.h"
+#include "common/text.h"
+#include "fmt/core.h"
 
 namespace kerncache::cc {
 namespace {
 
-// An error gives the reason why the object cannot be shared.
-absl::StatusOr<Dependencies> RecordCompile(const Search& before, const CompileKey& compile_key,
-                                           Scanner& scanner, const Words& read,
-                                           absl::Time started) {
-  Search search(&before.compile(), &before.toolchain());
-  KC_ASSIGN_OR_RETURN(Dependencies dependencies,
-                      MakeRecord(search, scanner, read, before, started));
-  // There may have been a long wait between the naming and the compile.
-  KC_ASSIGN_OR_RETURN(const CompileKey now, DescribeCompile(search));
-  if (now.key.name() != compile_key.key.name() || !IsUpToDate(search.toolchain())) {
-    return absl::AbortedError("its source, compiler or search path changed meanwhile");
-  }
-  return dependencies;
-}
-
 // Returns as CompileThroughCache does. An error gives the reason why nothing was done.
-absl::StatusOr<std::optional<int>> CompileAndPublish(const Search& search,
-                                                     const CompileKey& compile_key, Entry& entry) {
-  const Compile& compile = search.compile();
-  // The caller's own depfile may leave out system headers.
-  KC_ASSIGN_OR_RETURN(const TemporaryFile depfile, TemporaryFile::Create(".d"));
-  Words command = compile.command;
-  command.insert(command.end(), {"-MD", "-MF", depfile.path(), "-MT", "object"});
-  const absl::Time started = absl::Now();
-  Scanner scanner(depfile.path(), compile.is_nvcc);
-  KC_ASSIGN_OR_RETURN(ProcessResult result, Capture(command, Environment()));
-  const absl::Duration cost = absl::Now() - started;
-  if (result.status != 0) {
-    entry.Release();
-    Print(result.standard_output, result.standard_error);
-    return result.status;
-  }
-
-  std::string rule;
-  KC_RETURN_IF_ERROR(ReadFile(depfile.path(), rule));
-  const Words read = ParseDepfile(rule, compile.is_nvcc);
-  if (read.empty()) return absl::UnimplementedError("the compiler does not list what it reads");
-  absl::StatusOr<Dependencies> made = RecordCompile(search, compile_key, scanner, read, started);
-  // Without a record, no header is known to be the system's. Too long a list does no harm.
-  const Words listed = made.ok() ? Listed(compile.depfile, made->record, made->locations) : read;
-  KC_RETURN_IF_ERROR(WriteDepfile(compile.depfile, listed));
-  Print(result.standard_output, result.standard_error);
-
-  Variant variant;
-  const absl::Status status =
-      made.ok() ? ReadFile(compile.output, *variant.mutable_object()) : made.status();
-  if (!status.ok()) {
-    entry.Release();
-    entry.CountBypass(compile_key.key.name(), Message(status));
-    return 0;
-  }
-  *variant.mutable_record() = std::move(made->record);
-  variant.set_standard_output(std::move(result.standard_output));
-  variant.set_standard_error(std::move(result.standard_error));
-  NoteQuotedPaths(made->locations, variant);
-  entry.Publish(std::move(variant), cost);
-  return 0;
-}
-
 absl::StatusOr<std::optional<int>> Serve(const Words& command, Entry& entry) {
   KC_ASSIGN_OR_RETURN(const Compile compile, ParseCompile(command));
   KC_ASSIGN_OR_RETURN(const Toolchain toolchain, FindToolchain(compile));
   Search search(&compile, &toolchain);
   KC_ASSIGN_OR_RETURN(const CompileKey compile_key, DescribeCompile(search));
-  if (entry.Find(compile_key, [&](const Variant& variant) { return Restore(search, variant); }))
-    return 0;
-  if (!entry.is_usable()) return std::nullopt;
-  return CompileAndPublish(search, compile_key, entry);
+
+  std::optional<absl::StatusOr<FreshCompile>> fresh;
+  const auto restore = [&](const Variant& variant) { return Restore(search, variant); };
+  const auto check = [&](const Variant& variant) {
+    KC_RETURN_IF_ERROR(CheckRecord(search, variant.record()).status());
+    if (!fresh) fresh = CompileAfresh(search, compile_key);
+    KC_RETURN_IF_ERROR(fresh->status());
+    const std::string difference = CompareWithStored(search, variant, **fresh);
+    if (difference.empty()) return absl::OkStatus();
+    fmt::print(stderr, "kerncache: check of {} failed: {}\n", Quote(compile.source), difference);
+    return WrongValueError("check failed: " + difference);
+  };
+  const bool is_hit = entry.Find(compile_key, IsChecking() ? Use(check) : Use(restore));
+  if (!fresh) {
+    if (is_hit) return 0;
+    if (!entry.is_usable()) return std::nullopt;
+    fresh = CompileAfresh(search, compile_key);
+  }
+  KC_ASSIGN_OR_RETURN(FreshCompile made, *std::move(fresh));
+  if (!is_hit && made.variant.ok()) {
+    entry.Publish(*std::move(made.variant), made.cost);
+  } else if (!is_hit) {
+    entry.GiveUp();
+    if (made.status == 0) entry.CountBypass(compile_key.key.name(), Message(made.variant.status()));
+  }
+  return made.status;
 }
 
 // What `kerncache why` calls a command that has no entry.
@@ -100,7 +64,7 @@ std::optional<int> CompileThroughCache(const Words& command, const ClientOptions
   static Entry& entry = *new Entry(options);
   const absl::StatusOr<std::optional<int>> status = Serve(command, entry);
   if (status.ok()) return *status;
-  entry.Release();
+  entry.GiveUp();
   entry.CountBypass(NameOfCommand(command), Message(status.status()));
   return std::nullopt;
 }

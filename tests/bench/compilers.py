@@ -104,7 +104,8 @@ def time_source(name, tools, daemon, directory, args):
     for salt in range(args.misses):
         for tool, launcher in tools.items():
             misses[tool].append(timed(launcher, [*command, f"-DSALT={salt}"], directory))
-        # The compiler's own time varies by more than the wrapper takes. The entry has the former.
+        # The compiler's own time varies by more than the wrapper takes. The entry has the former,
+        # with what tracing adds to it.
         entries = json.loads(daemon.cli("ls", "--json").stdout)["entries"]
         newest = max(entries, key=lambda entry: entry["create_time"])
         own.append(misses["kerncache"][-1] - float(newest["cost"].removesuffix("s")))
@@ -124,7 +125,7 @@ def time_source(name, tools, daemon, directory, args):
         )
     extra = statistics.median(own)
     print(
-        f"  in a miss, kerncache itself takes {extra * 1000:.0f} ms ({extra / bare:.1%})",
+        f"  besides the traced compile, a miss takes {extra * 1000:.0f} ms ({extra / bare:.1%})",
         flush=True,
     )
 

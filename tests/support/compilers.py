@@ -93,3 +93,14 @@ class Compilers:
         compiled = self.run(command, cwd, **variables)
         assert compiled.status == 0, compiled.stderr
         return compiled.outcome
+
+    def agrees(self, command, cwd, **variables):
+        """Returns the outcome, which must come with the bare compiler's status and main.o."""
+        made = Path(cwd, "main.o")
+        made.unlink(missing_ok=True)
+        bare = self.bare(command.split(), cwd, **variables)
+        expected = bare.returncode, made.exists() and made.read_bytes()
+        made.unlink(missing_ok=True)
+        wrapped = self.run(command, cwd, **variables)
+        assert (wrapped.status, made.exists() and made.read_bytes()) == expected, wrapped
+        return wrapped.outcome

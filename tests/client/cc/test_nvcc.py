@@ -55,6 +55,8 @@ COMMANDS = {
     " -static-global-template-stub=false -gencode=arch=compute_90a,code=sm_90a -std=c++17"
     " --threads=1 -use_fast_math -Xfatbin=-compress-all --compress-mode=size -DNDEBUG -O3"
     " -c {0}/kernel.cu -o {0}/k.o",
+    "cmake": "-forward-unknown-to-host-compiler --options-file includes.rsp -arch=sm_90 -x cu"
+    " -c {0}/kernel.cu -o k.o",
     "deep_gemm 0.1": "{0}/kernel.cu -cubin -o {0}/k.o -std=c++20 --diag-suppress=39,161"
     " --ptxas-options=--register-usage-level=10"
     " --ptxas-options=--verbose,--warn-on-local-memory-usage"
@@ -70,6 +72,8 @@ COMMANDS = {
 @pytest.mark.parametrize("tool", COMMANDS)
 def test_a_tools_command_hits_from_another_directory(cc, tmp_path, tool):
     first, second = write(tmp_path / "first", KERNEL), write(tmp_path / "second", KERNEL)
+    for root in first, second:
+        write(root, {"includes.rsp": f"-I{root}/system"})
     made = cc.run(f"nvcc {COMMANDS[tool].format(first)}", first)
     found = cc.run(f"nvcc {COMMANDS[tool].format(second)}", second)
     assert (made.outcome, found.outcome) == ("stored", "hit"), cc.daemon.cli("why").stdout

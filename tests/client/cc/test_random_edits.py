@@ -10,13 +10,32 @@ import shutil
 from collections import Counter
 
 import pytest
-from support.compilers import need, read_depfile
+from support.compilers import need, read_depfile, write
 
 DIRECTORIES = ["src", "a", "b", "c d", "a/sub", "b/sub"]
 # A header includes only those after it, so that there are no cycles.
 HEADERS = ["first.h", "sub/second.h", "third.h", "fourth.h", "last.h"]
-EDITS = [*["write", "copy", "path"] * 2, "link", "move", "remove", "flag", "source"]
+EDITS = [
+    *["write", "copy", "path"] * 2,
+    "link",
+    "move",
+    "remove",
+    "flag",
+    "source",
+    "touch",
+    "site",
+]
 FLAGS = ["-DON", "-DLEVEL=2", "-O1", "-funsigned-char", "-includelast.h", '-DPICKED="last.h"']
+# A compiler's script takes flags from a variable, and some only when it compiles.
+SCRIPT = '#!/bin/sh\ncase $1 in -c) set -- "$@" $LATE; esac\nexec gcc $SITE "$@"\n'
+MACROS = """
+#define TEXT(x) #x
+#define PASTED(a, b) TEXT(a##b.h)
+#define HAS(x) __has_include(x)
+#define HAS_ANGLED(x) __has_include(<x>)
+#define HAS_BESIDE __has_include("extra.h")
+#define WHERE sizeof(__FILE__)
+"""
 
 
 def directive(rng, name, own_name):
@@ -32,7 +51,13 @@ def directive(rng, name, own_name):
             f"#if __CUDA_ARCH__ >= 900\n#include {spelled}\n#endif",
             f"/* ' */ # /**/ inc\\\nlude {spelled} // /*",
             f"#undef {macro}\n#define {macro} {spelled}\n#include {macro}",
-            f"#define TEXT(x) #x\n#include TEXT({name})",
+            f"#include TEXT({name})",
+            f"#include PASTED({name[:-4]}, {name[-4:-2]})",
+            f"#if HAS({spelled})\n9,\n#endif",
+            "#if HAS_ANGLED(sub/extra.h)\n10,\n#endif",
+            "#if HAS_BESIDE\n11,\n#endif",
+            f"#if __has_include_next(<{name}>)\n12,\n#endif" if own_name else "",
+            "WHERE," if rng.random() < 0.3 else "",
             "#ifdef PICKED\n#include PICKED\n#endif" if own_name != "last.h" else "",
             f'#if __has_include("../{name}")\n#include "../{name}"\n#endif',
             "#if __has_include(<extra.h>)\n7,\n#endif",
@@ -55,7 +80,7 @@ def header_text(rng, name):
 
 def source_text(rng, suffix):
     lines = [directive(rng, name, "") for name in HEADERS if rng.random() < 0.7]
-    array = "\n".join(["#define IN_ARRAY", "{-1,", *lines, "};\n"])
+    array = "\n".join([MACROS, "#define IN_ARRAY", "{-1,", *lines, "};\n"])
     if suffix != ".cu":
         return f"int trace[] =\n{array}"
     return f"__device__ int trace[] =\n{array}"
@@ -69,6 +94,8 @@ class Project:
         self.files[self.source] = source_text(rng, suffix)
         self.path = [("-I", "a"), ("-isystem", "b"), ("-I", "c d")]
         self.flags = set()
+        self.times = {}
+        self.variables = {}
 
     def edit(self, rng, suffix):
         name = rng.choice([*HEADERS, "extra.h"])
@@ -95,6 +122,10 @@ class Project:
             self.flags ^= {rng.choice(FLAGS[:3] if suffix == ".cu" else FLAGS)}
         elif kind == "source":
             self.files[self.source] = source_text(rng, suffix)
+        elif kind == "touch" and plain:
+            self.times[rng.choice(plain)] = rng.randrange(2)
+        elif kind == "site":
+            self.variables[rng.choice(["SITE", "LATE"])] = rng.choice(["", *FLAGS[:5]])
 
     def lay_out(self, root):
         shutil.rmtree(root, ignore_errors=True)
@@ -103,7 +134,7 @@ class Project:
             if isinstance(content, str):
                 (root / name).write_text(content)
                 # To GCC's `#pragma once`, a copy with the same time is the same file.
-                os.utime(root / name, (0, 0))
+                os.utime(root / name, (0, self.times.get(name, 0)))
             else:
                 (root / name).symlink_to(root / content[0])
 
@@ -115,20 +146,22 @@ class Project:
         for way, directory in [*self.path, ("-isystem", "base")]:
             words += [way, prefix + directory] if way != "CPATH" else []
         cpath = ":".join(prefix + directory for way, directory in self.path if way == "CPATH")
-        return words, {"CPATH": cpath}
+        return words, {"CPATH": cpath, **self.variables}
 
 
 @pytest.mark.parametrize(
     ("compiler", "suffix", "seed", "steps"),
     [
         ("gcc -c", ".c", 1, 120),
+        ("../site/gcc -c", ".c", 5, 50),
         ("g++ -c", ".cpp", 2, 80),
         ("clang++ -c", ".cpp", 3, 60),
         ("nvcc -cubin -arch=sm_90", ".cu", 4, 10),
     ],
 )
 def test_random_edits_never_give_another_object(cc, tmp_path, compiler, suffix, seed, steps):
-    need(compiler.split()[0])
+    need(os.path.basename(compiler.split()[0]))
+    (write(tmp_path, {"site/gcc": SCRIPT}) / "site/gcc").chmod(0o755)
     rng = random.Random(seed)
     history = [Project(rng, suffix)]
     outcomes = Counter()

@@ -18,6 +18,7 @@ PROJECT = {
     "system/system.h": "#define SYSTEM 10\n",
 }
 COMPILE = "g++ -c main.cpp -Iearly -Iinclude -isystem system -o main.o"
+DEFINES_ONCE = "#pragma once\nint g() { return 0; }\n"
 
 
 @pytest.fixture
@@ -195,25 +196,20 @@ def test_a_header_that_is_only_tested_for_counts(cc, project, compiler):
     assert reasons(cc.daemon)[0]["reason"] == "header extra.h has appeared"
 
 
-def test_the_times_of_equal_headers_count_only_for_copies_of_one(cc, project):
+def test_the_times_of_equal_headers_count_unless_a_package_only_declares_in_them(cc, project):
     """To GCC's `#pragma once`, files with the same content and time are one file."""
-    declares, defines = "#pragma once\nint f();\n", "#pragma once\nint g() { return 0; }\n"
-    files = {"a.h": declares, "b.h": declares, "one/c.h": defines, "two/c.h": defines}
-    installed = {"x/d.h": declares + "int h();\n", "y/d.h": declares + "int h();\n"}
-    source = "".join(f"#include <{name}>\n" for name in files | installed)
-    write(project / "include", files)
-    write(project / "system", installed)
-    for name in installed:
-        os.utime(project / "system" / name, (0, 0))
-    write(project, {"main.cpp": source})
+    declares = "#pragma once\n#include <stddef.h>\nnamespace at { class Tensor; }\n"
+    files = {"a.h": declares, "b.h": declares} | dict.fromkeys(("c.h", "d.h"), DEFINES_ONCE)
+    package = write(project / "site-packages", files)
+    write(project, {"main.cpp": "".join(f"#include <{name}>\n" for name in files)})
     for name in files:
-        os.utime(project / "include" / name, (0, 0))
-    assert cc.outcome(COMPILE, project) == "stored"
-    os.utime(project / "include/b.h", (0, 1))
-    os.utime(project / "system/y/d.h", (0, 1))
-    assert cc.outcome(COMPILE, project) == "hit"
-    os.utime(project / "include/two/c.h", (0, 1))
-    assert "redefinition" in cc.run(COMPILE, project).stderr
+        os.utime(package / name, (0, 0))
+    command = f"{COMPILE} -isystem {package}"
+    assert cc.outcome(command, project) == "stored"
+    os.utime(package / "b.h", (0, 1))
+    assert cc.outcome(command, project) == "hit"
+    os.utime(package / "d.h", (0, 1))
+    assert "redefinition" in cc.run(command, project).stderr
 
 
 def test_a_comment_may_speak_of_the_date(cc, project):

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import shlex
+from collections.abc import Iterable
 
 from kerncache._client import own_daemon
 from kerncache._report import warn_once
@@ -26,18 +27,34 @@ def command() -> tuple[str, ...]:
     return ()
 
 
+def _declare_generated(paths: Iterable[str | os.PathLike[str]]) -> str:
+    """Returns an assignment for a shell, which says that a tool wrote these files and directories.
+
+    An object that holds their paths is then served elsewhere too.
+    """
+    return "KERNCACHE_GENERATED=" + shlex.quote(":".join(os.fspath(path) for path in paths))
+
+
+def script(generated: Iterable[str | os.PathLike[str]], *words: str) -> str:
+    """Returns a shell's line that runs the wrapper with these words, and then its own arguments."""
+    return f'export {_declare_generated(generated)}; exec {shlex.join([*command(), *words])} "$@"'
+
+
 def is_bare(compiler: str) -> bool:
     """Whether a command names a compiler alone, and so no launcher of the user's."""
     words = shlex.split(compiler)
     return len(words) == 1 and os.path.basename(words[0]) not in _OTHER_LAUNCHERS
 
 
-def in_ninja_file(text: str, directory: str | os.PathLike[str]) -> str:
+def in_ninja_file(
+    text: str, directory: str | os.PathLike[str], generated: Iterable[str | os.PathLike[str]] = ()
+) -> str:
     """Returns a build file whose compiles go through the cache. Ninja will run in `directory`."""
     if not _COMPILE_RULE.search(text):
         raise LookupError("its build file has no rule that runs $cxx or $nvcc")
-    if not (launcher := shlex.join(command()).replace("$", "$$")):
+    if not command():
         return text
+    launcher = f"{_declare_generated(generated)} {shlex.join(command())}".replace("$", "$$")
     variables = {name: value.strip() for name, value in _VARIABLE.findall(text)}
 
     def prefix(rule: re.Match[str]) -> str:

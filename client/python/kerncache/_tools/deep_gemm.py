@@ -59,7 +59,8 @@ def _default_nvcc() -> str:
 
 def _write_script(nvcc: str) -> Path:
     """The variable must name one executable. DeepGEMM passes its path to a shell, unquoted."""
-    text = f'#!/bin/sh\nexec {shlex.join([*compiler_wrapper.command(), nvcc])} "$@"\n'
+    # DeepGEMM writes all that it compiles.
+    text = f"#!/bin/sh\n{compiler_wrapper.script([os.sep], nvcc)}\n"
     # Not TMPDIR first: it may be cleared, or end with a process whose children still compile.
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     directory = Path(cache, "kerncache/launchers", config_hash(text)[:16])

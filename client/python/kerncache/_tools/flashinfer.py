@@ -13,5 +13,5 @@ def _generate(original: Function, name: str, *args: Any, **kwargs: Any) -> str:
     from flashinfer.jit import env
 
     return compiler_wrapper.in_ninja_file(
-        original(name, *args, **kwargs), env.FLASHINFER_JIT_DIR / name
+        original(name, *args, **kwargs), env.FLASHINFER_JIT_DIR / name, [env.FLASHINFER_GEN_SRC_DIR]
     )

@@ -36,9 +36,10 @@ def _run(original: Function, cmd_line: str, cwd: str) -> Any:
     # A launcher of the user's would make the source the third word. The weights are in assembly.
     if not (context.get(_AotCompile) and "-c" in words and words[1].endswith(".cpp")):
         return original(cmd_line, cwd)
+    source = Path(words[1])
     if "-g" not in words:  # A debugger must find the source, and `cwd` does not last.
-        source = Path(words[1])
         copy = Path(cwd, source.name)
         copy.write_bytes(_PATH_COMMENT.sub(b"", source.read_bytes()).rstrip() + b"\n")
         words[1:2] = [str(copy), "-iquote", str(source.parent)]
-    return original(shlex.join([*compiler_wrapper.command(), *words]), cwd)
+    script = compiler_wrapper.script([words[1], source.parent])
+    return original(shlex.join(["/bin/sh", "-c", script, "sh", *words]), cwd)

@@ -10,6 +10,9 @@ from kerncache._session import context
 from kerncache._tools import compiler_wrapper
 from kerncache._tools.torch.internals import EXTENSIONS
 
+# The sources that load_inline has made of its strings.
+_written: set[str] = set()
+
 
 class _BuildFile:
     """The step in which torch writes a build file whose compiles are to be cached."""
@@ -26,7 +29,11 @@ def _write_ninja_file(original: Function, *args: Any, **kwargs: Any) -> Any:
 @EXTENSIONS.wraps("_maybe_write")
 def _maybe_write(original: Function, filename: str, new_content: str) -> Any:
     if context.get(_BuildFile):
-        new_content = compiler_wrapper.in_ninja_file(new_content, os.path.dirname(filename))
+        directory = os.path.dirname(os.path.abspath(filename))
+        generated = sorted(each for each in _written if os.path.dirname(each) == directory)
+        new_content = compiler_wrapper.in_ninja_file(new_content, directory, generated)
+    else:
+        _written.add(os.path.abspath(filename))
     return original(filename, new_content)
 
 
