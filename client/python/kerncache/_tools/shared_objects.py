@@ -3,15 +3,12 @@
 import ctypes
 import functools
 import secrets
-import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 
 from kerncache._dependencies.native import Build
 from kerncache._hashing import config_hash
 from kerncache._session import Artifact, Files, Item, Kind, Lookup, session
-
-PYTHON_HEADERS = sysconfig.get_path("include")
 
 _known: set[Path] = set()
 

@@ -12,7 +12,7 @@ from kerncache._dependencies.native import Build
 from kerncache._hooks.wrapping import Function
 from kerncache._session import Kind, Leasing, Lookup, refresh, session
 from kerncache._tools import machine_code
-from kerncache._tools.shared_objects import PYTHON_HEADERS, build_once, is_due_for_check
+from kerncache._tools.shared_objects import build_once, is_due_for_check
 from kerncache._tools.torch import switches
 from kerncache._tools.triton.internals import LAUNCHERS, builder, knobs
 
@@ -52,7 +52,8 @@ def _build(
 
     if knobs.build.impl:  # Nothing is known of what that reads.
         return make()
-    headers = filter(None, [*include_dirs, PYTHON_HEADERS, *knobs.build.backend_dirs])
+    python_headers = sysconfig.get_path("include")
+    headers = filter(None, [*include_dirs, python_headers, *knobs.build.backend_dirs])
     options = [
         *("-O3", "-shared", "-fPIC"),
         *map(getattr(builder, "_library_flag", "-l{}".format), libraries),
@@ -60,7 +61,7 @@ def _build(
         *(f"-I{directory}" for directory in headers),
         *ccflags,
     ]
-    build = Build(_compiler(Path(src)), options, [Path(src)], versioned=[PYTHON_HEADERS])
+    build = Build(_compiler(Path(src)), options, [Path(src)])
     target = Path(srcdir, name + sysconfig.get_config_var("EXT_SUFFIX"))
     local = _held_back.pop((threading.get_ident(), target.name), None)
     lookup = build_once(LAUNCHER, name, _launcher_environment, build, target, make, local)

@@ -17,7 +17,7 @@ from kerncache._hooks.wrapping import Function
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Item, Kind, Leasing, context, refresh, session
 from kerncache._tools import machine_code
-from kerncache._tools.shared_objects import PYTHON_HEADERS, build_once, is_due_for_check
+from kerncache._tools.shared_objects import build_once, is_due_for_check
 from kerncache._tools.torch import internals, switches
 from kerncache._tools.torch.keys import names_local_directory
 
@@ -115,7 +115,7 @@ def _describe_build(builders: Sequence[Any]) -> Build | None:
                 options.append(word)
     if any(names_local_directory(source.read_text()) for source in sources):
         return None
-    return Build(compiler, options, sources, versioned=[*internals.torch.__path__, PYTHON_HEADERS])
+    return Build(compiler, options, sources, precompiled=True)
 
 
 def _fill_in_headers(builder: Any) -> None:
