@@ -106,6 +106,7 @@ def test_the_compilers_own_state_is_no_patch(toy):
     patches = Patches(RULES, is_late=False)
     patches.begin_own_changes()
     toy.lower()
+    toy.other = toy.lower
     patches.end_own_changes()
     toy.cache.clear()
     assert places(patches) == []

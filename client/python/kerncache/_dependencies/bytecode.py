@@ -3,7 +3,6 @@
 import builtins
 import dataclasses
 import dis
-import functools
 import hashlib
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ from kerncache._dependencies.instances import MISSING
 
 # By id, since code with a list among its constants has no hash. Each keeps its code alive.
 _digests: dict[int, tuple[CodeType, str]] = {}
+_reads: dict[int, tuple[CodeType, "Reads"]] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,9 +46,14 @@ def with_inner_code(code: CodeType) -> Iterator[CodeType]:
             yield from with_inner_code(constant)
 
 
-@functools.lru_cache(maxsize=4096)
 def reads_of(code: CodeType) -> Reads:
     """Leaves out the functions that are defined inside."""
+    if id(code) not in _reads:
+        _reads[id(code)] = code, _find_reads(code)
+    return _reads[id(code)][1]
+
+
+def _find_reads(code: CodeType) -> Reads:
     paths: list[list[str]] = []
     imports = []
     previous: list[Any] = []

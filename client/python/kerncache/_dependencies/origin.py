@@ -16,10 +16,9 @@ _TOOLCHAIN = {
     "filelock", "functorch", "grpc", "jinja2", "kerncache", "mpmath", "networkx", "numpy", "optree",
     "pybind11_builtins", "sympy", "torch", "torchgen", "triton", "typing_extensions",
 }  # fmt: skip
-# vLLM's passes keep their state in globals. Its plug-in puts their source in each graph's key.
-_TOOLCHAIN_PARTS = (
-    "google._upb.", "google.protobuf.", "vllm.compilation.", "vllm.envs.", "vllm.ir.",
-)  # fmt: skip
+# These keep their state in globals. vLLM's plug-in puts their source in each graph's key.
+VLLM_PASSES = ("vllm.compilation.", "vllm.envs.", "vllm.ir.")
+_TOOLCHAIN_PARTS = ("google._upb.", "google.protobuf.", *VLLM_PASSES)
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
 
 

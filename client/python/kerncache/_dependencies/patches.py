@@ -20,7 +20,7 @@ from typing import Any
 from kerncache._dependencies.fingerprint import ADDRESS, ATOMS
 from kerncache._dependencies.instances import HEAP_TYPE, MISSING
 from kerncache._dependencies.origin import is_code, is_users, users_code_in
-from kerncache._dependencies.tables import Table, is_same, is_table
+from kerncache._dependencies.tables import Table, is_table
 
 _CONSTANTS = {*ATOMS, tuple, frozenset, dict, list, set} - {type(None)}
 _PLACE = operator.attrgetter("place")
@@ -36,7 +36,7 @@ class Patch:
     key: object = None
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class _Namespace:
     module: str
     cls: type | None
@@ -96,7 +96,8 @@ class Patches:
         self._seen: set[object] = set()  # The names of modules, and the ids of classes and tables.
         self._namespaces: list[_Namespace] = []
         self._versions: list[object] = []
-        self._replaced: dict[int, list[Patch]] = {}  # By the id of a namespace.
+        self._replaced: dict[_Namespace, dict[str, Patch]] = {}
+        self._earlier: set[str] = set()  # The places of those when the outermost block began.
         self._tables: dict[str, Table] = {}
         self._function_parts = _FunctionPart("__code__"), _FunctionPart("__defaults__")
         self._rewritten: list[Patch] | None = None  # Kept while a block is open, as it is slow.
@@ -108,28 +109,28 @@ class Patches:
 
     def begin_own_changes(self) -> None:
         """Until the matching end, the package is being imported, or compiles."""
-        self._find_edits()
-        self._rewritten = self._rewritten if self._open_blocks else None
+        if not self._open_blocks:
+            self._find_edits()
+            self._earlier = {patch.place for patch in self._find_replaced()}
+            self._rewritten = None
         self._open_blocks += 1
 
     def end_own_changes(self) -> None:
         self._open_blocks = max(self._open_blocks - 1, 0)
-        for table in () if self._open_blocks else list(self._tables.values()):
-            table.accept_changes()
+        if not self._open_blocks:
+            for table in list(self._tables.values()):
+                table.accept_changes()
+            self._find_replaced()
+            for namespace, patches in self._replaced.items():
+                for name, patch in list(patches.items()):
+                    if not (patch.place in self._earlier or users_code_in(patch.value)):
+                        namespace.imported[name] = patches.pop(name).value
         self._copy_new_modules(is_late=False)
 
     def find(self) -> list[Patch]:
-        live = map(operator.attrgetter("live"), self._namespaces)
-        versions = list(map(self._rules.version_of, live))
-        for each in itertools.compress(
-            self._namespaces, map(operator.ne, versions, self._versions)
-        ):
-            self._replaced[id(each)] = list(self._compare(each))
-        self._versions[: len(versions)] = versions
-        found = itertools.chain.from_iterable(self._replaced.values())
         if self._rewritten is None or not self._open_blocks:
             self._rewritten = [each for part in self._function_parts for each in part.replaced()]
-        return sorted([*found, *self.edits(), *self._rewritten], key=_PLACE)
+        return sorted([*self._find_replaced(), *self.edits(), *self._rewritten], key=_PLACE)
 
     def edits(self) -> list[Patch]:
         """Only those in tables."""
@@ -140,6 +141,16 @@ class Patches:
             for key, value in table.edits.items()
         )
         return sorted(found, key=_PLACE)
+
+    def _find_replaced(self) -> list[Patch]:
+        live = map(operator.attrgetter("live"), self._namespaces)
+        versions = list(map(self._rules.version_of, live))
+        for each in itertools.compress(
+            self._namespaces, map(operator.ne, versions, self._versions)
+        ):
+            self._replaced[each] = dict(self._compare(each))
+        self._versions[: len(versions)] = versions
+        return [patch for patches in list(self._replaced.values()) for patch in patches.values()]
 
     def _find_edits(self) -> None:
         for table in () if self._open_blocks else list(self._tables.values()):
@@ -204,18 +215,19 @@ class Patches:
                 value,
                 lambda entry: not (is_object and type(entry) in _COUNTERS),
                 self._rules.is_registered,
+                self._rules.version_of,
                 is_late,
             )
 
     def _is_own(self, module: object) -> bool:
         return str(module).partition(".")[0] == self._rules.package
 
-    def _compare(self, namespace: _Namespace) -> Iterator[Patch]:
+    def _compare(self, namespace: _Namespace) -> Iterator[tuple[str, Patch]]:
         live, imported = namespace.live.copy(), namespace.imported
-        for name in () if is_same(live, imported) else live.keys() | imported.keys():
+        for name in live.keys() | imported.keys():
             new, old = live.get(name, MISSING), imported.get(name, MISSING)
             if new is not old and self._is_patch(namespace, name, old, new):
-                yield Patch(namespace.place(name), new)
+                yield name, Patch(namespace.place(name), new)
 
     def _is_patch(self, namespace: _Namespace, name: str, old: Any, new: Any) -> bool:
         compiles = namespace.module.startswith(self._rules.compiling)

@@ -29,7 +29,7 @@ MAX_BYTES = 1 << 28  # Of one file or tensor. Every reader would have to hash it
 _SYSTEM_MODULES = {"_signal", "_socket", "fcntl", "grp", "posix", "pwd", "resource", "time"}
 # Those that announce what they read, read nothing, or only measure how long something takes.
 _HARMLESS = re.compile(
-    r"open|close|write|mkdir|fspath|listdir|scandir|sleep|(monotonic|perf_|process_).*"
+    r"open|close|write|mkdir|fspath|listdir|scandir|sleep|(monotonic|perf_|process_|thread_).*"
 )
 # Those whose answer a reader can ask for again.
 _QUESTIONS = {os.getcwd, os.getuid, os.geteuid, os.uname, os.cpu_count}

@@ -1,8 +1,7 @@
 """Finds the entries that a job has changed in a compiler's tables, such as that of lowerings."""
 
 import dataclasses
-import operator
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Set
 from typing import Any
 
 from kerncache._dependencies.instances import MISSING
@@ -21,9 +20,12 @@ class Table:
         live: Any,
         is_constant: Callable[[object], bool],
         is_registered: Callable[[object], bool],
+        version_of: Callable[[Any], object],
         may_be_edited: bool,
     ) -> None:
         self._live, self._is_registered = live, is_registered
+        self._version_of = version_of if isinstance(live, dict) else list
+        self._version = None if may_be_edited else self._version_of(live)
         # The entries with the compiler's own changes, and without the job's.
         self._own = self._entries()
         if may_be_edited:
@@ -33,9 +35,11 @@ class Table:
         self.edits: dict[Any, object] = {}
 
     def find_edits(self) -> None:
+        if not self._has_changed():
+            return
         live, own = self._entries(), self._own
         self.edits = {}
-        for key in () if is_same(live, own) else live.keys() | own.keys():
+        for key in live.keys() | own.keys():
             if (new := live.get(key, MISSING)) is own.get(key, MISSING):
                 continue
             if key in self._constant or self._is_registered(key) or _has_users_code(new):
@@ -43,11 +47,17 @@ class Table:
 
     def accept_changes(self) -> None:
         """Takes all that has changed since `find_edits` for the compiler's doing."""
+        if not self._has_changed():
+            return
         before, self._own = self._own, self._entries()
         for key in self.edits:
             self._own.pop(key, None)
             if key in before:
                 self._own[key] = before[key]
+
+    def _has_changed(self) -> bool:
+        last, self._version = self._version, self._version_of(self._live)
+        return bool(last != self._version)
 
     def _entries(self) -> dict[Any, object]:
         if isinstance(self._live, dict):
@@ -67,12 +77,3 @@ def _has_users_code(entry: object) -> bool:
 
 def is_table(cls: type) -> bool:
     return cls is list or issubclass(cls, dict) or (issubclass(cls, Set) and cls is not frozenset)
-
-
-def is_same(first: Mapping[Any, object], second: Mapping[Any, object]) -> bool:
-    """Unlike `==`, runs no code of the keys or the values."""
-    return (
-        len(first) == len(second)
-        and all(map(operator.is_, first, second))
-        and all(map(operator.is_, first.values(), second.values()))
-    )

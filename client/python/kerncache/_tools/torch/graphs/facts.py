@@ -21,7 +21,7 @@ from kerncache import _environment
 from kerncache._dependencies import callers, watch
 from kerncache._dependencies.fingerprint import Fingerprinter
 from kerncache._dependencies.instances import UncheckableError
-from kerncache._dependencies.origin import entry_points_of, users_code_in
+from kerncache._dependencies.origin import VLLM_PASSES, entry_points_of, users_code_in
 from kerncache._dependencies.patches import Patch
 from kerncache._dependencies.python_code import Recorder, words_reached_by
 from kerncache._tools.torch import internals
@@ -34,8 +34,8 @@ CPP_SETTING = "setting threads, instruction set or compiler of its C++"
 PLACEMENT = "inputs in memory"
 _EXTENSIONS = "setting custom passes and patterns"
 _PATCHES = "setting patches to torch and Triton"
-# The modules from which torch calls the kernel of an operator on real tensors.
-_DISPATCHERS = ("torch._ops", "torch._library.custom_ops")
+# These call code that is known by its name: an operator's real kernel, or the rest of vLLM.
+_KNOWN_CALLERS = ("torch._ops", "torch._library.custom_ops", *VLLM_PASSES)
 
 # By the digests of the job's passes and patches, the words in all the code that those could run.
 _words_of_passes: dict[tuple[str | None, ...], set[str]] = {}
@@ -181,6 +181,6 @@ class GraphFacts(Recorder):
         is_protocol = code.co_name.startswith("__") and not code.co_name.startswith(
             ("__call", "__torch")
         )
-        if not (is_protocol or callers.module_of_caller(frame) in _DISPATCHERS):
+        if not (is_protocol or callers.module_of_caller(frame).startswith(_KNOWN_CALLERS)):
             name = f"{frame.f_globals.get('__name__')}.{code.co_name}"
             raise UncheckableError(f"torch has called {name}, and nothing shows how it came to")

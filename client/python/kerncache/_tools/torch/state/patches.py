@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from kerncache._dependencies.origin import is_code, users_code_in
+from kerncache._dependencies.origin import VLLM_PASSES, is_code, users_code_in
 from kerncache._dependencies.patches import Patch, Patches, Rules
 from kerncache._hooks import imports
 from kerncache._hooks.wrapping import Function
@@ -64,6 +64,8 @@ def outline(patch: Patch) -> object:
     """Of a function, only its code. The rest matters only if it runs, and is then recorded."""
     is_called = is_code(patch.value) and not isinstance(patch.value, type)
     held: list[Any] = users_code_in(patch.value) if is_called else []
+    if str(getattr(patch.value, "__globals__", {}).get("__name__")).startswith(VLLM_PASSES):
+        held = [patch.value]
     return patch.place, [getattr(each, "__code__", each.__name__) for each in held] or patch.value
 
 
