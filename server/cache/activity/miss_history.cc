@@ -46,7 +46,7 @@ void MissHistory::AddMiss(const std::string& user, Miss miss) {
   recent_bytes += miss.ByteSizeLong();
   recent.push_back(std::move(miss));
   while (recent.size() > kMissesPerUser || recent_bytes > kMissBytesPerUser) {
-    recent_bytes -= recent.front().GetCachedSize();
+    recent_bytes -= recent.front().ByteSizeLong();
     KeepSample(std::move(recent.front()), samples);
     recent.pop_front();
   }

@@ -188,3 +188,9 @@ def test_doctor_says_how_to_mend(daemon, alone):
     output = daemon.cli("doctor", "--python", "absent", env=environment, check=False).stdout
     for remedy in ("chmod o-w", "unset KERNCACHE_NAMESPACE", "--python"):
         assert remedy in output
+
+
+def test_why_goes_on_after_more_misses_than_it_keeps(daemon, client):
+    for number in range(120):
+        assert client.get(Key(f"graph{number}"), fields={"ops": "x" * 40_000}) is None
+    assert "graph119" in daemon.cli("why").stdout
