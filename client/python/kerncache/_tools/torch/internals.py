@@ -370,6 +370,7 @@ FX_GRAPHS = Hook(
             "FxGraphCache._get_tmp_dir_for_key",
             "GuardedCache._record_result (2.11-)",  # With it, a candidate is a triple.
         ],
+        exc: ["RestartAnalysis"],
         guards_base: ["CompileContext.current_compile_id"],
         inductor_config: [
             "fx_graph_cache",
@@ -636,7 +637,7 @@ FRAMES = Hook(
             "DisableContext.__call__: _torchdynamo_disable",
             "OptimizedModule: _orig_mod",
         ],
-        exc: ["RestartAnalysis", "Unsupported"],
+        exc: ["RecompileError", "Unsupported"],
         fake_tensor: ["FakeTensorMode"],
         guards_base: [
             "tracing",

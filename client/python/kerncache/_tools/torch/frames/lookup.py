@@ -37,6 +37,8 @@ FRAME = dataclasses.replace(
     rank=lambda: None,
     comparable=comparable.of_frame,
     check_switch=lambda: CHECK.get() or SKIP_TRACING.get() == "check",
+    # A hit raises it too, if the job has forbidden recompiles.
+    is_harmless=lambda error: isinstance(error, internals.exc.RecompileError),
 )
 
 # The names of the frames whose graphs have yet to be stored.
