@@ -265,19 +265,6 @@ COLLECTIVES = Hook(
     },
 )
 
-# The settings of Inductor's that hold a user's code.
-CUSTOM_PASSES = [
-    "post_grad_custom_pre_pass",
-    "post_grad_custom_post_pass",
-    "joint_custom_pre_pass",
-    "joint_custom_post_pass",
-    "pre_grad_custom_pass",
-    "_pre_fusion_custom_pass",
-    "_post_fusion_custom_pass",
-    "custom_partitioner_fn (2.9-)",
-    "inductor_choices_class (2.10-)",
-]
-
 GRAPH_FACTS = Hook(
     "facts of graphs",
     needs=[PATCHES],
@@ -305,7 +292,10 @@ GRAPH_FACTS = Hook(
         compiler_config: ["compile_on_one_rank (2.14-)"],
         decomposition: ["select_decomp_table"],
         fake_tensor: ["FakeTensor"],
-        inductor_config: CUSTOM_PASSES,
+        autograd_config: ["_config"],
+        comms_config: ["_config (2.9-)"],
+        inductor_config: ["_config"],
+        shapes_config: ["_config"],
         inductor_utils: ["parallel_num_threads"],
         fx_passes: ["joint_graph.patterns", "post_grad.pass_patterns"],
         pattern_matcher: ["PatternMatcherPass: patterns"],
@@ -331,6 +321,7 @@ GRAPH_FACTS = Hook(
         ],
         "torch._library.fake_impl": ["FakeImplHolder: kernel"],
         "torch._library.utils": ["Kernel: func"],
+        "torch.utils._config_module": ["_ConfigEntry: deprecated (2.12-)"],
         "torch._ops": [
             "OpOverload: _schema name overloadpacket py_kernels tags",
             "OpOverloadPacket: _qualified_op_name overloads",
@@ -572,7 +563,7 @@ FRAMES = Hook(
             "should_use_local_autograd_cache",
             "AOTAutogradCache.find_guarded_entry",
         ],
-        autograd_config: ["unlift_effect_tokens", "_config"],
+        autograd_config: ["unlift_effect_tokens"],
         autograd_utils: ["top_saved_tensors_hooks"],
         cache_size: ["exceeds_recompile_limit", "is_recompilation"],
         callback: ["CallbackTrigger.DYNAMO", "callback_handler.install_callbacks"],
@@ -648,7 +639,7 @@ FRAMES = Hook(
             "Source: get_value (2.10-)",
             "TracingContext",
         ],
-        inductor_config: ["cudagraph_policy (2.12-)", "triton.cudagraphs"],
+        inductor_config: ["cudagraph_policy (2.12-)", "pre_grad_custom_pass", "triton.cudagraphs"],
         inductor_utils: ["BoxedBool"],
         nn_module: [
             "Module.__init__: _backward_hooks _backward_pre_hooks",
@@ -675,7 +666,6 @@ FRAMES = Hook(
             "CodeState: automatic_dynamic",
         ],
         pytree: ["SUPPORTED_NODES"],
-        shapes_config: ["_config"],
         symbolic_shapes: ["ShapeEnv", "_ShapeGuardsHelper: exprs"],
         torch: [
             "_TorchCompileInductorWrapper: config",
@@ -693,7 +683,6 @@ FRAMES = Hook(
         ],
         "torch._dynamo.variables.builder": ["VariableBuilder: source"],
         "torch._dynamo.variables.torch": ["BaseTorchVariable: value"],
-        "torch.utils._config_module": ["_ConfigEntry: deprecated (2.12-)"],
     },
 )
 

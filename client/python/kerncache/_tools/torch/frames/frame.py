@@ -11,14 +11,12 @@ from kerncache._dependencies.fingerprint import Fingerprinter
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.collectives import option_with_collectives
+from kerncache._tools.torch.state.settings import values_of
 
-# These differ from job to job, and say only where output goes.
-_PLACES = ("_dir", "_dir_root", "_file_name", "job_id")
 _SETTINGS = {
     "dynamo": internals.dynamo_config,
     "autograd": internals.autograd_config,
     "compiler": internals.compiler_config,
-    "shapes": internals.shapes_config,
 }
 
 
@@ -114,7 +112,7 @@ class Frame:
             "tensors": self._tensors(),
             "sizes_seen": sorted(f"{name} {entry}" for name, entry in self.profile.items()),
             "inductor_settings": inductor_key,
-            **{f"{name}_settings": _values_of(module()) for name, module in _SETTINGS.items()},
+            **{f"{name}_settings": values_of(module()) for name, module in _SETTINGS.items()},
             "fullgraph": [self.arguments["one_graph"], forbids_breaks and forbids_breaks()],
             "ddp": ddp and [ddp.bucket_bytes_cap, ddp.first_bucket_cap],
             "torch_state": internals.global_state(),
@@ -158,11 +156,3 @@ def _outline(tensor: Any, with_shape: bool) -> str:
 def _global_hooks() -> list[Any]:
     found = vars(internals.nn_module()).items()
     return [each for name, each in found if name.startswith("_global_") and isinstance(each, dict)]
-
-
-def _values_of(settings: Any) -> list[object]:
-    return [
-        (name, getattr(settings, name))
-        for name, entry in settings._config.items()
-        if not (name.endswith(_PLACES) or getattr(entry, "deprecated", False))
-    ]

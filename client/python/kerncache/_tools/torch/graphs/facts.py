@@ -59,6 +59,7 @@ class GraphFacts(Recorder):
             "setting autocast": settings.autocast,
             "setting attention backends": settings.attention,
             "setting torch.backends or default dtype": settings.backends,
+            "setting for sizes or collectives": settings.sizes_and_collectives,
             "setting decompositions": self._names_of_decompositions,
             CPP_SETTING: settings.cpp_code,
             _EXTENSIONS: settings.extensions,
@@ -129,6 +130,7 @@ class GraphFacts(Recorder):
     def begin_lowering(self) -> None:
         """The same for Inductor."""
         self.add("setting torch.backends or default dtype")
+        self.add("setting for sizes or collectives")
         self.add(_PATCHES)
         self.add(_EXTENSIONS)
         for name in self.contents.operators:

@@ -21,6 +21,8 @@ _PRECISIONS = [
     ("cuda", "matmul"), ("cudnn", "conv"), ("cudnn", "rnn"),
     ("mkldnn", "matmul"), ("mkldnn", "conv"), ("mkldnn", "rnn"),
 ]  # fmt: skip
+# Settings with these endings differ from job to job, and say only where output goes.
+_PLACES = ("_dir", "_dir_root", "_file_name", "job_id")
 _decompositions: tuple[list[object], str] = [], ""
 
 
@@ -48,6 +50,12 @@ def backends() -> object:
     ]
 
 
+def sizes_and_collectives() -> object:
+    """Two modules of settings that are in no key of torch's. The second came with torch 2.9."""
+    configs = internals.shapes_config, internals.comms_config
+    return [values_of(config()) for config in configs if config.optional("_config")]
+
+
 def cpp_code() -> object:
     return [
         internals.inductor_utils.parallel_num_threads(),
@@ -68,16 +76,35 @@ def decompositions(table: dict[Any, Any]) -> str:
 
 def extensions() -> list[object]:
     """The user's code that Inductor has been given to run on every graph."""
-    names = (entry.split()[0] for entry in internals.CUSTOM_PASSES)
+    configs = internals.inductor_config(), internals.autograd_config()
+    configured = (each for config in configs for each in values_of(config) if _is_code(each[1]))
     choices = internals.virtualized.V.choices
     lists = (found for each in _pattern_passes() for found in each.patterns.values())
     entries = (entry for found in lists for entry in found)
     functions = (x for entry in entries for x in vars(entry).values() if hasattr(x, "__code__"))
     return [
-        [internals.inductor_config.optional(name) for name in names],
+        list(configured),
         [code for function in functions for code in users_code(function)],
         choices if users_code_in(choices) else None,
     ]
+
+
+def values_of(config: Any) -> list[tuple[str, object]]:
+    """For one of torch's modules of settings."""
+    return [
+        (name, getattr(config, name))
+        for name, entry in config._config.items()
+        if not (name.endswith(_PLACES) or getattr(entry, "deprecated", False))
+    ]
+
+
+def _is_code(value: Any) -> bool:
+    """A pass, a function or a policy; or a collection that has one."""
+    if type(value) in ATOMS:
+        return False
+    if type(value) in (list, tuple, dict):
+        return any(map(_is_code, value.values() if type(value) is dict else value))
+    return callable(value) or bool(users_code_in(value))
 
 
 def _pattern_passes() -> Iterator[Any]:
