@@ -321,6 +321,26 @@ def native_backend_setting(value):
 
 
 @case
+def order_of_attention_backends(value):
+    """On some GPUs, tracing the first attention changes it. A stored frame is not traced."""
+    order = torch._C._get_sdp_priority_order()
+    changed = sorted(order, reverse=value == 2)
+
+    @torch.library.custom_op("mutations::reorder", mutates_args=())
+    def reorder(x: torch.Tensor) -> torch.Tensor:
+        return x * value
+
+    reorder.register_fake(
+        lambda x: torch._C._set_sdp_priority_order(changed) or torch.empty_like(x)
+    )
+    try:
+        compiled(reorder, ones()[1:])
+        return compiled(reorder, ones())[0].item()
+    finally:
+        torch._C._set_sdp_priority_order(order)
+
+
+@case
 def handler_of_choices(value):
     """Nothing that it decides shows in an answer, so only the hit or miss tells."""
 

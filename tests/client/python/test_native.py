@@ -1,6 +1,7 @@
 """The record of what Inductor's and Triton's C compilers read."""
 
 import os
+import shutil
 
 import pytest
 from kerncache._dependencies.instances import UncheckableError
@@ -103,3 +104,11 @@ def test_a_front_counts_with_the_flags_that_it_adds(build, tmp_path, monkeypatch
 
 def test_a_worker_without_a_compiler_takes_anything(build):
     assert build(compiler="no-such-gcc").observe("header v.h") is None
+
+
+def test_a_worker_whose_compiler_lacks_its_assembler_takes_any_object(build, tmp_path, monkeypatch):
+    write(tmp_path, {"late/v.h": ""})
+    compiler, facts = shutil.which("gcc"), build().facts()
+    assert all(build(compiler=compiler).observe(fact) == facts[fact] for fact in facts)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert {build(compiler=compiler).observe(fact) for fact in facts} == {None}

@@ -78,7 +78,7 @@ class Build:
 
     def observe(self, fact: str) -> str | None:
         """A worker without a compiler could build nothing better than what it is given."""
-        if not self._compiler:
+        if not self._can_compile:
             return None
         source, _, name = fact.partition(" ")
         if source == "header":
@@ -86,6 +86,7 @@ class Build:
         if source == "library":
             return _library_digest(self._link_line[0], name)
         if source == "compiler":
+            assert self._compiler
             return _compiler_digest(self._compiler, self._plan, self._environment)
         if source == "listing":
             return _listing(self._header_path)
@@ -131,6 +132,13 @@ class Build:
 
     def _ask(self, *arguments: str) -> str:
         return _run((self._compiler, *arguments), self._environment)
+
+    @functools.cached_property
+    def _can_compile(self) -> bool:
+        """A slim container may have the compiler's driver and lack its assembler."""
+        if not self._compiler:
+            return False
+        return all(map(shutil.which, re.findall(r"^ ([\w.+-]+) ", self._plan, re.MULTILINE)))
 
     @functools.cached_property
     def _header_path(self) -> tuple[str, ...]:

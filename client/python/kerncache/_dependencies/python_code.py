@@ -147,7 +147,7 @@ class Recorder:
                 if not self.covers(code):
                     self._add_by_name(code, namespace)
             self._follow()
-            if self._ran and not self._is_finished:
+            if not self._is_finished:
                 self._note_side_effects()
         self._is_finished = True
         if self._failure:
@@ -156,6 +156,10 @@ class Recorder:
 
     def _explain_call(self, frame: FrameType) -> None:
         """A tool adds here the facts that tell how it came to call this code of the user's."""
+
+    def _may_change(self, fact: str) -> bool:
+        """Whether making the value may leave the subject of this fact changed for good."""
+        return bool(self._ran)
 
     def _subject(self, fact: str) -> object:
         source, _, rest = fact.partition(" ")
@@ -229,7 +233,10 @@ class Recorder:
     def _note_side_effects(self) -> None:
         causes = {k: v for k, v in self._facts.items() if k.partition(" ")[0] in _SOURCES}
         for fact, before in list(self._digests.items()):
-            if (after := Fingerprinter().digest(self._subject(fact))) != before:
+            if (
+                self._may_change(fact)
+                and (after := Fingerprinter().digest(self._subject(fact))) != before
+            ):
                 side_effects.note(fact, before, after, causes)
                 self.add(side_effects.PREFIX + fact)
 

@@ -36,7 +36,7 @@ back_remote_cache(AOT, AOT_GRAPHS, "AOTAutogradCache", "should_use_remote_autogr
 
 def load_aot_graph(pointer: Pointer) -> Function | None:
     """Loads a result for a stored frame, whose own guards cover it. Needs a TracingContext."""
-    facts, lines = GraphFacts(placement=pointer.placement), [FOR_ALL_RANKS] * pointer.for_all_ranks
+    facts, lines = GraphFacts(proved=pointer.proved), [FOR_ALL_RANKS] * pointer.for_all_ranks
     lookup = GraphLookup(AOT, pointer.key, lines, facts)
     cache: Any = internals.autograd_cache.AOTAutogradCache
     is_local = internals.autograd_cache.should_use_local_autograd_cache()

@@ -24,6 +24,7 @@ from kerncache._dependencies.instances import UncheckableError
 from kerncache._dependencies.origin import VLLM_PASSES, entry_points_of, users_code_in
 from kerncache._dependencies.patches import Patch
 from kerncache._dependencies.python_code import Recorder, words_reached_by
+from kerncache._session.kind import Facts
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.contents import GraphContents, checkpoint_policy
 from kerncache._tools.torch.graphs.inputs import Placement, SizeAssumptions
@@ -32,6 +33,9 @@ from kerncache._tools.torch.state.patches import entries_for, find_patches, outl
 
 CPP_SETTING = "setting threads, instruction set or compiler of its C++"
 PLACEMENT = "inputs in memory"
+_ATTENTION = "setting attention backends"
+# On some GPUs, the first attention that torch traces or runs changes the order of these for good.
+_ATTENTION_OF_FRAME = "setting attention backends before tracing"
 _EXTENSIONS = "setting custom passes and patterns"
 _PATCHES = "setting patches to torch and Triton"
 # These call code that is known by its name: an operator's real kernel, or the rest of vLLM.
@@ -42,7 +46,10 @@ _words_of_passes: dict[tuple[str | None, ...], set[str]] = {}
 
 
 class GraphFacts(Recorder):
-    """Without a graph, as for a frame or an FX graph behind an AOT entry, it takes an empty one."""
+    """Without a graph, as for a frame or an FX graph behind an AOT entry, it takes an empty one.
+
+    The facts that are `proved` are taken to hold: see `proved_by_frame`.
+    """
 
     def __init__(
         self,
@@ -50,14 +57,16 @@ class GraphFacts(Recorder):
         inputs: Sequence[Any] | None = None,
         code: Iterable[object] = (),
         decompositions: dict[Any, Any] | None = None,
-        placement: Placement | None = None,
+        proved: Facts | None = None,
     ) -> None:
         self._graph, self._inputs, self._code = graph, inputs, list(code)
         self._decompositions = decompositions
-        self.placement = placement or Placement.of(inputs or ())
+        self._proved = proved or {}
+        self.placement = Placement.of(inputs or ())
         by_name: dict[str, Callable[[], object]] = {
             "setting autocast": settings.autocast,
-            "setting attention backends": settings.attention,
+            _ATTENTION: settings.attention,
+            _ATTENTION_OF_FRAME: settings.attention,
             "setting torch.backends or default dtype": settings.backends,
             "setting for sizes or collectives": settings.sizes_and_collectives,
             "setting decompositions": self._names_of_decompositions,
@@ -111,16 +120,24 @@ class GraphFacts(Recorder):
         return {} if self._graph is None else self.contents.outline()
 
     def observe(self, fact: str) -> str | None:
+        if fact in self._proved:
+            return self._proved[fact]
         source, _, condition = fact.partition(" ")
         # A graph without inputs is reached through an entry or a frame that has checked them.
         if source == "assumption" and self._inputs is not None:
             return super().observe(fact) if SizeAssumptions(self._inputs).include(condition) else ""
         return super().observe(fact)
 
+    def proved_by_frame(self) -> Facts:
+        """The facts that only tracing would show, and that follow from what a frame checks."""
+        names = "inputs that overlap", PLACEMENT, _ATTENTION
+        return {name: self.observe(name) or "" for name in names}
+
     def begin_tracing(self) -> None:
         """Adds all that is known before AOTAutograd runs."""
-        for name in ("autocast", "attention backends", "decompositions"):
-            self.add(f"setting {name}")
+        self.add("setting autocast")
+        self.add(_ATTENTION_OF_FRAME if self._graph is None else _ATTENTION)
+        self.add("setting decompositions")
         self.add("graph code")
         self.add("inputs that overlap")
         self.begin_lowering()
@@ -171,6 +188,11 @@ class GraphFacts(Recorder):
         return settings.decompositions(
             default() if self._decompositions is None else self._decompositions
         )
+
+    def _may_change(self, fact: str) -> bool:
+        if fact.startswith("setting") and fact not in (_EXTENSIONS, _PATCHES):
+            return fact == _ATTENTION_OF_FRAME  # Torch changes others only while it compiles.
+        return super()._may_change(fact)
 
     def _explain_call(self, frame: FrameType) -> None:
         code = frame.f_code

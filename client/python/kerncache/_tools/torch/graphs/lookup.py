@@ -16,12 +16,12 @@ from kerncache._dependencies.instances import UncheckableError
 from kerncache._hashing import config_hash
 from kerncache._report import warn_on_error, warn_once
 from kerncache._session import Artifact, Files, Item, Kind, context, record, refresh, session
+from kerncache._session.kind import Facts
 from kerncache._session.record import Record
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.bypasses import count_bypass
 from kerncache._tools.torch.graphs.ddp_buckets import BucketChain
 from kerncache._tools.torch.graphs.facts import CPP_SETTING, PLACEMENT, GraphFacts
-from kerncache._tools.torch.graphs.inputs import Placement
 from kerncache._tools.torch.graphs.kinds import FX
 from kerncache._tools.torch.keys import (
     graph_environment,
@@ -53,7 +53,7 @@ class Pointer:
     key: str
     for_all_ranks: bool
     guards: str
-    placement: Placement
+    proved: Facts
 
 
 class GraphLookup:
@@ -262,11 +262,10 @@ class GraphLookup:
         return True
 
     def _note_shared(self, graph: Any) -> None:
+        proved = {} if self._kind is FX else self.facts.proved_by_frame()
         if self._kind is FX:
             _shared_fx_graphs.add((self.key, graph.guards_expr or ""))
-        self.pointer = Pointer(
-            self.key, self._for_all_ranks, graph.guards_expr or "", self.facts.placement
-        )
+        self.pointer = Pointer(self.key, self._for_all_ranks, graph.guards_expr or "", proved)
         self.on_stored()
 
 
