@@ -91,6 +91,14 @@ def offset_of_overlap(value):
 
 
 @case
+def leaf(value):
+    """Only the hit or miss tells."""
+    x = ones().requires_grad_()
+    compiled(torch.dot, x if value == 2 else x.clone(), ones()).backward()
+    return value
+
+
+@case
 def narrower_guard(value):
     limit = {2: 16, 3: 64}[value]
 

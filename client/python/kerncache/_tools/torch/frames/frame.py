@@ -1,5 +1,6 @@
 """A frame that Dynamo is about to trace, and the settings under which it would."""
 
+import contextlib
 import dataclasses
 import functools
 from types import CodeType, MethodType
@@ -65,7 +66,8 @@ class Frame:
 
         def requires_grad(value: object) -> bool:
             if isinstance(value, torch.nn.Module):
-                return any(each.requires_grad for each in value.parameters())
+                with contextlib.suppress(AttributeError):  # It never called `Module.__init__`.
+                    return any(each.requires_grad for each in value.parameters())
             return isinstance(value, torch.Tensor) and value.requires_grad
 
         return torch.is_grad_enabled() and any(map(requires_grad, self._inputs()))

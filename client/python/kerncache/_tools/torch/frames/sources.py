@@ -132,7 +132,11 @@ class Sources:
         # A size that is None in the layout is dynamic, and left to the guards on shapes.
         wanted = zip(layout["size"], tensor.shape, strict=False) if layout else ()
         storage = "storage", tensor.untyped_storage()._cdata
-        base = base_of(tensor) if self._owners.setdefault(storage, tensor) is not tensor else None
+        base: object = None
+        if self._owners.setdefault(storage, tensor) is not tensor:
+            base = base_of(tensor)
+        elif layout and tensor._base is not None:  # Dynamo notes the sizes of a view's base too.
+            base = tensor._base.dim() if None in layout["size"] else base_of(tensor)
         return (
             tensor.dim(),
             [size for static, size in wanted if static is not None],

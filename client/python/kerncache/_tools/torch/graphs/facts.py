@@ -5,6 +5,7 @@ autograd NAMESPACE::NAME    its backward, and all else of it that is traced
 setting NAME                global state that tracing or code generation reads
 patch PLACE                 all of a patch to torch or Triton whose code has run
 inputs that overlap         which of them share memory, and at what offsets
+inputs that are leaves      of autograd's graph
 inputs in memory            all offsets, and the tensors behind views, if those are compiled in
 assumption CONDITION        that the job takes this for granted of its dynamic sizes
 graph code                  the user's functions, classes and kernels that the graph holds
@@ -27,7 +28,7 @@ from kerncache._dependencies.python_code import Recorder, words_reached_by
 from kerncache._session.kind import Facts
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.contents import GraphContents, checkpoint_policy
-from kerncache._tools.torch.graphs.inputs import Placement, SizeAssumptions
+from kerncache._tools.torch.graphs.inputs import Placement, SizeAssumptions, leaves_among
 from kerncache._tools.torch.state import objects, operators, settings  # noqa: F401
 from kerncache._tools.torch.state.patches import entries_for, find_patches, outline
 
@@ -74,6 +75,7 @@ class GraphFacts(Recorder):
             _EXTENSIONS: settings.extensions,
             _PATCHES: lambda: list(map(outline, self.patches.values())),
             "inputs that overlap": lambda: self.placement.overlaps,
+            "inputs that are leaves": lambda: leaves_among(inputs or ()),
             PLACEMENT: lambda: self.placement,
         }
         super().__init__(
@@ -130,7 +132,7 @@ class GraphFacts(Recorder):
 
     def proved_by_frame(self) -> Facts:
         """The facts that only tracing would show, and that follow from what a frame checks."""
-        names = "inputs that overlap", PLACEMENT, _ATTENTION
+        names = "inputs that overlap", "inputs that are leaves", PLACEMENT, _ATTENTION
         return {name: self.observe(name) or "" for name in names}
 
     def begin_tracing(self) -> None:
@@ -140,6 +142,7 @@ class GraphFacts(Recorder):
         self.add("setting decompositions")
         self.add("graph code")
         self.add("inputs that overlap")
+        self.add("inputs that are leaves")
         self.begin_lowering()
         for name in self.contents.operators:
             self.add(f"autograd {name}")

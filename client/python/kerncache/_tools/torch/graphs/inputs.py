@@ -42,6 +42,12 @@ def base_of(tensor: Any) -> str:
     return f"{base is tensor} {layout} {tensor.untyped_storage().nbytes()}"
 
 
+def leaves_among(inputs: Sequence[Any]) -> list[int]:
+    """A write to one of these is done outside autograd."""
+    with internals.C.DisableTorchFunction():
+        return [n for n, x in enumerate(inputs) if isinstance(x, torch.Tensor) and x.is_leaf]
+
+
 class SizeAssumptions:
     """What is taken for granted of the dynamic sizes before a graph is compiled.
 
