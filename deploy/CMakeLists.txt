@@ -14,7 +14,7 @@ endfunction()
 existing_targets(programs kerncache kerncache-cli kerncached kerncache-gpu kerncache-nvrtc)
 existing_targets(test_programs conformance_driver gemm_sweep launch_check)
 
-add_custom_target(programs DEPENDS ${programs})
+add_custom_target(programs DEPENDS ${programs} launch_module)
 
 # Unlike RUNPATH, RPATH also applies to the libraries that libraries need.
 foreach(target IN LISTS programs test_programs)
@@ -29,6 +29,7 @@ existing_targets(cuda_programs kerncache-gpu kerncache-nvrtc)
 set_property(TARGET ${cuda_programs} APPEND PROPERTY INSTALL_RPATH ${CUDA_LIBRARY_DIR})
 
 install(TARGETS ${programs} COMPONENT runtime)
+install(TARGETS launch_module DESTINATION lib/kerncache COMPONENT runtime)
 install(FILES kerncached.service DESTINATION lib/systemd/system COMPONENT runtime)
 install(FILES completion.bash RENAME kerncache
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions COMPONENT runtime)

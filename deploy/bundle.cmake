@@ -10,7 +10,11 @@ install(RUNTIME_DEPENDENCY_SET bundled_libraries
           "^ld-linux" "^lib(c|dl|gcc_s|m|pthread|resolv|rt|stdc\\+\\+)\\.so" "^lib(cublas|cuda|nv)"
         DESTINATION lib ${only_in_bundle})
 install(DIRECTORY ../client/python ../tests DESTINATION . USE_SOURCE_PERMISSIONS ${only_in_bundle}
-        REGEX "/(__pycache__|build|\\.[a-z]+_cache|[a-z]+\\.egg-info)$" EXCLUDE)
+        REGEX "/(__pycache__|_launch|build|\\.[a-z]+_cache|[a-z]+\\.egg-info)$" EXCLUDE)
+install(TARGETS launch_module DESTINATION python/kerncache/gemm ${only_in_bundle})
+# In place of the package's link to the launcher's sources, which the dispatcher needs the header of.
+install(FILES ../kernels/launch/interface.h DESTINATION python/kerncache/gemm/_launch
+        ${only_in_bundle})
 install(FILES ../pytest.ini DESTINATION . ${only_in_bundle})
 
 add_custom_target(bundle
@@ -18,5 +22,5 @@ add_custom_target(bundle
   COMMAND ${CMAKE_COMMAND} -E env --unset=DESTDIR
           ${CMAKE_COMMAND} --install . --component bundle --prefix kerncache --strip >install.log
   COMMAND ${CMAKE_COMMAND} -E tar czf ${PROJECT_BINARY_DIR}/kerncache-bundle.tar.gz kerncache
-  DEPENDS ${programs} ${test_programs}
+  DEPENDS programs ${test_programs}
   COMMENT "Making kerncache-bundle.tar.gz")

@@ -33,5 +33,5 @@ include(CPack)
 add_custom_target(deb
   COMMAND ${CMAKE_CPACK_COMMAND}
   WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
-  DEPENDS ${programs} ${libraries}
+  DEPENDS programs ${libraries}
   COMMENT "Making the Debian packages")

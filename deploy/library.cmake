@@ -2,7 +2,8 @@
 
 include(CMakePackageConfigHelpers)
 
-existing_targets(libraries admin_proto cache_proto client client_base common launch sha256 tuner_proto)
+existing_targets(libraries
+  admin_proto cache_proto client client_base common launch launch_core sha256 tuner_proto)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kerncache)
 add_custom_target(libraries DEPENDS ${libraries})
 

@@ -8,6 +8,7 @@ add_custom_command(
   VERBATIM)
 
 file(GLOB family_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cc)
+list(FILTER family_sources EXCLUDE REGEX ^launch/)
 kerncache_library(kernels
   SOURCES cost_model.cc family.cc gemm.cc kernel.cc names.cc plan.cc presets.cc ranges.cc
           scales.cc space.cc tensor_map.cc tiling.cc ${family_sources}

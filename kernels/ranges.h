@@ -7,7 +7,6 @@
 #include <cstdint>
 
 #include "kerncache/v1/tuner.pb.h"
-#include "kernels/gemm.h"
 
 namespace kerncache {
 
@@ -24,9 +23,6 @@ inline constexpr Formula kOpenSize = {};
 v1::Plan::Formula ToProto(const Formula& formula);
 
 void AddOpenWord(v1::Plan::Step& step, size_t argument_offset, const Formula& value);
-
-// Does what a client does: returns the plain plan for one size of the range of `gemm`.
-v1::Plan FillIn(v1::Plan plan, const Gemm& gemm, int64_t size);
 
 }  // namespace kerncache
 

@@ -16,6 +16,7 @@ constexpr int kBarLength = 16;
 }  // namespace
 
 std::string FormatProgress(const v1::Job& job) {
+  if (job.waits_for_idle_gpu()) return "until idle";
   if (job.state() == v1::Job::QUEUED) return "queued";
   if (job.state() == v1::Job::RACING) return "final";
   return fmt::format("{} of {}", job.done(), job.candidates());

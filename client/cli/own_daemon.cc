@@ -92,8 +92,15 @@ absl::Status Launch(const std::filesystem::path& data, const std::filesystem::pa
 
   const std::filesystem::path beside = DaemonBesideCommand();
   const std::string program = access(beside.c_str(), X_OK) == 0 ? beside : beside.filename();
-  KC_ASSIGN_OR_RETURN(const pid_t pid, StartDetached({program, "--runtime-dir", runtime}, log,
-                                                     [&] { PrepareDaemonEnvironment(defaults); }));
+  std::vector<std::string> command = {program, "--runtime-dir", runtime};
+  const auto is_set = [&](const char* name) {
+    return !Variable(name).empty() || defaults.contains(name);
+  };
+  // Later jobs may have other GPUs than this one.
+  if (!is_set("KERNCACHED_GPUS") && !is_set("KERNCACHED_CONFIG"))
+    command.emplace_back("--gpus=callers");
+  KC_ASSIGN_OR_RETURN(const pid_t pid,
+                      StartDetached(command, log, [&] { PrepareDaemonEnvironment(defaults); }));
   bool ended = false;
   // The daemon opens this socket last.
   const bool over = AwaitWithProgress("Starting the daemon", timeout, [&] {

@@ -22,6 +22,7 @@ Environment:
   KERNCACHE_CHECK             1 does as run --check
   KERNCACHE_ENABLE            1 switches every cache on in Python, as run does
   KERNCACHE_ENDPOINT          The default for --endpoint
+  KERNCACHE_FREEZE_GEMMS      1 uses only the GEMM plans that were stored at the start
   KERNCACHE_GEMMS             1 does as run --gemms
   KERNCACHE_LABEL             The default for run --label
   KERNCACHE_MAX_WAIT          How long a compile may wait for another process's (default 5m)

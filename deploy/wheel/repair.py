@@ -79,6 +79,8 @@ def repair(tree: Path) -> None:
         relocate(Path(shutil.copy(library, bundled)), "$ORIGIN")
     for program in programs:
         relocate(program, f"$ORIGIN/../{LIBRARIES}")
+    (launcher,) = tree.glob("kerncache/gemm/*.so")  # It needs only glibc.
+    relocate(launcher, "$ORIGIN")
     copy_licences(libraries, metadata / "licenses")
     description = metadata / "WHEEL"
     description.write_text(description.read_text().replace("linux_x86_64", PLATFORM))

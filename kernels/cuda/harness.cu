@@ -90,6 +90,18 @@ extern "C" __global__ void watch(const ElementArguments args) {
   }
 }
 
+// Stands in for a collective: it stays until the flag is `seed`, or for `count` nanoseconds.
+extern "C" __global__ void hold(const ElementArguments args) {
+  const u64 start = Nanoseconds();
+  if (threadIdx.x == 0) {
+    while (*static_cast<volatile u32*>(As<u32>(args.flag)) != args.seed &&
+           Nanoseconds() - start < args.count) {
+      Sleep(2000);
+    }
+  }
+  __syncthreads();
+}
+
 template <class T>
 INLINE float Read(const Strided& matrix, int batch, int row, int k) {
   return ToFloat(As<T>(matrix.data)[batch * matrix.batch_stride + row * matrix.outer_stride +

@@ -33,11 +33,26 @@ INLINE void AwaitEarlierKernels() {
 #endif
 }
 
+// Returns the counter's old value. After `last` comes 0. It has no branch, at whose end the warp
+// would wait for the answer.
+INLINE u32 IncrementIf(bool condition, u32* counter, u32 last) {
+  u32 old = 0;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %1, 0;\n"
+      "@p atom.global.inc.u32 %0, [%2], %3; }"
+      : "+r"(old)
+      : "r"(u32{condition}), "l"(__cvta_generic_to_global(counter)), "r"(last)
+      : "memory");
+  return old;
+}
+
 // Shared memory is addressed by 32-bit offsets throughout.
 INLINE u32 SharedMemory() {
   extern __shared__ __align__(1024) char memory[];
   return static_cast<u32>(__cvta_generic_to_shared(memory));
 }
+
+INLINE void Sleep(u32 nanoseconds) { asm volatile("nanosleep.u32 %0;" ::"r"(nanoseconds)); }
 
 INLINE u64 Nanoseconds() {
   u64 now;

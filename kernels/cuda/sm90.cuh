@@ -76,6 +76,16 @@ INLINE void ArriveExpecting(u32 barrier, u32 bytes) {
                : "memory");
 }
 
+// Writes to the shared memory of another block, and arrives at its barrier once that has landed.
+INLINE void SendToBlock(u32 rank, u32 address, u32 value, u32 barrier) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%2], 4;\n"
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(
+          InBlock(rank, address)),
+      "r"(value), "r"(InBlock(rank, barrier))
+      : "memory");
+}
+
 INLINE void AwaitPhase(u32 barrier, u32 parity) {
   asm volatile(
       "{ .reg .pred done;\n"

@@ -25,14 +25,19 @@ struct TmaOperand {
   int evict_first;  // 1 if it is read once, and may leave L2 first.
 };
 
+// In shared memory, the TileQueue's slots follow the barriers of this many stages.
+inline constexpr int kStageBarrierBytes = 16 * 16;
+inline constexpr int kTileSlots = 32;
+inline constexpr int kTileQueueBytes = kTileSlots * (8 + 4);
+
 struct WgmmaArguments {
-  TensorMap a, b, c;
+  int tile_counter;  // As Plan.Step describes it, and so first.
+  Pipeline pipeline;
   Output output;
   Schedule schedule;
-  Pipeline pipeline;
   TmaOperand tma_a, tma_b;
   ConvGeometry conv;
-  int unused;
+  TensorMap a, b, c;
 };
 
 }  // namespace kerncache::cuda

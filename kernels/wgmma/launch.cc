@@ -23,6 +23,11 @@ struct TiledOperand {
   bool along_output_rows;
 };
 
+// The host can only guess how many tiles groups have.
+bool HasSeveralWaves(const Gemm& gemm, const Tiling& t) {
+  return gemm.groups || t.schedule.work_tiles * t.cluster() > t.grid;
+}
+
 bool EvictFirst(const Gemm& gemm, const Tiling& t, const Operand& operand,
                 const TiledOperand& other) {
   // Evicting this operand first would leave L2 to the results. That helps only while the caller
@@ -109,6 +114,7 @@ void WgmmaFamily::DefinePersistent(const Gemm& gemm, const Tiling& t, KernelSour
   source.Define("RESIDENT_BLOCKS", layout.register_blocks);
   source.Define("IM2COL", gemm.conv.has_value());
   source.Define("CLUSTER_SPLIT_K", c.cluster_k() > 1);
+  source.Define("CLAIMS_TILES", HasSeveralWaves(gemm, t));
   source.Define("SWAP_OPERANDS", c.swap_operands());
   source.Define("PING_PONG", c.ping_pong());
   source.Define("STAGED", layout.store_slots > 0);
@@ -143,8 +149,7 @@ cuda::WgmmaArguments WgmmaFamily::PersistentArguments(const Gemm& gemm, const Ti
   const TiledOperand b = {t.b, c.block_n(), c.cluster_m(), c.swap_operands()};
   const cuda::TmaOperand tma_a = TmaOperandOf(gemm, t, a, b), tma_b = TmaOperandOf(gemm, t, b, a);
   const cuda::WgmmaArguments args = {
-      .output = OutputOf(gemm, t.partial()),
-      .schedule = t.schedule,
+      .tile_counter = HasSeveralWaves(gemm, t) ? -1 : 0,
       .pipeline = {.stages = c.num_stages(),
                    .store_slots = layout.store_slots,
                    .barrier_offset = layout.barrier_offset,
@@ -152,6 +157,8 @@ cuda::WgmmaArguments WgmmaFamily::PersistentArguments(const Gemm& gemm, const Ti
                    .cluster_n = c.cluster_n(),
                    .cluster_k = c.cluster_k(),
                    .load_bytes = LoadBytes(t, a, tma_a) + LoadBytes(t, b, tma_b)},
+      .output = OutputOf(gemm, t.partial()),
+      .schedule = t.schedule,
       .tma_a = tma_a,
       .tma_b = tma_b,
       .conv = gemm.conv.value_or(cuda::ConvGeometry{})};

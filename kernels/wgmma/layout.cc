@@ -82,7 +82,8 @@ absl::Status WgmmaFamily::LayOut(const Gemm& gemm, const Device& device, Tiling&
 
 absl::Status WgmmaFamily::LayOutWith(const WgmmaExtras& extras, const Gemm& gemm,
                                      const Device& device, Tiling& t) {
-  constexpr int kBarrierBytes = kMaxStages * 16;
+  static_assert(cuda::kStageBarrierBytes == kMaxStages * 16 && cuda::kTileSlots > kMaxStages + 2);
+  constexpr int kBarrierBytes = cuda::kStageBarrierBytes + cuda::kTileQueueBytes;
   v1::Config& c = t.config;
   if (c.num_warps() == 0)
     c.set_num_warps(c.ping_pong() || c.block_m() > 192 ? 8 : c.block_m() / 16);

@@ -9,6 +9,7 @@
 //   Barrier           Guards                  Signalled by               Awaited by
 //   Stage::full       reading a stage         the copies, as they land   the consumers
 //   Stage::empty      refilling a stage       the cluster's consumers    the producers
+//   a TileQueue slot  the next tile's index   the warp that claims it    all warps
 //   kOrderBarrier     the tensor cores        the other warpgroup        a ping-pong warpgroup
 //   kStoreBarrier     a shared store slot     its four warps             the same
 //   kMainloopBarrier  stashing in the ring    all consumers              the same
@@ -104,7 +105,7 @@ INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop ma
                     int multicast) {
   const Pipeline& p = args.pipeline;
   const ClusterCoord coord(p);
-  const int work_tiles = scheduler.WorkTiles(args);
+  TileQueue tiles(args, scheduler.WorkTiles(args));
   const int group = warp / 4;
   const int group_top = PING_PONG ? 0 : group * kFragments * 64;
   const int warp_top = group_top + warp % 4 * 16;
@@ -123,20 +124,22 @@ INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop ma
   }();
   Stage stage(p);
 
-  for (int index = coord.first_work, turn = 0; index < work_tiles;
-       index += coord.work_stride, ++turn) {
-    const auto work = scheduler.Find(args, coord, index);
+  while (!tiles.done()) {
+    const u32 turn = tiles.turn();
+    const auto work = scheduler.Find(args, coord, tiles.index());
     const Output& output = work.Clip(args.output);
     if (turn == 0) AwaitEarlierKernels();
     if constexpr (PING_PONG) {
       if (turn % 2 != group) {
         stage.Skip(work.steps);
+        tiles.Advance();
         continue;
       }
       if (turn > 0) SyncBarrier(kOrderBarrier + group, 256);
     } else if constexpr (Scheduler::kClipsRows && !SWAP_OPERANDS) {
       if (work.top + group_top >= output.m) {
         PassOver<Mainloop>(stage, work.steps, multicast);
+        tiles.Advance();
         continue;
       }
     }
@@ -148,8 +151,8 @@ INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop ma
     } else {
       last_stage = RunInTurns(mainloop, work, acc, stage, staged, group_top, multicast);
     }
-    if (PING_PONG && index + coord.work_stride < work_tiles)
-      ArriveAtBarrier(kOrderBarrier + 1 - group, 256);
+    if constexpr (PING_PONG) ArriveAtBarrier(kOrderBarrier + 1 - group, 256);
+    tiles.Advance();  // While the last wgmmas run.
     mainloop.Finish(acc, stage, group_top);
     Release<Mainloop>(last_stage, multicast);
 
@@ -174,6 +177,10 @@ INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop ma
     staged.Flush(acc);
     AwaitBoxStores(0);
   }
+  // The other warpgroup hands over after its last tile too.
+  if (PING_PONG && tiles.turn() > 0 && tiles.turn() % 2 == group) {
+    SyncBarrier(kOrderBarrier + group, 256);
+  }
 }
 
 template <class Scheduler, class Mainloop>
@@ -193,15 +200,18 @@ INLINE void RunPersistent(const WgmmaArguments& args, const Scheduler& scheduler
     InitBarrier(stage.empty(), kWarpgroupsPerTile * 4 * (multicast + kLanes));
     PublishBarriers();
   }
+  TileQueue::Prepare(args);
   scheduler.Prepare(args);
   __syncthreads();
   if (multicast > 1) SyncClusterRelaxed();
 
   if (warp >= WARPS) {
     if constexpr (kMoveRegisters) ShrinkRegisters<kProducerRegisters>();
-    if (warp == WARPS) Produce(args, scheduler, OperandLoader(args, ClusterCoord(args.pipeline)));
+    if (warp == WARPS) {
+      Produce<CLAIMS_TILES>(args, scheduler, OperandLoader(args, ClusterCoord(args.pipeline)));
+    }
     if constexpr (Mainloop::kHasExtras) {
-      if (warp == WARPS + 1) Produce(args, scheduler, mainloop.ExtrasLoader());
+      if (warp == WARPS + 1) Produce</*kClaims=*/false>(args, scheduler, mainloop.ExtrasLoader());
     }
     if constexpr (CLUSTER_SPLIT_K) SyncCluster();
   } else {

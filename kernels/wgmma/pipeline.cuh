@@ -1,5 +1,5 @@
 // How the wgmma kernel lays out shared memory: a ring of stages, then room for the epilogue, then
-// the ring's barriers, and then what another family adds.
+// the ring's barriers, the queue of tiles, and then what another family adds.
 
 #pragma once
 

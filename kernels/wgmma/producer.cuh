@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/wgmma/scheduler.cuh"
+#include "kernels/wgmma/tile_queue.cuh"
 
 // Has TMA fill a stage with its tiles of A and B, and arrives once at Stage::full.
 class OperandLoader {
@@ -39,19 +40,20 @@ class OperandLoader {
 #endif
 };
 
-// The whole warp runs this, which keeps its arithmetic in uniform registers.
-template <class Scheduler, class Loader>
+// The whole warp runs this, which keeps its arithmetic in uniform registers. One of a block's
+// producers also claims the tiles.
+template <bool kClaims, class Scheduler, class Loader>
 INLINE void Produce(const WgmmaArguments& args, Scheduler scheduler, Loader loader) {
   const Pipeline& p = args.pipeline;
   const ClusterCoord coord(p);
   Stage stage(p);
 
-  for (int index = coord.first_work; index < scheduler.WorkTiles(args);
-       index += coord.work_stride) {
-    const auto work = scheduler.Find(args, coord, index);
+  for (TileQueue tiles(args, scheduler.WorkTiles(args)); !tiles.done(); tiles.Advance()) {
+    const auto work = scheduler.Find(args, coord, tiles.index());
     KIterator at = work.Start(args.schedule);
     loader.Seek(work);
-    if (index == coord.first_work) AwaitEarlierKernels();
+    if (tiles.turn() == 0) AwaitEarlierKernels();
+    const u32 claim = kClaims ? tiles.Claim() : 0;
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step) {
       AwaitPhase(stage.empty(), stage.parity() ^ 1);
@@ -59,6 +61,7 @@ INLINE void Produce(const WgmmaArguments& args, Scheduler scheduler, Loader load
       at.Advance(args.schedule);
       stage.Advance();
     }
+    if constexpr (kClaims) tiles.Publish(claim);
   }
 
   // A release that reaches a block after it has left is a fault, and SyncClusterRelaxed would not

@@ -1,4 +1,4 @@
-// Which part of the GEMM each block computes next.
+// Which part of the GEMM a work tile's index stands for.
 
 #pragma once
 
@@ -8,14 +8,10 @@
 struct ClusterCoord {
   INLINE explicit ClusterCoord(const Pipeline& p) {
     const u32 rank = RankInCluster();
-    const u32 size = CLUSTER_SPLIT_K ? p.cluster_k : p.cluster_m * p.cluster_n;
-    first_work = blockIdx.x / size;
-    work_stride = gridDim.x / size;
     m = CLUSTER_SPLIT_K ? 0 : rank % p.cluster_m;
     n = CLUSTER_SPLIT_K ? 0 : rank / p.cluster_m;
   }
 
-  int first_work, work_stride;
   int m, n;
 };
 

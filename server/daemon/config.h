@@ -20,6 +20,7 @@
 #include "server/net/identity.h"
 #include "server/remote/options.h"
 #include "server/store/budget.h"
+#include "server/tuner/gpu_choice.h"
 
 namespace kerncache::daemon {
 
@@ -35,8 +36,8 @@ struct Config {
   std::string data_dir;
   std::string runtime_dir;
   uint64_t memory_size = 0;
-  absl::Duration idle_timeout;           // Zero for none.
-  std::optional<std::vector<int>> gpus;  // None for all.
+  absl::Duration idle_timeout;  // Zero for none.
+  tuner::GpuChoice gpus;
   std::string listen;
   std::string redis_listen;
   std::string metrics_listen;

@@ -87,18 +87,19 @@ absl::StatusOr<int64_t> Count(const std::string& text) {
   return count;
 }
 
-absl::StatusOr<std::optional<std::vector<int>>> Gpus(const std::string& text) {
-  if (absl::EqualsIgnoreCase(text, "all")) return std::nullopt;
+absl::StatusOr<tuner::GpuChoice> Gpus(const std::string& text) {
+  if (absl::EqualsIgnoreCase(text, "all")) return tuner::GpuChoice{};
+  if (absl::EqualsIgnoreCase(text, "callers")) return tuner::GpuChoice{.follows_callers = true};
   std::vector<int> gpus;
-  if (absl::EqualsIgnoreCase(text, "none")) return gpus;
+  if (absl::EqualsIgnoreCase(text, "none")) return tuner::GpuChoice{gpus};
   for (const absl::string_view word : absl::StrSplit(text, ',')) {
     int gpu = 0;
     if (!absl::SimpleAtoi(word, &gpu) || gpu < 0 || std::ranges::count(gpus, gpu) > 0) {
-      return NotA("all, none or a list of different GPUs like 0,1", text);
+      return NotA("all, callers, none or a list of different GPUs like 0,1", text);
     }
     gpus.push_back(gpu);
   }
-  return gpus;
+  return tuner::GpuChoice{gpus};
 }
 
 absl::StatusOr<LogLevel> Level(const std::string& text) {
@@ -142,7 +143,7 @@ std::vector<Setting> MakeSettings() {
       {"memory_size", kFlag, "1G",
        "Memory for hot values, the index and transfers; the daemon takes up to 256M more",
        KC_INTO(memory_size, ParseSize)},
-      {"gpus", kFlag, "all", "The GPUs on which to tune: all, none, or CUDA's numbers, like 0,1",
+      {"gpus", kFlag, "all", "The GPUs on which to tune: all, callers, none, or numbers like 0,1",
        KC_INTO(gpus, Gpus)},
       {"idle_timeout", kFlag, "0s", "Stop after this long without a client; 0s for never",
        KC_INTO(idle_timeout, ParseDuration)},

@@ -4,7 +4,9 @@ kerncache_library(tuner_rounds SOURCES rounds.cc)
 kerncache_library(tuner_search
   SOURCES child_process.cc compiler.cc gpu.cc probes.cc search.cc
   DEPS kernels tuner_channel absl::cleanup absl::synchronization)
-kerncache_library(tuner SOURCES job_queue.cc results.cc runner.cc tuner.cc DEPS cache tuner_search)
+kerncache_library(tuner
+  SOURCES job_queue.cc results.cc runner.cc tuner.cc visible_gpus.cc
+  DEPS cache tuner_search)
 
 if(KERNCACHE_CUDA_FOUND)
   add_subdirectory(worker)

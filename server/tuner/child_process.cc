@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -25,12 +26,19 @@
 namespace kerncache::tuner {
 namespace {
 
-// Leaves out what is for the daemon alone: the bucket's credentials, and systemd's socket.
+std::atomic<bool> children_see_all_gpus = false;
+
+// Leaves out what is for the daemon alone, the bucket's credentials and systemd's socket, and what
+// would change the baseline's arithmetic, which each problem states for itself.
 std::vector<char*> Environment() {
+  constexpr std::string_view kLeftOut[] = {
+      "AWS_", "NOTIFY_SOCKET=", "NVIDIA_TF32_OVERRIDE=", "CUBLAS_EMULATE_"};
   std::vector<char*> kept;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (!text.starts_with("AWS_") && !text.starts_with("NOTIFY_SOCKET=")) kept.push_back(*entry);
+    const auto is_prefix = [&](std::string_view prefix) { return text.starts_with(prefix); };
+    if (children_see_all_gpus && is_prefix("CUDA_VISIBLE_DEVICES=")) continue;
+    if (std::ranges::none_of(kLeftOut, is_prefix)) kept.push_back(*entry);
   }
   kept.push_back(nullptr);
   return kept;
@@ -68,6 +76,8 @@ std::string Tail(int file) {
 }
 
 }  // namespace
+
+void ChildProcess::LeaveOutVisibleGpus() { children_see_all_gpus = true; }
 
 absl::Status ChildProcess::Start() {
   std::error_code ignored;

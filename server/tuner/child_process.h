@@ -20,6 +20,9 @@ inline constexpr char kGpuProgram[] = "kerncache-gpu";
 // again by the first call after it was stopped. Not thread-safe.
 class ChildProcess {
  public:
+  // No child that is started from now on gets the daemon's CUDA_VISIBLE_DEVICES.
+  static void LeaveOutVisibleGpus();
+
   // With a `version`, the program refuses to work with another version of its library.
   explicit ChildProcess(std::string program, std::string version = "")
       : program_(std::move(program)), version_(std::move(version)) {}

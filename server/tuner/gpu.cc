@@ -36,11 +36,17 @@ absl::StatusOr<Machine> ProbeMachine() {
   KC_ASSIGN_OR_RETURN(const worker::Response gpus, Describe(kGpuProgram));
   KC_ASSIGN_OR_RETURN(const worker::Response nvrtc, Describe(kCompilerProgram));
   Machine machine = {.nvrtc_version = nvrtc.version(), .cublas_version = gpus.version()};
+  std::string why_none = "there is no GPU of sm_80 or later";
   for (const worker::Gpu& gpu : gpus.gpus()) {
-    if (gpu.capability() >= 80) machine.gpus.push_back(gpu);
+    if (gpu.capability() < 80) continue;
+    if (std::ranges::count(nvrtc.capabilities(), gpu.capability()) > 0) {
+      machine.gpus.push_back(gpu);
+    } else {
+      why_none = fmt::format("NVRTC {} cannot compile for the {}, which is sm_{}", nvrtc.version(),
+                             gpu.model(), gpu.capability());
+    }
   }
-  if (machine.gpus.empty())
-    return absl::FailedPreconditionError("there is no GPU of sm_80 or later");
+  if (machine.gpus.empty()) return absl::FailedPreconditionError(why_none);
   return machine;
 }
 
@@ -90,8 +96,18 @@ absl::Status Gpu::Open() {
   return fault_;
 }
 
+Gpu::Neighbors Gpu::Inspect() {
+  worker::Request request;
+  request.mutable_inspect()->set_pci_bus_id(description_.pci_bus_id());
+  request.mutable_inspect()->set_is_open(child_.running());
+  const absl::StatusOr<worker::Response> response = inspector_.Call(request, kStartTime);
+  if (response.ok() && !response->in_use()) return kNone;
+  return response.ok() && response->nearly_full() ? kNearlyFull : kSome;
+}
+
 absl::Status Gpu::Prepare(worker::Prepare problem) {
   KC_RETURN_IF_ERROR(Open());
+  problem.set_memory(memory_);
   // The reference uses no tensor cores.
   const absl::Duration timeout = kStartTime + HangTimeout(100 * problem.expected_microseconds());
   worker::Request request;

@@ -49,6 +49,15 @@ class Gpu {
   // Ends the process, and so frees all of its GPU memory.
   void Close() { child_.Stop(); }
 
+  // What other processes hold of the GPU. Takes none of its memory, and needs no Open().
+  enum Neighbors { kNone, kSome, kNearlyFull };
+  Neighbors Inspect();
+  void StopInspecting() { inspector_.Stop(); }
+
+  // For each later Prepare().
+  worker::Prepare::Memory memory() const { return memory_; }
+  void set_memory(worker::Prepare::Memory memory) { memory_ = memory; }
+
   // Sets the problem for the calls below, until Release().
   absl::Status Prepare(worker::Prepare problem);
   void Release();
@@ -76,6 +85,8 @@ class Gpu {
   const worker::Gpu description_;
   const bool may_exclude_others_;
   ChildProcess child_;
+  ChildProcess inspector_{kGpuProgram};
+  worker::Prepare::Memory memory_ = worker::Prepare::HALF_OF_FREE;
   absl::Status fault_;
   absl::Time retry_at_ = absl::InfinitePast();
   bool prepared_ = false;

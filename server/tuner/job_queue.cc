@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "common/status.h"
 #include "common/time.h"
@@ -19,16 +20,21 @@ absl::Status Stopping() { return absl::UnavailableError("the daemon is stopping"
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<JobQueue::Job>> JobQueue::Join(const std::string& key,
-                                                              const TuningSpec& spec) {
+                                                              const TuningSpec& spec, bool waits) {
   const std::string& user = spec.caller.name;
   const absl::MutexLock lock(&mutex_);
   if (closed_) return Stopping();
+  const auto join = [&](const std::shared_ptr<Job>& job) {
+    job->users_.insert(user);
+    job->gpus_.insert(spec.gpus.begin(), spec.gpus.end());
+    job->waiting_callers_ += waits;
+    if (waits) job->description_.clear_waits_for_idle_gpu();
+    return job;
+  };
+  const absl::Cleanup wake = [&] { added_.SignalAll(); };
   int queued = 0;
   for (const std::shared_ptr<Job>& job : jobs_) {
-    if (job->key_ == key) {
-      job->users_.insert(user);
-      return job;
-    }
+    if (job->key_ == key) return join(job);
     queued += job->spec_.caller.name == user;
   }
   if (queued >= kMaxJobsPerUser) {
@@ -37,14 +43,22 @@ absl::StatusOr<std::shared_ptr<JobQueue::Job>> JobQueue::Join(const std::string&
   }
 
   Job& job = *jobs_.emplace_back(std::make_shared<Job>(key, spec));
-  job.users_.insert(user);
   job.description_.set_id(++last_id_);
   job.description_.set_user(user);
   job.description_.set_state(v1::Job::QUEUED);
   *job.description_.mutable_problem() = spec.gemm.problem;
   *job.description_.mutable_create_time() = ToProto(absl::Now());
-  added_.SignalAll();
-  return jobs_.back();
+  return join(jobs_.back());
+}
+
+void JobQueue::Leave(Job& job) {
+  const absl::MutexLock lock(&mutex_);
+  --job.waiting_callers_;
+}
+
+bool JobQueue::IsAwaited(const Job& job) const {
+  const absl::MutexLock lock(&mutex_);
+  return job.waiting_callers_ > 0;
 }
 
 absl::StatusOr<v1::TuneEvent> JobQueue::Await(const Job& job, absl::Duration timeout) const {
@@ -64,7 +78,8 @@ std::shared_ptr<JobQueue::Job> JobQueue::Next(const worker::Gpu& gpu) const {
   uint64_t longest_ago = UINT64_MAX;
   for (const std::shared_ptr<Job>& job : jobs_) {
     const v1::Job& description = job->description_;
-    if (job->spec_.gpu_model != gpu.model() || job->failed_gpus_.contains(gpu.index()) ||
+    if (!job->gpus_.contains(gpu.index()) ||
+        (job->busy_gpus_.contains(gpu.index()) && job->waiting_callers_ == 0) ||
         (description.has_gpu_index() && description.gpu_index() != gpu.index())) {
       continue;
     }
@@ -85,6 +100,8 @@ std::shared_ptr<JobQueue::Job> JobQueue::Take(const worker::Gpu& gpu, absl::Dura
     if (closed_ || added_.WaitWithDeadline(&mutex_, deadline)) return nullptr;
   }
   last_turn_[job->spec_.caller.name] = ++turns_;
+  job->busy_gpus_.erase(gpu.index());
+  job->description_.clear_waits_for_idle_gpu();
   job->description_.set_gpu_index(gpu.index());
   job->description_.set_state(v1::Job::SEARCHING);
   return job;
@@ -100,13 +117,34 @@ bool JobQueue::YieldToOtherUser(Job& job, const worker::Gpu& gpu) {
   return true;
 }
 
-void JobQueue::RetryOnOtherGpu(Job& job, int gpus, const absl::Status& fault) {
+void JobQueue::RetryOnOtherGpu(Job& job, const absl::Status& fault) {
   const absl::MutexLock lock(&mutex_);
-  job.failed_gpus_.insert(job.description_.gpu_index());
-  if (std::ssize(job.failed_gpus_) == gpus) return EndLocked(job, fault);
+  job.gpus_.erase(job.description_.gpu_index());
+  job.gpus_.empty() ? EndLocked(job, fault) : RequeueLocked(job);
+}
+
+void JobQueue::Requeue(Job& job, bool needs_idle_gpu) {
+  const absl::MutexLock lock(&mutex_);
+  if (needs_idle_gpu) job.busy_gpus_.insert(job.description_.gpu_index());
+  job.description_.set_waits_for_idle_gpu(needs_idle_gpu && job.waiting_callers_ == 0);
+  RequeueLocked(job);
+}
+
+void JobQueue::RequeueLocked(Job& job) {
   job.description_.clear_gpu_index();
   job.description_.set_state(v1::Job::QUEUED);
   added_.SignalAll();
+}
+
+bool JobQueue::HasJobsForIdle(const worker::Gpu& gpu) const {
+  const absl::MutexLock lock(&mutex_);
+  return std::ranges::any_of(
+      jobs_, [&](const auto& job) { return job->busy_gpus_.contains(gpu.index()); });
+}
+
+void JobQueue::NoteIdle(const worker::Gpu& gpu) {
+  const absl::MutexLock lock(&mutex_);
+  for (const std::shared_ptr<Job>& job : jobs_) job->busy_gpus_.erase(gpu.index());
 }
 
 absl::Status JobQueue::Report(Job& job, v1::Job::State state, int done, int candidates) {

@@ -35,12 +35,18 @@ class JobQueue {
     // Guarded by the queue's mutex.
     v1::Job description_;
     std::set<std::string> users_;
-    std::set<int> failed_gpus_;
+    std::set<int> gpus_;       // Where it may run, and has not failed.
+    std::set<int> busy_gpus_;  // Where it waits for other processes to leave.
+    int waiting_callers_ = 0;
     std::optional<absl::StatusOr<v1::TuneResult>> outcome_;
   };
 
-  // Returns the job with this key, after adding it if there is none.
-  absl::StatusOr<std::shared_ptr<Job>> Join(const std::string& key, const TuningSpec& spec);
+  // Returns the job with this key, after adding it if there is none. A caller that `waits` must
+  // Leave() when it no longer does.
+  absl::StatusOr<std::shared_ptr<Job>> Join(const std::string& key, const TuningSpec& spec,
+                                            bool waits);
+  void Leave(Job& job);
+  bool IsAwaited(const Job& job) const;
 
   // Waits for the job to end. Returns its result or its error, or else how far it has come.
   absl::StatusOr<v1::TuneEvent> Await(const Job& job, absl::Duration timeout) const;
@@ -52,9 +58,14 @@ class JobQueue {
   // Marks a running job as paused if another user has a job for its GPU, and returns whether.
   bool YieldToOtherUser(Job& job, const worker::Gpu& gpu);
 
-  // Requeues a job whose GPU cannot be used for the other GPUs, or ends it once it has failed on
-  // `gpus` of them.
-  void RetryOnOtherGpu(Job& job, int gpus, const absl::Status& fault);
+  // Requeues a job whose GPU cannot be used for the other GPUs, or ends it if none is left.
+  void RetryOnOtherGpu(Job& job, const absl::Status& fault);
+
+  // Requeues a job. If it `needs_idle_gpu`, this GPU takes it again only after NoteIdle(), or once
+  // a caller waits for it.
+  void Requeue(Job& job, bool needs_idle_gpu);
+  bool HasJobsForIdle(const worker::Gpu& gpu) const;
+  void NoteIdle(const worker::Gpu& gpu);
 
   // Returns an error if the job has been ended, and so should be abandoned.
   absl::Status Report(Job& job, v1::Job::State state, int done, int candidates);
@@ -74,6 +85,7 @@ class JobQueue {
 
  private:
   std::shared_ptr<Job> Next(const worker::Gpu& gpu) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  void RequeueLocked(Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void EndLocked(Job& job, absl::StatusOr<v1::TuneResult> outcome)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -13,6 +13,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,7 @@ struct TuningSpec {
   std::string gpu_model;
   std::vector<v1::Config> configs;
   bool refine = false;
+  std::set<int> gpus;  // The indices of those that may tune it.
 };
 
 // A failure of the cache is logged, and counts as a miss. Thread-safe.

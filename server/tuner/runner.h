@@ -38,6 +38,7 @@ class Runner {
   void Work() ABSL_LOCKS_EXCLUDED(mutex_);
   void Run(JobQueue::Job& job, Coroutine& coroutine) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<v1::TuneResult> Tune(JobQueue::Job& job, Coroutine& coroutine);
+  absl::Status ChooseMemory(const JobQueue::Job& job);
 
   const Shared shared_;
   Gpu gpu_;

@@ -17,7 +17,6 @@
 #include "kernels/cost_model.h"
 #include "kernels/names.h"
 #include "kernels/plan.h"
-#include "kernels/ranges.h"
 #include "kernels/space.h"
 
 namespace kerncache::tuner {
@@ -47,6 +46,14 @@ constexpr double kMinSpeedupOverCudnn = 1.1;
 constexpr size_t kMaxSharedCandidates = 16;
 constexpr size_t kMaxSharedSelected = 8;
 constexpr double kUsablePartOfSlice = 0.6;
+
+// In training, collectives hold some multiprocessors while large GEMMs run. The tiles then fall
+// into other waves, which may suit cuBLAS better. Decoding has few rows, and overlaps with nothing.
+constexpr int kHeldMultiprocessors[] = {16, 32, 8};
+constexpr double kMinSpeedupBesideCollectives = 0.98;
+constexpr double kLeastOverlappedMicroseconds = 50;
+constexpr int64_t kMostDecodedRows = 256;
+constexpr int kRoundsBesideCollectives = 3;
 
 constexpr int kTriesAtFinal = 3;
 constexpr int kMaxRefinements = 6;
@@ -99,9 +106,7 @@ class Searcher {
     if (options_.refine && options_.configs.empty()) KC_RETURN_IF_ERROR(Refine());
     if (options_.benchmarks) KC_RETURN_IF_ERROR(RunFinal());
     KC_RETURN_IF_ERROR(Conclude());
-    if (options_.configs.empty() && Best().tiling->IsSensitiveToPdl(device_)) {
-      KC_RETURN_IF_ERROR(ChooseChainedPlan());
-    }
+    if (options_.configs.empty()) KC_RETURN_IF_ERROR(ChooseChainedPlan());
     return result_;
   }
 
@@ -234,7 +239,7 @@ class Searcher {
       worker::Measure request;
       request.set_name(candidate.name);
       KC_ASSIGN_OR_RETURN(*request.mutable_plan(), Complete(candidate));
-      if (gemm_.range) *request.mutable_plan() = FillIn(request.plan(), gemm_, options_.size);
+      request.set_open_size(options_.size);
       return gpu_.Measure(std::move(request), candidate.estimate);
     }();
     candidate.session = session_;
@@ -334,9 +339,49 @@ class Searcher {
     return absl::OkStatus();
   }
 
-  // Chooses `chained_plan` among the plans whose speed does not depend on the kernel before them:
-  // the candidates that are not sensitive to PDL, and the winner with PDL turned off.
+  // Sets `chained_plan`, unless the winner is also the best choice among a model's other kernels.
   absl::Status ChooseChainedPlan() {
+    v1::TuneResult first = result_;
+    const bool is_sensitive = Best().tiling->IsSensitiveToPdl(device_);
+    std::deque<Candidate> entrants;
+    if (is_sensitive) {
+      KC_ASSIGN_OR_RETURN(entrants, InsensitiveToPdl());
+    } else {
+      std::ranges::copy_if(candidates_, std::back_inserter(entrants), [&](const Candidate& c) {
+        return c.timing.finalist() && !c.tiling->IsSensitiveToPdl(device_);
+      });
+    }
+    std::vector<Candidate*> pool;
+    for (Candidate& candidate : entrants) {
+      candidate.timing.clear_finalist();
+      pool.push_back(&candidate);
+    }
+    if (is_sensitive) KC_RETURN_IF_ERROR(Benchmark(pool, kFinal));
+    first.set_disturbed(first.disturbed() || result_.disturbed());
+
+    if (!pool.empty()) {
+      std::ranges::stable_sort(pool, {}, &Candidate::rank);
+      const Candidate* const fastest = pool.front();
+      const auto loses = [&](const Candidate* c) {
+        return PreferBaseline(gemm_, result_.cublas_microseconds() / c->timing.microseconds(),
+                              gpu_);
+      };
+      const bool wins_alone = !loses(fastest);
+      std::erase_if(pool, loses);
+      if (MayOverlapCollectives(*fastest)) KC_RETURN_IF_ERROR(DropLosersBesideCollectives(pool));
+      const Candidate* const chosen = pool.empty() ? fastest : pool.front();
+      if (is_sensitive || chosen != fastest || (wins_alone && pool.empty())) {
+        KC_ASSIGN_OR_RETURN(*first.mutable_chained_plan(), Complete(*chosen));
+        first.mutable_chained_plan()->set_prefer_cublas(pool.empty());
+      }
+    }
+    result_ = std::move(first);
+    return absl::OkStatus();
+  }
+
+  // The plans whose speed does not depend on the kernel before them: the candidates that are not
+  // sensitive to PDL, and the winner with PDL turned off.
+  absl::StatusOr<std::deque<Candidate>> InsensitiveToPdl() {
     std::deque<Candidate> insensitive = {Best()};
     insensitive.front().name += " late";
     insensitive.front().plan.mutable_steps(0)->clear_early_start();
@@ -345,22 +390,41 @@ class Searcher {
     std::ranges::copy_if(candidates_, std::back_inserter(insensitive), [&](const Candidate& c) {
       return c.timed() && !c.tiling->IsSensitiveToPdl(device_);
     });
-    std::vector<Candidate*> pool;
-    for (Candidate& candidate : insensitive) {
-      candidate.timing.clear_finalist();
-      pool.push_back(&candidate);
-    }
+    return insensitive;
+  }
 
-    v1::TuneResult first = result_;
-    KC_RETURN_IF_ERROR(Benchmark(pool, kFinal));
-    if (!pool.empty()) {
-      const Candidate& winner = *std::ranges::min(pool, {}, &Candidate::rank);
-      const double speedup = result_.cublas_microseconds() / winner.timing.microseconds();
-      KC_ASSIGN_OR_RETURN(*first.mutable_chained_plan(), Complete(winner));
-      first.mutable_chained_plan()->set_prefer_cublas(PreferBaseline(gemm_, speedup, gpu_));
-      first.set_disturbed(first.disturbed() || result_.disturbed());
+  bool MayOverlapCollectives(const Candidate& candidate) const {
+    return gemm_.problem.has_matmul() && result_.cublas_microseconds() > 0 &&
+           std::min(gemm_.m, gemm_.n) > kMostDecodedRows &&
+           candidate.timing.microseconds() >= kLeastOverlappedMicroseconds;
+  }
+
+  // Keeps the order of the rest.
+  absl::Status DropLosersBesideCollectives(std::vector<Candidate*>& pool) {
+    for (const int held : kHeldMultiprocessors) {
+      if (pool.empty() || 2 * held > device_.multiprocessors) continue;
+      KC_RETURN_IF_ERROR(Report(v1::Job::RACING));
+      KC_RETURN_IF_ERROR(Prepare());
+      worker::Race request;
+      request.set_rounds(kRoundsBesideCollectives);
+      request.set_held_multiprocessors(held);
+      for (Candidate* candidate : pool) {
+        if (candidate->session != session_) {
+          Candidate again = *candidate;  // Its time stays that of the final benchmark.
+          Measure(again);
+          candidate->session = session_;
+        }
+        request.add_names(candidate->name);
+      }
+      KC_ASSIGN_OR_RETURN(const worker::Response benchmark,
+                          gpu_.Benchmark(request, pool.back()->timing.microseconds()));
+      std::vector<Candidate*> kept;
+      for (size_t i = 0; i < pool.size(); ++i) {
+        const double speedup = benchmark.cublas_microseconds() / benchmark.microseconds(i);
+        if (speedup >= kMinSpeedupBesideCollectives) kept.push_back(pool[i]);
+      }
+      pool = std::move(kept);
     }
-    result_ = std::move(first);
     return absl::OkStatus();
   }
 

@@ -1,16 +1,20 @@
 #include "server/tuner/tuner.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/log.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "common/time.h"
 #include "common/units.h"
 #include "fmt/format.h"
+#include "server/tuner/memory.h"
 #include "server/tuner/search.h"
+#include "server/tuner/visible_gpus.h"
 
 namespace kerncache::tuner {
 namespace {
@@ -36,9 +40,14 @@ absl::StatusOr<Machine> FindGpus(const std::optional<std::vector<int>>& wanted) 
   return machine;
 }
 
-absl::StatusOr<worker::Gpu> GpuOfModel(const Machine& machine, const std::string& model) {
+// Prefers one of those that are `visible`.
+absl::StatusOr<worker::Gpu> GpuOfModel(const Machine& machine, const std::string& model,
+                                       const std::set<int>& visible) {
+  std::vector<worker::Gpu> gpus = machine.gpus;
+  std::stable_partition(gpus.begin(), gpus.end(),
+                        [&](const auto& gpu) { return visible.contains(gpu.index()); });
   std::set<std::string> models;
-  for (const worker::Gpu& gpu : machine.gpus) {
+  for (const worker::Gpu& gpu : gpus) {
     if (model.empty() || gpu.model() == model) return gpu;
     models.insert(gpu.model());
   }
@@ -46,12 +55,26 @@ absl::StatusOr<worker::Gpu> GpuOfModel(const Machine& machine, const std::string
                                                    Quote(model), fmt::join(models, " and ")));
 }
 
+// The value of the job that started the daemon says nothing of later ones. A MIG instance can be
+// used only by a process that names it.
+std::optional<std::string> TakeVisibleGpus() {
+  const char* value = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (value == nullptr || std::string_view(value).starts_with("MIG-")) return std::nullopt;
+  std::string names = value;
+  ChildProcess::LeaveOutVisibleGpus();
+  return names;
+}
+
 }  // namespace
 
-Tuner::Tuner(cache::Cache* cache, std::optional<std::vector<int>> gpus)
-    : cache_(*cache), starter_([this, gpus = std::move(gpus)] { Start(gpus); }) {}
+Tuner::Tuner(cache::Cache* cache, GpuChoice gpus)
+    : cache_(*cache),
+      choice_(std::move(gpus)),
+      own_visible_gpus_(choice_.follows_callers ? TakeVisibleGpus() : std::nullopt),
+      starter_([this] { Start(); }) {}
 
-void Tuner::Start(const std::optional<std::vector<int>>& gpus) {
+void Tuner::Start() {
+  const std::optional<std::vector<int>>& gpus = choice_.indices;
   // The driver, Fabric Manager or NVIDIA's libraries may come later than the daemon.
   absl::StatusOr<Machine> machine;
   while (!(machine = FindGpus(gpus)).ok()) {
@@ -95,6 +118,11 @@ absl::Status Tuner::AwaitStart() {
   return found_;
 }
 
+std::set<int> Tuner::GpusFor(const v1::TuneRequest& request) const {
+  const bool is_named = choice_.follows_callers && request.has_visible_gpus();
+  return VisibleGpus(machine_.gpus, is_named ? request.visible_gpus() : own_visible_gpus_);
+}
+
 absl::StatusOr<TuningSpec> Tuner::Check(const cache::Caller& caller,
                                         const v1::TuneRequest& request) {
   KC_ASSIGN_OR_RETURN(const Gemm gemm, Gemm::From(request.problem()));
@@ -103,24 +131,24 @@ absl::StatusOr<TuningSpec> Tuner::Check(const cache::Caller& caller,
                                                   request.configs_size(), kMaxConfigs));
   }
   KC_RETURN_IF_ERROR(WithContext(AwaitStart(), "this daemon cannot tune"));
-  KC_ASSIGN_OR_RETURN(const worker::Gpu gpu, GpuOfModel(machine_, request.gpu_model()));
+  std::set<int> gpus = GpusFor(request);
+  KC_ASSIGN_OR_RETURN(const worker::Gpu gpu, GpuOfModel(machine_, request.gpu_model(), gpus));
+  for (const worker::Gpu& other : machine_.gpus) {
+    if (other.model() != gpu.model()) gpus.erase(other.index());
+  }
   if ((gemm.scaled() || gemm.groups) && gpu.capability() != 90) {
     return absl::FailedPreconditionError(fmt::format(
         "FP8 and grouped GEMMs need sm_90, and the {} is sm_{}", gpu.model(), gpu.capability()));
   }
 
-  uint64_t bytes = gemm.outputs() * sizeof(float);  // The reference result.
-  for (const Buffer& buffer : gemm.buffers()) bytes += buffer.size;
-  if (bytes > gpu.memory() / 2) {
+  if (const uint64_t bytes = LeastMemoryFor(gemm); bytes > gpu.memory() / 2) {
     return absl::ResourceExhaustedError(
         fmt::format("tuning this needs {}, and may take only half of the GPU's {}",
                     FormatSize(bytes), FormatSize(gpu.memory())));
   }
-  TuningSpec spec = {caller,
-                     gemm,
-                     gpu.model(),
-                     {request.configs().begin(), request.configs().end()},
-                     request.refine()};
+  TuningSpec spec = {caller,           gemm,
+                     gpu.model(),      {request.configs().begin(), request.configs().end()},
+                     request.refine(), std::move(gpus)};
   for (v1::Config& config : spec.configs) config.DiscardUnknownFields();
   KC_RETURN_IF_ERROR(CheckConfigs(gemm, DeviceOf(gpu), spec.configs));
   return spec;
@@ -137,7 +165,19 @@ absl::Status Tuner::Tune(const cache::Caller& caller, const v1::TuneRequest& req
     return absl::OkStatus();
   }
 
-  KC_ASSIGN_OR_RETURN(const auto job, queue_.Join(results_->KeyOf(spec).SerializeAsString(), spec));
+  if (spec.gpus.empty()) {
+    return absl::FailedPreconditionError(fmt::format(
+        "this daemon tunes only on the GPUs that its caller may use, and has no {} among {}",
+        spec.gpu_model,
+        Quote(request.has_visible_gpus() ? request.visible_gpus()
+                                         : own_visible_gpus_.value_or(""))));
+  }
+  const bool waits = !request.no_wait();
+  KC_ASSIGN_OR_RETURN(const auto job,
+                      queue_.Join(results_->KeyOf(spec).SerializeAsString(), spec, waits));
+  const absl::Cleanup leave = [&] {
+    if (waits) queue_.Leave(*job);
+  };
   for (absl::Duration timeout;; timeout = kProgressInterval) {
     KC_ASSIGN_OR_RETURN(event, queue_.Await(*job, timeout));
     if (!send(event) || event.has_result() || request.no_wait()) return absl::OkStatus();

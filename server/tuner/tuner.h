@@ -6,8 +6,9 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <set>
+#include <string>
 #include <thread>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -16,6 +17,7 @@
 #include "server/cache/cache.h"
 #include "server/tuner/compiler.h"
 #include "server/tuner/gpu.h"
+#include "server/tuner/gpu_choice.h"
 #include "server/tuner/job_queue.h"
 #include "server/tuner/results.h"
 #include "server/tuner/runner.h"
@@ -25,9 +27,9 @@ namespace kerncache::tuner {
 // The methods are those of kerncache/v1/tuner.proto. Thread-safe.
 class Tuner {
  public:
-  // Looks for the GPUs with these indices, or for all, in the background. Finding none is no error
+  // Looks for the chosen GPUs in the background. Finding none is no error
   // until somebody wants to tune, which makes it look again. The cache must outlive the tuner.
-  Tuner(cache::Cache* cache, std::optional<std::vector<int>> gpus);
+  Tuner(cache::Cache* cache, GpuChoice gpus);
   ~Tuner() { Close(); }
 
   // Blocks until the last event, or until `send` returns false.
@@ -44,13 +46,17 @@ class Tuner {
   void Close();
 
  private:
-  void Start(const std::optional<std::vector<int>>& gpus);
+  void Start();
+  std::set<int> GpusFor(const v1::TuneRequest& request) const;
   absl::Status AwaitStart();
   absl::StatusOr<TuningSpec> Check(const cache::Caller& caller, const v1::TuneRequest& request);
   absl::StatusOr<v1::TuneEvent> FirstEvent(const cache::Caller& caller, v1::TuneRequest request,
                                            bool stored_only);
 
   cache::Cache& cache_;
+  const GpuChoice choice_;
+  // If it follows its callers, the daemon's CUDA_VISIBLE_DEVICES, which its children do not get.
+  const std::optional<std::string> own_visible_gpus_;
   JobQueue queue_;
 
   absl::Mutex mutex_;

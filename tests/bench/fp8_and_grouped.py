@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import kerncache.torch as kt
 import torch
 from kerncache import gemm
-from kerncache.gemm import _plan_cache, _scales
+from kerncache.gemm import _plan_cache, _scales, _tuning
 from support import fp8
 from support.gemms import gpu_daemon
 from support.gpu_timing import time_side_by_side
@@ -82,11 +82,12 @@ def grouped(groups, m, n, k):
 def run(rows, refine):
     results, ratios = [], collections.defaultdict(list)
 
-    def tune(*args, **options):
-        results.append(gemm.tune(*args, **options, refine=refine))
+    def tune(client, request, max_wait):
+        request.refine = refine
+        results.append(_tuning.await_result(client, request, max_wait))
         return results[-1]
 
-    _plan_cache.tune = tune
+    _plan_cache.await_result = tune
     print(f"{'':24}{'shape':24}{'ours us':>9}{'theirs':>9}{'ratio':>7}  config")
     for row in rows:
         sizes = {name: int(size) for name, size in row.items() if name in ("groups", *"mnk")}

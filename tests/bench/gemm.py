@@ -74,11 +74,12 @@ def run(tune, rows):
     for row in rows:
         kind = row.pop("class", "conv")
         sizes = {name: int(size) for name, size in row.items()}
-        *sides, problem = (product if "m" in sizes else weight_gradient)(**sizes)
+        *sides, request = (product if "m" in sizes else weight_gradient)(**sizes)
         torch.cuda.synchronize()
         started = time.perf_counter()
-        result = tune(problem)
+        result = tune(request.problem())
         tuning.append(time.perf_counter() - started)
+        kt.configure(allow_cublas=False)  # So that no shape counts against another's limit on jobs.
         ours, theirs = time_side_by_side(*sides)
         ratios[kind].append(theirs / ours)
         if "m" in sizes:
@@ -115,7 +116,6 @@ def main():
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {os.cpu_count()} cores\n")
     with Daemon(gpus="0") as daemon:
         os.environ["KERNCACHE_ENDPOINT"] = daemon.endpoint
-        kt.configure(allow_cublas=False)
         run(functools.partial(gemm.tune, daemon.client(), refine=args.refine), rows)
         ours, theirs = host_microseconds((kt.mm, torch.mm), product(256, 256, 256)[2]())
         print(f"Host time of a call: {ours:.1f} us, and {theirs:.1f} us for torch.mm")

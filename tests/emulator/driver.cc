@@ -64,6 +64,10 @@ RETURNS(cuCtxSetCurrent, 0)
 RETURNS(cuCtxPushCurrent_v2, 0)
 RETURNS(cuCtxPopCurrent_v2, 0)
 RETURNS(cuCtxSynchronize, 0)
+RETURNS(cuCtxSetLimit, 0)
+RETURNS(cuCtxGetId, 0)
+RETURNS(cuEventQuery, 0)
+RETURNS(cuDeviceGetUuid_v2, 0)
 RETURNS(cuStreamSynchronize, 0)
 RETURNS(cuFuncSetAttribute, 0)
 RETURNS(cuModuleUnload, 0)
@@ -184,6 +188,15 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return *function ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
+CUresult cuModuleGetGlobal(CUdeviceptr*, size_t* bytes, CUmodule module, const char* name) {
+  Dl_info place;
+  void* symbol = nullptr;
+  const void* address = dlsym(module, name);
+  if (address == nullptr) return CUDA_ERROR_NOT_FOUND;
+  dladdr1(address, &place, &symbol, RTLD_DL_SYMENT);
+  return Give(bytes, static_cast<const ElfW(Sym)*>(symbol)->st_size);
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads,
                         unsigned, unsigned, unsigned shared_memory, CUstream, void** parameters,
                         void**) {
@@ -203,7 +216,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
 
 CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) { return Give(&capturing, true); }
 CUresult cuStreamEndCapture(CUstream, CUgraph*) { return Give(&capturing, false); }
-CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
+// NOLINTNEXTLINE: newer headers have only a third version.
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus* status, cuuint64_t*,
+                                              CUgraph*, const CUgraphNode**, size_t*) {
   return Give(status, capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
 CUresult cuGraphInstantiate(CUgraphExec* graph, CUgraph, unsigned long long) {

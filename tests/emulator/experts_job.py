@@ -12,42 +12,35 @@ import kerncache
 import torch
 import torch.nn.functional as F
 from kerncache.gemm._dispatch.plan_fetcher import PlanFetcher
-from kerncache.v1 import tuner_pb2 as pb
 from support import fp8
-from support.gemms import assert_close, settle
+from support.gemms import assert_close, pretend_hopper, settle
 
 BF16 = torch.bfloat16
 
 launch_time = ctypes.c_float.in_dll(ctypes.CDLL("libcuda.so.1"), "emulated_launch_time")
-torch.cuda.device_count = lambda: 1
-torch.cuda.get_device_name = lambda index: ""
+pretend_hopper("")
 kerncache.enable()
 fetcher = PlanFetcher()
-connection = fetcher._transport.connection
-stream = connection.stream
+message_of = fetcher._message
 
 
-def stream_with_one_config(method, batch, response):
+def message_with_one_config(request):
     """A whole search would take minutes."""
-    for request in batch.requests:
-        matmul, is_fp8 = request.problem.matmul, request.problem.dtype == pb.Problem.E4M3
-        family = "GROUPED" if matmul.m_groups or matmul.k_groups else "FP8" if is_fp8 else "WGMMA"
-        request.configs.add(family=family, block_m=64, block_n=32, block_k=128)
-    return stream(method, batch, response)
+    message, s = message_of(request), request.signature
+    family = "GROUPED" if s.groups else "FP8" if s.fp8_b_dtype else "WGMMA"
+    message.configs.add(family=family, block_m=64, block_n=32, block_k=128)
+    return message
 
 
-connection.stream = lambda method, *rest: (
-    stream_with_one_config if method == "Tuner/BatchTune" else stream
-)(method, *rest)
+fetcher._message = message_with_one_config
 
 
 def after_trial(step):
     """Returns the step's result, and how many of its GEMMs were ours."""
-    for repeats in (1, 5, 1):
-        before = fetcher.coverage.served
-        results = [step() for _ in range(repeats)]
+    for _ in range(3):
+        before, result = fetcher.coverage.served, step()
         settle(fetcher)
-    return results[-1], fetcher.coverage.served - before
+    return result, fetcher.coverage.served - before
 
 
 def check(step, expected, gemms=1):
@@ -75,6 +68,7 @@ torch.manual_seed(0)
 experts, ends = fp8.operands(90, 40, 48, (BF16, BF16), (3,)), fp8.random_ends(rng, 3, 90)
 grad = torch.randn(90, 40, dtype=BF16)
 check(lambda: train(torch._grouped_mm, BF16), train(fp8.grouped_product, torch.double), 3)
+torch.set_grad_enabled(False)
 check(*scaled(20, "tensor", out=torch.empty(20, 128, dtype=BF16)))
 check(*scaled(20, "row", torch.randn(128, dtype=BF16)))
 check(*scaled(20, "block"))

@@ -13,6 +13,7 @@ from support.daemon import BIN_DIR, REPOSITORY, clean_environment
 EMULATOR = BIN_DIR.parent / "emulator"
 GPU_TESTS = REPOSITORY / "tests/gpu"
 SETTINGS = dict.fromkeys(("EMULATED_GPU", "LD_LIBRARY_PATH", "KERNCACHE_CUDA_PATH"), str(EMULATOR))
+SETTINGS["KERNCACHE_PROGRAM"] = str(BIN_DIR / "kerncache")  # The launcher lies beside it.
 
 pytestmark = pytest.mark.skipif(
     not (EMULATOR / "libcuda.so.1").exists(), reason="needs a build with CUDA's headers"

@@ -1,5 +1,5 @@
 if(KERNCACHE_CUDA_FOUND)
   kerncache_program(launch_check
     SOURCES launch_check.cc
-    DEPS client cuda_headers cli_tables launch)
+    DEPS client cli_tables cuda_library launch)
 endif()

@@ -10,11 +10,11 @@
 #include <vector>
 
 #include "client/cli/tables/problems.h"
-#include "client/cpp/launch/driver.h"
 #include "common/status.h"
 #include "fmt/core.h"
 #include "kerncache/client.h"
 #include "kerncache/launcher.h"
+#include "server/tuner/worker/driver.h"
 
 namespace kerncache {
 namespace {
@@ -50,7 +50,7 @@ absl::Status ExpectRefusals(const Launcher& launcher, const LaunchBuffers& good)
     }
   }
   v1::Plan newer = launcher.plan();
-  newer.set_version(2);
+  newer.set_version(3);
   if (absl::IsUnimplemented(Launcher::Load(newer).status())) return absl::OkStatus();
   return absl::InternalError("a newer plan was not refused");
 }

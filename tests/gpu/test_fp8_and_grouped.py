@@ -6,10 +6,10 @@ import random
 import kerncache.torch as kt
 import pytest
 import torch
-from kerncache.gemm import Config, _fp8_and_grouped
+from kerncache.gemm import Config, _fp8_and_grouped, _plan_cache
 from support import fp8
 from support.fp8 import E4M3, E5M2
-from support.gemms import assert_close, gpu_daemon, recorded_launches
+from support.gemms import assert_close, gpu_daemon, pretend_hopper, recorded_launches
 
 pytestmark = pytest.mark.gpu
 EMULATED = "EMULATED_GPU" in os.environ
@@ -30,8 +30,7 @@ def daemon():
 def launches(daemon, monkeypatch):
     if EMULATED:
         monkeypatch.setattr(_fp8_and_grouped, "_is_on_hopper", lambda tensor: True)
-        monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "")
-        monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0)
+        pretend_hopper("", monkeypatch.setattr)
     torch.manual_seed(0)
     yield from recorded_launches(daemon, monkeypatch)
 
@@ -164,7 +163,7 @@ def test_random_experts_and_their_gradients(launches, transposed):
 def test_one_plan_serves_many_token_counts(launches, monkeypatch, kind):
     rng = random.Random(kind)
     use(plain_config("GROUPED", 1 if kind == "blocks" else 2))
-    monkeypatch.setattr(_fp8_and_grouped, "FEW_SIZES", 1)
+    monkeypatch.setattr(_plan_cache, "FEW_SIZES", 1)
     for tokens in (70, 65, 256, 131, 200):
         if kind == "blocks":
             given, expected = fp8.scaled_grouped_case(
@@ -232,14 +231,15 @@ def test_a_cuda_graph_follows_its_offsets(launches):
     assert len(launches) == 2
 
 
-def test_a_kernel_that_loses_to_pytorch_is_not_served(launches):
-    a, b = fp8.operands(16384, 2048, 2048, [torch.bfloat16] * 2, (4,), DEVICE)
-    ends = fp8.random_ends(random.Random(0), 4, 16384, DEVICE)
-    kt.configure(configs=[Config(family="GROUPED", block_m=64, block_n=8, block_k=64)])
-    kt.grouped_mm(a, b, ends)
-    benchmarked = len(launches)
-    assert_close(kt.grouped_mm(a, b, ends), fp8.grouped_product(a, b, ends))
-    assert 0 < benchmarked == len(launches)
+@pytest.mark.parametrize(("block_n", "m", "is_served"), [(8, 16384, False), (32, 64, True)])
+def test_a_kernel_is_served_only_after_it_has_beaten_pytorch(launches, block_n, m, is_served):
+    a, b = fp8.operands(m, 2048, 2048, [torch.bfloat16] * 2, (4,), DEVICE)
+    ends = fp8.random_ends(random.Random(0), 4, m, DEVICE)
+    kt.configure(configs=[Config(family="GROUPED", block_m=64, block_n=block_n, block_k=64)])
+    with torch.no_grad():
+        for _ in range(2):
+            assert_close(kt.grouped_mm(a, b, ends), fp8.grouped_product(a, b, ends))
+    assert len(launches) == is_served
 
 
 @pytest.mark.parametrize("scaling", ["tensor", "row", "block"])

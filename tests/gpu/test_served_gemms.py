@@ -13,8 +13,9 @@ import torch.nn.functional as F
 from kerncache import Client, gemm
 from kerncache.gemm import Config
 from kerncache.gemm._dispatch.plan_fetcher import PlanFetcher
-from kerncache.gemm._dispatch.signature import MatmulSignature, Request
-from kerncache.gemm._dispatch.tuning_policy import range_around
+from kerncache.gemm._native import EntryFlag
+from kerncache.gemm._ranges import range_around
+from kerncache.gemm._signature import FIELD_M, MatmulSignature, Request
 from kerncache.v1 import tuner_pb2
 from support import fp8
 from support.daemon import BIN_DIR, wait_until
@@ -50,9 +51,10 @@ def error(result, expected):
 
 def served_by(fetcher, step):
     """Returns the step's result once it has its plans, and how many of its products were ours."""
-    step()
-    torch.cuda.synchronize()
-    settle(fetcher)
+    for _ in range(3):  # Plans are loaded by a step that finds the GPU idle.
+        step()
+        torch.cuda.synchronize()
+        settle(fetcher)
     before = fetcher.coverage.served
     result = step()
     settle(fetcher)
@@ -174,13 +176,12 @@ def test_one_plan_serves_every_size_of_its_range(fetcher, daemon, layout, size, 
         return randn(size, k), randn(n, k).T if layout == "nt" else randn(k, n)
 
     fetcher.finish()
-    dispatcher = fetcher.dispatcher
+    plans = fetcher.dispatcher.plans
     torch.mm(*operands(size))
-    ((usage,),) = dispatcher.take_usage()
+    ((usage,),) = plans.take_usage()
     request = range_around(usage.signature, usage.open_field)
-    dispatcher.install(
-        request, gemm.tune(daemon.client(), request.problem(), configs=[config]).plan
-    )
+    plan = gemm.tune(daemon.client(), request.problem(), configs=[config]).plan
+    plans.install(request, plan, EntryFlag.AT_ONCE)
 
     least, most = request.least, request.signature[request.open_field]
     for each in {least, most, *random.Random(0).sample(range(least, most), 12)}:
@@ -190,7 +191,7 @@ def test_one_plan_serves_every_size_of_its_range(fetcher, daemon, layout, size, 
         torch.mm(a, b, out=padded[:rows])
         assert error(padded[:rows], a.double() @ b.double()) < 4e-3, each
         assert (padded[rows:] == 7).all(), each
-        assert [usage.served for part in dispatcher.take_usage() for usage in part] == [1], each
+        assert [usage.served for part in plans.take_usage() for usage in part] == [1], each
 
 
 JOB = f"""
@@ -227,11 +228,10 @@ def test_cublas_can_be_captured_for_a_size_that_it_has_never_run(fetcher):
     with pytorch_alone(fetcher):
         expected = F.linear(x.double(), weight.double(), bias.double())
     fields = 0, 0, 1, 1, 1, 40, 88, 72, 0, 72, 1, 0, 0, 1, 72, 0, 1
-    request = Request(MatmulSignature(*fields))
+    request = Request.only(MatmulSignature(*fields), FIELD_M)
     with Client() as client:
-        fetcher.dispatcher.install(
-            request, gemm.tune(client, request.problem()).plan, eager_only=True
-        )
+        plan = gemm.tune(client, request.problem()).plan
+    fetcher.dispatcher.plans.install(request, plan, EntryFlag.EAGER_ONLY | EntryFlag.AT_ONCE)
 
     def warm_up_and_capture():  # In a new thread, which has no handle for cuBLAS yet.
         assert error(F.linear(x, weight, bias), expected) < 4e-3
@@ -243,7 +243,7 @@ def test_cublas_can_be_captured_for_a_size_that_it_has_never_run(fetcher):
 
     with ThreadPoolExecutor() as pool:
         pool.submit(warm_up_and_capture).result()
-    ((usage,),) = fetcher.dispatcher.take_usage()
+    ((usage,),) = fetcher.dispatcher.plans.take_usage()
     assert (usage.calls, usage.served) == (2, 1)
 
 
@@ -274,6 +274,7 @@ def test_a_grouped_product_is_right_during_its_trial_and_after(fetcher):
     a, b = fp8.operands(512, 1536, 2048, [torch.bfloat16] * 2, (32,), "cuda")
     for _ in range(8):
         ends = fp8.random_ends(rng, 32, 512, "cuda")
-        assert error(torch._grouped_mm(a, b, ends), fp8.grouped_product(a, b, ends)) < 4e-3
+        with torch.no_grad():
+            assert error(torch._grouped_mm(a, b, ends), fp8.grouped_product(a, b, ends)) < 4e-3
         settle(fetcher)
     assert fetcher.coverage.served >= 5

@@ -1,3 +1,4 @@
+#include <cstring>
 #include <random>
 #include <string>
 #include <vector>
@@ -6,11 +7,11 @@
 #include "common/status.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "kernels/launch/plan.h"
 #include "kernels/mma/arguments.h"
 #include "kernels/names.h"
 #include "kernels/plan.h"
 #include "kernels/presets.h"
-#include "kernels/ranges.h"
 #include "kernels/space.h"
 #include "kernels/wgmma/arguments.h"
 #include "server/tuner/compiler.h"
@@ -197,12 +198,43 @@ v1::Plan::Step Essentials(v1::Plan::Step step) {
     clear(offsetof(cuda::MmaArguments, schedule.group_m));
   } else if (step.entry_point() == "multiply") {
     clear(offsetof(cuda::WgmmaArguments, schedule.group_m));
+    clear(offsetof(cuda::WgmmaArguments, tile_counter));
     // These only tune the use of L2.
     clear(offsetof(cuda::WgmmaArguments, tma_a.evict_first));
     clear(offsetof(cuda::WgmmaArguments, tma_b.evict_first));
   }
   for (v1::Plan::Patch& patch : *step.mutable_patches()) patch.clear_buffer_offset();
   return step;
+}
+
+int64_t Evaluate(const v1::Plan::Formula& f, int64_t size, int64_t plain) {
+  return launch::Formula{f.divisor(), f.multiplier(), f.addend(), f.limit()}.At(size, plain);
+}
+
+// Returns the plain plan for one size of the range of `gemm`.
+v1::Plan FillIn(v1::Plan plan, const Gemm& gemm, int64_t size) {
+  *plan.mutable_problem() = gemm.At(size).problem;
+  for (v1::Plan::Requirement& need : *plan.mutable_requirements()) {
+    need.set_size(Evaluate(need.open_size(), size, need.size()));
+  }
+  for (v1::Plan::Step& step : *plan.mutable_steps()) {
+    step.set_grid(Evaluate(step.open_grid(), size, step.grid()));
+    for (const v1::Plan::Word& word : step.open_words()) {
+      const int32_t value = Evaluate(word.value(), size, 0);
+      std::memcpy(step.mutable_argument()->data() + word.argument_offset(), &value, sizeof(value));
+    }
+    for (v1::Plan::Patch& patch : *step.mutable_patches()) {
+      if (!patch.has_tensor_map()) continue;
+      v1::Plan::TensorMap& map = *patch.mutable_tensor_map();
+      map.set_sizes(1, Evaluate(map.open_size(), size, map.sizes(1)));
+      map.set_box(1, Evaluate(map.open_box(), size, map.box(1)));
+      map.clear_open_size();
+      map.clear_open_box();
+    }
+    step.clear_open_grid();
+    step.clear_open_words();
+  }
+  return plan;
 }
 
 TEST(Plans, ForARangeGiveThePlanOfEachSize) {

@@ -45,13 +45,15 @@ def test_it_is_small_and_for_every_python(wheel):
 def test_it_has_the_whole_package(wheel):
     listing = ["git", "ls-files", "kerncache", "kerncache.pth"]
     sources = subprocess.check_output(listing, cwd=REPOSITORY / "client/python", text=True)
-    assert set(sources.split()) <= set(zipfile.ZipFile(wheel).namelist())
+    link, names = "kerncache/gemm/_launch", set(zipfile.ZipFile(wheel).namelist())
+    assert set(sources.split()) - {link} | {f"{link}/interface.h"} <= names
 
 
 def test_it_needs_only_glibc_2_28(installed, toolchain):
     libraries = list((installed / "libexec/kerncache").iterdir())
     assert {path.name for path in (installed / "bin").iterdir()} == PROGRAMS
-    for file in [*libraries, *(installed / "bin").iterdir()]:
+    (launcher,) = installed.glob("kerncache/gemm/*.so")
+    for file in [*libraries, launcher, *(installed / "bin").iterdir()]:
         headers = subprocess.check_output(["objdump", "--private-headers", file], text=True)
         needed = set(re.findall(r"NEEDED +(\S+)", headers)) - {path.name for path in libraries}
         assert all(map(GLIBC.match, needed)), (file.name, needed)

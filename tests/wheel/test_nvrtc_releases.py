@@ -21,7 +21,9 @@ sys.exit(status)
 
 def bf16_kernel(m, n, ping_pong):
     settings = dict.fromkeys(["BIAS", "ACTIVATION", "PARTIAL", "IM2COL", "CLUSTER_SPLIT_K"], 0)
-    settings |= dict.fromkeys(["ALIGNED_ROWS", "A_K_MAJOR", "B_K_MAJOR", "STAGED"], 1)
+    settings |= dict.fromkeys(
+        ["ALIGNED_ROWS", "A_K_MAJOR", "B_K_MAJOR", "STAGED", "CLAIMS_TILES"], 1
+    )
     settings |= {"ELEMENT": "Bf16", "OUTPUT_ELEMENT": "Bf16", "STORE_WIDTH": 64, "SWAP_OPERANDS": 0}
     settings |= {"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": 64, "PING_PONG": ping_pong}
     settings |= {"WARPS": 8, "THREADS": 384, "RESIDENT_BLOCKS": 1}

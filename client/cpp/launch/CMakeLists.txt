@@ -1,8 +1,3 @@
-if(NOT KERNCACHE_CUDA_FOUND)
-  return()
-endif()
-
-kerncache_library(launch SOURCES driver.cc launcher.cc DEPS common tuner_proto ${CMAKE_DL_LIBS})
-target_include_directories(launch SYSTEM PRIVATE ${CUDA_HEADERS})
+kerncache_library(launch SOURCES launcher.cc DEPS common launch_core tuner_proto)
 target_include_directories(launch
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/cpp/include>)

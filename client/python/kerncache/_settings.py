@@ -122,6 +122,7 @@ REFRESH = Setting("REFRESH", _flag, "0", "1 makes everything again, as --refresh
 CHECK = Setting("CHECK", _flag, "0", "1 makes each hit again and compares the two, as --check does")
 SKIP_TRACING = Setting("SKIP_TRACING", _mode, "0", "1 or check, as with --skip-tracing")
 GEMMS = Setting("GEMMS", _flag, "0", "1 runs GEMMs on tuned kernels, as --gemms does")
+FREEZE_GEMMS = Setting("FREEZE_GEMMS", _flag, "0", "1 uses only the GEMM plans stored at the start")
 PRELOAD = Setting("PRELOAD", str, "", "Archives for your own daemon to import once")
 TRUSTED_USERS = Setting("TRUSTED_USERS", _list, "", "Other users whose daemon may serve you")
 TOKEN = Setting("TOKEN", str, "", "For TCP: a token from the daemon's configuration")

@@ -7,8 +7,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
-#include "client/cpp/launch/driver.h"
 #include "common/status.h"
+#include "server/tuner/worker/driver.h"
 
 namespace kerncache::tuner {
 namespace {
@@ -35,13 +35,20 @@ absl::StatusOr<std::unique_ptr<Bench>> Bench::Create(const worker::Prepare& requ
   KC_ASSIGN_OR_RETURN(bench->harness_, Harness::Create(gemm, request, launches, timer));
   bench->launches_ = RoundUp(launches, bench->harness_->sets());
 
-  KC_RETURN_IF_ERROR(bench->CaptureBaseline(gemm, cublas));
+  KC_RETURN_IF_ERROR(
+      bench->CaptureBaseline(gemm, cublas, request.memory() == worker::Prepare::SMALL));
   return bench;
 }
 
-absl::Status Bench::CaptureBaseline(const Gemm& gemm, cublasLtHandle_t cublas) {
+absl::Status Bench::CaptureBaseline(const Gemm& gemm, cublasLtHandle_t cublas, bool is_small) {
   cublas_ = CublasGemm::Create(cublas, gemm, harness_->Buffers(0));
   cudnn_ = CudnnWeightGrad::Create(gemm, stream_);
+  if (cudnn_ != nullptr &&
+      (cudnn_->workspace_size() > harness_->spare() || !cudnn_->AllocateWorkspace().ok())) {
+    // An idle GPU would have room for it.
+    if (is_small) return absl::ResourceExhaustedError("cuDNN's workspace does not fit");
+    cudnn_.reset();
+  }
   if (cublas_ == nullptr && cudnn_ == nullptr) return absl::OkStatus();
   const auto launch = [&](const LaunchBuffers& buffers) {
     KC_RETURN_IF_ERROR(cublas_ ? cublas_->Launch(buffers, stream_) : cudnn_->Launch(buffers));
@@ -54,7 +61,7 @@ absl::Status Bench::CaptureBaseline(const Gemm& gemm, cublasLtHandle_t cublas) {
 }
 
 absl::StatusOr<double> Bench::Measure(const worker::Measure& request) {
-  KC_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::Load(request.plan()));
+  KC_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::Load(request.plan(), request.open_size()));
   KC_RETURN_IF_ERROR(harness_->Check(launcher));
   KC_ASSIGN_OR_RETURN(const Graph graph, Capture([&](const LaunchBuffers& buffers) {
                         return launcher.Launch(buffers, stream_);
@@ -77,9 +84,10 @@ absl::Status Bench::Benchmark(const worker::Race& request, worker::Response& res
 
   if (!timer_.shared()) KC_RETURN_IF_ERROR(harness_->DetectSharing());
   const bool was_shared = timer_.shared();
-  const double longer = was_shared ? 1 : std::clamp(kRoundTime / round_time, 1.0, 2.0);
+  const int held = request.held_multiprocessors();
+  const double longer = was_shared || held > 0 ? 1 : std::clamp(kRoundTime / round_time, 1.0, 2.0);
   KC_ASSIGN_OR_RETURN(const SharedRound benchmark,
-                      TimeAlternately(graphs, request.rounds() * longer));
+                      TimeAlternately(graphs, request.rounds() * longer, held));
   KC_RETURN_IF_ERROR(harness_->DetectSharing());
   response.mutable_microseconds()->Assign(benchmark.times.begin(),
                                           benchmark.times.begin() + request.names_size());
@@ -104,7 +112,8 @@ absl::StatusOr<Bench::Graph> Bench::Capture(
   return Graph(executable, [](CUgraphExec g) { KC_CUDA(cuGraphExecDestroy, g).IgnoreError(); });
 }
 
-absl::StatusOr<SharedRound> Bench::TimeAlternately(std::span<const Graph> graphs, int rounds) {
+absl::StatusOr<SharedRound> Bench::TimeAlternately(std::span<const Graph> graphs, int rounds,
+                                                   int held) {
   // The power limit makes clocks swing, so each round has an order of its own.
   std::vector<size_t> order(rounds * graphs.size());
   std::mt19937 random;
@@ -112,8 +121,8 @@ absl::StatusOr<SharedRound> Bench::TimeAlternately(std::span<const Graph> graphs
     std::iota(round, round + graphs.size(), 0);
     std::shuffle(round, round + graphs.size(), random);
   }
-  KC_ASSIGN_OR_RETURN(const std::vector<double> samples, timer_.shared()
-                                                             ? TimeOneByOne(graphs, order)
+  KC_ASSIGN_OR_RETURN(const std::vector<double> samples, timer_.shared() || held > 0
+                                                             ? TimeOneByOne(graphs, order, held)
                                                              : TimeBackToBack(graphs, order));
   std::vector<Round> times(rounds, Round(graphs.size()));
   for (size_t i = 0; i < order.size(); ++i)
@@ -133,19 +142,21 @@ absl::StatusOr<std::vector<double>> Bench::TimeBackToBack(std::span<const Graph>
 
 // A sample that follows a pause starts a new time slice, and so is likely to end within it.
 absl::StatusOr<std::vector<double>> Bench::TimeOneByOne(std::span<const Graph> graphs,
-                                                        std::span<const size_t> order) {
+                                                        std::span<const size_t> order, int held) {
   for (const Graph& graph : graphs)
     KC_RETURN_IF_ERROR(KC_CUDA(cuGraphUpload, graph.get(), stream_));
   std::vector<double> samples;
   for (const size_t index : order) {
+    if (held > 0) KC_RETURN_IF_ERROR(harness_->Hold(held));
     // The spinning kernel keeps the GPU from switching to another process before the host has
     // queued the graph.
-    KC_ASSIGN_OR_RETURN(const std::vector<double> times, timer_.Time(2, [&](size_t i) {
-      return i == 0 ? harness_->Spin(kSpinNanoseconds)
-                    : KC_CUDA(cuGraphLaunch, graphs[index].get(), stream_);
-    }));
-    samples.push_back(times.back());
-    absl::SleepFor(absl::Microseconds(kPauseFactor * times.back()));
+    const auto queue = [&](size_t part) {
+      if (part == 0) return harness_->Spin(kSpinNanoseconds);
+      return part == 1 ? KC_CUDA(cuGraphLaunch, graphs[index].get(), stream_) : harness_->EndHold();
+    };
+    KC_ASSIGN_OR_RETURN(const std::vector<double> times, timer_.Time(held > 0 ? 3 : 2, queue));
+    samples.push_back(times[1]);
+    if (timer_.shared()) absl::SleepFor(absl::Microseconds(kPauseFactor * times[1]));
   }
   return samples;
 }

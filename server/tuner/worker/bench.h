@@ -28,6 +28,9 @@ class Bench {
   static absl::StatusOr<std::unique_ptr<Bench>> Create(const worker::Prepare& request,
                                                        cublasLtHandle_t cublas, Timer& timer);
 
+  // The GPU memory that it has allocated.
+  size_t size() const { return harness_->size() + (cudnn_ ? cudnn_->workspace_size() : 0); }
+
   // As worker.proto describes them.
   absl::StatusOr<double> Measure(const worker::Measure& request);
   absl::Status Benchmark(const worker::Race& request, worker::Response& response);
@@ -43,18 +46,19 @@ class Bench {
 
   explicit Bench(Timer& timer) : timer_(timer), stream_(timer.stream()) {}
 
-  absl::Status CaptureBaseline(const Gemm& gemm, cublasLtHandle_t cublas);
+  absl::Status CaptureBaseline(const Gemm& gemm, cublasLtHandle_t cublas, bool is_small);
 
   absl::StatusOr<Graph> Capture(absl::FunctionRef<absl::Status(const LaunchBuffers&)> launch);
 
-  // Returns the microseconds of one launch for each graph.
-  absl::StatusOr<SharedRound> TimeAlternately(std::span<const Graph> graphs, int rounds);
+  // Returns the microseconds of one launch for each graph, beside `held` multiprocessors.
+  absl::StatusOr<SharedRound> TimeAlternately(std::span<const Graph> graphs, int rounds,
+                                              int held = 0);
 
-  // These return the microseconds of each replay: on a GPU that is ours alone, and on a shared one.
+  // These return the microseconds of each replay: on a GPU that is ours alone, and on any.
   absl::StatusOr<std::vector<double>> TimeBackToBack(std::span<const Graph> graphs,
                                                      std::span<const size_t> order);
   absl::StatusOr<std::vector<double>> TimeOneByOne(std::span<const Graph> graphs,
-                                                   std::span<const size_t> order);
+                                                   std::span<const size_t> order, int held);
 
   Timer& timer_;
   const CUstream stream_;

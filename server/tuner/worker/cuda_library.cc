@@ -12,8 +12,8 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "client/cpp/launch/driver.h"
 #include "fmt/core.h"
+#include "server/tuner/worker/driver.h"
 
 namespace kerncache::tuner {
 namespace {

@@ -6,9 +6,10 @@
 #include <span>
 #include <string>
 
-#include "client/cpp/launch/driver.h"
+#include "common/status.h"
 #include "fmt/core.h"
 #include "server/tuner/worker/cuda_library.h"
+#include "server/tuner/worker/driver.h"
 
 namespace kerncache::tuner {
 namespace {
@@ -93,29 +94,27 @@ bool CudnnWeightGrad::ChooseAlgorithm() {
   constexpr int kMaxChoices = 16;
   AlgorithmChoice choices[kMaxChoices];
   int count = 0;
-  size_t free, total;
   if (CallCudnn("GetConvolutionBackwardFilterAlgorithm_v7", handle_, input_.get(), gradient_.get(),
-                convolution_.get(), filter_.get(), kMaxChoices, &count, choices) != 0 ||
-      !KC_CUDA(cuMemGetInfo, &free, &total).ok()) {
+                convolution_.get(), filter_.get(), kMaxChoices, &count, choices) != 0) {
     return false;
   }
   for (const AlgorithmChoice& choice : std::span(choices, count)) {
     if (choice.status != 0) continue;
     algorithm_ = choice.algorithm;
-    CUdeviceptr memory;
-    // A later choice would be an unfairly slow baseline, so there is none unless the first one
-    // fits.
-    if (CallCudnn("GetConvolutionBackwardFilterWorkspaceSize", handle_, input_.get(),
-                  gradient_.get(), convolution_.get(), filter_.get(), algorithm_,
-                  &workspace_size_) != 0 ||
-        workspace_size_ > free / 4 || !KC_CUDA(cuMemAlloc, &memory, workspace_size_ + 1).ok()) {
-      return false;
-    }
-    workspace_.reset(reinterpret_cast<void*>(memory),
-                     [memory](void*) { KC_CUDA(cuMemFree, memory).IgnoreError(); });
-    return true;
+    // A later choice would be an unfairly slow baseline.
+    return CallCudnn("GetConvolutionBackwardFilterWorkspaceSize", handle_, input_.get(),
+                     gradient_.get(), convolution_.get(), filter_.get(), algorithm_,
+                     &workspace_size_) == 0;
   }
   return false;
+}
+
+absl::Status CudnnWeightGrad::AllocateWorkspace() {
+  CUdeviceptr memory;
+  KC_RETURN_IF_ERROR(KC_CUDA(cuMemAlloc, &memory, workspace_size_ + 1));
+  workspace_.reset(reinterpret_cast<void*>(memory),
+                   [memory](void*) { KC_CUDA(cuMemFree, memory).IgnoreError(); });
+  return absl::OkStatus();
 }
 
 absl::Status CudnnWeightGrad::Launch(const LaunchBuffers& buffers) {

@@ -19,6 +19,10 @@ class CudnnWeightGrad {
   // calls must name the same stream.
   static std::unique_ptr<CudnnWeightGrad> Create(const Gemm& gemm, CUstream stream);
 
+  size_t workspace_size() const { return workspace_size_; }
+  // Must come before Launch().
+  absl::Status AllocateWorkspace();
+
   absl::Status Launch(const LaunchBuffers& buffers);
 
  private:

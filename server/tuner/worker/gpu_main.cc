@@ -4,13 +4,16 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 
-#include "client/cpp/launch/driver.h"
+#include "absl/strings/escaping.h"
 #include "common/status.h"
 #include "fmt/core.h"
 #include "server/tuner/channel.h"
 #include "server/tuner/worker/bench.h"
 #include "server/tuner/worker/cublas.h"
+#include "server/tuner/worker/driver.h"
+#include "server/tuner/worker/neighbors.h"
 
 namespace kerncache::tuner {
 namespace {
@@ -32,9 +35,11 @@ absl::Status DescribeGpu(int index, worker::Gpu& gpu) {
   CUdevice device;
   char model[256];
   size_t memory;
+  CUuuid uuid = {};
   KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceGet, &device, index));
   KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceGetName, model, sizeof(model), device));
   KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceTotalMem, &memory, device));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceGetUuid, &uuid, device));
   absl::Status status;
   const auto get = [&](CUdevice_attribute attribute) {
     int value = 0;
@@ -44,6 +49,9 @@ absl::Status DescribeGpu(int index, worker::Gpu& gpu) {
   gpu.set_index(index);
   gpu.set_model(model);
   gpu.set_memory(memory);
+  const std::string hex = absl::BytesToHexString({uuid.bytes, sizeof(uuid.bytes)});
+  gpu.set_uuid(fmt::format("{}-{}-{}-{}-{}", hex.substr(0, 8), hex.substr(8, 4), hex.substr(12, 4),
+                           hex.substr(16, 4), hex.substr(20)));
   gpu.set_capability(10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                      get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
   gpu.set_multiprocessors(get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
@@ -75,6 +83,13 @@ absl::Status Describe(worker::Response& response) {
   return absl::OkStatus();
 }
 
+absl::Status Inspect(const worker::Inspect& request, worker::Response& response) {
+  const Neighbors neighbors = FindNeighbors(request.pci_bus_id(), request.is_open());
+  response.set_in_use(neighbors.present);
+  response.set_nearly_full(neighbors.nearly_full);
+  return absl::OkStatus();
+}
+
 class Worker {
  public:
   absl::Status Handle(const worker::Request& request, worker::Response& response) {
@@ -89,10 +104,11 @@ class Worker {
  private:
   absl::Status Dispatch(const worker::Request& request, worker::Response& response) {
     if (request.has_describe()) return Describe(response);
+    if (request.has_inspect()) return Inspect(request.inspect(), response);
     if (request.has_open()) return Open(request.open(), request.version());
     if (request.has_prepare()) return Prepare(request.prepare());
     if (request.has_release()) {
-      bench_.reset();
+      Release();
       return absl::OkStatus();
     }
     if (bench_ == nullptr) return absl::FailedPreconditionError("no problem is prepared");
@@ -109,6 +125,9 @@ class Worker {
     CUcontext context;
     KC_RETURN_IF_ERROR(KC_CUDA(cuInit, 0));
     KC_RETURN_IF_ERROR(KC_CUDA(cuDeviceGet, &device, request.index()));
+    worker::Gpu gpu;
+    KC_RETURN_IF_ERROR(DescribeGpu(request.index(), gpu));
+    pci_bus_id_ = gpu.pci_bus_id();
     // Schedulers change the mode from one job to the next.
     int mode = 0;
     KC_RETURN_IF_ERROR(
@@ -118,6 +137,8 @@ class Worker {
     }
     KC_RETURN_IF_ERROR(KC_CUDA(cuDevicePrimaryCtxRetain, &context, device));
     KC_RETURN_IF_ERROR(KC_CUDA(cuCtxSetCurrent, context));
+    // The threads' stacks are half of a context's memory. The driver adds what a kernel needs.
+    KC_RETURN_IF_ERROR(KC_CUDA(cuCtxSetLimit, CU_LIMIT_STACK_SIZE, 0));
     CUstream stream;
     KC_RETURN_IF_ERROR(KC_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
     timer_.emplace(stream);
@@ -125,15 +146,32 @@ class Worker {
   }
 
   absl::Status Prepare(const worker::Prepare& request) {
-    bench_.reset();
+    Release();
     if (!timer_) return absl::FailedPreconditionError("no GPU is open");
+    const bool yields = request.memory() == worker::Prepare::WHILE_IDLE;
+    if (yields) {
+      if (FindNeighbors(pci_bus_id_, /*is_open=*/true).present) {
+        return absl::ResourceExhaustedError("another process uses the GPU");
+      }
+      size_t free, total;
+      KC_RETURN_IF_ERROR(KC_CUDA(cuMemGetInfo, &free, &total));
+      watch_ = YieldToNeighbors(pci_bus_id_, free / 2);
+    }
     KC_ASSIGN_OR_RETURN(bench_, Bench::Create(request, cublas_, *timer_));
+    if (yields) watch_ = YieldToNeighbors(pci_bus_id_, bench_->size());
     return absl::OkStatus();
   }
 
+  void Release() {
+    bench_.reset();
+    watch_ = {};
+  }
+
+  std::string pci_bus_id_;
   std::optional<Timer> timer_;
   cublasLtHandle_t cublas_ = nullptr;
   std::unique_ptr<Bench> bench_;
+  std::jthread watch_;
 };
 
 }  // namespace

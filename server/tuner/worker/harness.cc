@@ -6,10 +6,11 @@
 #include <random>
 #include <utility>
 
-#include "client/cpp/launch/driver.h"
 #include "common/status.h"
 #include "common/units.h"
 #include "fmt/core.h"
+#include "server/tuner/memory.h"
+#include "server/tuner/worker/driver.h"
 
 namespace kerncache::tuner {
 namespace {
@@ -22,7 +23,7 @@ constexpr float kScaleSpread = 0.2;  // Around 1.
 constexpr int kLeastSliceDepth = 256;
 
 // Beyond the packed operands: room for partial sums, and for cuBLAS.
-constexpr size_t kSpareWorkspace = 128 * kMiB;
+constexpr size_t kSpareWorkspace = 128 * kMiB, kSmallSpareWorkspace = 48 * kMiB;
 
 // Leaves room to misalign the buffer, and for a guard band after it.
 size_t Padded(int64_t bytes) { return RoundUp(bytes + 16 + kGuardSize, 1024); }
@@ -79,7 +80,7 @@ absl::StatusOr<std::unique_ptr<Harness>> Harness::Create(const Gemm& gemm,
                                                          int least_sets, Timer& timer) {
   std::unique_ptr<Harness> harness(new Harness(gemm, timer));
   KC_RETURN_IF_ERROR(KC_CUDA(cuModuleLoadData, &harness->module_, request.harness_cubin().data()));
-  KC_RETURN_IF_ERROR(harness->Allocate(least_sets, request.workspace_size()));
+  KC_RETURN_IF_ERROR(harness->Allocate(least_sets, request));
   KC_RETURN_IF_ERROR(harness->DetectSharing());
   KC_RETURN_IF_ERROR(timer.Run([&] {
     KC_RETURN_IF_ERROR(harness->Randomize());
@@ -89,11 +90,12 @@ absl::StatusOr<std::unique_ptr<Harness>> Harness::Create(const Gemm& gemm,
 }
 
 Harness::~Harness() {
+  if (hold_stream_ != nullptr) KC_CUDA(cuStreamDestroy, hold_stream_).IgnoreError();
   KC_CUDA(cuMemFree, memory_).IgnoreError();
   KC_CUDA(cuModuleUnload, module_).IgnoreError();
 }
 
-absl::Status Harness::Allocate(int least_sets, size_t least_workspace) {
+absl::Status Harness::Allocate(int least_sets, const worker::Prepare& request) {
   CUdevice device;
   int l2_size;
   size_t free, total;
@@ -102,12 +104,15 @@ absl::Status Harness::Allocate(int least_sets, size_t least_workspace) {
       KC_CUDA(cuDeviceGetAttribute, &l2_size, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, device));
   KC_RETURN_IF_ERROR(KC_CUDA(cuMemGetInfo, &free, &total));
 
+  const bool is_small = request.memory() == worker::Prepare::SMALL;
+  const size_t limit = is_small ? std::min<size_t>(kSmallBuffers, free / 2) : free / 2;
+
   a_size_ = Padded(gemm_.a.bytes);
   b_size_ = Padded(gemm_.b.bytes);
   output_size_ = Padded(gemm_.output_bytes());
   workspace_size_ = PackedSize(gemm_.a) + PackedSize(gemm_.b) + (gemm_.conv ? gemm_.b.bytes : 0) +
-                    kSpareWorkspace;
-  workspace_size_ = std::max(workspace_size_, least_workspace);
+                    (is_small ? kSmallSpareWorkspace : kSpareWorkspace);
+  workspace_size_ = std::max<size_t>(workspace_size_, request.workspace_size());
   const size_t set_size = a_size_ + b_size_ + output_size_;
   const size_t reference_size = Padded(gemm_.outputs() * sizeof(float));
   group_ends_ = GroupEnds(gemm_);
@@ -117,14 +122,16 @@ absl::Status Harness::Allocate(int least_sets, size_t least_workspace) {
   const size_t offsets_size = Padded(group_ends_.size() * sizeof(int32_t));
   const size_t rest = bias_size + a_scales_size + b_scales_size + offsets_size +
                       Padded(workspace_size_) + reference_size + Padded(0);
-  if (set_size + rest > free / 2) {
-    return absl::ResourceExhaustedError(
-        fmt::format("tuning this needs {}, and may take only half of the GPU's free {}",
-                    FormatSize(set_size + rest), FormatSize(free)));
+  if (set_size + rest > limit) {
+    return absl::ResourceExhaustedError(fmt::format(
+        "tuning this needs {}, and may take only {} of the GPU's free {}",
+        FormatSize(set_size + rest), is_small ? FormatSize(limit) : "half", FormatSize(free)));
   }
   sets_ = std::min<int64_t>({std::max<int64_t>(least_sets, CeilDiv(2 * int64_t{l2_size}, set_size)),
-                             kMaxSets, static_cast<int64_t>((free / 2 - rest) / set_size)});
-  KC_RETURN_IF_ERROR(KC_CUDA(cuMemAlloc, &memory_, sets_ * set_size + rest));
+                             kMaxSets, static_cast<int64_t>((limit - rest) / set_size)});
+  size_ = sets_ * set_size + rest;
+  spare_ = limit - size_;
+  KC_RETURN_IF_ERROR(KC_CUDA(cuMemAlloc, &memory_, size_));
 
   CUdeviceptr next = memory_;
   const auto take = [&](size_t size) { return std::exchange(next, next + size); };
@@ -258,6 +265,27 @@ absl::Status Harness::DetectSharing() {
 absl::Status Harness::Spin(int64_t nanoseconds) {
   const cuda::ElementArguments arguments = {.count = nanoseconds};
   return Launch("watch", 1, 1, &arguments);
+}
+
+absl::Status Harness::Hold(int multiprocessors) {
+  constexpr int kThreads = 512, kSharedMemory = 96 << 10;  // About as much as NCCL's blocks have.
+  if (hold_stream_ == nullptr) {
+    KC_RETURN_IF_ERROR(KC_CUDA(cuStreamCreate, &hold_stream_, CU_STREAM_NON_BLOCKING));
+  }
+  CUfunction function;
+  KC_RETURN_IF_ERROR(KC_CUDA(cuModuleGetFunction, &function, module_, "hold"));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuFuncSetAttribute, function,
+                             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kSharedMemory));
+  KC_RETURN_IF_ERROR(KC_CUDA(cuStreamSynchronize, hold_stream_));
+  cuda::ElementArguments arguments = {
+      .count = 500'000'000, .flag = flag_ + sizeof(unsigned), .seed = ++holds_};
+  void* parameters[] = {&arguments};
+  return KC_CUDA(cuLaunchKernel, function, multiprocessors, 1, 1, kThreads, 1, 1, kSharedMemory,
+                 hold_stream_, parameters, nullptr);
+}
+
+absl::Status Harness::EndHold() {
+  return KC_CUDA(cuMemsetD32Async, flag_ + sizeof(unsigned), holds_, 1, stream_);
 }
 
 absl::Status Harness::Launch(const char* kernel, int64_t grid, int block, const void* arguments) {

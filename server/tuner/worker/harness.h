@@ -17,7 +17,7 @@
 namespace kerncache::tuner {
 
 // Owns the GPU memory for one problem: random operands, the reference result and a workspace. It
-// takes at most half of what is free. All work goes to one stream. Not thread-safe.
+// takes no more than the request allows. All work but Hold() goes to one stream. Not thread-safe.
 class Harness {
  public:
   // Returns RESOURCE_EXHAUSTED if the problem does not fit even once.
@@ -33,6 +33,10 @@ class Harness {
   int sets() const { return sets_; }
   LaunchBuffers Buffers(int set) const;
 
+  // What it has allocated, and how much more the request would allow.
+  size_t size() const { return size_; }
+  size_t spare() const { return spare_; }
+
   // Runs the plan on poisoned memory. Returns DATA_LOSS if it gives wrong numbers, or writes
   // outside of its buffers.
   absl::Status Check(const Launcher& launcher);
@@ -47,10 +51,15 @@ class Harness {
   // Queues a kernel that only holds the GPU for this long.
   absl::Status Spin(int64_t nanoseconds);
 
+  // Starts a kernel on another stream that holds some multiprocessors, as a collective would.
+  absl::Status Hold(int multiprocessors);
+  // Has it end after the work that is queued so far.
+  absl::Status EndHold();
+
  private:
   Harness(const Gemm& gemm, Timer& timer) : gemm_(gemm), timer_(timer), stream_(timer.stream()) {}
 
-  absl::Status Allocate(int least_sets, size_t least_workspace);
+  absl::Status Allocate(int least_sets, const worker::Prepare& request);
   absl::Status Randomize();
   absl::Status ComputeReference();
   absl::Status AddToReference(cuda::ReferenceArguments arguments);
@@ -65,6 +74,9 @@ class Harness {
   const CUstream stream_;
   CUmodule module_ = nullptr;
   CUdeviceptr memory_ = 0;
+  size_t size_ = 0, spare_ = 0;
+  CUstream hold_stream_ = nullptr;
+  unsigned holds_ = 0;  // A hold ends when the word after `flag_` has its number.
 
   // Within `memory_`. Those of one set are followed by the same for the next.
   int sets_ = 1;

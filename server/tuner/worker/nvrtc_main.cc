@@ -69,8 +69,13 @@ absl::Status Handle(const worker::Request& request, worker::Response& response) 
   KC_RETURN_IF_ERROR(Check(KC_NVRTC(nvrtcVersion)(&major, &minor)));
   response.set_version(fmt::format("{}.{}", major, minor));
   KC_RETURN_IF_ERROR(CheckVersion("NVRTC", response.version(), request.version()));
-  if (!request.has_compile()) return absl::OkStatus();
-  return Compile(request.compile(), {major, minor}, *response.mutable_cubin());
+  if (request.has_compile()) {
+    return Compile(request.compile(), {major, minor}, *response.mutable_cubin());
+  }
+  int count = 0;
+  KC_RETURN_IF_ERROR(Check(KC_NVRTC(nvrtcGetNumSupportedArchs)(&count)));
+  response.mutable_capabilities()->Resize(count, 0);
+  return Check(KC_NVRTC(nvrtcGetSupportedArchs)(response.mutable_capabilities()->mutable_data()));
 }
 
 }  // namespace

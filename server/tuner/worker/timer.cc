@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "client/cpp/launch/driver.h"
 #include "common/status.h"
+#include "server/tuner/worker/driver.h"
 
 namespace kerncache::tuner {
 namespace {

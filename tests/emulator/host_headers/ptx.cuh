@@ -19,7 +19,15 @@ INLINE u32 PackPair(float low, float high) {
 }
 
 INLINE void AwaitEarlierKernels() {}
+INLINE u32 IncrementIf(bool condition, u32* counter, u32 last) {
+  if (!condition) return 0;
+  const u32 old = *counter;
+  *counter = old >= last ? 0 : old + 1;
+  return old;
+}
 INLINE u32 SharedMemory() { return emulator::kSharedStart; }
+
+INLINE void Sleep(u32) {}
 
 INLINE u64 Nanoseconds() {
   static u64 now = 0;

@@ -28,6 +28,10 @@ INLINE void ArriveIf(bool condition, u32 barrier) {
 INLINE void ArriveExpecting(u32 barrier, u32 bytes) {
   emulator::UpdateMbarrier(RankInCluster(), barrier, -1, bytes);
 }
+INLINE void SendToBlock(u32 rank, u32 address, u32 value, u32 barrier) {
+  *static_cast<u32*>(emulator::SharedAt(rank, address)) = value;
+  ArriveInBlockIf(true, rank, barrier);
+}
 INLINE void AwaitPhase(u32 barrier, u32 parity) { emulator::AwaitMbarrier(barrier, parity); }
 
 INLINE bool ElectOne() {

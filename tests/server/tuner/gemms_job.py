@@ -1,18 +1,24 @@
 """The job that test_gemms.py runs. Takes the recording driver, and one of its functions."""
 
-import ctypes
+import gc
 import importlib
 import struct
 import sys
 import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import kerncache
 import torch
 import torch.nn.functional as F
+from kerncache.gemm._dispatch.plan_fetcher import PlanFetcher
+from support.gemms import pretend_hopper, settle
+from support.recording_driver import RecordingDriver
+from torch.utils.checkpoint import checkpoint
 
-driver = ctypes.CDLL(sys.argv[1])
-torch.cuda.device_count = lambda: 1
-torch.cuda.get_device_name = lambda index: "Scripted H100"
+driver = RecordingDriver(sys.argv[1])
+pretend_hopper("Scripted H100")
 torch.cuda._lazy_call = lambda call: call()
 # With kerncache.pth, it has already asked to start with CUDA, which never starts here.
 sys.modules.pop("kerncache._tools.torch.gemms", None)
@@ -20,14 +26,10 @@ kerncache.enable()
 importlib.import_module("kerncache._tools.torch.gemms")
 
 
-def recorded(name):
-    return ctypes.c_int.in_dll(driver, name)
-
-
 def launches(step):
-    before = recorded("launches").value
+    before = driver.launches
     step()
-    return recorded("launches").value - before
+    return driver.launches - before
 
 
 def await_launches(step, count):
@@ -39,8 +41,8 @@ def await_launches(step, count):
 
 def tensor_maps():
     """By address, the rows of each matrix that the last launch was given."""
-    argument = bytes((ctypes.c_char * 576).in_dll(driver, "argument"))
-    return dict(struct.unpack_from("QQ", argument, offset) for offset in (0, 128, 256))
+    (launch,) = driver.latest(1)
+    return dict(struct.unpack_from("QQ", launch.argument, offset) for offset in (192, 320, 448))
 
 
 def randn(*sizes):
@@ -61,6 +63,7 @@ def first():
     for length in range(1, 1001, 5):
         F.linear(tokens[:length], other)
     await_launches(train, 2)
+    torch.set_grad_enabled(False)
 
     for length in (3, 18, 100, 258, 1024):  # None of them has come up before.
         await_launches(lambda: F.linear(tokens[:length], other), 1)  # noqa: B023
@@ -72,7 +75,14 @@ def first():
     assert launches(lambda: F.linear(tokens, other)) == 0
     torch.use_deterministic_algorithms(False)
 
-    recorded("launch_result").value = 701
+    torch._C._set_sm_carveout_experimental(8)
+    assert launches(lambda: F.linear(tokens, other)) == 0
+    torch._C._set_sm_carveout_experimental(None)
+    driver.is_green = True
+    assert launches(lambda: F.linear(tokens, other)) == 0
+    driver.is_green = False
+
+    driver.launch_result = 701
     expected = tokens.double() @ other.T.double()
     assert torch.allclose(F.linear(tokens, other).double(), expected, 0.02, 0.02)
     assert launches(lambda: F.linear(tokens, other)) == 0
@@ -83,11 +93,66 @@ def again():
     assert launches(lambda: F.linear(tokens[:77], other)) == 1
 
 
+def frozen():
+    again()
+    F.linear(tokens, other[:40])
+
+
+def steady():
+    (fetcher,) = (each for each in gc.get_objects() if type(each) is PlanFetcher)
+    counts = []
+
+    def forward(rows, is_reentrant=False):
+        def layer(given):
+            counts.append(launches(lambda: F.linear(tokens, other[:rows])))
+            return given.sin()
+
+        return checkpoint(layer, torch.ones((), requires_grad=True), use_reentrant=is_reentrant)
+
+    # A plan that arrives between a forward pass and its recomputation waits for the next step.
+    train()
+    for rows, is_reentrant in (8, False), (16, True):
+        loss = forward(rows, is_reentrant)
+        settle(fetcher)
+        loss.backward()
+        forward(rows, is_reentrant).backward()
+    assert counts == [0, 0, 1, 1] * 2
+
+    # In a pipeline, it also waits for the recomputation of all earlier steps.
+    counts.clear()
+    losses = [forward(24), forward(24)]
+    losses.pop(0).backward()
+    settle(fetcher)
+    losses.append(forward(24))
+    for loss in losses:
+        loss.backward()
+    forward(24).backward()
+    assert counts == [0] * 6 + [1, 1]
+
+    # Of convolutions, only the backward passes are seen.
+    images, filters = randn(2, 8, 8, 8), randn(8, 8, 3, 3).requires_grad_()
+    for expected in False, True:
+        assert bool(launches(F.conv2d(images, filters).exp().sum().backward)) == expected
+        settle(fetcher)
+
+    # Loading it would wait for any kernel that is running.
+    torch.set_grad_enabled(False)
+    driver.is_busy, modules = True, driver.modules
+    F.linear(tokens.half(), other.half())
+    settle(fetcher)
+    assert (launches(lambda: F.linear(tokens.half(), other.half())), driver.modules) == (0, modules)
+    driver.is_busy = False
+    await_launches(lambda: F.linear(tokens.half(), other.half()), 1)
+    torch.backends.cuda.matmul.allow_fp16_accumulation = True
+    assert launches(lambda: F.linear(tokens.half(), other.half())) == 0
+
+
 def short():
     """The kernel loses a microsecond, and its launch saves more."""
+    torch.set_grad_enabled(False)
     await_launches(lambda: F.linear(x[:8], weight[:8]), 1)
-    recorded("capturing").value = 1
+    driver.capturing = 1
     assert launches(lambda: F.linear(x[:8], weight[:8])) == 0
 
 
-{"first": first, "again": again, "short": short}[sys.argv[2]]()
+globals()[sys.argv[2]]()

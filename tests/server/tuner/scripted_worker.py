@@ -11,6 +11,8 @@ requests.jsonl there for each request. The script may have:
     slow      how many of the first plans are measured while the clock is slow
     cublas    microseconds
     cublas_by_m  the same for some values of m
+    cublas_by_held  the same for some numbers of held multiprocessors
+    in_use, nearly_full  what other processes do with the GPUs
     disturbed how many of the first races are disturbed
     turn      microseconds of one turn on a GPU that is shared
     taken     microseconds that each request takes of it, by default a turn
@@ -61,6 +63,7 @@ def describe(_):
         pb.Gpu(
             index=index,
             model=model,
+            uuid=str(index) * 8,
             capability=script().get("capability", 90),
             multiprocessors=132,
             shared_memory=232448,
@@ -69,7 +72,11 @@ def describe(_):
         )
         for index, model in enumerate(script().get("gpus", ["Scripted H100"]))
     ]
-    return pb.Response(gpus=gpus, version=script().get("nvrtc", "13.0"))
+    return pb.Response(gpus=gpus, version=script().get("nvrtc", "13.0"), capabilities=[80, 90])
+
+
+def inspect(_):
+    return pb.Response(in_use=script().get("in_use"), nearly_full=script().get("nearly_full"))
 
 
 def compile_kernel(request):
@@ -78,7 +85,7 @@ def compile_kernel(request):
 
 
 def open_gpu(request):
-    note("open", index=request.index)
+    note("open", index=request.index, visible=os.environ.get("CUDA_VISIBLE_DEVICES"))
     if request.index in script().get("broken", []):
         return pb.Response(code=UNAVAILABLE, message="it is busy or unavailable")
     return pb.Response()
@@ -87,7 +94,7 @@ def open_gpu(request):
 def prepare(request):
     global m
     m = str(request.problem.matmul.m)
-    note("prepare", m=request.problem.matmul.m)
+    note("prepare", m=request.problem.matmul.m, memory=request.Memory.Name(request.memory))
     measured.clear()
     while script().get("hold"):
         time.sleep(0.01)
@@ -111,19 +118,22 @@ def measure(request):
 
 
 def race(request):
-    note("race", names=list(request.names))
+    note("race", names=list(request.names), held=request.held_multiprocessors)
     if not measured.issuperset(request.names):
         return pb.Response(code=NOT_FOUND, message="not measured")
     races = (DIRECTORY / "requests.jsonl").read_text().count('"race"')
+    cublas = script().get("cublas_by_m", {}).get(m, script().get("cublas", 110))
+    held = str(request.held_multiprocessors)
     return pb.Response(
         microseconds=map(outcome, request.names),
-        cublas_microseconds=script().get("cublas_by_m", {}).get(m, script().get("cublas", 110)),
+        cublas_microseconds=script().get("cublas_by_held", {}).get(held, cublas),
         disturbed=races <= script().get("disturbed", 0),
     )
 
 
 HANDLERS = {
     "describe": describe,
+    "inspect": inspect,
     "compile": compile_kernel,
     "open": open_gpu,
     "prepare": prepare,

@@ -28,6 +28,7 @@ int cuInit(int flags) { return is("without-fabric-manager") ? 802 : 0; }
 int cuDeviceGetCount(int* count) { *count = 1; return 0; }
 int cuDeviceGet(int* device, int index) { *device = index; return 0; }
 int cuDeviceGetName(char* name, int size, int device) { name[0] = 'G'; name[1] = 0; return 0; }
+int cuDeviceGetUuid_v2(char* uuid, int device) { return 0; }
 int cuDeviceTotalMem_v2(long* bytes, int device) { *bytes = 80L << 30; return 0; }
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   *value = attribute == 75 ? 9 : attribute == 76 ? 0 : attribute == 16 ? 132 : 232448;
@@ -36,7 +37,11 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
   return 0;
 }
 """
-NVRTC = "int nvrtcVersion(int* major, int* minor) { *major = MAJOR; *minor = MINOR; return 0; }"
+NVRTC = """
+int nvrtcVersion(int* major, int* minor) { *major = MAJOR; *minor = MINOR; return 0; }
+int nvrtcGetNumSupportedArchs(int* count) { *count = 1; return 0; }
+int nvrtcGetSupportedArchs(int* capabilities) { *capabilities = 90; return 0; }
+"""
 CUBLAS = "long cublasLtGetVersion(void) { return MAJOR * 10000 + MINOR * 100; }"
 
 

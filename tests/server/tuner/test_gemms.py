@@ -1,23 +1,22 @@
 """--gemms without a GPU: the real dispatcher takes CPU tensors, and its launches are recorded."""
 
 import re
-import subprocess
 import sys
 from pathlib import Path
+
+from support import recording_driver
 
 SUPPORT = Path(__file__).parents[2] / "support"
 JOB = Path(__file__).with_name("gemms_job.py")
 
 
 def test_a_job_is_served_from_its_first_plan_and_at_once_at_its_next_start(scripted, tmp_path):
-    driver = ["cc", "-shared", "-fPIC", SUPPORT / "recording_driver.c", "-Wl,-soname,libcuda.so.1"]
-    subprocess.run([*driver, "-o", tmp_path / "driver.so"], check=True)
-    daemon = scripted(cublas=200)
+    driver, daemon = recording_driver.build(tmp_path), scripted(cublas=200)
     environment = daemon.environment(CXX=f"g++ -include {SUPPORT}/cpu_as_gpu.h")
 
-    def run(scene):
-        job = sys.executable, JOB, tmp_path / "driver.so", scene
-        return daemon.cli("run", "--gemms", "--", *job, env=environment).stderr
+    def run(scene, **variables):
+        job = sys.executable, JOB, driver, scene
+        return daemon.cli("run", "--gemms", "--", *job, env=environment | variables).stderr
 
     said = run("first")
     assert said.count("building the dispatcher") == 1
@@ -30,6 +29,11 @@ def test_a_job_is_served_from_its_first_plan_and_at_once_at_its_next_start(scrip
     said = run("again")
     assert "building" not in said
     assert "2 of 2 products on tuned kernels" in said
+
+    assert "2 of 3 products" in run("frozen", KERNCACHE_FREEZE_GEMMS="1")
+    assert "it had no plan when the job started" in daemon.cli("why").stdout
+    run("steady")
+    assert "x40x128 " not in daemon.log
 
     daemon.script(plans={"": 5}, cublas=4)
     run("short")

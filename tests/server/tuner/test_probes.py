@@ -28,7 +28,7 @@ def test_a_range_is_benchmarked_within_and_is_checked_at_both_ends(scripted):
     assert len(set(probed)) == 3
     assert all(least < size < most for size in probed)
     assert "257..1024x512x512 bf16 nt" in daemon.cli("ls", "--kind", "gemm").stdout
-    with pytest.raises(kerncache.Error, match="newer than this package"):
+    with pytest.raises(kerncache.Error, match="for a range"):
         gemm.Launcher(plan)
     assert gemm.tune(daemon.client(), matmul()).plan.version == 1
 

@@ -1,17 +1,19 @@
 """The plans that earlier releases stored are still served, and keep their meaning."""
 
-import ctypes
-from unittest import mock
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from compatibility.contents import FORMAT_1, FORMAT_2
 from google.protobuf import json_format
 from kerncache import gemm
-from kerncache.gemm import _driver
-from kerncache.gemm._launcher import RangeLauncher
 from kerncache.v1 import cache_pb2
 from kerncache.v1 import tuner_pb2 as pb
+from support import recording_driver
 from support.calls import put
+from support.daemon import BIN_DIR
 
 FIXED_SIZE = [FORMAT_1 / "tune_result.pb", FORMAT_2 / "tune_result.pb"]
 RANGE = FORMAT_2 / "range_tune_result.pb"
@@ -65,58 +67,11 @@ def test_it_is_served_to_the_command(scripted, tmp_path, path):
     assert printed.hit and printed.result.plan == read(path, ["cubin", "argument", "patches"]).plan
 
 
-class RecordingDriver(mock.Mock):
-    """Stands in for libcuda: every call succeeds."""
-
-    def _get_child_mock(self, **options):
-        return mock.Mock(return_value=0, **options)
-
-
-@pytest.fixture
-def cuda(monkeypatch):
-    driver = RecordingDriver()
-    monkeypatch.setattr(_driver, "library", lambda: driver)
-    for cached in ("primary_context", "load_function"):
-        monkeypatch.setattr(_driver, cached, getattr(_driver, cached).__wrapped__)
-    return driver
-
-
-@each(FIXED_SIZE)
-def test_python_launches_its_steps(cuda, path):
-    plan = read(path).plan
-    spans = {
-        pb.Plan.Buffer.Name(need.buffer).lower(): (need.buffer << 32, need.size)
-        for need in plan.requirements
-    }
-    gemm.Launcher(plan).launch(**spans)
-
-    assert [call.args[1] for call in cuda.cuModuleLoadData.mock_calls] == [
-        step.cubin for step in plan.steps
-    ]
-    configs = [call.args[0]._obj for call in cuda.cuLaunchKernelEx.mock_calls]
-    assert [(config.grid[0], config.block[0], config.shared_memory) for config in configs] == [
-        (step.grid, step.block, step.shared_memory) for step in plan.steps
-    ]
-    maps = [patch for step in plan.steps for patch in step.patches if patch.HasField("tensor_map")]
-    assert maps and [call.args[3].value for call in cuda.cuTensorMapEncodeTiled.mock_calls] == [
-        (patch.buffer << 32) + patch.buffer_offset for patch in maps
-    ]
-
-
-def test_python_fills_in_a_ranges_open_size(cuda):
-    plan = read(RANGE).plan
-    launcher, multiply = RangeLauncher(plan), plan.steps[0]
-
-    def launch(m):
-        """Returns the multiply step's grid, and the words of its argument that depend on m."""
-        cuda.cuLaunchKernelEx.reset_mock()
-        launcher._enqueue([buffer << 32 for buffer in range(1, 9)], 0, m)
-        config, _, [argument], _ = cuda.cuLaunchKernelEx.mock_calls[0].args
-        words = [ctypes.string_at(argument + w.argument_offset, 4) for w in multiply.open_words]
-        return config._obj.grid[0], words
-
-    # Two tiles along n, each split two ways, for every 128 rows.
-    grid, words = launch(300)
-    assert grid == 3 * 4 and (300).to_bytes(4, "little") in words
-    stored = [multiply.argument[w.argument_offset :][:4] for w in multiply.open_words]
-    assert launch(1024) == (multiply.grid, stored)
+@pytest.mark.parametrize("program", [BIN_DIR / "kerncache", "absent"], ids=["found", "built"])
+def test_the_launcher_runs_them(tmp_path, program):
+    """The Python package alone finds it beside the command, or else builds it."""
+    job = [sys.executable, Path(__file__).with_name("launcher_job.py")]
+    environment = os.environ | {"KERNCACHE_PROGRAM": str(program)}
+    environment |= {"CXX": "g++ -fsanitize=undefined" if program == "absent" else "false"}
+    command = [*job, recording_driver.build(tmp_path), *FIXED_SIZE, RANGE]
+    subprocess.run(command, env=environment | {"UBSAN_OPTIONS": "halt_on_error=1"}, check=True)

@@ -11,15 +11,14 @@
 #define KERNCACHE_LAUNCHER_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kerncache/v1/tuner.pb.h"
 
-struct CUfunc_st;
-struct CUmod_st;
 struct CUstream_st;  // What both CUstream and cudaStream_t point to.
+struct KerncachePlan;
 
 namespace kerncache {
 
@@ -41,6 +40,8 @@ class Launcher {
  public:
   // Returns UNIMPLEMENTED for a plan that this library does not fully understand.
   static absl::StatusOr<Launcher> Load(v1::Plan plan);
+  // Also takes a plan for a range, which then computes the GEMM that has this m or k.
+  static absl::StatusOr<Launcher> Load(v1::Plan plan, int64_t open_size);
 
   const v1::Plan& plan() const { return plan_; }
   size_t workspace_size() const;
@@ -51,15 +52,11 @@ class Launcher {
   absl::Status Launch(const LaunchBuffers& buffers, CUstream_st* stream) const;
 
  private:
-  struct Kernel {
-    std::shared_ptr<CUmod_st> module;
-    CUfunc_st* function = nullptr;
-  };
-
   Launcher() = default;
 
   v1::Plan plan_;
-  std::vector<Kernel> kernels_;  // One for each step.
+  std::shared_ptr<KerncachePlan> loaded_;
+  int64_t open_size_ = 0;
 };
 
 }  // namespace kerncache

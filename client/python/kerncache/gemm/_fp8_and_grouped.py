@@ -1,23 +1,18 @@
 """GEMMs with scales or groups, and the kernels that serve them."""
 
 import functools
-import statistics
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from kerncache.gemm import Matmul, Problem
-from kerncache.gemm._plan_cache import DTYPES, Kernel, describe_operand, kernels
-from kerncache.gemm._ranges import FEW_SIZES, bounds_around
+from kerncache.gemm import Matmul, _calls, _plan_cache
+from kerncache.gemm._native import Choice
+from kerncache.gemm._plan_cache import Call, Route
+from kerncache.gemm._signature import GROUPS_OF_K, GROUPS_OF_M, MATMUL
 
-FP8_DTYPES = {torch.float8_e4m3fn: Problem.E4M3, torch.float8_e5m2: Problem.E5M2}
-
-_ALL_DTYPES = DTYPES | FP8_DTYPES
-_MAX_GROUPS = 1024
-_ROUNDS = 4
-_HOLD_CYCLES = 1_000_000
+_HOLD_CYCLES = 4_000_000
 
 
 class Scales(NamedTuple):
@@ -61,31 +56,27 @@ Fallback = Callable[[Gemm], Tensor]
 
 def compute(gemm: Gemm, with_pytorch: Fallback) -> Tensor:
     """Raises ValueError unless all tensors are on one device."""
-    if len(devices := {t.device for t in gemm.tensors() if t is not None}) > 1:
+    tensors = gemm.tensors()
+    if len(devices := {t.device for t in tensors if t is not None}) > 1:
         raise ValueError(f"the tensors are on {' and '.join(sorted(map(str, devices)))}")
-    if not _is_on_hopper(gemm.a):
+    if not (_calls.FITS and _is_on_hopper(gemm.a)):
         return with_pytorch(gemm)
-    signature = (
-        *(
-            None if t is None else (t.shape, t.stride(), t.dtype, t.data_ptr() % 16 == 0)
-            for t in gemm.tensors()
-        ),
-        gemm.a.get_device(),
+    key = (
+        *(None if t is None else _calls.key_of(t) for t in tensors),
         gemm.out_dtype,
         gemm.scales and gemm.scales.fast_accumulation,
+        torch.are_deterministic_algorithms_enabled(),
     )
     try:
-        kernel = kernels.known[signature]
+        route = _plan_cache.cache.routes[key]
     except KeyError:
-        problem = _widen(gemm, _describe(gemm))
-        device = gemm.a.get_device()
-        # Many signatures lead to the problem of one range.
-        shared = device, problem and problem.SerializeToString()
-        beats_pytorch = functools.partial(_beats_pytorch, gemm, with_pytorch)
-        kernel = kernels.fetch(shared, device, (), lambda: problem, beats_pytorch)
-        if shared in kernels.known:
-            kernels.known[signature] = kernel
-    return with_pytorch(gemm) if kernel is None else _launch(kernel, gemm)
+        route = _plan_cache.cache.add_route(key, gemm.a, lambda: _call_of(gemm))
+    if route and (choice := route.choose()):
+        if choice.wants_trial:
+            _try(route, choice, gemm, with_pytorch)
+        elif (output := _run(route, choice, gemm)) is not None:
+            return output
+    return with_pytorch(gemm)
 
 
 def _is_on_hopper(tensor: Tensor) -> bool:
@@ -95,94 +86,51 @@ def _is_on_hopper(tensor: Tensor) -> bool:
 _capability = functools.cache(torch.cuda.get_device_capability)
 
 
-def _launch(kernel: Kernel, gemm: Gemm) -> Tensor:
+def _run(
+    route: Route, choice: Choice, gemm: Gemm, baseline: Callable[[], bool] | None = None
+) -> Tensor | None:
     a, b, bias, *rest = (0 if t is None else t.data_ptr() for t in gemm.tensors())
-    return kernel.run(a, b, bias, gemm.new_output(), tuple(rest), gemm.tokens)
+    output = gemm.new_output()
+    return output if route.run(choice, (a, b, bias), output, tuple(rest), baseline) else None
 
 
-def _describe(p: Gemm) -> Problem | None:
-    """Returns None for operands that the daemon has no kernel for."""
-    groups = 0 if p.offsets is None else len(p.offsets)
-    if (
-        p.a.numel() * p.b.numel() == 0
-        or p.a.dtype not in _ALL_DTYPES
-        or p.a.element_size() > 2
-        or p.out_dtype not in DTYPES
-        or groups > _MAX_GROUPS
-        or (p.bias is not None and p.bias.dtype != p.out_dtype)
-    ):
-        return None
-    matmul = Matmul(
-        m=p.a.shape[0],
-        n=p.b.shape[-1],
-        k=p.a.shape[1],
-        a=describe_operand(p.a),
-        b=describe_operand(p.b),
-        bias=p.bias is not None,
-        m_groups=0 if p.divides_k else groups,
-        k_groups=groups if p.divides_k else 0,
-    )
+def _call_of(p: Gemm) -> Call | None:
+    operation = MATMUL if p.offsets is None else GROUPS_OF_K if p.divides_k else GROUPS_OF_M
+    fields: dict[str, Any] = {"groups": 0 if p.offsets is None else len(p.offsets)}
+    dequantizes = False
     if p.scales:
-        fp8 = matmul.fp8
-        fp8.scaling, fp8.fast_accumulation = p.scales.scaling, p.scales.fast_accumulation
-        fp8.b_dtype, fp8.output_dtype = FP8_DTYPES[p.b.dtype], DTYPES[p.out_dtype]
+        scaling, a_scales, fields["b_scales"], fields["fast_accumulation"] = p.scales
         # Left unset, the strides of PyTorch's layout follow the rows within a range.
-        if not p.scales.a.mT.is_contiguous():
-            fp8.a_scales.CopyFrom(describe_operand(p.scales.a))
-        fp8.b_scales.CopyFrom(describe_operand(p.scales.b))
-    return Problem(dtype=_ALL_DTYPES[p.a.dtype], matmul=matmul)
+        fields |= {
+            "scaling": scaling,
+            "a_scales": None if a_scales.mT.is_contiguous() else a_scales,
+        }
+        # The fallback would do so for all experts, for which there may be no room.
+        dequantizes = operation != MATMUL and (p.divides_k or scaling == Matmul.Fp8.BLOCK)
+    request = _calls.describe(operation, p.a, p.out_dtype, b=p.b, bias=p.bias, **fields)
+    return request and Call(request, (), has_pytorch_kernel=not dequantizes, is_limited=False)
 
 
-def _widen(p: Gemm, problem: Problem | None) -> Problem | None:
-    """Returns the problem of a range instead, once GEMMs like it have had many token counts."""
-    if problem is None:
-        return None
-    if p.divides_k and not (p.scales is None and p.a.stride(0) == p.b.stride(1) == 1):
-        return problem
-    ranged = Problem()
-    ranged.CopyFrom(problem)
-    field = "k" if p.divides_k else "m"
-    setattr(ranged.matmul, field, 0)
-    counts = kernels.token_counts.setdefault(ranged.SerializeToString(), set())
-    if len(counts) < FEW_SIZES:
-        counts.add(p.tokens)
-    if p.tokens in counts:
-        return problem
-    for name, size in zip((f"least_{field}", field), bounds_around(p.tokens), strict=True):
-        setattr(ranged.matmul, name, size)
-    return ranged
+def _try(route: Route, choice: Choice, gemm: Gemm, with_pytorch: Fallback) -> None:
+    is_warm = False
 
+    def baseline() -> bool:
+        nonlocal is_warm
+        try:
+            with_pytorch(gemm)
+        except Exception:  # The caller's own call of it raises that again.
+            return False
+        if not is_warm:  # The GPU then does not wait for the host while the two are timed.
+            torch._C._cuda_sleep(_HOLD_CYCLES)
+        is_warm = True
+        return True
 
-def _beats_pytorch(gemm: Gemm, with_pytorch: Fallback, kernel: Kernel) -> bool | None:
-    if (
-        gemm.scales
-        and gemm.offsets is not None
-        and (gemm.divides_k or gemm.scales.scaling == Matmul.Fp8.BLOCK)
-    ):
-        return True  # The fallback would dequantize all experts, for which there may be no room.
+    if gemm.offsets is not None:  # This call's own may be far from typical.
+        gemm = gemm._replace(offsets=_uneven(gemm.offsets, gemm.tokens))
     with torch.cuda.device(gemm.a.device):
-        if torch.cuda.is_current_stream_capturing():
-            return None
-        if gemm.offsets is not None:  # This call's own may be far from typical.
-            gemm = gemm._replace(offsets=_uneven(gemm.offsets, gemm.tokens))
-        ours = functools.partial(_launch, kernel, gemm)
-        theirs = functools.partial(with_pytorch, gemm)
-        ours(), theirs()
-        ratios = [_milliseconds(ours) / _milliseconds(theirs) for _ in range(_ROUNDS)]
-    return statistics.median(ratios) < 1
+        _run(route, choice, gemm, baseline)
 
 
 def _uneven(like: Tensor, tokens: int) -> Tensor:
     ends = torch.linspace(0.2, 1.2, len(like), device=like.device).cumsum(0)
     return (ends / ends[-1] * tokens).to(like.dtype) // 16 * 16
-
-
-def _milliseconds(call: Callable[[], object]) -> float:
-    start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
-    # The GPU then does not wait for the host between the events.
-    torch._C._cuda_sleep(_HOLD_CYCLES)
-    start.record()
-    call()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end))

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from kerncache.gemm import Matmul
-from kerncache.gemm._fp8_and_grouped import FP8_DTYPES, Scales
+from kerncache.gemm._calls import FP8_DTYPES
+from kerncache.gemm._fp8_and_grouped import Scales
 
 BLOCK = 128
 

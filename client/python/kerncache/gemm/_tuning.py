@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from kerncache._client.api import Client
+from kerncache._client.transport import Transport
 from kerncache.v1 import tuner_pb2 as pb
 
 _TRITON_NAMES = {
@@ -37,8 +39,14 @@ def tune(
         gpu_model=gpu_model,
         configs=[as_config(config) for config in configs],
         refine=refine,
-        no_wait=max_wait <= 0,
     )
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        request.visible_gpus = visible.encode(errors="replace").decode()
+    return await_result(client, request, max_wait)
+
+
+def await_result(client: Client, request: pb.TuneRequest, max_wait: float) -> pb.TuneResult | None:
+    request.no_wait = max_wait <= 0
     deadline = time.monotonic() + max_wait
     events = client._transport.connection.stream("Tuner/Tune", request, pb.TuneEvent)
     with contextlib.closing(events):
@@ -48,6 +56,16 @@ def tune(
             if time.monotonic() >= deadline:
                 break
     return None
+
+
+def batch_tune(
+    transport: Transport, requests: Sequence[pb.TuneRequest], stored_only: bool
+) -> Iterator[pb.BatchTuneResponse]:
+    if requests:
+        batch = pb.BatchTuneRequest(requests=requests, stored_only=stored_only)
+        stream = transport.connection.stream("Tuner/BatchTune", batch, pb.BatchTuneResponse)
+        with contextlib.closing(stream):
+            yield from stream
 
 
 def as_config(config: Any) -> pb.Config:

@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kerncache._tools.torch.internals import fp32_precision
-from kerncache.gemm import Conv2dWeightGrad, Problem
-from kerncache.gemm._plan_cache import DTYPES, kernels
+from kerncache.gemm import _calls, _plan_cache
+from kerncache.gemm._plan_cache import Call, Route
+from kerncache.gemm._signature import CONV_WEIGHT_GRAD, Request
 
 Pair = int | Sequence[int]
+Sizes = tuple[int, ...]
 _untyped: Any = torch  # For the parts that have no annotations.
 
 
@@ -46,17 +47,11 @@ def _compute(
 ) -> Tensor:
     layout = _memory_format(input)
     input, grad_output = (t.contiguous(memory_format=layout) for t in (input, grad_output))
-    a, b = grad_output.data_ptr(), input.data_ptr()
-    if input.is_cuda and a % 16 == b % 16 == 0:
-        geometry = tuple(weight_size), tuple(stride), tuple(padding), tuple(dilation)
-        tensors = tuple((t.shape, t.dtype, t.device) for t in (input, grad_output))
-        if kernel := kernels.fetch(
-            (tensors, geometry, layout, _allows_tf32()),
-            input.get_device(),
-            geometry[0],
-            lambda: describe(input, grad_output, *geometry),
-        ):
-            return kernel.run(a, b, 0, _empty(input, weight_size))
+    geometry = tuple(weight_size), tuple(stride), tuple(padding), tuple(dilation)
+    if (route := _find_route(input, grad_output, geometry)) and (choice := route.choose()):
+        inputs = grad_output.data_ptr(), input.data_ptr(), 0
+        if route.run(choice, inputs, output := _empty(input, weight_size)):
+            return output
     result = _untyped.nn.grad.conv2d_weight(
         input, weight_size, grad_output, stride, padding, dilation
     )
@@ -69,51 +64,30 @@ def _empty(input: Tensor, weight_size: Sequence[int], *_: object) -> Tensor:
     )
 
 
-def _allows_tf32() -> bool:
-    return fp32_precision("cudnn", "conv") == "tf32"
+def _find_route(input: Tensor, grad_output: Tensor, geometry: tuple[Sizes, ...]) -> Route | None:
+    if not (input.is_cuda and _calls.FITS):
+        return None
+    tensors = _calls.key_of(input), _calls.key_of(grad_output)
+    key = tensors, geometry, _calls.conv_settings(input.dtype)
+    try:
+        return _plan_cache.cache.routes[key]
+    except KeyError:
+
+        def call() -> Call | None:
+            request = describe(input, grad_output, *geometry)
+            return request and Call(request, geometry[0])
+
+        return _plan_cache.cache.add_route(key, input, call)
 
 
-def describe(
-    input: Tensor,
-    grad_output: Tensor,
-    weight_size: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-) -> Problem | None:
+def describe(input: Tensor, grad_output: Tensor, *geometry: Sizes) -> Request | None:
     """Returns None for operands that are PyTorch's to handle, or to complain about."""
-    if not (
-        input.dtype in DTYPES
-        and (grad_output.dtype, grad_output.device) == (input.dtype, input.device)
-        and input.dim() == len(weight_size) == 4
-        and len(stride) == len(padding) == len(dilation) == 2
-        and min(stride) > 0
-        and input.shape[1] == weight_size[1]
-        and input.numel() * grad_output.numel() > 0
-    ):
+    if tuple(map(len, geometry)) != (4, 2, 2, 2):
         return None
-    sides = zip(input.shape[2:], weight_size[2:], stride, padding, dilation, strict=True)
-    result = [(size + 2 * p - d * (f - 1) - 1) // s + 1 for size, f, s, p, d in sides]
-    if grad_output.shape != (input.shape[0], weight_size[0], *result):
-        return None
-
-    def size(pair: Sequence[int]) -> Conv2dWeightGrad.Size:
-        return Conv2dWeightGrad.Size(height=pair[0], width=pair[1])
-
-    return Problem(
-        dtype=DTYPES[input.dtype],
-        allow_tf32=input.dtype is torch.float32 and _allows_tf32(),
-        conv2d_weight_grad=Conv2dWeightGrad(
-            batch=input.shape[0],
-            in_channels=input.shape[1],
-            out_channels=weight_size[0],
-            input=size(input.shape[2:]),
-            filter=size(weight_size[2:]),
-            stride=size(stride),
-            padding=size(padding),
-            dilation=size(dilation),
-            channels_last=_memory_format(input) == torch.channels_last,
-        ),
+    fields = dict(zip(("weight_sizes", "stride", "padding", "dilation"), geometry, strict=True))
+    is_last = _memory_format(input) == torch.channels_last
+    return _calls.describe(
+        CONV_WEIGHT_GRAD, grad_output, input.dtype, b=input, channels_last=is_last, **fields
     )
 
 

@@ -4,17 +4,16 @@ import torch
 from torch import Tensor
 
 from kerncache._tools.torch import internals
-from kerncache.torch._matmul import find_kernel
+from kerncache.torch._matmul import find_route
 
 
 def kerncache_mm(a: Tensor, b: Tensor, out: Tensor) -> None:
     """What Inductor times, and what its generated code calls."""
-    if out.is_contiguous() and out.data_ptr() % 16 == 0:
-        kernel = find_kernel(a, b, None, "none")
-        if kernel:
-            kernel.run(a.data_ptr(), b.data_ptr(), 0, out)
-            return
-    torch.mm(a, b, out=out)
+    is_dense = out.is_contiguous() and out.data_ptr() % 16 == 0
+    route = find_route(a, b, None, "none") if is_dense else None
+    choice = route and route.choose()
+    if not (route and choice and route.run(choice, (a.data_ptr(), b.data_ptr(), 0), out)):
+        torch.mm(a, b, out=out)
 
 
 def offer_to_inductor() -> None:

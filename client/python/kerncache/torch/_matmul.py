@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kerncache._tools.torch.internals import fp32_precision
-from kerncache.gemm import Matmul, Problem
-from kerncache.gemm._plan_cache import DTYPES, Kernel, describe_operand, kernels, needs_operator
+from kerncache.gemm import Matmul, _calls, _plan_cache
+from kerncache.gemm._calls import DTYPES, key_of, needs_operator
+from kerncache.gemm._plan_cache import Call, Route
+from kerncache.gemm._signature import MATMUL, Request
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
@@ -67,9 +68,10 @@ def _autocast(tensor: Tensor) -> Tensor:
 
 
 def _compute(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Tensor:
-    if kernel := find_kernel(a, b, bias, activation):
-        bias_address = 0 if bias is None else bias.data_ptr()
-        return kernel.run(a.data_ptr(), b.data_ptr(), bias_address, a.new_empty(kernel.shape))
+    if (route := find_route(a, b, bias, activation)) and (choice := route.choose()):
+        inputs = a.data_ptr(), b.data_ptr(), 0 if bias is None else bias.data_ptr()
+        if route.run(choice, inputs, output := a.new_empty(route.shape)):
+            return output
     return _with_pytorch(a, b, bias, activation)
 
 
@@ -79,63 +81,28 @@ def _with_pytorch(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) ->
     return _ACTIVATIONS[activation](torch.bmm(a, b) if a.dim() == 3 else torch.mm(a, b))
 
 
-def find_kernel(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Kernel | None:
-    """The signature holds all that a plan assumes, so no kernel meets operands unfit for it."""
-    if not a.is_cuda:
+def find_route(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Route | None:
+    if not (a.is_cuda and _calls.FITS):
         return None
-    signature = (
-        (a.shape, a.stride(), a.dtype, a.get_device(), a.data_ptr() % 16 == 0),
-        (b.shape, b.stride(), b.dtype, b.get_device(), b.data_ptr() % 16 == 0),
-        None if bias is None else (bias.shape, bias.stride(), bias.dtype, bias.get_device()),
-        activation,
-        _may_lose_precision(a.dtype),
-    )
+    of_bias = None if bias is None else key_of(bias)
+    key = key_of(a), key_of(b), of_bias, activation, _calls.matmul_settings(a.dtype)
     try:
-        return kernels.known[signature]
+        return _plan_cache.cache.routes[key]
     except KeyError:
-        shape = (*a.shape[:-1], *b.shape[-1:])
-        return kernels.fetch(
-            signature, a.get_device(), shape, lambda: describe(a, b, bias, activation)
-        )
+
+        def call() -> Call | None:
+            request = describe(a, b, bias, activation)
+            return request and Call(request, (*a.shape[:-1], b.shape[-1]))
+
+        return _plan_cache.cache.add_route(key, a, call)
 
 
-def _may_lose_precision(dtype: torch.dtype) -> bool:
-    flags = torch.backends.cuda.matmul
-    if dtype is torch.bfloat16:
-        return bool(flags.allow_bf16_reduced_precision_reduction)
-    if dtype is torch.float16:
-        return bool(flags.allow_fp16_reduced_precision_reduction)
-    return fp32_precision("cuda", "matmul") == "tf32"
-
-
-def describe(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Problem | None:
+def describe(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Request | None:
     """Returns None for operands that are PyTorch's to multiply, or to complain about."""
-    if not (
-        a.dtype in DTYPES
-        and all((t.dtype, t.device) == (a.dtype, a.device) for t in (b, bias) if t is not None)
-        and a.dim() == b.dim() in (2, 3)
-        and (*a.shape[:-2], a.shape[-1]) == b.shape[:-1]
-        and (bias is None or (bias.shape == b.shape[-1:] and bias.is_contiguous()))
-        and a.numel() * b.numel() > 0
-    ):
+    if a.dtype not in DTYPES:  # FP8 needs scales.
         return None
-
-    may_lose, is_fp32 = _may_lose_precision(a.dtype), a.dtype is torch.float32
-    return Problem(
-        dtype=DTYPES[a.dtype],
-        allow_tf32=may_lose and is_fp32,
-        allow_reduced_precision_reduction=may_lose and not is_fp32,
-        matmul=Matmul(
-            m=a.shape[-2],
-            n=b.shape[-1],
-            k=a.shape[-1],
-            batch=a.shape[0] if a.dim() == 3 else 1,
-            a=describe_operand(a),
-            b=describe_operand(b),
-            bias=bias is not None,
-            activation=activation.upper(),
-        ),
-    )
+    number = Matmul.Activation.Value(activation.upper())
+    return _calls.describe(MATMUL, a, b=b, bias=bias, activation=number)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from kerncache.gemm import Matmul, _scales
+from kerncache.gemm._calls import needs_operator
 from kerncache.gemm._fp8_and_grouped import Gemm, compute
-from kerncache.gemm._plan_cache import needs_operator
 from kerncache.gemm._scales import blocks
 
 # Of the formats that later GPUs have.

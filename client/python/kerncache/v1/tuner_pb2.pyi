@@ -102,7 +102,7 @@ class Conv2dWeightGrad(_message.Message):
     def __init__(self, batch: _Optional[int] = ..., in_channels: _Optional[int] = ..., out_channels: _Optional[int] = ..., input: _Optional[_Union[Conv2dWeightGrad.Size, _Mapping]] = ..., filter: _Optional[_Union[Conv2dWeightGrad.Size, _Mapping]] = ..., stride: _Optional[_Union[Conv2dWeightGrad.Size, _Mapping]] = ..., padding: _Optional[_Union[Conv2dWeightGrad.Size, _Mapping]] = ..., dilation: _Optional[_Union[Conv2dWeightGrad.Size, _Mapping]] = ..., channels_last: bool = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ["candidates", "create_time", "done", "gpu_index", "id", "problem", "state", "user"]
+    __slots__ = ["candidates", "create_time", "done", "gpu_index", "id", "problem", "state", "user", "waits_for_idle_gpu"]
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
     CANDIDATES_FIELD_NUMBER: _ClassVar[int]
@@ -117,6 +117,7 @@ class Job(_message.Message):
     STATE_FIELD_NUMBER: _ClassVar[int]
     STATE_UNSPECIFIED: Job.State
     USER_FIELD_NUMBER: _ClassVar[int]
+    WAITS_FOR_IDLE_GPU_FIELD_NUMBER: _ClassVar[int]
     candidates: int
     create_time: _timestamp_pb2.Timestamp
     done: int
@@ -125,7 +126,8 @@ class Job(_message.Message):
     problem: Problem
     state: Job.State
     user: str
-    def __init__(self, id: _Optional[int] = ..., problem: _Optional[_Union[Problem, _Mapping]] = ..., user: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., gpu_index: _Optional[int] = ..., done: _Optional[int] = ..., candidates: _Optional[int] = ...) -> None: ...
+    waits_for_idle_gpu: bool
+    def __init__(self, id: _Optional[int] = ..., problem: _Optional[_Union[Problem, _Mapping]] = ..., user: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., gpu_index: _Optional[int] = ..., done: _Optional[int] = ..., candidates: _Optional[int] = ..., waits_for_idle_gpu: bool = ...) -> None: ...
 
 class ListJobsRequest(_message.Message):
     __slots__ = []
@@ -387,18 +389,20 @@ class TuneEvent(_message.Message):
     def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., result: _Optional[_Union[TuneResult, _Mapping]] = ..., hit: bool = ...) -> None: ...
 
 class TuneRequest(_message.Message):
-    __slots__ = ["configs", "gpu_model", "no_wait", "problem", "refine"]
+    __slots__ = ["configs", "gpu_model", "no_wait", "problem", "refine", "visible_gpus"]
     CONFIGS_FIELD_NUMBER: _ClassVar[int]
     GPU_MODEL_FIELD_NUMBER: _ClassVar[int]
     NO_WAIT_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     REFINE_FIELD_NUMBER: _ClassVar[int]
+    VISIBLE_GPUS_FIELD_NUMBER: _ClassVar[int]
     configs: _containers.RepeatedCompositeFieldContainer[Config]
     gpu_model: str
     no_wait: bool
     problem: Problem
     refine: bool
-    def __init__(self, problem: _Optional[_Union[Problem, _Mapping]] = ..., gpu_model: _Optional[str] = ..., configs: _Optional[_Iterable[_Union[Config, _Mapping]]] = ..., refine: bool = ..., no_wait: bool = ...) -> None: ...
+    visible_gpus: str
+    def __init__(self, problem: _Optional[_Union[Problem, _Mapping]] = ..., gpu_model: _Optional[str] = ..., configs: _Optional[_Iterable[_Union[Config, _Mapping]]] = ..., refine: bool = ..., no_wait: bool = ..., visible_gpus: _Optional[str] = ...) -> None: ...
 
 class TuneResult(_message.Message):
     __slots__ = ["chained_plan", "compiled", "cublas_microseconds", "disturbed", "gpu_model", "measured", "plan", "timings", "tuning_time"]

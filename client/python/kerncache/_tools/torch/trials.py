@@ -15,7 +15,8 @@ from kerncache._client.transport import Transport, Value
 from kerncache._hooks.wrapping import Hook
 from kerncache._session import session
 from kerncache._tools.torch.internals import AOT_GRAPHS, DISPATCHER, FRAMES, FX_GRAPHS
-from kerncache.gemm._dispatch.dispatcher import Dispatcher, compiler
+from kerncache.gemm._build import compiler
+from kerncache.gemm._dispatch.dispatcher import Dispatcher
 from kerncache.v1 import cache_pb2 as pb
 
 _KINDS = {FX_GRAPHS: "fx_graph", AOT_GRAPHS: "aot_autograd", FRAMES: "frame"}

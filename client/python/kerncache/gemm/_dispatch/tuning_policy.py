@@ -1,24 +1,23 @@
 """Decides which of a job's GEMMs are worth a tuning job.
 
-GEMMs that differ only in their number of tokens form a *series*. While a series has a few sizes,
-each gets a plan of its own. One with many gets plans for ranges, and for its frequent sizes.
+While a series has a few sizes, each gets a plan of its own. One with many gets plans for ranges,
+and for its frequent sizes.
 """
 
 import dataclasses
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from typing import NamedTuple
 
-from kerncache.gemm._dispatch.signature import (
+from kerncache.gemm._ranges import FEW_SIZES, MAX_JOBS, range_around, series_of
+from kerncache.gemm._signature import (
     FIELD_K,
     NO_FIELD,
     ConvSignature,
-    MatmulSignature,
     Request,
     Signature,
     with_field,
 )
-from kerncache.gemm._ranges import FEW_SIZES, bounds_around
+from kerncache.gemm._table import Usage
 
 # A series has settled when no size is new for this many of its longest gaps, within these seconds.
 _QUIET_GAPS = 3
@@ -26,39 +25,15 @@ _LEAST_QUIET, _MOST_QUIET = 1.0, 60.0
 # A frequent size has this share of its series' calls, and this many times those of an average one.
 _FREQUENT_SHARE = 1 / 8
 _FREQUENT_FACTOR = 3
-# For each weight shape, in one process. Frequent sizes come on top.
-_MAX_JOBS = 12
 # For each series, since attention can have a new size in every step.
 _MAX_COUNTED_SIZES = 4096
-
-
-class Usage(NamedTuple):
-    signature: Signature
-    open_field: int
-    calls: int
-    served: int
-
-
-def range_around(signature: Signature, open_field: int) -> Request:
-    least, most = bounds_around(signature[open_field])
-    return Request(with_field(signature, open_field, most), open_field, least)
-
-
-def _series_of(usage: Usage) -> Hashable:
-    s = usage.signature
-    if isinstance(s, ConvSignature):
-        return s._replace(batch=0, height=0, width=0)
-    if usage.open_field != NO_FIELD:
-        return with_field(s, usage.open_field, 0)
-    # In attention every size and stride follows the sequence, but for the width of a head.
-    return s.dtype, s.a_column_stride == 1, s.b_column_stride == 1, min(s.m, s.n, s.k)
 
 
 def _weight_of(usage: Usage) -> Hashable:
     """The same for a layer's forward GEMM and its two backward ones."""
     s = usage.signature
     if isinstance(s, ConvSignature) or usage.open_field == NO_FIELD:
-        return _series_of(usage)
+        return series_of(s, usage.open_field)
     if usage.open_field == FIELD_K:
         return s.m, s.n
     return (s.k, s.n) if s.b_column_stride == 1 else (s.n, s.k)
@@ -107,7 +82,7 @@ class TuningPolicy:
 
     def count(self, usages: Iterable[Usage], now: float) -> None:
         for usage in usages:
-            key = _series_of(usage)
+            key = series_of(usage.signature, usage.open_field)
             if key not in self._series:
                 self._series[key] = _Series(_weight_of(usage), usage.open_field, last_new=now)
             self._series[key].count(usage, now)
@@ -128,7 +103,8 @@ class TuningPolicy:
         due, limited = [], []
         for key, series in list(self._undecided.items()):
             if len(series.sizes) > FEW_SIZES:
-                due += [Request(each) for each in series.recent if series.is_frequent(each)]
+                frequent = filter(series.is_frequent, series.recent)  # They are not limited.
+                due += [Request.only(each, series.open_field) for each in frequent]
             elif not (final or series.has_settled(now)):
                 continue
             limited += [(work, request, series.weight) for request, work in _wanted_plans(series)]
@@ -138,7 +114,7 @@ class TuningPolicy:
         due = [request for request in due if request not in self._asked]
         self._asked |= dict.fromkeys(due)
         for _, request, weight in sorted(limited, key=lambda each: -each[0]):
-            if request not in self._asked and self._jobs[weight] < _MAX_JOBS:
+            if request not in self._asked and self._jobs[weight] < MAX_JOBS:
                 self._jobs[weight] += 1
                 self._asked[request] = weight
                 due.append(request)
@@ -149,7 +125,7 @@ def _wanted_plans(series: _Series) -> Iterator[tuple[Request, int]]:
     """Yields requests, each with the multiplications that it has stood for so far."""
     if len(series.sizes) <= FEW_SIZES:
         for signature, calls in series.sizes.items():
-            yield Request(signature), calls * _multiplications(signature)
+            yield Request.only(signature, series.open_field), calls * _multiplications(signature)
     else:
         for request, tokens in series.tokens_by_range.items():
             one_token = with_field(request.signature, series.open_field, 1)
@@ -160,4 +136,4 @@ def _multiplications(s: Signature) -> int:
     if isinstance(s, ConvSignature):
         pixels = s.batch * s.height * s.width // (s.stride_y * s.stride_x)
         return pixels * s.in_channels * s.out_channels * s.filter_height * s.filter_width
-    return (s.batch if isinstance(s, MatmulSignature) else 1) * s.m * s.n * s.k
+    return s.batch * s.m * s.n * s.k

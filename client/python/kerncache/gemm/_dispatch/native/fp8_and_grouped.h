@@ -1,5 +1,5 @@
-// The signatures of GEMMs with scales or groups. They cover only what PyTorch's own kernels take
-// on sm_90, so that a job which fails without us fails with us too.
+// Reads the operands of GEMMs with scales or groups. Our kernels take more than PyTorch's do on
+// sm_90. That is left out here, so that a job which fails without us fails with us too.
 
 #ifndef KERNCACHE_DISPATCH_FP8_AND_GROUPED_H_
 #define KERNCACHE_DISPATCH_FP8_AND_GROUPED_H_
@@ -20,12 +20,6 @@ struct Fp8Options {
   bool fast_accumulation;
 };
 
-// Returns a Problem.DataType, or 0.
-inline int Fp8TypeOf(const at::Tensor& tensor) {
-  const at::ScalarType type = tensor.scalar_type();
-  return type == at::kFloat8_e4m3fn ? 4 : type == at::kFloat8_e5m2 ? 5 : 0;
-}
-
 // Whether the dimension `dense` is so, and the matrices' other strides are multiples of 16 bytes.
 inline bool HasAlignedLines(const at::Tensor& tensor, int dense) {
   const int64_t vector = 16 / tensor.element_size(), pitch = tensor.stride(dense == -1 ? -2 : -1);
@@ -34,8 +28,7 @@ inline bool HasAlignedLines(const at::Tensor& tensor, int dense) {
 }
 
 inline bool AreFp8Operands(const at::Tensor& a, const at::Tensor& b, const Fp8Options& fp8) {
-  return Fp8TypeOf(a) != 0 && Fp8TypeOf(b) != 0 && Matches(a, a) &&
-         Matches(b, a, b.scalar_type()) && HasAlignedLines(a, -1) && HasAlignedLines(b, -2) &&
+  return a.element_size() == 1 && HasAlignedLines(a, -1) && HasAlignedLines(b, -2) &&
          a.size(1) % 16 == 0 && b.size(-1) % 16 == 0 && Matches(fp8.a_scales, a, at::kFloat) &&
          Matches(fp8.b_scales, a, at::kFloat);
 }
@@ -57,46 +50,38 @@ inline std::optional<Scaling> ScalingOf(const Fp8Options& fp8, int64_t m, int64_
   return std::nullopt;
 }
 
-inline Gemm ProductOf(Operation operation, const at::Tensor& a, const at::Tensor& b,
+inline Gemm ProductOf(KerncacheOperation operation, const at::Tensor& a, const at::Tensor& b,
                       const at::Tensor* bias, const at::Tensor* offsets, const Fp8Options* fp8,
                       Scaling scaling) {
-  const at::ScalarType output_type = fp8 ? fp8->output_type : a.scalar_type();
-  const bool is_tn = a.stride(0) == 1 && b.stride(1) == 1;
-  return {
-      {operation, 0, fp8 ? Fp8TypeOf(a) : DataTypeOf(a), Fp8TypeOf(b),
-       offsets ? offsets->numel() : 0, a.size(0), b.size(-1), a.size(1), DataTypeOf(output_type),
-       a.stride(0), a.stride(1), scaling, b.dim() == 3 ? b.stride(0) : 0, b.stride(-2),
-       b.stride(-1), fp8 && fp8->fast_accumulation, bias != nullptr, 0},
-      operation != kGroupsOfK ? kFieldM
-      : is_tn                 ? kFieldK
-                              : kNoField,
-      a,
-      b,
-      bias,
-      output_type,
-      fp8 ? &fp8->a_scales : nullptr,
-      fp8 ? &fp8->b_scales : nullptr,
-      offsets};
+  return {{.operation = operation,
+           .groups = offsets ? offsets->numel() : 0,
+           .scaling = scaling,
+           .fast_accumulation = fp8 && fp8->fast_accumulation},
+          a,
+          b,
+          bias,
+          fp8 ? fp8->output_type : a.scalar_type(),
+          fp8 ? &fp8->a_scales : nullptr,
+          fp8 ? &fp8->b_scales : nullptr,
+          offsets};
 }
 
 inline std::optional<Gemm> DescribeScaled(const at::Tensor& a, const at::Tensor& b,
                                           const at::Tensor* bias, const Fp8Options& fp8) {
-  if (a.dim() != 2 || b.dim() != 2 || a.size(1) != b.size(0) || !AreFp8Operands(a, b, fp8) ||
-      DataTypeOf(fp8.output_type) == 0) {
+  if (a.dim() != 2 || b.dim() != 2 || !AreFp8Operands(a, b, fp8)) {
     return std::nullopt;
   }
   const std::optional<Scaling> scaling = ScalingOf(fp8, a.size(0), b.size(1), a.size(1));
   const bool is_e5m2 = b.scalar_type() == at::kFloat8_e5m2;
-  if (!scaling || (is_e5m2 && (Fp8TypeOf(a) == Fp8TypeOf(b) || scaling != kPerTensor)) ||
+  if (!scaling || (is_e5m2 && (a.scalar_type() == b.scalar_type() || scaling != kPerTensor)) ||
       (scaling == kPerRow && fp8.output_type != at::kBFloat16) ||
       (scaling == kPerBlock && (bias || fp8.fast_accumulation))) {
     return std::nullopt;
   }
-  if (bias && !(fp8.output_type != at::kFloat && Matches(*bias, a, fp8.output_type) &&
-                bias->dim() == 1 && IsBias(*bias, 1, b.size(1)))) {
+  if (bias && (fp8.output_type == at::kFloat || bias->dim() != 1)) {
     return std::nullopt;
   }
-  return ProductOf(kScaled, a, b, bias, nullptr, &fp8, *scaling);
+  return ProductOf(kMatmul, a, b, bias, nullptr, &fp8, *scaling);
 }
 
 // `fp8` is null for 16-bit operands.
@@ -105,15 +90,14 @@ inline std::optional<Gemm> DescribeGrouped(const at::Tensor& a, const at::Tensor
   constexpr int64_t kMaxGroups = 1023;
   const int64_t groups = offsets.numel();
   const bool of_m = b.dim() == 3;
-  if (a.dim() != 2 || (of_m ? b.size(0) != groups : b.dim() != 2) || a.size(1) != b.size(-2) ||
-      !Matches(offsets, a, at::kInt) || offsets.dim() != 1 || !offsets.is_contiguous() ||
-      groups > kMaxGroups || b.size(-1) % 8 != 0) {  // PyTorch would pad the output's rows.
+  if (a.dim() != 2 || (!of_m && b.dim() != 2) || !Matches(offsets, a, at::kInt) ||
+      offsets.dim() != 1 || !offsets.is_contiguous() || groups > kMaxGroups ||
+      b.size(-1) % 8 != 0) {  // PyTorch would pad the output's rows.
     return std::nullopt;
   }
-  const Operation operation = of_m ? kGroupsOfM : kGroupsOfK;
+  const KerncacheOperation operation = of_m ? kGroupsOfM : kGroupsOfK;
   if (fp8 == nullptr) {
-    const bool fit = a.element_size() == 2 && DataTypeOf(a) != 0 && Matches(a, a) &&
-                     Matches(b, a) && (HasAlignedLines(b, -1) || HasAlignedLines(b, -2)) &&
+    const bool fit = a.element_size() == 2 && (HasAlignedLines(b, -1) || HasAlignedLines(b, -2)) &&
                      (HasAlignedLines(a, -1) || (!of_m && HasAlignedLines(a, -2)));
     if (!fit) return std::nullopt;
     return ProductOf(operation, a, b, nullptr, &offsets, nullptr, kPerTensor);
@@ -123,7 +107,7 @@ inline std::optional<Gemm> DescribeGrouped(const at::Tensor& a, const at::Tensor
   };
   const int64_t m = a.size(0), n = b.size(-1);
   const bool fit = AreFp8Operands(a, b, *fp8) && a.scalar_type() == at::kFloat8_e4m3fn &&
-                   Matches(b, a) && fp8->output_type == at::kBFloat16 &&
+                   b.scalar_type() == a.scalar_type() && fp8->output_type == at::kBFloat16 &&
                    (of_m ? has(fp8->a_scales, {m}) && has(fp8->b_scales, {groups, n})
                          : has(fp8->a_scales, {groups * m}) && has(fp8->b_scales, {groups * n}));
   if (!fit) return std::nullopt;

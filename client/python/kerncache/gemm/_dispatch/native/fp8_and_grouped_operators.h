@@ -8,7 +8,6 @@
 #include <ATen/ops/_scaled_mm_cuda_dispatch.h>
 #include <torch/library.h>
 
-#include <functional>
 #include <optional>
 
 #include "fp8_and_grouped.h"
@@ -32,14 +31,8 @@ inline const Tensor* Given(MaybeTensor tensor) {
 }
 
 inline bool ServeFp8OrGrouped(const std::optional<Gemm>& p, Tensor& output,
-                              const std::function<void()>& baseline) {
-  if (at::globalContext().deterministicAlgorithms()) return Refuse(kDeterministic);
-  if (!p) return Refuse(kUnusualOperands);
-  const int dimensions = p->signature[0] == kGroupsOfK ? 3 : 2;
-  const int64_t sizes[] = {p->offsets ? p->offsets->numel() : 0, p->a.size(0), p->b.size(-1)};
-  const at::IntArrayRef shape(sizes + 3 - dimensions, dimensions);
-  if (output.defined() && !CanWrite(*p, shape, output)) return Refuse(kUnusualOutput);
-  return Serve(*p, shape, at::MemoryFormat::Contiguous, output, baseline);
+                              const Baseline& baseline) {
+  return p ? ServeMatmul(*p, output, baseline) : Refuse(kUnusualOperands);
 }
 
 inline Tensor ScaledMm(const Tensor& a, const Tensor& b, const Tensor& a_scales,

@@ -1,28 +1,32 @@
-// Reading PyTorch's operands and switches into signatures. What is unusual or wrong gets none, and
-// is PyTorch's to compute, or to complain about.
+// Reads PyTorch's operands and switches for the launcher, which says whether they are eligible.
 
 #ifndef KERNCACHE_DISPATCH_GEMMS_H_
 #define KERNCACHE_DISPATCH_GEMMS_H_
 
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
+#include <c10/core/AutogradState.h>
 #include <torch/version.h>
 
-#include <optional>
+#include <algorithm>
+#include <array>
 
 #include "interface.h"
 
 #define KC_TORCH_VERSION (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR)
 
+// Its header takes seconds to compile.
+namespace torch::autograd {
+TORCH_API int get_current_graph_task_id();
+}
+
 namespace kerncache {
 
-// Without the model of the GPU, which is the signature's second field.
 struct Gemm {
-  Signature signature;
-  OpenField open_field;
+  KerncacheCall call;  // Without its tensors and switches.
   const at::Tensor& a;
   const at::Tensor& b;
-  const at::Tensor* bias;
+  const at::Tensor* bias = nullptr;
   at::ScalarType output_type = a.scalar_type();
   const at::Tensor* a_scales = nullptr;
   const at::Tensor* b_scales = nullptr;
@@ -31,9 +35,11 @@ struct Gemm {
 
 // Returns a Problem.DataType, or 0.
 inline int DataTypeOf(at::ScalarType type) {
-  return type == at::kBFloat16 ? 1 : type == at::kHalf ? 2 : type == at::kFloat ? 3 : 0;
+  constexpr std::array kTypes = {at::kBFloat16, at::kHalf, at::kFloat, at::kFloat8_e4m3fn,
+                                 at::kFloat8_e5m2};
+  const auto found = std::ranges::find(kTypes, type);
+  return found == kTypes.end() ? 0 : found - kTypes.begin() + 1;
 }
-inline int DataTypeOf(const at::Tensor& tensor) { return DataTypeOf(tensor.scalar_type()); }
 
 inline bool IsAligned(const at::Tensor& tensor) {
   return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % 16 == 0;
@@ -51,119 +57,79 @@ inline bool Matches(const at::Tensor& tensor, const at::Tensor& first, at::Scala
   return tensor.scalar_type() == type && tensor.device() == first.device() && tensor.numel() > 0 &&
          !tensor.is_neg() && !HasNames(tensor);
 }
-inline bool Matches(const at::Tensor& tensor, const at::Tensor& first) {
-  return Matches(tensor, first, first.scalar_type());
+
+inline KerncacheTensor LayoutOf(const at::Tensor& tensor, const at::Tensor& first) {
+  KerncacheTensor layout = {};
+  if (tensor.dim() > 4 || !Matches(tensor, first, tensor.scalar_type())) return layout;
+  layout = {tensor.const_data_ptr(), DataTypeOf(tensor.scalar_type()), tensor.dim()};
+  std::ranges::copy(tensor.sizes(), layout.sizes);
+  std::ranges::copy(tensor.strides(), layout.strides);
+  return layout;
 }
 
-inline bool AllowsTf32([[maybe_unused]] Operation operation) {
-  if (at::NoTF32Guard::should_disable_tf32()) return false;
+inline int Fp32Switches([[maybe_unused]] bool is_conv) {
+  if (at::NoTF32Guard::should_disable_tf32()) return 0;
   const at::Context& context = at::globalContext();
 #if KC_TORCH_VERSION >= 210
-  return context.float32Precision(at::Float32Backend::CUDA, operation == kMatmul
-                                                                ? at::Float32Op::MATMUL
-                                                                : at::Float32Op::CONV) ==
-         at::Float32Precision::TF32;
+  using Precision = at::Float32Precision;
+  const Precision precision = context.float32Precision(
+      at::Float32Backend::CUDA, is_conv ? at::Float32Op::CONV : at::Float32Op::MATMUL);
+  if (precision == Precision::TF32) return kAllowTf32;
+  return precision == Precision::NONE || precision == Precision::IEEE ? 0 : kOtherArithmetic;
 #elif KC_TORCH_VERSION == 209
-  return context.float32Precision("cuda", operation == kMatmul ? "matmul" : "conv") == "tf32";
+  return context.float32Precision("cuda", is_conv ? "conv" : "matmul") == "tf32" ? kAllowTf32 : 0;
 #else
-  return operation == kMatmul ? context.allowTF32CuBLAS() : context.allowTF32CuDNN();
+  return (is_conv ? context.allowTF32CuDNN() : context.allowTF32CuBLAS()) ? kAllowTf32 : 0;
 #endif
 }
 
-// Returns whether cuBLAS may round its operands or partial sums, or nothing if the job has
-// forbidden it to split K, which our kernels might.
-inline std::optional<bool> MayLosePrecision(at::ScalarType type) {
-  if (type == at::kFloat) return AllowsTf32(kMatmul);
+inline int HalfSwitches(at::ScalarType type) {
   const at::Context& context = at::globalContext();
+  if (type == at::kHalf && context.allowFP16AccumulationCuBLAS()) return kOtherArithmetic;
   const auto option =
       type == at::kHalf ? context.allowFP16ReductionCuBLAS() : context.allowBF16ReductionCuBLAS();
 #if KC_TORCH_VERSION >= 210
   using Option = at::CuBLASReductionOption;
-  if (option == Option::DisallowReducedPrecisionDisallowSplitK) return std::nullopt;
-  return option == Option::AllowReducedPrecisionWithSplitK;
+  if (option == Option::DisallowReducedPrecisionDisallowSplitK) return kOtherArithmetic;
+  return option == Option::AllowReducedPrecisionWithSplitK ? kAllowReducedPrecisionReduction : 0;
 #else
-  return option;
+  return option ? kAllowReducedPrecisionReduction : 0;
 #endif
 }
 
-// Whether it is one dense row, perhaps repeated.
-inline bool IsBias(const at::Tensor& bias, int64_t m, int64_t n) {
-  const bool one_row =
-      bias.dim() == 1 ||
-      (bias.dim() == 2 && (bias.size(0) == 1 || (bias.size(0) == m && bias.stride(0) == 0)));
-  return one_row && bias.size(-1) == n && (n == 1 || bias.stride(-1) == 1);
+inline int SwitchesFor(bool is_conv, at::ScalarType type) {
+  const at::Context& context = at::globalContext();
+  if (context.deterministicAlgorithms() || (is_conv && context.deterministicCuDNN())) {
+    return kDeterministicOnly;
+  }
+  if (is_conv && !context.userEnabledCuDNN()) return kOtherArithmetic;
+  return type == at::kFloat ? Fp32Switches(is_conv) : is_conv ? 0 : HalfSwitches(type);
 }
 
-// `dimensions` is 2 for mm and 3 for bmm.
-inline std::optional<Gemm> DescribeMatmul(int dimensions, const at::Tensor& a, const at::Tensor& b,
-                                          const at::Tensor* bias) {
-  if (DataTypeOf(a) == 0 || a.dim() != dimensions || b.dim() != dimensions || !Matches(a, a) ||
-      !Matches(b, a) || a.size(-1) != b.size(-2) || (dimensions == 3 && a.size(0) != b.size(0))) {
-    return std::nullopt;
-  }
-  const int64_t batch = dimensions == 3 ? a.size(0) : 1;
-  const int64_t m = a.size(-2), n = b.size(-1), k = a.size(-1);
-  const std::optional<bool> may_lose_precision = MayLosePrecision(a.scalar_type());
-  if (!may_lose_precision || (bias && !(Matches(*bias, a) && IsBias(*bias, m, n)))) {
-    return std::nullopt;
-  }
-
-  // The number of tokens is m in a forward pass, and k in a weight gradient.
-  OpenField open_field = kNoField;
-  if (batch == 1 && a.stride(-1) == 1) {
-    open_field = kFieldM;
-  } else if (batch == 1 && a.stride(-2) == 1 && b.stride(-1) == 1 && a.element_size() == 2) {
-    open_field = kFieldK;
-  }
-  // A lone row has any stride, and with this one it falls into the range of a dense matrix.
-  const int64_t a_row_stride = m == 1 && open_field == kFieldM ? k : a.stride(-2);
-  return Gemm{
-      {kMatmul, 0, DataTypeOf(a), *may_lose_precision, batch, m, n, k, batch > 1 ? a.stride(0) : 0,
-       a_row_stride, a.stride(-1), !IsAligned(a), batch > 1 ? b.stride(0) : 0, b.stride(-2),
-       b.stride(-1), !IsAligned(b), bias != nullptr, 0},
-      open_field,
-      a,
-      b,
-      bias};
+inline KerncacheRefusal Describe(const Gemm& p, KerncacheGemm& described) {
+  const KerncacheTensor a = LayoutOf(p.a, p.a), b = LayoutOf(p.b, p.a);
+  const KerncacheTensor bias = p.bias ? LayoutOf(*p.bias, p.a) : KerncacheTensor{};
+  KerncacheCall call = p.call;
+  call.switches = SwitchesFor(call.operation == kConvWeightGrad, p.a.scalar_type());
+  call.a = &a;
+  call.b = &b;
+  call.bias = p.bias ? &bias : nullptr;
+  call.output_type = DataTypeOf(p.output_type);
+  return kerncache_describe(&call, &described);
 }
 
-// That of the gradients which cuDNN would return.
-inline at::MemoryFormat ConvFormat(const at::Tensor& input, const at::Tensor& weight) {
-  constexpr at::MemoryFormat kLast = at::MemoryFormat::ChannelsLast;
-  const bool last =
-      input.suggest_memory_format() == kLast || weight.suggest_memory_format() == kLast;
-  return last ? kLast : at::MemoryFormat::Contiguous;
-}
-
-inline std::optional<Gemm> DescribeWeightGrad(const at::Tensor& gradient, const at::Tensor& input,
-                                              const at::Tensor& weight, at::IntArrayRef stride,
-                                              at::IntArrayRef padding, at::IntArrayRef dilation) {
-  if (DataTypeOf(input) == 0 || stride.size() != 2 || padding.size() != 2 || dilation.size() != 2) {
-    return std::nullopt;
+// Returns a KerncachePhase.
+inline int PhaseOf(const Gemm& p) {
+  if (const int task = torch::autograd::get_current_graph_task_id(); task != -1) {
+    return kBackward + task;
   }
-  for (const at::Tensor* tensor : {&gradient, &input, &weight}) {
-    if (tensor->dim() != 4 || !Matches(*tensor, input)) return std::nullopt;
+  const c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
+  if (autograd.get_grad_mode()) {
+    return p.a.requires_grad() || p.b.requires_grad() ? kRecording : kGradMode;
   }
-  const at::MemoryFormat format = ConvFormat(input, weight);
-  if (!input.is_contiguous(format) || !gradient.is_contiguous(format) || !IsAligned(input) ||
-      !IsAligned(gradient) || gradient.size(0) != input.size(0) ||
-      gradient.size(1) != weight.size(0) || input.size(1) != weight.size(1)) {
-    return std::nullopt;
-  }
-  for (const int i : {0, 1}) {
-    const int64_t spare =
-        input.size(2 + i) + 2 * padding[i] - dilation[i] * (weight.size(2 + i) - 1) - 1;
-    if (stride[i] < 1 || gradient.size(2 + i) != spare / stride[i] + 1) return std::nullopt;
-  }
-  const bool tf32 = input.scalar_type() == at::kFloat && AllowsTf32(kConvWeightGrad);
-  return Gemm{
-      {kConvWeightGrad, 0, DataTypeOf(input), tf32, input.size(0), input.size(2), input.size(3),
-       input.size(1), weight.size(0), weight.size(2), weight.size(3), stride[0], stride[1],
-       padding[0], padding[1], dilation[0], dilation[1], format == at::MemoryFormat::ChannelsLast},
-      kNoField,
-      gradient,
-      input,
-      nullptr};
+  // Compiled and checkpointed code runs within an autograd.Function. That switches forward-mode
+  // gradients off too, which no_grad() does not.
+  return autograd.get_fw_grad_mode() || autograd.get_inference_mode() ? kNoGrad : kRecording;
 }
 
 }  // namespace kerncache

@@ -7,6 +7,7 @@
 
 #define TORCH_ASSERT_ONLY_METHOD_OPERATORS
 
+#include <ATen/DeviceGuard.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/addmm_cuda_dispatch.h>
 #include <ATen/ops/bmm_cuda_dispatch.h>
@@ -26,40 +27,36 @@ namespace {
 
 using at::Tensor;
 
-bool ServeMatmul(int dimensions, const Tensor& a, const Tensor& b, const Tensor* bias,
-                 Tensor& output) {
-  if (at::globalContext().deterministicAlgorithms()) return Refuse(kDeterministic);
-  const std::optional<Gemm> gemm = DescribeMatmul(dimensions, a, b, bias);
-  if (!gemm) return Refuse(kUnusualOperands);
-  const int64_t sizes[] = {a.size(0), a.size(-2), b.size(-1)};
-  const at::IntArrayRef shape(sizes + 3 - dimensions, dimensions);
-  if (output.defined() && !CanWrite(*gemm, shape, output)) return Refuse(kUnusualOutput);
-  return Serve(*gemm, shape, at::MemoryFormat::Contiguous, output);
+// `dimensions` is 2 for mm and 3 for bmm. FP8 is for the operators that take scales.
+bool ServeDense(int dimensions, const Tensor& a, const Tensor& b, const Tensor* bias,
+                Tensor& output) {
+  if (a.dim() != dimensions || a.element_size() == 1) return Refuse(kUnusualOperands);
+  return ServeMatmul({{.operation = kMatmul}, a, b, bias}, output);
 }
 
 bool ServeAddmm(const Tensor& bias, const Tensor& a, const Tensor& b, const at::Scalar& beta,
                 const at::Scalar& alpha, Tensor& output) {
-  const bool adds_row = a.dim() == 2 && b.dim() == 2 && IsBias(bias, a.size(0), b.size(1));
-  if (!adds_row || !beta.equal(1) || !alpha.equal(1)) return Refuse(kScaledSum);
-  return ServeMatmul(2, a, b, &bias, output);
+  const bool adds_rows = bias.dim() == 2 && bias.size(0) > 1 && bias.stride(0) != 0;
+  if (adds_rows || !beta.equal(1) || !alpha.equal(1)) return Refuse(kScaledSum);
+  return ServeDense(2, a, b, &bias, output);
 }
 
 Tensor Mm(const Tensor& a, const Tensor& b) {
-  if (Tensor output; ServeMatmul(2, a, b, nullptr, output)) return output;
+  if (Tensor output; ServeDense(2, a, b, nullptr, output)) return output;
   return at::cuda::mm(a, b);
 }
 
 Tensor& MmOut(const Tensor& a, const Tensor& b, Tensor& output) {
-  return ServeMatmul(2, a, b, nullptr, output) ? output : at::cuda::mm_out(output, a, b);
+  return ServeDense(2, a, b, nullptr, output) ? output : at::cuda::mm_out(output, a, b);
 }
 
 Tensor Bmm(const Tensor& a, const Tensor& b) {
-  if (Tensor output; ServeMatmul(3, a, b, nullptr, output)) return output;
+  if (Tensor output; ServeDense(3, a, b, nullptr, output)) return output;
   return at::cuda::bmm(a, b);
 }
 
 Tensor& BmmOut(const Tensor& a, const Tensor& b, Tensor& output) {
-  return ServeMatmul(3, a, b, nullptr, output) ? output : at::cuda::bmm_out(output, a, b);
+  return ServeDense(3, a, b, nullptr, output) ? output : at::cuda::bmm_out(output, a, b);
 }
 
 Tensor Addmm(const Tensor& bias, const Tensor& a, const Tensor& b, const at::Scalar& beta,
@@ -77,17 +74,25 @@ Tensor& AddmmOut(const Tensor& bias, const Tensor& a, const Tensor& b, const at:
 // Returns an undefined tensor if PyTorch must compute it.
 Tensor WeightGrad(const Tensor& gradient, const Tensor& input, const Tensor& weight,
                   at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation) {
-  const at::Context& context = at::globalContext();
-  Tensor output;
-  if (context.deterministicAlgorithms() || context.deterministicCuDNN()) {
-    Refuse(kDeterministic);
-  } else if (const auto gemm =
-                 DescribeWeightGrad(gradient, input, weight, stride, padding, dilation)) {
-    if (Serve(*gemm, weight.sizes(), ConvFormat(input, weight), output)) return output;
-  } else {
+  if (stride.size() != 2 || padding.size() != 2 || dilation.size() != 2 ||
+      !Matches(weight, input, input.scalar_type())) {
     Refuse(kUnusualOperands);
+    return {};
   }
-  return {};
+  // That of the gradients which cuDNN would return.
+  constexpr at::MemoryFormat kLast = at::MemoryFormat::ChannelsLast;
+  KerncacheCall call = {.operation = kConvWeightGrad,
+                        .stride = {stride[0], stride[1]},
+                        .padding = {padding[0], padding[1]},
+                        .dilation = {dilation[0], dilation[1]},
+                        .channels_last = input.suggest_memory_format() == kLast ||
+                                         weight.suggest_memory_format() == kLast};
+  std::ranges::copy(weight.sizes(), call.weight_sizes);
+  Tensor output;
+  return Serve(
+             {call, gradient, input}, [&] { return weight.sizes(); }, output)
+             ? output
+             : Tensor();
 }
 
 std::tuple<Tensor, Tensor, Tensor> ConvolutionBackward(
@@ -95,9 +100,10 @@ std::tuple<Tensor, Tensor, Tensor> ConvolutionBackward(
     at::OptionalIntArrayRef bias_sizes, at::IntArrayRef stride, at::IntArrayRef padding,
     at::IntArrayRef dilation, bool transposed, at::IntArrayRef output_padding, int64_t groups,
     std::array<bool, 3> wanted) {
+  // The composite kernel below has none, unlike the CUDA kernel that this one replaces.
+  const c10::OptionalDeviceGuard guard(at::device_of(gradient));
   Tensor weight_grad;
-  if (wanted[1] && groups == 1 && !transposed && weight.dim() == 4 &&
-      at::globalContext().userEnabledCuDNN()) {
+  if (wanted[1] && groups == 1 && !transposed && weight.dim() == 4) {
     weight_grad = WeightGrad(gradient, input, weight, stride, padding, dilation);
   }
   wanted[1] = wanted[1] && !weight_grad.defined();
@@ -118,7 +124,9 @@ class IgnoreWarnings : public c10::WarningHandler {
 extern "C" {
 
 // Takes a number for the model of each device. Returns false if PyTorch refuses the kernels.
-bool kerncache_attach(const int64_t* gpu_models, size_t devices, bool fp8_and_grouped) try {
+bool kerncache_attach(int64_t owner, const int64_t* gpu_models, size_t devices,
+                      bool fp8_and_grouped) try {
+  state.owner = owner;
   std::copy_n(gpu_models, std::min<size_t>(devices, kMaxDevices), state.gpu_models.begin());
   IgnoreWarnings handler;  // PyTorch warns of every kernel that is replaced.
   const c10::WarningUtils::WarningHandlerGuard guard(&handler);
@@ -141,17 +149,10 @@ bool kerncache_attach(const int64_t* gpu_models, size_t devices, bool fp8_and_gr
 // Gives PyTorch its own kernels back. No other thread may be multiplying.
 void kerncache_detach() { state.library.reset(); }
 
-void kerncache_install(const Signature* signature, OpenField open_field, int64_t least,
-                       const Plan* plan) {
-  state.table.Install(*signature, open_field, least, plan);
-}
+// Takes the count since the last call.
+int64_t kerncache_take_refusals(int reason) { return state.refusals[reason].exchange(0); }
 
-// Each of these takes what has happened since its last call.
-size_t kerncache_take_usage(Usage* usage, size_t capacity) {
-  return state.table.TakeUsage(usage, capacity);
-}
-int64_t kerncache_take_refusals(Refusal reason) { return state.refusals[reason].exchange(0); }
-int kerncache_take_failure() { return state.failure.exchange(0); }
+const char* kerncache_failure() { return state.failure; }
 }
 #pragma GCC visibility pop
 

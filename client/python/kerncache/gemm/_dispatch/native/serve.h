@@ -13,48 +13,45 @@
 
 #include <atomic>
 #include <bitset>
+#include <cstring>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "gemms.h"
-#include "launcher.h"
-#include "table.h"
-#include "trials.h"
 
 // PyTorch declares this only for builds that have CUDA's headers.
 extern "C" AOTITorchError aoti_torch_get_current_cuda_stream(int32_t device, void** stream);
 
 namespace kerncache {
 
-// Why a GEMM never reached the table. dispatcher.py words them.
-enum Refusal { kDeterministic, kUnusualOperands, kScaledSum, kUnusualOutput, kRefusals };
+// Why a GEMM never reached the table, beyond KerncacheRefusal. dispatcher.py words them.
+enum Refusal { kScaledSum = kUnusualArithmetic + 1, kUnusualOutput, kNoFastKernels, kRefusals };
 
 inline constexpr int kMaxDevices = 128;
 
 struct State {
-  Table table;
-  Launcher launcher;
-  Trials trials;
-  std::array<int64_t, kMaxDevices> gpu_models = {};
+  int64_t owner = 0;
+  std::array<int64_t, kMaxDevices> gpu_models = {};  // Negative without fast kernels.
   std::array<std::atomic<int64_t>, kRefusals> refusals = {};
-  std::atomic<int> failure = 0;
+  std::atomic<const char*> failure = nullptr;
   std::unique_ptr<torch::Library> library;
 };
 
 // Never destroyed, since other threads may multiply while the process ends.
 static State& state = *new State;
 
-inline bool Refuse(Refusal reason) {
+inline bool Refuse(int reason) {
   state.refusals[reason].fetch_add(1, std::memory_order_relaxed);
   return false;
 }
 
-// Has cuBLAS set itself up for this thread, as it would have by now without us. It cannot do so
-// while a graph is captured, and a later GEMM may need it there. That also gives a new thread
-// its CUDA context.
-static void WarmUpCublas(const at::TensorOptions& options, int device) {
+// Has cuBLAS set itself up at the thread's first GEMM, as it would without us. That may wait for
+// running kernels, and cannot be done while a graph is captured, where a later GEMM may need it.
+static void WarmUpCublas(const Gemm& p, int device) {
   thread_local std::bitset<kMaxDevices> done;
-  if (done[device]) return;
+  if (done[device] || p.call.operation == kConvWeightGrad) return;
+  const at::TensorOptions options = p.a.options().dtype(p.output_type);
   const at::Tensor matrix = at::detail::empty_cuda({16, 16}, options);
   const at::Tensor row = at::detail::empty_cuda({16}, options);
   at::cuda::mm(matrix, matrix);
@@ -73,57 +70,85 @@ inline bool CanWrite(const Gemm& p, at::IntArrayRef shape, const at::Tensor& out
          std::ranges::none_of(std::array{&p.a, &p.b, p.bias, p.a_scales, p.b_scales}, overlaps);
 }
 
-// Returns a CUresult.
-inline int Launch(const Plan& plan, const Gemm& p, const at::Tensor& output, void* stream) {
+using Baseline = std::function<void()>;
+
+inline bool RunBaseline(void* baseline) try {
+  (*static_cast<const Baseline*>(baseline))();
+  return true;
+} catch (const std::exception&) {  // The operator's own call of it throws that again.
+  return false;
+}
+
+// Returns whether `output` has the result.
+inline bool Run(const KerncacheChoice& choice, const KerncacheGemm& described, const Gemm& p,
+                const at::Tensor& output, void* stream, const Baseline& baseline) {
   at::Tensor workspace;  // The allocator hands this out again only to later work on the stream.
-  if (plan.workspace_size > 0) {
-    workspace = at::detail::empty_cuda({plan.workspace_size}, p.a.options().dtype(at::kByte));
+  if (const int64_t size = choice.workspace_size; size > 0) {
+    workspace = at::detail::empty_cuda({size}, p.a.options().dtype(at::kByte));
   }
   const auto data = [](const at::Tensor* tensor) {
     return tensor != nullptr && tensor->defined() ? tensor->const_data_ptr() : nullptr;
   };
-  return state.launcher.Launch(
-      plan, p.signature[p.open_field],
-      {data(&p.a), data(&p.b), data(p.bias), output.mutable_data_ptr(), data(&workspace),
-       data(p.a_scales), data(p.b_scales), data(p.offsets)},
-      stream);
+  const void* const addresses[] = {
+      data(&p.a),       data(&p.b),       data(p.bias),     output.mutable_data_ptr(),
+      data(&workspace), data(p.a_scales), data(p.b_scales), data(p.offsets)};
+  const int device = p.a.get_device();
+  if (choice.wants_trial) {
+    kerncache_try(choice.entry, &described, device, addresses, stream, RunBaseline,
+                  const_cast<Baseline*>(&baseline));
+    return false;
+  }
+  if (kerncache_run(choice.entry, &described, device, addresses, stream) == 0) return true;
+  if (state.failure == nullptr) state.failure = strdup(kerncache_last_error());
+  return false;
 }
 
-// Computes `output`, after making it if it is undefined. Returns false if PyTorch must. For a plan
-// on trial, `baseline` has PyTorch compute the same.
-inline bool Serve(Gemm gemm, at::IntArrayRef shape, at::MemoryFormat format, at::Tensor& output,
-                  const std::function<void()>& baseline = nullptr) {
-  const int device = gemm.a.get_device();
-  gemm.signature[1] = state.gpu_models[device];
-  const Plan* plan = state.table.Find(gemm.signature, gemm.open_field);
-  if (plan == nullptr) return false;
-  const auto decline = [&](bool for_good) {
-    if (for_good) state.table.Retire(plan);
-    state.table.CountUnserved(gemm.signature, gemm.open_field);
-    return false;
-  };
+// Computes `output`, after making it if it is undefined. Returns false if PyTorch must. `shape` is
+// only called for a GEMM that is eligible. For a plan on trial, `baseline` has PyTorch compute the
+// same.
+template <typename Shape>
+bool Serve(const Gemm& p, const Shape& shape, at::Tensor& output,
+           const Baseline& baseline = nullptr) {
+  KerncacheGemm described;
+  if (const int refusal = Describe(p, described)) return Refuse(refusal);
+  if (output.defined() && !CanWrite(p, shape(), output)) return Refuse(kUnusualOutput);
+  const int device = p.a.get_device();
+  if (device < 0 || state.gpu_models[device] < 0) return Refuse(kNoFastKernels);
+  described.owner = state.owner;
+  described.fields[kFieldGpuModel] = state.gpu_models[device];
 
-  const c10::DeviceGuard guard(gemm.a.device());
-  const at::TensorOptions options = gemm.a.options().dtype(gemm.output_type);
-  WarmUpCublas(options, device);
+  WarmUpCublas(p, device);
   void* stream = nullptr;
   aoti_torch_get_current_cuda_stream(device, &stream);
-  const Trials::State trial = plan->on_trial ? state.trials.Of(plan) : Trials::kWon;
-  if (trial == Trials::kLost || trial == Trials::kPending) return decline(trial == Trials::kLost);
-  const bool sample = trial == Trials::kWantsSample;
-  if ((plan->eager_only || sample) && state.launcher.IsCapturing(stream)) return decline(false);
+  const KerncacheChoice choice =
+      kerncache_choose(&described, device, stream, PhaseOf(p),
+                       at::globalContext()._SMCarveout_EXPERIMENTAL().value_or(0));
+  if (choice.entry == nullptr) return false;
 
-  if (!output.defined()) output = at::detail::empty_cuda(shape, options.memory_format(format));
-  int error = 0;
-  const auto launch = [&] { error = Launch(*plan, gemm, output, stream); };
+  const c10::DeviceGuard guard(p.a.device());
+  const auto format =
+      p.call.channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
   try {
-    sample ? state.trials.Sample(plan, stream, launch, baseline) : launch();
+    if (!output.defined()) {
+      output =
+          at::detail::empty_cuda(shape(), p.a.options().dtype(p.output_type).memory_format(format));
+    }
+    return Run(choice, described, p, output, stream, baseline);
   } catch (const c10::OutOfMemoryError&) {
-    return decline(true);
+    kerncache_retire(choice.entry, &described);
+    return false;
   }
-  if (error == 0) return true;
-  state.failure = error;
-  return decline(true);
+}
+
+// For anything but a convolution.
+inline bool ServeMatmul(const Gemm& p, at::Tensor& output, const Baseline& baseline = nullptr) {
+  const auto shape = [&] {
+    at::DimVector sizes = {p.a.size(-2), p.b.size(-1)};
+    if (p.a.dim() == 3) sizes.insert(sizes.begin(), p.a.size(0));
+    if (p.call.operation == kGroupsOfK) sizes.insert(sizes.begin(), p.call.groups);
+    return sizes;
+  };
+  return Serve(p, shape, output, baseline);
 }
 
 }  // namespace kerncache

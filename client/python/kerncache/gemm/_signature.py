@@ -1,10 +1,11 @@
-"""What the native dispatcher knows of a GEMM, and the daemon's problem for it."""
+"""What a plan assumes of a GEMM, and the daemon's problem for it. The launcher fills it in."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kerncache.v1 import tuner_pb2 as pb
 
-MATMUL, CONV_WEIGHT_GRAD, SCALED, GROUPS_OF_M, GROUPS_OF_K = range(5)
+MATMUL, CONV_WEIGHT_GRAD, GROUPS_OF_M, GROUPS_OF_K = range(4)
 # The fields that a plan can leave open.
 NO_FIELD, FIELD_M, FIELD_K = 0, 5, 7
 
@@ -27,7 +28,23 @@ class MatmulSignature(NamedTuple):
     b_column_stride: int
     b_misaligned: int
     bias: int
-    unused: int = 0
+    activation: int = 0
+    groups: int = 0
+    # The rest are 0 without scales.
+    fp8_b_dtype: int = 0
+    output_dtype: int = 0
+    scaling: int = 0
+    fast_accumulation: int = 0
+    has_a_scale_strides: int = 0
+    a_scales_batch_stride: int = 0
+    a_scales_row_stride: int = 0
+    a_scales_column_stride: int = 0
+    a_scales_misaligned: int = 0
+    has_b_scale_strides: int = 0
+    b_scales_batch_stride: int = 0
+    b_scales_row_stride: int = 0
+    b_scales_column_stride: int = 0
+    b_scales_misaligned: int = 0
 
 
 class ConvSignature(NamedTuple):
@@ -51,34 +68,13 @@ class ConvSignature(NamedTuple):
     channels_last: int
 
 
-class Fp8OrGroupedSignature(NamedTuple):
-    operation: int
-    gpu_model: int
-    dtype: int
-    fp8_b_dtype: int  # 0 without scales.
-    groups: int
-    m: int
-    n: int
-    k: int
-    output_dtype: int
-    a_row_stride: int
-    a_column_stride: int
-    scaling: int
-    b_batch_stride: int
-    b_row_stride: int
-    b_column_stride: int
-    fast_accumulation: int
-    bias: int
-    unused: int = 0
+Signature = MatmulSignature | ConvSignature
 
 
-Signature = MatmulSignature | ConvSignature | Fp8OrGroupedSignature
-
-
-def read(fields: list[int]) -> Signature:
-    if fields[0] == MATMUL:
-        return MatmulSignature(*fields)
-    return (ConvSignature if fields[0] == CONV_WEIGHT_GRAD else Fp8OrGroupedSignature)(*fields)
+def read(fields: Sequence[int]) -> Signature:
+    if fields[0] == CONV_WEIGHT_GRAD:
+        return ConvSignature(*fields[: len(ConvSignature._fields)])
+    return MatmulSignature(*fields)
 
 
 def with_field(signature: Signature, field: int, value: int) -> Signature:
@@ -86,28 +82,42 @@ def with_field(signature: Signature, field: int, value: int) -> Signature:
 
 
 class Request(NamedTuple):
-    """For one signature, or for all whose open field lies between `least` and its own."""
+    """For all signatures whose open field lies between `least` and its own."""
 
     signature: Signature
     open_field: int = NO_FIELD
     least: int = 0
 
+    @staticmethod
+    def only(signature: Signature, open_field: int) -> "Request":
+        """A fixed size is a range of one."""
+        return Request(signature, open_field, signature[open_field] if open_field else 0)
+
+    @property
+    def is_range(self) -> bool:
+        return self != Request.only(self.signature, self.open_field)
+
+    def covers(self, other: "Request") -> bool:
+        if not self.open_field:
+            return self == other
+        size, most = other.signature[self.open_field], self.signature[self.open_field]
+        same = with_field(other.signature, self.open_field, most) == self.signature
+        return same and self.least <= size <= most
+
     def problem(self) -> pb.Problem:
         s = self.signature
-        may_lose_precision = not isinstance(s, Fp8OrGroupedSignature) and bool(s.may_lose_precision)
+        is_fp32 = s.dtype == pb.Problem.FP32
         problem = pb.Problem(
             dtype=pb.Problem.DataType.Name(s.dtype),
-            allow_tf32=may_lose_precision and s.dtype == pb.Problem.FP32,
-            allow_reduced_precision_reduction=may_lose_precision,
+            allow_tf32=bool(s.may_lose_precision) and is_fp32,
+            allow_reduced_precision_reduction=bool(s.may_lose_precision) and not is_fp32,
         )
         if isinstance(s, ConvSignature):
             problem.conv2d_weight_grad.CopyFrom(_conv(s))
         else:
-            problem.matmul.CopyFrom(
-                _matmul(s) if isinstance(s, MatmulSignature) else _fp8_or_grouped(s)
-            )
-            problem.matmul.least_m = self.least if self.open_field == FIELD_M else 0
-            problem.matmul.least_k = self.least if self.open_field == FIELD_K else 0
+            problem.matmul.CopyFrom(_matmul(s))
+            if self.is_range:
+                setattr(problem.matmul, f"least_{s._fields[self.open_field]}", self.least)
         return problem
 
     def __str__(self) -> str:
@@ -118,52 +128,45 @@ class Request(NamedTuple):
             filters = f"{s.out_channels}x{s.filter_height}x{s.filter_width}"
             return f"conv2d-wgrad {image} {dtype} filters={filters}"
         sizes = [
-            f"{self.least}..{s[field]}" if field == self.open_field else str(s[field])
+            f"{self.least}.." * (self.is_range and field == self.open_field) + str(s[field])
             for field in range(FIELD_M, FIELD_K + 1)
         ]
         layout = "".join(
             "n" if each == 1 else "t" for each in (s.a_column_stride, s.b_column_stride)
         )
         words = ["x".join(sizes), dtype, layout]
-        if isinstance(s, MatmulSignature):
-            words += [f"batch={s.batch}"] * (s.batch > 1)
-        else:
-            words += [f"{'k-' * (s.operation == GROUPS_OF_K)}groups={s.groups}"] * (s.groups > 0)
-            scaling = pb.Matmul.Fp8.Scaling.Name(s.scaling).lower()
-            words += [f"scaling={scaling}"] * (s.fp8_b_dtype > 0)
+        words += [f"batch={s.batch}"] * (s.batch > 1)
+        words += [f"{'k-' * (s.operation == GROUPS_OF_K)}groups={s.groups}"] * (s.groups > 0)
+        words += [f"scaling={pb.Matmul.Fp8.Scaling.Name(s.scaling).lower()}"] * (s.fp8_b_dtype > 0)
         return " ".join(words + ["+bias"] * s.bias)
 
 
+def _operand(s: MatmulSignature, name: str) -> pb.Matmul.Operand:
+    strides = ("batch_stride", "row_stride", "column_stride")
+    return pb.Matmul.Operand(
+        **{stride: getattr(s, f"{name}_{stride}") for stride in strides},
+        misaligned=bool(getattr(s, f"{name}_misaligned")),
+    )
+
+
 def _matmul(s: MatmulSignature) -> pb.Matmul:
-    def operand(batch: int, row: int, column: int, misaligned: int) -> pb.Matmul.Operand:
-        return pb.Matmul.Operand(
-            batch_stride=batch, row_stride=row, column_stride=column, misaligned=bool(misaligned)
-        )
-
-    a = operand(s.a_batch_stride, s.a_row_stride, s.a_column_stride, s.a_misaligned)
-    b = operand(s.b_batch_stride, s.b_row_stride, s.b_column_stride, s.b_misaligned)
-    return pb.Matmul(m=s.m, n=s.n, k=s.k, batch=s.batch, a=a, b=b, bias=bool(s.bias))
-
-
-def _fp8_or_grouped(s: Fp8OrGroupedSignature) -> pb.Matmul:
-    operand = pb.Matmul.Operand
     matmul = pb.Matmul(
         m=s.m,
         n=s.n,
         k=s.k,
-        a=operand(row_stride=s.a_row_stride, column_stride=s.a_column_stride),
-        b=operand(
-            batch_stride=s.b_batch_stride,
-            row_stride=s.b_row_stride,
-            column_stride=s.b_column_stride,
-        ),
+        batch=s.batch,
+        a=_operand(s, "a"),
+        b=_operand(s, "b"),
         bias=bool(s.bias),
+        activation=pb.Matmul.Activation.Name(s.activation),
         m_groups=s.groups * (s.operation == GROUPS_OF_M),
         k_groups=s.groups * (s.operation == GROUPS_OF_K),
     )
     if s.fp8_b_dtype:
         fp8 = pb.Matmul.Fp8(
             scaling=pb.Matmul.Fp8.Scaling.Name(s.scaling),
+            a_scales=_operand(s, "a_scales") if s.has_a_scale_strides else None,
+            b_scales=_operand(s, "b_scales") if s.has_b_scale_strides else None,
             b_dtype=pb.Problem.DataType.Name(s.fp8_b_dtype),
             output_dtype=pb.Problem.DataType.Name(s.output_dtype),
             fast_accumulation=bool(s.fast_accumulation),

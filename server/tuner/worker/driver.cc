@@ -1,4 +1,4 @@
-#include "client/cpp/launch/driver.h"
+#include "server/tuner/worker/driver.h"
 
 #include <dlfcn.h>
 
