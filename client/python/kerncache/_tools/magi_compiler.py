@@ -17,7 +17,6 @@ from kerncache._tools.torch import internals
 
 _capture = Module("magi_compiler.magi_depyf.inspect.graph_capture")
 _partition = Module("magi_compiler.passes.joint_graph.joint_graph_partition")
-_lowering = Module("torch._inductor.graph")
 
 hook = Hook(
     "MagiCompiler's pieces",
@@ -27,10 +26,7 @@ hook = Hook(
         _partition: ["get_compile_config", "CustomJointGraphPartitionFn.uuid"],
         _capture: ["install_graph_lowering_hook: _original_method compile_to_module"],
     },
-    uses={
-        _lowering: ["GraphLowering.compile_to_module"],
-        internals.inductor_config: ["custom_partitioner_fn"],
-    },
+    needs=[internals.PIECES],
 )
 
 # What MagiCompiler has put in the place of `GraphLowering.compile_to_module`.
@@ -74,8 +70,8 @@ def _log_generated_code(original: Function) -> None:
     is_new = _capture._original_method is None
     original()
     if is_new:
-        _compile_and_log = _lowering.GraphLowering.compile_to_module
-        _lowering.GraphLowering.compile_to_module = _compile_to_module
+        _compile_and_log = internals.inductor_graph.GraphLowering.compile_to_module
+        internals.inductor_graph.GraphLowering.compile_to_module = _compile_to_module
 
 
 def _compile_to_module(graph: Any) -> Any:

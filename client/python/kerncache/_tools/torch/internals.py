@@ -57,6 +57,7 @@ cpu_vec_isa = Module("torch._inductor.cpu_vec_isa")
 cudagraph_utils = Module("torch._inductor.cudagraph_utils")
 decomposition = Module("torch._inductor.decomposition")
 fx_passes = Module("torch._inductor.fx_passes")
+inductor_graph = Module("torch._inductor.graph")
 lowering = Module("torch._inductor.lowering")
 mm_kernel = Module("torch._inductor.kernel.mm")
 pattern_matcher = Module("torch._inductor.pattern_matcher")
@@ -447,6 +448,15 @@ AOT_GRAPHS = Hook(
             "InputAliasInfo: mutates_data mutates_metadata",
             "ViewAndMutationMeta: input_info",
         ],
+    },
+)
+
+PIECES = Hook(
+    "graphs in a framework's pieces",
+    lacks=lambda: "torch 2.9" if _is_before("2.9") else "",
+    uses={
+        inductor_config: ["custom_partitioner_fn"],
+        inductor_graph: ["GraphLowering.compile_to_module"],
     },
 )
 
