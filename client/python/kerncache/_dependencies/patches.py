@@ -95,6 +95,8 @@ class Patches:
         self._rules = rules
         self._seen: set[object] = set()  # The names of modules, and the ids of classes and tables.
         self._namespaces: list[_Namespace] = []
+        # Their live dicts and last versions, which are scanned without running any Python.
+        self._dicts: list[dict[str, Any]] = []
         self._versions: list[object] = []
         self._replaced: dict[_Namespace, dict[str, Patch]] = {}
         self._earlier: set[str] = set()  # The places of those when the outermost block began.
@@ -143,11 +145,9 @@ class Patches:
         return sorted(found, key=_PLACE)
 
     def _find_replaced(self) -> list[Patch]:
-        live = map(operator.attrgetter("live"), self._namespaces)
-        versions = list(map(self._rules.version_of, live))
-        for each in itertools.compress(
-            self._namespaces, map(operator.ne, versions, self._versions)
-        ):
+        versions = list(map(self._rules.version_of, self._dicts))
+        differs = map(operator.ne, versions, self._versions)
+        for each in itertools.compress(self._namespaces, differs):
             self._replaced[each] = dict(self._compare(each))
         self._versions[: len(versions)] = versions
         return [patch for patches in list(self._replaced.values()) for patch in patches.values()]
@@ -191,6 +191,7 @@ class Patches:
             if self._is_own(package) or not namespace.source_has(rf"\b(import|from) {package}\b"):
                 namespace.imported[name], version = object, None  # Stands for the lost original.
         self._namespaces.append(namespace)
+        self._dicts.append(namespace.live)
         self._versions.append(version)
         for part in self._function_parts:
             part.add(functions)

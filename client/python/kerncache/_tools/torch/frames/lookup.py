@@ -29,6 +29,7 @@ from kerncache._tools.torch.graphs.facts import GraphFacts
 from kerncache._tools.torch.graphs.kinds import AOT
 from kerncache._tools.torch.internals import FRAMES
 from kerncache._tools.torch.keys import graph_environment
+from kerncache._tools.torch.state import patches
 
 FRAME = dataclasses.replace(
     AOT,
@@ -51,7 +52,7 @@ def _compile(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     with contextlib.ExitStack() as stack:
         stack.enter_context(context.open(Trace, None))
         frame = lookup = loaded = None
-        with warn_on_error("looking for a traced frame"):
+        with warn_on_error("looking for a traced frame"), patches.own_changes():
             frame = Frame(_signature(original).bind(*args, **kwargs).arguments)
             if lookup := _look_up(frame, stack):
                 with compiling():
