@@ -90,9 +90,8 @@ def test_a_patch_is_found_and_outlasts_a_compile(toy, change, place):
     patches, lower = Patches(RULES, is_late=False), toy.lower
     apply(change, toy)
     assert places(patches) == [place]
-    patches.begin_own_changes()
-    toy.rules["registered by a compile"] = lower
-    patches.end_own_changes()
+    with patches.own_changes():
+        toy.rules["registered by a compile"] = lower
     assert places(patches) == [place]
 
 
@@ -104,10 +103,9 @@ def test_the_users_code_is_found_even_if_it_came_first(toy, change, place):
 
 def test_the_compilers_own_state_is_no_patch(toy):
     patches = Patches(RULES, is_late=False)
-    patches.begin_own_changes()
-    toy.lower()
-    toy.other = toy.lower
-    patches.end_own_changes()
+    with patches.own_changes():
+        toy.lower()
+        toy.other = toy.lower
     toy.cache.clear()
     assert places(patches) == []
 
@@ -117,7 +115,7 @@ def test_a_patch_that_is_undone_is_gone(toy):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(toy, "lower", mine)
         patch.setitem(toy.rules, "add", mine)
-        patches.begin_own_changes()
-        patches.end_own_changes()
+        with patches.own_changes():
+            pass
         assert len(places(patches)) == 2
     assert places(patches) == []

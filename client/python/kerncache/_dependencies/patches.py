@@ -21,6 +21,7 @@ from kerncache._dependencies.fingerprint import ADDRESS, ATOMS
 from kerncache._dependencies.instances import HEAP_TYPE, MISSING
 from kerncache._dependencies.origin import is_code, is_users, users_code_in
 from kerncache._dependencies.tables import Table, is_table
+from kerncache._report import warn_on_error
 
 _CONSTANTS = {*ATOMS, tuple, frozenset, dict, list, set} - {type(None)}
 _PLACE = operator.attrgetter("place")
@@ -109,15 +110,28 @@ class Patches:
         # destructors do not expect. Any later use of this object raises, which makes a miss.
         atexit.register(vars(self).clear)
 
-    def begin_own_changes(self) -> None:
-        """Until the matching end, the package is being imported, or compiles."""
+    @contextlib.contextmanager
+    def own_changes(self) -> Iterator[None]:
+        """Open while the package is imported or compiles. What it changes then is no patch."""
+        if not vars(self):  # The process is ending.
+            yield
+            return
+        with warn_on_error("looking for patches"):
+            self._begin_own_changes()
+        try:
+            yield
+        finally:
+            with warn_on_error("looking for patches"):
+                self._end_own_changes()
+
+    def _begin_own_changes(self) -> None:
         if not self._open_blocks:
             self._find_edits()
             self._earlier = {patch.place for patch in self._find_replaced()}
             self._rewritten = None
         self._open_blocks += 1
 
-    def end_own_changes(self) -> None:
+    def _end_own_changes(self) -> None:
         self._open_blocks = max(self._open_blocks - 1, 0)
         if not self._open_blocks:
             for table in list(self._tables.values()):

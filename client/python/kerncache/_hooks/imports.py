@@ -1,8 +1,10 @@
 """Runs code right after a module is imported."""
 
+import contextlib
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -11,8 +13,7 @@ _callbacks: dict[str, list[Callable[[], None]]] = {}
 # A callback can ask for a module that has begun to run, so all modules of its package are followed.
 _packages: set[str] = set()
 _running: dict[str, int] = {}  # The modules that are being imported, each with its thread.
-# By package, what to call before and after each import of its modules from outside it.
-_brackets: dict[str, tuple[Callable[[], None], Callable[[], None]]] = {}
+_around: dict[str, Callable[[], AbstractContextManager[object]]] = {}  # By package.
 _followed_from_start: set[str] = set()
 
 
@@ -25,10 +26,10 @@ def when_imported(name: str, callback: Callable[[], None]) -> None:
     _callbacks.setdefault(name, []).append(callback)
 
 
-def around_imports(package: str, before: Callable[[], None], after: Callable[[], None]) -> None:
-    """Neither may raise. `after` is also called if an import is under way."""
+def around_imports(package: str, around: Callable[[], AbstractContextManager[object]]) -> None:
+    """Has each later import of the package's modules, from outside it, run in such a block."""
     _follow(package)
-    _brackets[package] = before, after
+    _around[package] = around
 
 
 def was_imported_unseen(package: str) -> bool:
@@ -81,15 +82,13 @@ class _Loader:
         if name == package:
             _followed_from_start.add(package)
         is_outermost = not any(each.partition(".")[0] == package for each in list(_running))
-        if is_outermost and package in _brackets:
-            _brackets[package][0]()
-        _running[name] = threading.get_ident()
-        try:
-            self._loader.exec_module(module)
-        finally:
-            _running.pop(name, None)
-            if is_outermost and package in _brackets:
-                _brackets[package][1]()
+        around = _around.get(package) if is_outermost else None
+        with around() if around else contextlib.nullcontext():
+            _running[name] = threading.get_ident()
+            try:
+                self._loader.exec_module(module)
+            finally:
+                _running.pop(name, None)
         for callback in _callbacks.pop(name, []):
             callback()
 

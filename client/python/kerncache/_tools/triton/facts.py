@@ -10,14 +10,10 @@ from kerncache._dependencies.fingerprint import PARTS_BY_CLASS, NeverRun
 from kerncache._dependencies.origin import is_users
 from kerncache._dependencies.patches import Patch, Patches, Rules
 from kerncache._hooks import imports
-from kerncache._report import warn_on_error
 
 _RULES = Rules("triton", compiling=("triton.backends", "triton.compiler", "triton.language"))
 _patches = Patches(_RULES, is_late=imports.was_imported_unseen("triton"))
-_safely = warn_on_error("following Triton's imports")
-imports.around_imports(
-    "triton", _safely(_patches.begin_own_changes), _safely(_patches.end_own_changes)
-)
+imports.around_imports("triton", _patches.own_changes)
 
 
 def patches() -> list[Patch]:

@@ -5,15 +5,14 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import gc
 import inspect
 import pickle
-from collections.abc import Iterator
 from typing import Any
 
 from kerncache._dependencies import side_effects
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._hashing import config_hash
+from kerncache._hooks.collector import without_collections
 from kerncache._hooks.wrapping import Function
 from kerncache._report import log, warn_on_error
 from kerncache._session import Artifact, Item, Lookup, context, session
@@ -65,18 +64,6 @@ def _compile(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         return _trace(functools.partial(original, *args, **kwargs), frame, lookup)
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Loading makes objects by the million and frees few, and each full collection is slow."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _look_up(frame: Frame, stack: contextlib.ExitStack) -> Lookup | None:
     size, number = frame.arguments["cache_size"], frame.arguments["compile_id"]
     if internals.cache_size.exceeds_recompile_limit(size, number)[0]:
@@ -100,7 +87,7 @@ def _find(frame: Frame, lookup: Lookup) -> LoadedFrame | None:
     # and may wait in a collective for a worker that waits for the lease.
     for files in lookup.candidates(lease=not frame.trains):
         try:
-            with _without_collections():
+            with without_collections():
                 loaded: LoadedFrame = pickle.loads(files[""]).load(frame)
         except MismatchError as error:
             lookup.reject(str(error))
@@ -138,7 +125,7 @@ def _trace(compile: Function, frame: Frame, lookup: Lookup) -> Any:
         changed = {k: copy.copy(v) for k, v in frame.profile.items() if profile.get(k) != v}
         code = outcome.guarded_code.code if outcome.guarded_code else None
         try:
-            with _without_collections():
+            with without_collections():
                 made = StoredFrame.of(frame, trace, code, outcome.frame_exec_strategy, changed)
             _store(made, trace, lookup, frame.name)
         except Exception as error:

@@ -9,8 +9,8 @@ from typing import Any
 from kerncache._dependencies.origin import VLLM_PASSES, is_code, users_code_in
 from kerncache._dependencies.patches import Patch, Patches, Rules
 from kerncache._hooks import imports
+from kerncache._hooks.collector import without_collections
 from kerncache._hooks.wrapping import Function
-from kerncache._report import warn_on_error
 from kerncache._session import context
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.state import operators
@@ -28,9 +28,7 @@ _RULES = Rules(
     version_of=internals.C._dynamo.guards.dict_version,
 )  # fmt: skip
 _patches = Patches(_RULES, is_late=imports.was_imported_unseen("torch"))
-_safely = warn_on_error("following torch's changes to itself")
-_begin, _end = _safely(_patches.begin_own_changes), _safely(_patches.end_own_changes)
-imports.around_imports("torch", _begin, _end)
+own_changes = _patches.own_changes
 
 # `make_fallback` uses only code of torch's, so if it was called before now, only this would tell.
 _early_fallbacks = []
@@ -70,13 +68,13 @@ def outline(patch: Patch) -> object:
 
 
 @contextlib.contextmanager
-def own_changes() -> Iterator[None]:
-    """What happens to torch's tables meanwhile is its own doing, such as an implicit fallback."""
-    _begin()
-    try:
+def _importing() -> Iterator[None]:
+    """The collections that this spares make up for the time that copying the modules takes."""
+    with without_collections(), own_changes():
         yield
-    finally:
-        _end()
+
+
+imports.around_imports("torch", _importing)
 
 
 @internals.PATCHES.wraps("compile_fx")
