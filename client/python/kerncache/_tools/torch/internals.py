@@ -566,6 +566,9 @@ FRAMES = Hook(
             "_dynamo.guards.RootGuardManager: get_epilogue_lambda_guards",
             "_is_torch_function_all_disabled (-2.8)",
             "_is_torch_function_enabled (-2.8)",
+            "_is_fwd_grad_enabled",
+            "_autograd._saved_tensors_hooks_get_disabled_error_message",
+            "_functorch.get_inplace_requires_grad_allowed",
             "_functorch.peek_interpreter_stack",
         ],
         autograd_cache: [

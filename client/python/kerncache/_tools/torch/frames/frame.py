@@ -117,7 +117,7 @@ class Frame:
             **{f"{name}_settings": values_of(module()) for name, module in _SETTINGS.items()},
             "fullgraph": [self.arguments["one_graph"], forbids_breaks and forbids_breaks()],
             "ddp": ddp and [ddp.bucket_bytes_cap, ddp.first_bucket_cap],
-            "torch_state": internals.global_state(),
+            "torch_state": [internals.global_state(), _state_to_restore()],
             "torch_modes": [[type(each), getattr(each, "device", None)] for each in self.modes],
             "global_hooks": [len(each) for each in _global_hooks()],
         }
@@ -153,6 +153,16 @@ def _outline(tensor: Any, with_shape: bool) -> str:
     is_marked = any(name.startswith("_dynamo") and "static" not in name for name in vars(tensor))
     shape = list(tensor.shape) if with_shape and not (is_marked or tensor.is_nested) else None
     return f"{tensor.device} {tensor.dtype} {shape}"
+
+
+def _state_to_restore() -> list[object]:
+    """A traced context manager ends by setting these back to what they were, with no guard."""
+    return [
+        internals.C._autograd._saved_tensors_hooks_get_disabled_error_message(),
+        internals.C._functorch.get_inplace_requires_grad_allowed(),
+        internals.C._is_fwd_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+    ]
 
 
 def _global_hooks() -> list[Any]:

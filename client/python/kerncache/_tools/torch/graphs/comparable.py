@@ -16,7 +16,7 @@ _LABELS = (
     r"^[ \t]*(?:#(?: .*)?|//.*)\n",
     r"^(\w+ = None)  # .*",
     # A label for the profiler has that number too.
-    r"graph_\d+_(inductor_wrapper_call)",
+    r"graph_\d+_(inductor_wrapper_call|cpp_fused)",
     # Kernels and assertions are named for the job's operators, as `rsub` for the graph's `sub`.
     r"\b(?:cpp|triton_[a-z]+)_fused\w*(_\d+)\b",
     r"^([ \t]*assert_(?:size_stride|alignment)\([^'\"\n]*), ['\"].*",
