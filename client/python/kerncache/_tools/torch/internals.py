@@ -548,6 +548,7 @@ FRAMES = Hook(
             "VariableBuilder.mark_static_input",
         ],
         "torch._dynamo.variables.functions": ["invoke_and_store_as_constant"],
+        "torch._dynamo.variables.misc": ["RandomVariable.__init__"],
         "torch._dynamo.variables.torch": ["TorchInGraphFunctionVariable.call_function"],
         _AOT_AUTOGRAD: ["aot_module_simplified"],
     },

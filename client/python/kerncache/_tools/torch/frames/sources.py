@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from kerncache._dependencies.fingerprint import ATOMS, Fingerprinter
+from kerncache._dependencies.fingerprint import ADDRESS, ATOMS, Fingerprinter
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._dependencies.origin import is_users
 from kerncache._tools.torch import internals
@@ -45,6 +45,14 @@ class Sources:
 
     def value(self, source: Any) -> Any:
         return internals.source_value(source, self._scope, self._helpers, self._values)
+
+    def holds_address(self, constant: object) -> bool:
+        """Whether tracing has made it with `id` or `repr` from one of the objects so far."""
+        if isinstance(constant, tuple | frozenset):
+            return any(map(self.holds_address, constant))
+        if isinstance(constant, str):
+            return bool(ADDRESS.search(constant))
+        return type(constant) is int and constant in self._first_seen
 
     def describe(
         self, guards: Guards, dropped: list[tuple[Any, str]]

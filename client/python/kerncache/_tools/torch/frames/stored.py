@@ -75,6 +75,8 @@ class StoredFrame:
 
         # It is described as a reader will see it, which also shows that a reader can.
         proof = made._describe(frame, trace, reads)
+        if code and proof.sources.holds_address(code.co_consts):
+            raise UncheckableError("the address of an object is built into it")
         made.guards = pack((guards, reads), References(names))
         actions = int(strategy.cur_action), int(strategy.recursive_action)
         result = Result(code, actions, called, sizes_seen, list(trace.marked.items()))

@@ -195,6 +195,13 @@ def _build_in(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 
 
+@FRAMES.wraps("RandomVariable.__init__")
+def _meet_generator(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if trace := context.get(Trace):
+        trace.refuse("the state of a random.Random is built into it")
+    return original(*args, **kwargs)
+
+
 @FRAMES.wraps("AOTAutogradCache.try_load", "AOTAutogradCache.load")
 def _look_up_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     result = original(*args, **kwargs)

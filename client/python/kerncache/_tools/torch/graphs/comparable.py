@@ -21,6 +21,8 @@ _LABELS = (
     r"\b(?:cpp|triton_[a-z]+)_fused\w*(_\d+)\b",
     r"^([ \t]*assert_(?:size_stride|alignment)\([^'\"\n]*), ['\"].*",
 )
+# Whether a C++ wrapper uses one of these again goes by an address, so each use gets the contents.
+_ARRAY = r"(?m)^.* (int_array_\d+)\[\] = (\{.*\});\n"
 # It runs only if the module is the main program, and holds the maker's example sizes.
 _BENCHMARK = r"(?ms)^def (?:get_args|benchmark_compiled_module)\(.*"
 _TIMES = ("_time_taken_ns", "forward_time_taken_ns", "backward_time_taken_ns")
@@ -38,6 +40,9 @@ _STATISTICS = ("counter_deltas", "metrics_deltas")
 
 
 def _code(source: str) -> str:
+    arrays = dict(re.findall(_ARRAY, source))
+    source = re.sub(_ARRAY, "", source)
+    source = re.sub(r"\bint_array_\d+", lambda name: arrays.get(name[0], name[0]), source)
     for pattern in _LABELS:
         source = re.sub(pattern, lambda found: "".join(found.groups()), source, flags=re.MULTILINE)
     kernels, wait, rest = source.rpartition("async_compile.wait(")
