@@ -61,6 +61,8 @@ def train(size):
 
 
 def factor_of_object(factor):
+    # A header that is newer than a precompiled one would keep the object from being shared.
+    torch._inductor.config.cpp_cache_precompile_headers = False
     with tempfile.TemporaryDirectory() as os.environ["CPATH"]:
         Path(os.environ["CPATH"], "factor.h").write_text(f"#define FACTOR {factor}")
         return ctypes.CDLL(CppCodeCache.load(SOURCE)._name).factor()

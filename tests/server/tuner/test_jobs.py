@@ -44,7 +44,8 @@ def test_a_caller_may_carry_on_and_come_back(scripted):
     assert gemm.tune(client, matmul(8), max_wait=0.1) is None
     daemon.script(hold=False)
     assert wait_until(lambda: gemm.tune(client, matmul(8), max_wait=0), "the result").plan.steps
-    assert daemon.tuned_sizes() == [8]
+    # The job may prepare twice: it takes less memory once nobody waits for it.
+    assert daemon.log.count("tuned ") == 1
 
 
 def test_each_configured_gpu_runs_one_job(scripted):

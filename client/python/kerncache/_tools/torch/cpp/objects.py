@@ -102,12 +102,13 @@ def _build_again(run: Function, builders: Sequence[Any], targets: Sequence[Path]
 
 
 def _describe_build(builders: Sequence[Any]) -> Build | None:
-    options, sources = [], []
+    options, sources, precompiled = [], [], False
     for builder in builders:
         compiler, *arguments = shlex.split(builder.get_command_line())
         words = iter(arguments)
         for word in words:
             if word in ("-o", "-include"):  # The source has the precompiled header's #include too.
+                precompiled |= word == "-include"
                 next(words)
             elif word.endswith(".cpp"):
                 sources.append(Path(word))
@@ -115,7 +116,7 @@ def _describe_build(builders: Sequence[Any]) -> Build | None:
                 options.append(word)
     if any(names_local_directory(source.read_text()) for source in sources):
         return None
-    return Build(compiler, options, sources, precompiled=True)
+    return Build(compiler, options, sources, precompiled)
 
 
 def _fill_in_headers(builder: Any) -> None:
