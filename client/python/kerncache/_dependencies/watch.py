@@ -115,8 +115,11 @@ def _follow_audit_events() -> None:
     sys.addaudithook(_on_audit_event)
 
 
-def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in reads.EVENTS:
+def _on_audit_event(
+    event: str, arguments: tuple[Any, ...], listeners: dict[int, Listener] = _listeners
+) -> None:
+    """It reads no global unless somebody listens: Python still calls it after clearing those."""
+    if listeners and event in reads.EVENTS:
         listener = _listeners.get(threading.get_ident())
         if listener and callers.reads_for_user(sys._getframe(1)):
             listener.on_read(reads.of_event(event, arguments))
