@@ -3,17 +3,17 @@
 import builtins
 import dataclasses
 import dis
+import functools
 import hashlib
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from kerncache._dependencies.instances import MISSING
 
-# By id, since code with a list among its constants has no hash. Each keeps its code alive.
-_digests: dict[int, tuple[CodeType, str]] = {}
-_reads: dict[int, tuple[CodeType, "Reads"]] = {}
+_T = TypeVar("_T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,17 +26,33 @@ class Reads:
     words: frozenset[str]
 
 
+def _cached(function: Callable[[CodeType], _T]) -> Callable[[CodeType], _T]:
+    """By id, since code with a list among its constants has no hash.
+
+    It keeps no code alive: Dynamo cleans up after its own when that is freed.
+    """
+    results: dict[int, tuple[object, _T]] = {}
+
+    def cached(code: CodeType) -> _T:
+        if (key := id(code)) not in results:
+            # The callback runs no Python, which Dynamo might trace.
+            reference = weakref.ref(code, functools.partial(results.pop, key))
+            results[key] = reference, function(code)
+        return results[key][1]
+
+    return cached
+
+
+@_cached
 def code_digest(code: CodeType) -> str:
     """Leaves out the code's name, file and lines."""
-    if known := _digests.get(id(code)):
-        return known[1]
     constants = [code_digest(x) if type(x) is CodeType else x for x in code.co_consts]
     constants = [sorted(map(ascii, x)) if type(x) is frozenset else x for x in constants]
     arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
     instructions = code.co_code, getattr(code, "co_exceptiontable", b"")
     digest = hashlib.sha256(ascii([instructions, constants, arguments, names]).encode()).hexdigest()
-    return _digests.setdefault(id(code), (code, digest[:16]))[1]
+    return digest[:16]
 
 
 def with_inner_code(code: CodeType) -> Iterator[CodeType]:
@@ -46,14 +62,9 @@ def with_inner_code(code: CodeType) -> Iterator[CodeType]:
             yield from with_inner_code(constant)
 
 
+@_cached
 def reads_of(code: CodeType) -> Reads:
     """Leaves out the functions that are defined inside."""
-    if id(code) not in _reads:
-        _reads[id(code)] = code, _find_reads(code)
-    return _reads[id(code)][1]
-
-
-def _find_reads(code: CodeType) -> Reads:
     paths: list[list[str]] = []
     imports = []
     previous: list[Any] = []

@@ -1,11 +1,12 @@
 """Tells a listener what the user's code does in this thread: its calls, and what it reads."""
 
+import atexit
 import contextlib
 import functools
 import sys
 import threading
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Protocol
 
 from kerncache._dependencies import callers, reads
@@ -111,18 +112,25 @@ def _report(frame: FrameType) -> bool:
 
 @functools.cache
 def _follow_audit_events() -> None:
-    """An audit hook cannot be removed, so only a process that needs it gets one."""
-    sys.addaudithook(_on_audit_event)
+    """An audit hook cannot be removed, so only a process that needs it gets one.
+
+    At exit it must hold no module, or torch's would be torn down in an order that they do not
+    expect. So it has no globals, and its handlers are dropped.
+    """
+    handlers = dict.fromkeys(reads.EVENTS, _report_event)
+    atexit.register(handlers.clear)
+    sys.addaudithook(FunctionType(_on_audit_event.__code__, {}, argdefs=(handlers,)))
 
 
-def _on_audit_event(
-    event: str, arguments: tuple[Any, ...], listeners: dict[int, Listener] = _listeners
-) -> None:
-    """It reads no global unless somebody listens: Python still calls it after clearing those."""
-    if listeners and event in reads.EVENTS:
-        listener = _listeners.get(threading.get_ident())
-        if listener and callers.reads_for_user(sys._getframe(1)):
-            listener.on_read(reads.of_event(event, arguments))
+def _on_audit_event(event: str, arguments: tuple[Any, ...], handlers: dict[str, Any]) -> None:
+    if event in handlers:
+        handlers[event](event, arguments)
+
+
+def _report_event(event: str, arguments: tuple[Any, ...]) -> None:
+    listener = _listeners.get(threading.get_ident())
+    if listener and callers.reads_for_user(sys._getframe(2)):
+        listener.on_read(reads.of_event(event, arguments))
 
 
 # Python may call these in the middle of any code, in any thread.

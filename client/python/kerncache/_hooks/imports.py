@@ -1,5 +1,6 @@
 """Runs code right after a module is imported."""
 
+import atexit
 import contextlib
 import sys
 import threading
@@ -30,6 +31,7 @@ def around_imports(package: str, around: Callable[[], AbstractContextManager[obj
     """Has each later import of the package's modules, from outside it, run in such a block."""
     _follow(package)
     _around[package] = around
+    atexit.register(_around.clear)  # It would keep the package's modules from being freed in order.
 
 
 def was_imported_unseen(package: str) -> bool:
