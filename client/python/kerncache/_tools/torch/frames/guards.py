@@ -117,8 +117,9 @@ class Guards:
 
 
 def digest_without_tensors(value: object) -> str:
-    """Dynamo reads no tensor's values: it makes the tensor an input of the graph."""
-    return Fingerprinter(parts_by_class={"torch.Tensor": objects.layout_of}).digest(value)
+    """Dynamo reads no tensor's values, and does not look into a generator that already exists."""
+    parts = {"torch.Tensor": objects.layout_of, "builtins.generator": lambda each: each.gi_code}
+    return Fingerprinter(parts_by_class=parts).digest(value)
 
 
 def kind_of(guard: Any) -> str:
