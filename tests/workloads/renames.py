@@ -1,7 +1,8 @@
 """Renames each private name that kerncache lists, in a forked process of its own.
 
-Before kerncache attaches there, the name is replaced as a release would replace it. The report
-has, for each, what went wrong: a check that said ok, or a kind that still stored or served.
+The name is replaced as a release would replace it: before kerncache attaches if attaching reads it,
+and otherwise before its hook's first use. The report has, for each, what went wrong: a check that
+said ok, or a kind that still stored or served.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from kerncache import _report
 from kerncache._hooks import registry
 from kerncache._hooks.wrapping import Hook
 from kerncache._session import Artifact, Item, Kind, session
+from kerncache._tools.torch.internals import OPERATORS, PATCHES
 from kerncache._tools.triton import internals  # noqa: F401
 
 
@@ -102,6 +104,7 @@ def value_of(kind, new, name="stored"):
     )
 
 
+@functools.cache
 def attach():
     _report.log.disabled = True
     registry.install()
@@ -123,6 +126,7 @@ def fill(_):
 def try_case(number):
     hook, name, word = cases()[number]
     rename(name, word)
+    hook._checked = False
     attach()
     faults = [] if check.verdict(hook).startswith("OFF") else ["the check says ok"]
     for kind in (each for each in kinds() if needs(each, hook)):
@@ -132,15 +136,30 @@ def try_case(number):
     return f"{name.module}.{name.path} {word}", faults
 
 
+def each_in_a_process(function, arguments):
+    gc.freeze()
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+        return pool.map(function, arguments, chunksize=1)
+
+
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
     os.environ["KERNCACHE_SKIP_TRACING"] = "1"
     for _, name, _ in cases():
         importlib.import_module(name.module)
-    gc.freeze()
-    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        (working,) = pool.map(fill, [None])
-        faults = pool.map(try_case, range(len(cases())), chunksize=1)
+    (working,) = each_in_a_process(fill, [None])
+    # Attaching takes longer than a case, so each stage of it is done as early as it can be.
+    stages = [[], [], []]
+    for number, (hook, name, _) in enumerate(cases()):
+        stages[0 if hook in (OPERATORS, PATCHES) else 1 if name in hook.wrapped else 2].append(
+            number
+        )
+    faults = each_in_a_process(try_case, stages[0])
+    importlib.import_module("kerncache._tools.torch.state.patches")
+    faults += each_in_a_process(try_case, stages[1])
+    attach()
+    assert all(hook.fits() or hook.lacks() for hook in Hook.all)
+    faults += each_in_a_process(try_case, stages[2])
     report = {"kinds": working, "tried": len(faults), "faults": {n: f for n, f in faults if f}}
     print(json.dumps(report))
 
