@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.bucket import SeaweedFs
 from support.daemon import Daemon
-from support.workers import Workers, copy_entries, through_kerncache
+from support.workers import WHOLE_EXIT, Workers, copy_entries, through_kerncache
 
 
 def pytest_runtest_setup(item):
@@ -59,7 +59,7 @@ def run_directory(tmp_path_factory):
 def worker_environment(run_directory):
     """Inductor's precompiled header lives in TMPDIR, and takes longer to make than any test."""
     (headers := run_directory / "headers").mkdir(exist_ok=True)
-    return {"TMPDIR": headers, "OMP_NUM_THREADS": 1}
+    return {"TMPDIR": headers, "OMP_NUM_THREADS": 1, "PROBE_QUICK_EXIT": 1}
 
 
 @pytest.fixture(scope="session")
@@ -102,7 +102,7 @@ def first_start(once_per_run):
     """A `daemon` that worker.py has filled, and the `outcome` of that cold start."""
 
     def cold_start(daemon, workers, directory):
-        return workers.run("worker.py", env=through_kerncache(daemon))
+        return workers.run("worker.py", env=through_kerncache(daemon) | WHOLE_EXIT)
 
     return once_per_run(cold_start)
 

@@ -1,8 +1,9 @@
 """Times the starts of public models, from tests/workloads/models.py, each beside its comparisons.
 
-Every model starts cold once, as rank 0 of 2. Then come rounds of warm starts, and the medians are
-printed. Only `local` keeps a local directory: it is stock PyTorch, in the one that the cold start
-left. The starts of a round run at the same time, as far as --jobs allows, so they share the load.
+Every model starts cold, as rank 0 of 2. Then come rounds of warm starts, which take turns, and the
+medians are printed: of the whole process from exec to exit, and from torch.compile to the first
+result. Only `local` keeps a local directory: it is stock PyTorch, in the one that the cold start
+left. Give it an otherwise idle host.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from support.calls import free_address, redis_server
 from support.daemon import Daemon
 from support.workers import Workers, through_kerncache, through_redis
 
-MODELS = ["llama", "qwen", "flux", "convnext", "bert", "qwen --ddp", "qwen --checkpoint"]
+MODELS = ["llama", "qwen", "flux", "convnext", "bert"]
 _SHOWN = ("first_s", "steady_ms", "err", "graphs_traced", "aot", "fx")
 STARTS = {
     "warm": "kerncache, as the same rank",
@@ -31,6 +32,8 @@ STARTS = {
     "traces": "kerncache, without --skip-tracing",
     "check": "kerncache, with --skip-tracing=check, in one round only",
     "local": "stock PyTorch with a warm local directory",
+    "eager": "no compile at all, by TORCHDYNAMO_DISABLE=1",
+    "stock": "stock PyTorch with no cache, in one round only",
     "redis": "stock PyTorch with Redis, after a cold start of its own",
 }
 
@@ -51,12 +54,15 @@ class Model:
         ours = through_kerncache(self.daemon) | {"RANK": 0, "WORLD_SIZE": 2} | self.skipping
         # Stock PyTorch and its subprocesses must agree on ptxas, as the plug-in makes them.
         ptxas = Path(importlib.util.find_spec("torch").origin).parent / "bin/ptxas"
+        stock = {"TRITON_PTXAS_PATH": ptxas} if ptxas.exists() else {}
         env = {
             "rank": ours | {"RANK": 5, "WORLD_SIZE": 8, "KERNCACHE_SKIP_TRACING": 0},
             "traces": ours | {"KERNCACHE_SKIP_TRACING": 0},
             "check": ours | {"KERNCACHE_SKIP_TRACING": "check"},
             "sampled": ours | {"PROBE_OWN_TIME": 1},
-            "local": {"TRITON_PTXAS_PATH": ptxas} if ptxas.exists() else {},
+            "local": stock,
+            "stock": stock,
+            "eager": {"TORCHDYNAMO_DISABLE": 1},
             "redis": through_redis(self.redis),
             "cold_redis": through_redis(self.redis),
         }.get(name, ours)
@@ -64,10 +70,25 @@ class Model:
         worker = self.workers.start("models.py", *self.arguments, env=env, directory=directory)
         self.outcomes[name].append(outcome := worker.finish(self.timeout))
         counts = {cache: outcome.report[cache] for cache in _SHOWN}
-        print(f"{self.name}: {name}", counts, *outcome.messages, sep=" | ", flush=True)
+        print(
+            f"{self.name}: {name}",
+            f"{outcome.seconds:.2f} s",
+            counts,
+            *outcome.messages,
+            sep=" | ",
+            flush=True,
+        )
 
     def median(self, name):
         return statistics.median(outcome.report["first_s"] for outcome in self.outcomes[name])
+
+    def process(self, name):
+        return statistics.median(outcome.seconds for outcome in self.outcomes[name])
+
+    def added(self):
+        """What compiling adds to a warm process, over what it adds to stock's."""
+        eager = self.process("eager")
+        return (self.process("warm") - eager) / (self.process("local") - eager)
 
     def sum_up(self):
         times = {name: self.median(name) for name in ("cold", *STARTS) if self.outcomes[name]}
@@ -77,7 +98,7 @@ class Model:
         own = by_function.total()
         print(
             f"{self.name:24}",
-            *(f"{name}={seconds:.2f}" for name, seconds in times.items()),
+            *(f"{name}={self.process(name):.2f}/{first:.2f}" for name, first in times.items()),
             f"saved={times['cold'] - times['warm']:.1f} claimed={claimed:.1f}",
             f"own={own:.2f} ({own / sampled.report['first_s']:.1%})",
         )
@@ -106,7 +127,7 @@ def main():
     )
     parser.add_argument("models", nargs="*", default=MODELS, help="each with its options, quoted")
     parser.add_argument("--arguments", default="", help='for every model, such as "--layers 2"')
-    parser.add_argument("--starts", nargs="+", choices=STARTS, default=["warm", "rank", "local"])
+    parser.add_argument("--starts", nargs="+", choices=STARTS, default=["warm", "local", "eager"])
     parser.add_argument("--skip-tracing", action="store_true", help="in kerncache's starts")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1, help="how many starts run at a time")
@@ -130,16 +151,20 @@ def main():
 
         pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(options.jobs))
         cold = ["cold", "cold_redis"] if "redis" in options.starts else ["cold"]
-        timed = [name for name in options.starts if name != "check"]
+        timed = [name for name in options.starts if name not in ("check", "stock")]
         for rounds in ([cold], [options.starts, *[timed] * (options.rounds - 1), ["sampled"]]):
             starts = [(model, name) for names in rounds for model in models for name in names]
             list(pool.map(lambda start: Model.start(*start), starts))
-        print("\nSeconds from torch.compile to the first result:")
+        print("\nSeconds of the whole process / from torch.compile to the first result:")
         for model in models:
             model.sum_up()
         if "local" in options.starts:
             ratios = [model.median("warm") / model.median("local") for model in models]
-            print(f"warm over local, geometric mean: {statistics.geometric_mean(ratios):.2f}")
+            print(f"first result, warm over local: {statistics.geometric_mean(ratios):.2f}")
+        if {"local", "eager"} <= set(options.starts):
+            added = [max(model.added(), 0.01) for model in models]
+            print("added to the process, warm over local:", *(f"{each:.2f}" for each in added))
+            print(f"geometric mean: {statistics.geometric_mean(added):.2f}")
 
 
 if __name__ == "__main__":

@@ -85,7 +85,8 @@ class Benchmark:
         self.root = root
         self.daemon = daemon
         self.redis_socket = redis_socket
-        self.env = {"kerncache": through_kerncache(daemon)}
+        self.skipping = {"KERNCACHE_SKIP_TRACING": int(options.skip_tracing)}
+        self.env = {"kerncache": through_kerncache(daemon) | self.skipping}
         if redis_socket:
             self.env["redis"] = through_redis(redis_socket)
         self.first_calls = collections.defaultdict(list)
@@ -151,13 +152,14 @@ class Benchmark:
     def ranks(self):
         count = self.options.workers
         with Daemon() as daemon:
-            envs = [{"RANK": rank, "WORLD_SIZE": count} for rank in range(count)]
+            envs = [{"RANK": rank, "WORLD_SIZE": count} | self.skipping for rank in range(count)]
             self.start("ranks", "kerncache", [through_kerncache(daemon) | env for env in envs])
 
     def start(self, scenario, cache, envs, *args, directory=None):
         cpu_before, deadline = machine_cpu_seconds(), time.monotonic() + self.options.timeout
+        model = (self.options.model or "").split()
         with Workers(self.root) as workers:
-            workload = ("models.py", self.options.model) if self.options.model else ("worker.py",)
+            workload = ("models.py", *model) if model else ("worker.py",)
             command = (*workload, "--mode", self.options.mode, *args)
             started = [workers.start(*command, env=env, directory=directory) for env in envs]
             outcomes = [worker.finish(deadline - time.monotonic()) for worker in started]
@@ -192,7 +194,8 @@ def main():
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=FULL_RUN)
     parser.add_argument("--no-redis", action="store_true", help="leave out the baseline")
     parser.add_argument("--mode", default="max-autotune-no-cudagraphs", help="torch.compile mode")
-    parser.add_argument("--model", help="one of models.py's, instead of worker.py")
+    parser.add_argument("--model", help="one of models.py's with its options, instead of worker.py")
+    parser.add_argument("--skip-tracing", action="store_true", help="in kerncache's starts")
     parser.add_argument("--workers", type=int, default=8, help="how many start together")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one start")
     parser.add_argument("--log", type=argparse.FileType("w"), help="gets every worker's details")

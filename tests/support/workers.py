@@ -10,12 +10,15 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from support.daemon import REPOSITORY, clean_environment
 
 WORKLOADS = REPOSITORY / "tests/workloads"
 PROBE = REPOSITORY / "tests/support/probe"
+# Has a test's worker shut down as a user's does, so that a fault in a destructor would show.
+WHOLE_EXIT = {"PROBE_QUICK_EXIT": ""}
 
 
 def through_kerncache(daemon):
@@ -45,6 +48,7 @@ class Outcome:
     report: dict  # The last line that the worker printed.
     stderr: str
     events: dict[str, list[str]]  # By the names in probe/sitecustomize.py.
+    seconds: float  # From its start until `finish` saw it end.
 
     @property
     def work(self):
@@ -83,6 +87,7 @@ class Worker:
             **env,
         }
         (self._output / "events").touch()
+        self._started = time.monotonic()
         with open(self._output / "stdout", "w") as out, open(self._output / "stderr", "w") as err:
             self.process = subprocess.Popen(
                 [str(part) for part in (*prefix, sys.executable, WORKLOADS / workload, *args)],
@@ -103,6 +108,7 @@ class Worker:
             status = "a timeout"
         finally:
             self.kill()
+        seconds = time.monotonic() - self._started
         assert status == 0, f"{self.process.args} ended with {status}:\n{self.stderr[-6000:]}"
         assert "Exception ignored" not in self.stderr, self.stderr[-6000:]  # As in a destructor.
         events = collections.defaultdict(list)
@@ -110,7 +116,7 @@ class Worker:
             event, subject = json.loads(line)
             events[event].append(subject)
         report = json.loads((self._output / "stdout").read_text().splitlines()[-1])
-        return Outcome(report, self.stderr, events)
+        return Outcome(report, self.stderr, events, seconds)
 
     def kill(self):
         """Ends the worker's subprocesses too."""

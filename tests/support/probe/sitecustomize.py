@@ -145,5 +145,7 @@ def sample_own_time(interval=0.002):
     atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)
 
 
+if os.getenv("PROBE_QUICK_EXIT"):  # Collecting torch's objects is a quarter of a small job.
+    atexit.register(gc.freeze)
 if os.environ.pop("PROBE_OWN_TIME", None):  # Not in its subprocesses.
     sample_own_time()
