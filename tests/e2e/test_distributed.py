@@ -16,9 +16,9 @@ BYPASSED = ["autograd_cache_bypass"] if internals.DDP.lacks() else []
 def train(node, workers, tmp_path):
     jobs = itertools.count()
 
-    def run(*args, workload="training.py", directories=(None, None)):
+    def run(*args, workload="training.py", directories=(None, None), **variables):
         rendezvous = tmp_path / f"rendezvous-{next(jobs)}"
-        env = through_kerncache(node) | {"WORLD_SIZE": 2, "GLOO_SOCKET_IFNAME": "lo"}
+        env = through_kerncache(node) | {"WORLD_SIZE": 2, "GLOO_SOCKET_IFNAME": "lo"} | variables
         ranks = [
             workers.start(workload, rendezvous, *args, env=env | {"RANK": n}, directory=path)
             for n, path in enumerate(directories)
@@ -77,6 +77,18 @@ def test_ddp_and_checkpointing_start_cold_warm_and_half_warm(node, train):
     half_warm, half_warm_gradients = start()
     assert half_warm_gradients == gradients
     assert BYPASSED or all(outcome.report["autograd_cache_miss"] for outcome in half_warm)
+
+
+@pytest.mark.skipif(bool(internals.EARLY_BACKWARD.lacks()), reason="needs torch 2.10")
+def test_tensor_parallelism_and_its_optimizer_are_not_traced_again(node, train):
+    def steps(learning_rate, skip_tracing=1):
+        arguments = {"workload": "tensor_parallel.py", "KERNCACHE_SKIP_TRACING": skip_tracing}
+        return [outcome.report for outcome in train(learning_rate, **arguments)]
+
+    assert all("bytecode_tracing" in each for each in steps(0.1))
+    assert {key.rank for key in node.client().list_keys(kind="frame")} == {None, 0, 1}
+    assert steps(0.2) == [[], []]
+    assert steps(0.2, skip_tracing=0) == [["bytecode_tracing"]] * 2
 
 
 def test_no_rank_skips_a_collective_that_compiling_runs(node, train, tmp_path):

@@ -64,3 +64,9 @@ def test_stored_frames_run_in_cuda_graphs(daemon, workers):
     assert (cold["traced"], warm["traced"]) == (2, 0)
     assert warm["replays"] == cold["replays"] > 0
     assert warm["compiled"] == cold["compiled"] == pytest.approx(cold["eager"], rel=1e-4)
+
+
+def test_a_frame_with_the_jobs_own_kernel_hits_until_that_changes(daemon, workers):
+    env = through_kerncache(daemon) | {"KERNCACHE_SKIP_TRACING": 1}
+    reports = [workers.run("own_kernel.py", factor, env=env).report for factor in (2, 2, 3)]
+    assert reports == [[64, True], [64, False], [96, True]]

@@ -4,13 +4,13 @@ import random
 
 import pytest
 from support.leaks import PLANTED, find_leaks
-from support.workers import through_kerncache
+from support.workers import WHOLE_EXIT, through_kerncache
 
 pytestmark = pytest.mark.every_release
 
 
 def test_each_change_misses_and_gets_its_own_answer(daemon, workers):
-    env = through_kerncache(daemon) | PLANTED | {"KERNCACHE_SKIP_TRACING": 1}
+    env = through_kerncache(daemon) | PLANTED | WHOLE_EXIT | {"KERNCACHE_SKIP_TRACING": 1}
 
     def expect(report, changed, stored):
         assert report["cases"] == {

@@ -139,7 +139,8 @@ def test_a_local_hit_fills_the_daemon_only_if_it_can_be_checked(
     unchecked = start(empty, "plain", directory=as_stock_leaves_it)
     assert checked.finish().work == {}
     outcome = unchecked.finish()
-    assert (outcome.work, list(empty.client().list_keys())) == ({}, [])
+    assert outcome.work == {}
+    assert {key.kind for key in empty.client().list_keys()} <= {"digest"}
     assert "--refresh" in outcome.messages[0]
 
     outcome = start(filled, "plain").finish()

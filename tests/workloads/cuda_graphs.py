@@ -5,7 +5,7 @@ import json
 
 import torch
 from torch import nn
-from torch._dynamo.utils import counters
+from torch._dynamo.utils import compilation_time_metrics
 
 
 def steps(model, parameters):
@@ -32,7 +32,7 @@ def main():
         "compiled": steps(torch.compile(model, mode="reduce-overhead"), model.parameters()),
         "eager": steps(twin, twin.parameters()),
         "replays": len(replays),
-        "traced": counters["stats"]["unique_graphs"],
+        "traced": len(compilation_time_metrics.get("bytecode_tracing", ())),
     }
     print(json.dumps(report))
 

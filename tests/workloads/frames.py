@@ -4,6 +4,7 @@ A module defines `f`, and may define `run(f)` and the `OPTIONS` of torch.compile
 process to itself. Inductor calls PyTorch's own kernels, so that no C++ compiler takes any time.
 """
 
+import gc
 import importlib
 import json
 import multiprocessing
@@ -14,7 +15,7 @@ from pathlib import Path
 import torch
 import torch._inductor.compile_fx
 from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._dynamo.utils import counters
+from torch._dynamo.utils import counters, graph_break_reasons
 
 
 def call(function):
@@ -47,7 +48,10 @@ def run_case(name):
         report = {"error": traceback.format_exc()}
     if session := sys.modules.get("kerncache._session"):
         session.session.accounts.report()  # A pool's process runs no exit handlers.
-    return report | {"traced": len(traced), "frames": counters["frames"]["total"]}
+    counts = {group: +counters[group] for group in ("frames", "stats", "unimplemented")}
+    breaks = [[place.lineno for place in each.user_stack] for each in graph_break_reasons]
+    counts["graph_breaks"] = [counters["graph_break"].total(), breaks]
+    return report | {"traced": len(traced), "counts": counts}
 
 
 def call_eager_kernels():
@@ -59,15 +63,25 @@ def call_eager_kernels():
         )
 
 
+def load_once():
+    """Spares each process the imports and the patterns of a first compile, and uses no cache."""
+    for module in ("grpc", "torch._dynamo.backends.distributed", "torch.distributed.fsdp"):
+        importlib.import_module(module)
+    with torch._inductor.config.patch(fx_graph_cache=False):
+        torch.compile(lambda x: x @ x)(torch.ones(2, 2))  # After a backward, none could fork.
+    torch._inductor.codecache.torch_key()
+    torch._inductor.codecache.CacheBase.get_system()
+    torch._dynamo.reset()
+    counters.clear()
+    gc.freeze()
+
+
 def main():
     sys.dont_write_bytecode = True
     sys.path.insert(0, sys.argv[1])
     names = sorted(path.stem for path in Path(sys.argv[1]).glob("case_*.py"))
     call_eager_kernels()
-    # These take a second to load, which each process would spend again.
-    importlib.import_module("torch._dynamo.backends.distributed")
-    torch._inductor.codecache.torch_key()
-    torch._inductor.codecache.CacheBase.get_system()
+    load_once()
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         print(json.dumps(dict(zip(names, pool.map(run_case, names, chunksize=1), strict=True))))
 

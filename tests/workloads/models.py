@@ -196,7 +196,7 @@ def main(*models):
         "first_s": round(wrapping + first, 2),
         "steady_ms": round(1e3 * min(timed(lambda: step(compiled))[1] for _ in range(5)), 2),
         "err": round(float((result - expected).norm() / expected.norm()), 5),
-        "graphs_traced": counters["stats"]["unique_graphs"],
+        "graphs_traced": len(compilation_time_metrics.get("bytecode_tracing", ())),
         "fx": counts("inductor", "fxgraph_cache_"),
         "aot": counts("aot_autograd", "autograd_cache_"),
         "phases": {name: seconds for name, seconds in phases.items() if seconds > 0.05 * first},

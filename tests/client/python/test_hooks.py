@@ -197,6 +197,6 @@ def test_a_job_may_ask_to_skip_tracing_after_it_has_started():
         kerncache.enable()
         os.environ["KERNCACHE_SKIP_TRACING"] = "1"
         import torch._inductor, torch._dynamo
-        print(hasattr(torch._dynamo.convert_frame._compile, "__wrapped__"))
+        print(hasattr(torch._dynamo.guards.install_guard, "__wrapped__"))
     """
     assert python("-c", code, KERNCACHE_ENDPOINT="unix:/nonexistent/grpc.sock").stdout == "True\n"

@@ -43,7 +43,7 @@ def test_every_name_that_is_taken_from_a_private_module_is_listed():
         for alias, name in taken.findall(path.read_text())
         if alias in modules and (modules[alias], name) not in listed
     }
-    public = {"torch.__path__", "torch.get_num_threads", "torch.ops"}
+    public = {"torch.__path__", "torch.__version__", "torch.get_num_threads", "torch.ops"}
     # Every module of settings has `patch`, and the rest are Module's own.
     assert {
         n for n in unlisted - public if not n.endswith((".patch", ".module_name", ".optional"))

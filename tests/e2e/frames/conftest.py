@@ -15,6 +15,27 @@ class Holder(nn.Module):
         self.child = child
     def forward(self, x):
         return self.child(x) - 1
+
+def train(step, make_optimizer, layer=None, steps=2):
+    torch.manual_seed(0)
+    layer = layer or nn.Linear(4, 2)
+    optimizer = make_optimizer(layer.parameters())
+    for _ in range(steps):
+        layer(torch.ones(3, 4)).square().sum().backward()
+        step(optimizer)
+    return [getattr(each, 'to_local', each.detach)() for each in layer.parameters()]
+
+def mesh():
+    if not dist.is_initialized():
+        dist.init_process_group('gloo', store=dist.HashStore(), rank=0, world_size=1)
+    return dist.init_device_mesh('cpu', (1,))
+
+def parallel():
+    from torch.distributed.tensor import parallel as tp
+    torch.manual_seed(0)
+    block = nn.Sequential(nn.Linear(4, 4, bias=False), nn.Linear(4, 2, bias=False))
+    plan = {'0': tp.ColwiseParallel(), '1': tp.RowwiseParallel()}
+    return tp.parallelize_module(block, mesh(), plan)
 """
 
 
@@ -25,7 +46,9 @@ def start_cases(daemon, workers, tmp_path_factory):
     def start(cases, version=0, **env):
         directory = tmp_path_factory.mktemp("cases")
         for name, text in cases.items():
-            chosen = re.sub("«(.*?)[|](.*?)»", lambda match: match[version + 1], text)
+            chosen = re.sub(
+                "«(.*?)[|](.*?)»", lambda match: match[version + 1], text, flags=re.DOTALL
+            )
             (directory / f"case_{name}.py").write_text(HEAD + chosen)
         settings = {"KERNCACHE_SKIP_TRACING": 1, "TORCHINDUCTOR_COMPILE_THREADS": 1}
         settings |= {"TORCHINDUCTOR_VEC_ISA_OK": 1, "GLOO_SOCKET_IFNAME": "lo"}

@@ -14,12 +14,14 @@ def traced(reports):
     return {name for name, report in reports.items() if report["traced"]}
 
 
-@pytest.mark.timeout(1200)  # It compiles each of some seventy cases up to three times.
+@pytest.mark.timeout(1200)  # It compiles each of some eighty cases up to three times.
 @pytest.mark.every_release
 def test_each_edit_is_noticed_ignored_or_refused(run_cases, reasons):
     noticed, harmless, refused = (EDITS[each] for each in ("noticed", "harmless", "refused"))
     if internals.DDP.lacks():
         refused["ddp"] = "# bypasses\n" + harmless.pop("ddp")
+    if internals.EARLY_BACKWARD.lacks():
+        refused["backward_never_runs"] = "#\n" + harmless.pop("backward_never_runs")
     cases = noticed | harmless | refused
     first, edited, again = (run_cases(cases, version) for version in (0, 1, 0))
     assert traced(first) == cases.keys()
@@ -27,7 +29,11 @@ def test_each_edit_is_noticed_ignored_or_refused(run_cases, reasons):
     assert traced(again) == refused.keys()
     # Skipping changes nothing about when Dynamo compiles again.
     assert first["recompiles"]["traced"] == 3
-    assert again["recompiles"]["frames"] == first["recompiles"]["frames"]
+    # Nor does it change what Dynamo counts and reports. DDP's first call has frames of its own.
+    del first["ddp"]["counts"]["frames"], again["ddp"]["counts"]["frames"]
+    assert {n: r["counts"] for n, r in again.items()} == {n: r["counts"] for n, r in first.items()}
+    lines = [each["comments"]["counts"]["graph_breaks"][1][-1][0] for each in (first, edited)]
+    assert lines[1] == lines[0] + 3
 
     for name, text in refused.items():
         words = text.splitlines()[0].removeprefix("# ")

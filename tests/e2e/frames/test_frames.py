@@ -9,7 +9,7 @@ from support.daemon import wait_until
 SIMPLE = {"simple": "def f(x): return x.sin() * 2"}
 
 
-def stalling(stall):
+def stalling(stall, model="def f(x): return x.sin() * 2"):
     """A case whose tracing waits while that file exists."""
     stall.touch()
     return f"""
@@ -19,16 +19,43 @@ def stall(*_):
     while os.path.exists({str(stall)!r}):
         time.sleep(0.05)
 callback_handler.register_start_callback(stall)
-def f(x): return x.sin() * 2
+{model}
 """
 
 
 def test_workers_that_start_together_trace_once(daemon, start_cases, tmp_path):
-    case = stalling(stall := tmp_path / "stall")
+    """None of them runs its backward before all have run their forward, as with a collective."""
+    model = f"""
+f = Holder(nn.Linear(4, 4))
+def run(f):
+    y = f(torch.ones(4)).sum()
+    os.makedirs("{tmp_path}/arrived/" + str(os.getpid()), exist_ok=True)
+    while len(os.listdir("{tmp_path}/arrived")) < 3: time.sleep(0.05)
+    return torch.autograd.grad(y, f.parameters())
+"""
+    case = stalling(stall := tmp_path / "stall", model)
     started = [start_cases({"stalls": case}) for _ in range(3)]
     wait_until(lambda: sum(len(each.waiters) for each in daemon.leases()) == 2, "waiters", 200)
     stall.unlink()
     assert sorted(each.finish().report["case_stalls"]["traced"] for each in started) == [0, 0, 1]
+
+
+def test_workers_do_not_take_turns_at_a_frame_that_cannot_be_stored(daemon, start_cases, tmp_path):
+    """Each one's tracing ends only when all three are at it."""
+    model = f"""
+gain = torch.compiler.assume_constant_result(lambda: 2)
+@torch.compiler.assume_constant_result
+def meet():
+    os.makedirs("{tmp_path}/arrived/" + str(os.getpid()), exist_ok=True)
+    while len(os.listdir("{tmp_path}/arrived")) < 3: time.sleep(0.05)
+    return 1
+def f(x): return x * gain() * meet()
+"""
+    case = stalling(stall := tmp_path / "stall", model)
+    started = [start_cases({"stalls": case}) for _ in range(3)]
+    wait_until(lambda: sum(len(each.waiters) for each in daemon.leases()) == 2, "waiters", 200)
+    stall.unlink()
+    assert [each.finish(200).report["case_stalls"]["traced"] for each in started] == [1, 1, 1]
 
 
 def test_workers_with_other_tensors_do_not_wait_for_each_other(daemon, start_cases, tmp_path):

@@ -1,9 +1,12 @@
 """The run that this process belongs to. Its id and label travel in the environment."""
 
+import contextlib
+import contextvars
 import functools
 import itertools
 import os
 import sys
+from collections.abc import Iterator
 
 from kerncache._settings import LABEL, RUN
 
@@ -11,6 +14,8 @@ from kerncache._settings import LABEL, RUN
 _MAX_ID = 64
 _MAX_LABEL = 128
 _MAX_PLACE = 256
+
+_is_outside = contextvars.ContextVar("is_outside", default=False)
 
 
 def begin() -> None:
@@ -27,11 +32,23 @@ def label() -> str:
 
 def metadata() -> tuple[tuple[str, bytes], ...]:
     """What a call carries to count for the run. Empty outside one."""
+    if _is_outside.get():
+        return ()
     if label := LABEL.get():
         begin()
     run_id, _, own_label = RUN.get().partition(" ")
     label = label or own_label
     return (("kerncache-run-bin", _identity(run_id, label)),) if run_id and label else ()
+
+
+@contextlib.contextmanager
+def outside() -> Iterator[None]:
+    """This thread's calls neither count for the run, nor give their entries its label."""
+    token = _is_outside.set(True)
+    try:
+        yield
+    finally:
+        _is_outside.reset(token)
 
 
 def _script_name(words: list[str]) -> str:

@@ -28,6 +28,7 @@ from pathlib import Path
 from kerncache._dependencies import c_text, native_files
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._hashing import config_hash
+from kerncache._session import digests
 
 _HEADER_PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _HEADER_PATH_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
@@ -263,7 +264,13 @@ def _compiler_digest(compiler: str, plan: str, environment: str) -> str:
     if ldd := shutil.which("ldd"):
         files += re.findall(r"=> (/.*) \(", _output((ldd, *programs), check=False))
     counted = [each for each in programs + files if not _C_LIBRARY.match(os.path.basename(each))]
-    return _short([words, sorted(set(map(native_files.digest, counted)))])
+    for file in counted:
+        native_files.watch(file)
+
+    def contents() -> bytes:
+        return " ".join(sorted(set(map(native_files.digest, counted)))).encode()
+
+    return _short([words, digests.recall("compiler", lambda: counted, contents).decode().split()])
 
 
 @native_files.remembered

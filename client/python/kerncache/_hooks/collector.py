@@ -1,8 +1,10 @@
-"""Pauses Python's garbage collector."""
+"""Pauses Python's garbage collector, or its full collections."""
 
 import contextlib
 import gc
 from collections.abc import Iterator
+
+_NEVER = 2**31 - 1
 
 
 @contextlib.contextmanager
@@ -15,3 +17,17 @@ def without_collections() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def without_full_collections() -> Iterator[None]:
+    """For longer work. Young garbage is still freed, and the rest soon after the block."""
+    young, middle, old = gc.get_threshold()
+    if old == _NEVER:
+        yield
+        return
+    gc.set_threshold(young, middle, _NEVER)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*gc.get_threshold()[:2], old)

@@ -17,8 +17,8 @@ MODULES_BY_TRIGGER = {
     "torch.library": "torch.state.operators",
     "torch": "torch.state.patches torch.untraced",
     "torch._inductor": "torch.compiles torch.secrets torch.remote_caches torch.graphs.fx"
-    " torch.graphs.aot torch.graphs.donation torch.graphs.checkpointing torch.autotune.gemms"
-    " torch.autotune.kernels torch.cpp.objects torch.cpp.aot_inductor",
+    " torch.graphs.dtensors torch.graphs.aot torch.graphs.donation torch.graphs.checkpointing"
+    " torch.autotune.gemms torch.autotune.kernels torch.cpp.objects torch.cpp.aot_inductor",
     "torch.utils.cpp_extension": "torch.cpp.extensions",
     "triton": "triton.kernels triton.launchers triton.autotune",
     "cache_dit": "cache_dit",
@@ -59,7 +59,8 @@ def install() -> None:
     for trigger, modules in MODULES_BY_TRIGGER.items():
         _load_with(trigger, modules)
     # The job may still set this itself.
-    _load_with("torch._inductor", "torch.frames.lookup", _settings.SKIP_TRACING.get)
+    frames = "torch.frames.lookup torch.frames.empty_graphs"
+    _load_with("torch._inductor", frames, _settings.SKIP_TRACING.get)
     if _settings.GEMMS.get():
         _load_with("torch.cuda", "torch.gemms")
 

@@ -32,6 +32,8 @@ class CompileContext:
     budget: Budget | None = None
     # Whether the graph that is being compiled must neither read nor write the cache.
     private: bool = False
+    # From the start of a graph's compile until it is known that something must be made.
+    may_still_hit: bool = False
     open_fresh_caches: int = 0
     framework_disabled_local_timings: bool = False
     # Of the job's wall time, the part that a second of this process's work takes.

@@ -44,6 +44,7 @@ class Lookup:
         self._since = refresh.since(kind)
         self._leases = contextlib.ExitStack()
         self._stopwatch = Stopwatch(kind)
+        self._waits_left = 0
         self._counted = False
         self._reason = ""
         self._entry = pb.Entry()  # The latest that was fetched.
@@ -89,16 +90,19 @@ class Lookup:
         self.asked, self._reason = True, ""
         if not (request := self._link.attempt(self._request)):
             return
-        waits = _MAX_WAITS if lease and self._kind.leasing is not Leasing.NOBODY else 0
+        self._waits_left = _MAX_WAITS if lease and self._kind.leasing is not Leasing.NOBODY else 0
         while True:
             if value := self._link.fetch(self._kind, request):
                 yield from self._suitable(value)
                 if self._link.look_past(value.entry.key.namespace, request):
                     continue
             seen = self._entry.checksum
-            if not (waits and self._link.wait_or_lease(self._kind, request, seen, self._leases)):
+            if not (
+                self._waits_left
+                and self._link.wait_or_lease(self._kind, request, seen, self._leases)
+            ):
                 break
-            waits -= 1
+            self._waits_left -= 1
         self._count(seconds_taken=0.0)
 
     def first(self, load: Callable[[Files], _T], lease: bool = True) -> _T | None:
@@ -143,6 +147,14 @@ class Lookup:
         """Has the value fetched along with the next of its kind, for a later lookup to find."""
         if self._key and (request := self._link.attempt(self._request)):
             self._link.expect(self._kind, request)
+
+    def stop_waiting(self) -> None:
+        """A candidate has shown that another worker would store nothing that suits."""
+        self._waits_left = 0
+
+    def abandon(self) -> None:
+        """A candidate has pointed to another entry, whose lookup counts in the place of this."""
+        self._counted = True
 
     def accept(self) -> None:
         self.hit = True

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
+from kerncache._hooks.collector import without_full_collections
 from kerncache._hooks.registry import enable
 from kerncache._hooks.wrapping import Function
 from kerncache._report import Tally, quiet_when, tally, warn_on_error
@@ -31,11 +32,25 @@ def compiling() -> Iterator[None]:
         internals.compile_tasks._set_triton_ptxas_path()
     # Newer releases of torch keep settings per thread, so compile threads could not read this one.
     context.budget, context.private = Budget(), internals.inductor_config.force_disable_caches
+    context.may_still_hit = True
     try:
-        with patches.own_changes():
+        with _without_full_collections(), patches.own_changes():
             yield
     finally:
-        context.budget, context.private = None, False
+        context.budget, context.private, context.may_still_hit = None, False, False
+
+
+def _without_full_collections() -> contextlib.AbstractContextManager[None]:
+    """They take a tenth of a compile, and free little. Newer releases of torch defer them too."""
+    if internals.dynamo_config.optional("gc_gen2_threshold_during_compile"):
+        return contextlib.nullcontext()
+    return without_full_collections()
+
+
+@internals.TRACING.wraps("_compile", may_raise=True)
+def _compile_frame(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with _without_full_collections():
+        return original(*args, **kwargs)
 
 
 # A backward graph is compiled later, through the inner function alone.
@@ -63,6 +78,7 @@ def _submit(original: Function, self: Any, job_fn: Function, *args: Any, **kwarg
         context,
         budget=dataclasses.replace(context.budget or Budget()),
         private=not switches.anything(),
+        may_still_hit=False,
         share_of_wall_time=1 / side_by_side,
     )
     outer: Future[Any] = Future()

@@ -12,6 +12,7 @@ not fit, the kinds that need the hook neither store nor serve.
 """
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,8 +26,11 @@ compiler_config = Module("torch.compiler.config")
 cuda = Module("torch.cuda")
 custom_ops = Module("torch._library.custom_ops")
 fake_tensor = Module("torch._subclasses.fake_tensor")
+dtensor = Module("torch.distributed.tensor")
+dtensor_spec = Module("torch.distributed.tensor._dtensor_spec")
 filelock = Module("torch.utils._filelock")
 guards_base = Module("torch._guards")
+logging = Module("torch._logging._internal")
 nn_module = Module("torch.nn.modules.module")
 prims_common = Module("torch._prims_common")
 python_native = Module("torch.backends.python_native")
@@ -38,6 +42,7 @@ triton_wrap = Module("torch._higher_order_ops.triton_kernel_wrap")
 
 autograd_cache = Module("torch._functorch._aot_autograd.autograd_cache")
 autograd_config = Module("torch._functorch.config")
+autograd_logging = Module("torch._functorch._aot_autograd.logging_utils")
 autograd_utils = Module("torch._functorch._aot_autograd.utils")
 _AOT_AUTOGRAD = "torch._functorch.aot_autograd"
 _AOT_RESULT = "torch._functorch._aot_autograd.aot_autograd_result"
@@ -75,6 +80,7 @@ dynamo_guards = Module("torch._dynamo.guards")
 dynamo_source = Module("torch._dynamo.source")
 dynamo_types = Module("torch._dynamo.types")
 dynamo_utils = Module("torch._dynamo.utils")
+bytecode = Module("torch._dynamo.bytecode_transformation")
 cache_size = Module("torch._dynamo.cache_size")
 callback = Module("torch._dynamo.callback")
 compiled_autograd = Module("torch._dynamo.compiled_autograd")
@@ -83,6 +89,7 @@ ddp_backend = Module("torch._dynamo.backends.distributed")
 decorators = Module("torch._dynamo.decorators")
 eval_frame = Module("torch._dynamo.eval_frame")
 exc = Module("torch._dynamo.exc")
+optimizer_variable = Module("torch._dynamo.variables.optimizer")
 output_graph = Module("torch._dynamo.output_graph")
 pgo = Module("torch._dynamo.pgo")
 resume_execution = Module("torch._dynamo.resume_execution")
@@ -211,6 +218,30 @@ SUBPROCESSES = Hook(
 )
 BASIC = (SWITCHES, FRESH_CACHES, COMPILES, SUBPROCESSES)
 
+# What only saves time.
+
+TRACING = Hook(
+    "fewer collections",
+    once=convert_frame,
+    wraps={convert_frame: ["_compile"]},
+    uses={dynamo_config: ["gc_gen2_threshold_during_compile (2.16-)"]},
+)
+POOL = Hook(
+    "a late compile pool",
+    lacks=lambda: "torch 2.9" if _is_before("2.9") else "",  # Before that, an import starts it.
+    once=compile_fx,
+    needs=[COMPILES],
+    wraps={
+        compile_fx: ["fx_codegen_and_compile"],
+        "torch._inductor.async_compile": ["AsyncCompile.use_process_pool", "AsyncCompile.wakeup"],
+    },
+    uses={
+        "torch._inductor.async_compile": ["AsyncCompile._ready_future"],
+        inductor_config: ["worker_start_method"],
+    },
+)
+SOURCE_KEY = Hook("torch's digest", uses={codecache: ["torch_key.set"]})
+
 # Graphs.
 
 OPERATORS = Hook(
@@ -266,9 +297,20 @@ COLLECTIVES = Hook(
     },
 )
 
+SHARDING = Hook(
+    "facts of DTensors",
+    once=dtensor,
+    uses={
+        dtensor: ["DTensor._op_dispatcher.sharding_propagator", "DTensor: _spec", "DeviceMesh"],
+        dtensor_spec: ["DTensorSpec: mesh _hash"],
+        "torch._library.fake_class_registry": ["FakeScriptObject.__init__: real_obj"],
+        "torch.distributed.device_mesh": ["DeviceMesh: _dim_group_names _hash"],
+    },
+)
+
 GRAPH_FACTS = Hook(
     "facts of graphs",
-    needs=[PATCHES],
+    needs=[PATCHES, SHARDING],
     uses={
         C: [
             "_DisableFuncTorch",
@@ -394,7 +436,7 @@ DONATION = Hook(
     "donated buffers",
     wraps={autograd_cache: [_LOAD_BEFORE_2_10], _AOT_RESULT: [_LOAD]},
     uses={
-        C: ["_autograd._get_current_graph_task_keep_graph"],
+        C: ["_autograd._get_current_graph_task_keep_graph", "_current_graph_task_id"],
         autograd_utils: ["make_boxed_func: _boxed_call"],
         decorators: ["disable"],
         prims_common: ["clone_preserve_strides"],
@@ -476,6 +518,18 @@ CHECKPOINTING = Hook(
     },
 )
 
+DTENSOR_CLOSURES = Hook(
+    "closures over meshes",
+    needs=[AOT_GRAPHS],
+    wraps={autograd_cache: ["autograd_cache_key (-2.11)"]},
+    uses={
+        "torch._dynamo.variables.tensor": [
+            f"TensorVariable.method_{name}: args_as_value kwargs_as_value prim_{name} (-2.11)"
+            for name in ("redistribute", "to_local")
+        ]
+    },
+)
+
 DDP = Hook(
     "DDP's buckets",
     lacks=lambda: "torch 2.10" if _is_before("2.10") else "",
@@ -522,6 +576,8 @@ DDP = Hook(
 
 # Frames, for --skip-tracing.
 
+_HAS_COLUMNS = sys.version_info >= (3, 11)
+
 FRAMES = Hook(
     "frames",
     needs=[AOT_GRAPHS],
@@ -532,6 +588,12 @@ FRAMES = Hook(
             "trace_frame (2.9-)",
         ],
         dynamo_guards: ["GuardBuilder.SHAPE_ENV", "install_guard"],
+        decorators: ["mark_static_address"],
+        optimizer_variable: [
+            "OptimizerVariable.__init__",
+            "OptimizerVariable._set_capturable",
+            "OptimizerVariable.get_python_args",
+        ],
         output_graph: [
             "OutputGraph.__init__",
             "OutputGraph.register_attr_or_module",
@@ -579,6 +641,8 @@ FRAMES = Hook(
         ],
         autograd_config: ["unlift_effect_tokens"],
         autograd_utils: ["top_saved_tensors_hooks"],
+        artifacts: ["CacheArtifactManager.record_artifact"],
+        bytecode: ["COMPILED_FN_PREFIX (2.14-)", *["linetable_311_writer"] * _HAS_COLUMNS],
         cache_size: ["exceeds_recompile_limit", "is_recompilation"],
         callback: ["CallbackTrigger.DYNAMO", "callback_handler.install_callbacks"],
         codecache: ["compiled_fx_graph_hash"],
@@ -627,6 +691,7 @@ FRAMES = Hook(
         ],
         dynamo_source: [
             "GlobalSource: global_name",
+            "GlobalWeakRefSource: global_name",
             "LocalSource",
             "is_from_skip_guard_source (2.9-)",
         ],
@@ -634,6 +699,8 @@ FRAMES = Hook(
         dynamo_utils: [
             "CleanupHook.create",
             "CleanupManager.instance",
+            "counters",
+            "graph_break_reasons",
             "orig_code_map",
             "_get_error_on_graph_break (2.9-)",
         ],
@@ -655,6 +722,7 @@ FRAMES = Hook(
         ],
         inductor_config: ["cudagraph_policy (2.12-)", "pre_grad_custom_pass", "triton.cudagraphs"],
         inductor_utils: ["BoxedBool"],
+        logging: ["log_state.artifact_names", "trace_log", "LazyTraceHandler: root_dir"],
         nn_module: [
             "Module.__init__: _backward_hooks _backward_pre_hooks",
             "Module.__init__: _forward_hooks _forward_pre_hooks",
@@ -662,6 +730,8 @@ FRAMES = Hook(
         ],
         output_graph: [
             "temporarily_clear_torch_function_mode_stack (2.16-)",
+            "GraphCompileReason: reason user_stack",
+            "OutputGraph.install_resume_function_global: _make_fn code f_globals (2.16-)",
             "OutputGraph: dump_guards_state guards installed_globals",
             "OutputGraph: name_of_builtins_dict_key_in_fglobals",
             "OutputGraph: import_sources (2.9-)",
@@ -679,14 +749,17 @@ FRAMES = Hook(
             "CodeId.make: closure (2.12-)",
             "CodeState: automatic_dynamic",
         ],
-        pytree: ["SUPPORTED_NODES"],
+        optimizer_variable: [
+            "OptimizerVariable.call_method: _init_group",
+            "OptimizerVariable.move_step_if_cpu",
+        ],
+        pytree: ["SUPPORTED_NODES", "tree_leaves"],
         symbolic_shapes: ["ShapeEnv", "_ShapeGuardsHelper: exprs"],
         torch: [
             "_TorchCompileInductorWrapper: config",
             "overrides._get_current_function_mode_stack",
         ],
         trace_rules: ["is_callable_allowed", "is_callable_disallowed"],
-        "torch._dynamo.bytecode_transformation": ["COMPILED_FN_PREFIX (2.14-)"],
         "torch._dynamo.hooks": ["Hooks: guard_export_fn guard_fail_fn guard_filter_fn"],
         "torch._dynamo.symbolic_convert": [
             "InstructionTranslatorBase: f_code f_globals symbolic_locals"
@@ -697,6 +770,27 @@ FRAMES = Hook(
         ],
         "torch._dynamo.variables.builder": ["VariableBuilder: source"],
         "torch._dynamo.variables.torch": ["BaseTorchVariable: value"],
+    },
+)
+
+EMPTY_GRAPHS = Hook("empty graphs", needs=[FRAMES], wraps={dynamo_utils: ["count_calls"]})
+
+_MAKE_FUNCTION = "_aot_stage2c_make_autograd_function"
+EARLY_BACKWARD = Hook(
+    "early backward graphs",
+    lacks=lambda: "torch 2.10" if _is_before("2.10") else "",
+    needs=[FRAMES],
+    wraps={
+        "torch._functorch._aot_autograd.graph_compile": [
+            f"{_MAKE_FUNCTION}: aot_config fw_metadata lazy_backward_info try_save_cache_entry"
+        ]
+    },
+    uses={
+        C: ["_DisableAutocast"],
+        autograd_logging: ["track_graph_compiling"],
+        fake_tensor: ["unset_fake_temporarily"],
+        _AOT_SCHEMAS: ["AOTConfig: bw_compiler (-2.12)"],
+        _AOT_WRAPPERS: ["AutogradLazyBackwardCompileInfo: bw_module placeholder_list"],
     },
 )
 

@@ -26,6 +26,17 @@ def is_generated(kernel: Any) -> bool:
     return not is_users(kernel.__module__)
 
 
+def kernel_behind(value: Any) -> int | None:
+    """The id of the JITFunction that a value is, or that it wraps in tuners and heuristics."""
+    while type(value).__module__ == "triton.runtime.autotuner" and hasattr(value, "fn"):
+        value = value.fn
+    is_kernel = (type(value).__module__, type(value).__name__) == (
+        "triton.runtime.jit",
+        "JITFunction",
+    )
+    return id(value) if is_kernel else None
+
+
 def _kernel_parts(kernel: Any) -> object:
     if is_generated(kernel):  # Or it is one of Triton's own functions.
         return [kernel.__module__, kernel.__name__]

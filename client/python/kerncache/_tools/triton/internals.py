@@ -9,6 +9,8 @@ knobs = Module("triton.knobs")
 libtriton = Module("triton._C.libtriton")
 runtime = Module("triton.runtime")
 builder = Module("triton.runtime.build")
+cache = Module("triton.runtime.cache")
+compiler = Module("triton.compiler.compiler")
 
 SETTINGS = Hook(
     "Triton's settings",
@@ -54,16 +56,22 @@ KERNEL_FACTS = Hook(
 # A graph holds its compiled kernels.
 FX_GRAPHS.needs += [SETTINGS, KERNEL_FACTS]
 
+SOURCE_KEY = Hook(
+    "Triton's digest",
+    once=triton,
+    wraps={compiler: ["triton_key (-3.4)"], cache: ["triton_key (3.5-)"]},
+)
+
 KERNELS = Hook(
     "Triton kernels",
     needs=[*BASIC, SETTINGS, KERNEL_FACTS],
     wraps={
-        "triton.compiler.compiler": ["compile: ir_override"],
-        "triton.runtime.cache": ["FileCacheManager.get_group"],
+        compiler: ["compile: ir_override"],
+        cache: ["FileCacheManager.get_group"],
     },
     uses={
-        "triton.compiler.compiler": ["ASTSource: fn constants"],
-        "triton.runtime.cache": ["FileCacheManager: key put_group"],
+        compiler: ["ASTSource: fn constants"],
+        cache: ["FileCacheManager: key put_group"],
     },
 )
 
@@ -72,12 +80,12 @@ LAUNCHERS = Hook(
     needs=BASIC,
     wraps={
         builder: ["_build"],
-        "triton.runtime.cache": ["FileCacheManager.put", "FileCacheManager.get_file"],
+        cache: ["FileCacheManager.put", "FileCacheManager.get_file"],
     },
     uses={
         builder: ["_build: ccflags (3.5-)", "_library_flag (3.6-)"],
         knobs: ["build", "build_knobs: impl backend_dirs"],
-        "triton.runtime.cache": ["FileCacheManager: lock_path"],
+        cache: ["FileCacheManager: lock_path"],
     },
 )
 
@@ -93,7 +101,7 @@ AUTOTUNING = Hook(
     },
     uses={
         runtime: ["driver"],
-        "triton.compiler.compiler": ["CompiledKernel._init_handles"],
+        compiler: ["CompiledKernel._init_handles"],
         "triton.runtime.autotuner": [
             "Autotuner: cache cache_results nargs _bench _do_bench pre_hook post_hook",
             "Autotuner: user_defined_pre_hook user_defined_post_hook",

@@ -13,7 +13,7 @@ from kerncache._hooks.wrapping import Function
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Files, Item, Kind, Leasing, context, refresh, session
 from kerncache._session.lookup import Lookup
-from kerncache._tools.triton import comparable, facts, switches
+from kerncache._tools.triton import comparable, facts, source_key, switches
 from kerncache._tools.triton.internals import KERNELS, knobs
 
 KERNEL = Kind(
@@ -36,6 +36,8 @@ def _compile(
 ) -> Any:
     # The key has the name of such a file, but not what is in it.
     overridden = options and options.get("ir_override")
+    if KERNEL.enabled():
+        source_key.recall()
     with contextlib.ExitStack() as stack:
         compile = _Compile(src, stack)
         with context.open(_Compile, None if overridden else compile):

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import types
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from kerncache._hooks.wrapping import Function
 from kerncache._session import context
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
-from kerncache._tools.torch.frames.proof import MismatchError
+from kerncache._tools.torch.frames.proof.compare import MismatchError
 from kerncache._tools.torch.graphs import aot
 from kerncache._tools.torch.graphs.ddp_buckets import BucketChain
 from kerncache._tools.torch.graphs.lookup import Pointer
@@ -80,8 +81,8 @@ def _first_output(bucket: Function) -> Function:
     return lambda *args: bucket(*args)[0]
 
 
-def load(frame: Frame, pointers: Sequence[Pointer]) -> list[Function]:
-    """In the state in which Inductor would have looked them up."""
+def load(frame: Frame, pointers: Sequence[Pointer], held: Sequence[list[Any]]) -> list[Function]:
+    """In the state in which Inductor would have looked them up. Each has its `held` tensors."""
     if not pointers:
         return []
     ddp, inductor = frame.backends
@@ -92,10 +93,14 @@ def load(frame: Frame, pointers: Sequence[Pointer]) -> list[Function]:
         internals.guards_base.tracing(internals.guards_base.TracingContext(fake_mode)),
         context.open(BucketChain, BucketChain() if ddp else None),
     ):
-        return list(map(internals.convert_frame.preserve_global_state(_load_one), pointers))
+        return list(map(internals.convert_frame.preserve_global_state(_load_one), pointers, held))
 
 
-def _load_one(pointer: Pointer) -> Function:
+def _load_one(pointer: Pointer, held: list[Any]) -> Function:
     if not (compiled := aot.load_aot_graph(pointer)):
         raise MismatchError("a graph that it calls is gone, or does not suit")
-    return lambda *args: compiled(list(args))
+    if not held:
+        return lambda *args: compiled(list(args))
+    # Guards see to it that they are alive at each call. A dropped optimizer must free its state.
+    references = list(map(weakref.ref, held))
+    return lambda *args: compiled([*(each() for each in references), *args])

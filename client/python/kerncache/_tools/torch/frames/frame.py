@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import functools
+import logging
+import re
 from types import CodeType, MethodType
 from typing import Any, cast
 
@@ -12,6 +14,7 @@ from kerncache._dependencies.fingerprint import Fingerprinter
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.collectives import option_with_collectives
+from kerncache._tools.torch.frames import lines
 from kerncache._tools.torch.state.settings import values_of
 
 _SETTINGS = {
@@ -31,7 +34,9 @@ class Frame:
         self.globals: dict[str, Any] = self.arguments["globals"]
         self.locals: dict[str, Any] = self.arguments["locals"]
         self.names_before = set(self.globals)
-        self.name = f"{self.globals.get('__name__')}.{self.code.co_name}"
+        # Dynamo names the code that follows a graph break after its line.
+        name = re.sub(r"_at_\d+", "", self.code.co_name)
+        self.name = f"{self.globals.get('__name__')}.{name}"
 
     @functools.cached_property
     def backends(self) -> tuple[Any, Any]:
@@ -94,6 +99,7 @@ class Frame:
             "a hook on saved tensors": internals.autograd_utils.top_saved_tensors_hooks(),
             "a collective while compiling": internals.dynamo_distributed.get_compile_pg()
             or option_with_collectives(),
+            "torch's logging switched on": _is_logging(),
             "one of Dynamo's debugging options": internals.dynamo_config.verify_correctness
             or internals.dynamo_config.repro_after,
         }
@@ -108,7 +114,7 @@ class Frame:
             inductor_key, _ = internals.codecache.compiled_fx_graph_hash(None, [], {}, [])
         forbids_breaks = internals.dynamo_utils.optional("_get_error_on_graph_break")
         parts = {
-            "code": [self.code, self.code.co_linetable],
+            "code": [self.code, None if lines.CAN_MOVE else self.code.co_linetable],
             # Many models enter through one wrapper's code.
             "inputs": [type(each).__qualname__ for each in self._inputs()],
             "tensors": self._tensors(),
@@ -147,6 +153,16 @@ class Frame:
             if type(value) in (tuple, dict) and len(value) <= 16:
                 found += value.values() if type(value) is dict else value
         return found
+
+
+def _is_logging() -> bool:
+    """Whether TORCH_LOGS, TORCH_TRACE or the like wait for what tracing has to say."""
+    handlers = internals.logging.trace_log.handlers
+    return bool(
+        internals.logging.log_state.artifact_names
+        or logging.getLogger("torch._dynamo").isEnabledFor(logging.INFO)
+        or any(getattr(each, "root_dir", True) for each in handlers)
+    )
 
 
 def _outline(tensor: Any, with_shape: bool) -> str:

@@ -3,43 +3,27 @@
 import atexit
 import contextlib
 import copy
-import dataclasses
 import functools
 import inspect
 import pickle
 from typing import Any
 
-from kerncache._dependencies import side_effects
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._hashing import config_hash
 from kerncache._hooks.collector import without_collections
 from kerncache._hooks.wrapping import Function
 from kerncache._report import log, warn_on_error
-from kerncache._session import Artifact, Item, Lookup, context, session
-from kerncache._settings import CHECK, SKIP_TRACING
-from kerncache._tools.torch import internals
+from kerncache._session import Artifact, context, session
+from kerncache._tools.torch import internals, source_key
 from kerncache._tools.torch.compiles import compiling
-from kerncache._tools.torch.frames import comparable
 from kerncache._tools.torch.frames.frame import Frame
-from kerncache._tools.torch.frames.proof import MismatchError
-from kerncache._tools.torch.frames.stored import LoadedFrame, StoredFrame
+from kerncache._tools.torch.frames.reports import Reports
+from kerncache._tools.torch.frames.search import FRAME, FrameSearch
+from kerncache._tools.torch.frames.stored import StoredFrame
 from kerncache._tools.torch.frames.trace import Trace
 from kerncache._tools.torch.graphs.facts import GraphFacts
-from kerncache._tools.torch.graphs.kinds import AOT
 from kerncache._tools.torch.internals import FRAMES
-from kerncache._tools.torch.keys import graph_environment
 from kerncache._tools.torch.state import patches
-
-FRAME = dataclasses.replace(
-    AOT,
-    name="frame",
-    needs=[FRAMES],
-    rank=lambda: None,
-    comparable=comparable.of_frame,
-    check_switch=lambda: CHECK.get() or SKIP_TRACING.get() == "check",
-    # A hit raises it too, if the job has forbidden recompiles.
-    is_harmless=lambda error: isinstance(error, internals.exc.RecompileError),
-)
 
 # The names of the frames whose graphs have yet to be stored.
 _waiting: dict[int, str] = {}
@@ -50,21 +34,23 @@ _signature = functools.cache(inspect.signature)
 def _compile(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     with contextlib.ExitStack() as stack:
         stack.enter_context(context.open(Trace, None))
-        frame = lookup = loaded = None
+        frame = search = loaded = None
         with warn_on_error("looking for a traced frame"), patches.own_changes():
             frame = Frame(_signature(original).bind(*args, **kwargs).arguments)
-            if lookup := _look_up(frame, stack):
+            if details := _key_details(frame):
+                search = FrameSearch(frame, details, stack)
                 with compiling():
-                    loaded = _find(frame, lookup)
-        if not (frame and lookup):
+                    loaded = search.find()
+        if not (frame and search):
             return original(*args, **kwargs)
         if loaded:
             _announce(frame)
             return loaded.install(frame)
-        return _trace(functools.partial(original, *args, **kwargs), frame, lookup)
+        return _trace(functools.partial(original, *args, **kwargs), frame, search)
 
 
-def _look_up(frame: Frame, stack: contextlib.ExitStack) -> Lookup | None:
+def _key_details(frame: Frame) -> dict[str, str] | None:
+    """Returns None for a frame that is left to Dynamo."""
     size, number = frame.arguments["cache_size"], frame.arguments["compile_id"]
     if internals.cache_size.exceeds_recompile_limit(size, number)[0]:
         return None
@@ -73,35 +59,11 @@ def _look_up(frame: Frame, stack: contextlib.ExitStack) -> Lookup | None:
             return None
     try:
         frame.require_support()
-        details = frame.key_details()
+        source_key.recall()
+        return frame.key_details()
     except Exception as error:
         _count_bypass(frame, error)
         return None
-    name = f"{frame.name[-200:]}/{config_hash(details)[:32]}"
-    item = Item(name, graph_environment(for_all_ranks=True), details, GraphFacts().observe)
-    return stack.enter_context(session.lookup(FRAME, lambda: item))
-
-
-def _find(frame: Frame, lookup: Lookup) -> LoadedFrame | None:
-    # A frame that trains is stored after its first backward. The job's own code runs before that,
-    # and may wait in a collective for a worker that waits for the lease.
-    for files in lookup.candidates(lease=not frame.trains):
-        try:
-            with without_collections():
-                loaded: LoadedFrame = pickle.loads(files[""]).load(frame)
-        except MismatchError as error:
-            lookup.reject(str(error))
-        except Exception as error:
-            log.debug("loading %s", frame.name, exc_info=True)
-            lookup.fail(error)
-        else:
-            if FRAME.is_checked():
-                lookup.hold_back(files)
-                break
-            lookup.accept()
-            side_effects.repeat(lookup.stored_facts)
-            return loaded
-    return None
 
 
 def _announce(frame: Frame) -> None:
@@ -115,21 +77,24 @@ def _announce(frame: Frame) -> None:
         pass
 
 
-def _trace(compile: Function, frame: Frame, lookup: Lookup) -> Any:
+def _trace(compile: Function, frame: Frame, search: FrameSearch) -> Any:
     facts = GraphFacts()
     facts.begin_tracing()
-    trace = Trace(frame.code, facts)
+    trace = Trace(frame.code, facts, search.release_waiters, search.keep_to_own_rank)
     profile = {name: copy.copy(entry) for name, entry in frame.profile.items()}
+    earlier_reports = Reports.so_far()
 
-    def store(outcome: Any) -> None:
+    def store(outcome: Any, has_raised: bool = False) -> None:
         changed = {k: copy.copy(v) for k, v in frame.profile.items() if profile.get(k) != v}
-        code = outcome.guarded_code.code if outcome.guarded_code else None
         try:
+            reports = Reports.so_far().since(earlier_reports)
+            reports.counts["frames", "ok"] -= has_raised  # Dynamo's caller will count a hit as ok.
             with without_collections():
-                made = StoredFrame.of(frame, trace, code, outcome.frame_exec_strategy, changed)
-            _store(made, trace, lookup, frame.name)
+                made = StoredFrame.of(frame, trace, outcome, changed, reports)
+            _store(made, trace, search, frame.name)
         except Exception as error:
-            lookup.refute("traced again, it cannot be stored")
+            search.lookup.refute("traced again, it cannot be stored")
+            search.release_waiters()
             _count_bypass(frame, error)
 
     try:
@@ -139,32 +104,30 @@ def _trace(compile: Function, frame: Frame, lookup: Lookup) -> Any:
         box = frame.arguments.get("convert_frame_box")
         # Dynamo's caller then has the frame run as it is.
         if not (frame.arguments["one_graph"] or (box and box.error_on_graph_break)):
-            strategy = getattr(error, "frame_exec_strategy", None)
-            store(
-                internals.dynamo_types.ConvertFrameReturn(strategy)
-                if strategy
-                else internals.dynamo_types.ConvertFrameReturn()
-            )
+            strategy = filter(None, [getattr(error, "frame_exec_strategy", None)])
+            store(internals.dynamo_types.ConvertFrameReturn(*strategy), has_raised=True)
         raise
     store(outcome)
     return outcome
 
 
-def _store(made: StoredFrame, trace: Trace, lookup: Lookup, name: str) -> None:
+def _store(made: StoredFrame, trace: Trace, search: FrameSearch, name: str) -> None:
     facts = trace.facts.finish()
-    graphs = [each for _, each in trace.compiled]
+    graphs = [each.lookup for each in trace.compiled]
     sizes = [list(map(str, each.example_sizes)) for each in graphs]
 
     def publish() -> None:
         made.graphs = [each.pointer for each in graphs if each.pointer]
         if len(made.graphs) < len(graphs):
             _waiting[id(made)] = name
+            search.release_waiters()
             return
         _waiting.pop(id(made), None)
-        variant = config_hash([made.description.guards, repr(made.description.objects)])
+        described = made.description
+        variant = config_hash([described.guards, repr(described.objects), made.optimizers])
         examples = {"for other example sizes": config_hash(sizes)[:16]}
         # A hit fetches the graphs too, and they count for their own time.
-        lookup.publish(
+        search.lookup.publish(
             Artifact({"": pickle.dumps(made)}, facts, variant, examples),
             -sum(each.seconds for each in graphs),
         )
@@ -176,7 +139,7 @@ def _store(made: StoredFrame, trace: Trace, lookup: Lookup, name: str) -> None:
 
 @atexit.register
 def _count_waiting() -> None:
-    reason = "always traced, because its graph was not stored, as when its backward never runs"
+    reason = "always traced, because its graph was not stored"
     for name in _waiting.values():
         session.accounts.count_bypass(FRAME.name, name, reason)
 

@@ -1,6 +1,8 @@
 """What tracing a frame leaves behind, and how a hit leaves the same."""
 
 import dataclasses
+import functools
+import importlib
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +13,23 @@ from kerncache._hooks.wrapping import Function
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.backends import Backend
 from kerncache._tools.torch.frames.frame import Frame
-from kerncache._tools.torch.frames.sources import Sources
+from kerncache._tools.torch.frames.proof.sources import Sources
+
+
+@dataclasses.dataclass(frozen=True)
+class Resumption:
+    """A function that goes on after a graph break."""
+
+    code: types.CodeType
+    # Whose globals it has, unless they are the frame's.
+    module: str | None
+    # If so, the global is a function that makes it from a closure.
+    takes_closure: bool
+
+    def link(self, frame: Frame) -> Function:
+        namespace = vars(importlib.import_module(self.module)) if self.module else frame.globals
+        make = functools.partial(types.FunctionType, self.code, namespace, None, None)
+        return make if self.takes_closure else make()
 
 
 @dataclasses.dataclass
@@ -20,19 +38,21 @@ class Result:
     code: types.CodeType | None
     # What Dynamo is to do with later calls, and with those that they make: FrameActions.
     strategy: tuple[int, int]
-    # The globals that the code calls. A tuple holds the code of a function.
-    globals: dict[str, Backend | types.CodeType | tuple[types.CodeType]]
+    # The globals that the code calls.
+    globals: dict[str, Backend | types.CodeType | Resumption]
     # The entries of Frame.profile that have changed.
     sizes_seen: dict[str, Any]
     marked: list[tuple[Any, bool]]
+    # For each graph, the sources of the tensors that it holds.
+    held: list[list[Any]]
 
     def link(self, frame: Frame, graphs: Sequence[Function]) -> dict[str, object]:
         linked: dict[str, object] = {}
         for name, value in self.globals.items():
             if isinstance(value, Backend):
                 linked[name] = value.link(graphs)
-            elif isinstance(value, tuple):
-                linked[name] = types.FunctionType(value[0], frame.globals)
+            elif isinstance(value, Resumption):
+                linked[name] = value.link(frame)
             else:
                 linked[name] = value
         return linked
@@ -49,9 +69,7 @@ class Result:
         if not self.code:
             return results.ConvertFrameReturn(strategy)
 
-        code = self.code.replace(
-            co_filename=frame.code.co_filename, co_firstlineno=frame.code.co_firstlineno
-        )
+        code = self.code
         internals.dynamo_utils.orig_code_map[code] = frame.code
         internals.convert_frame.output_codes.add(code)
         internals.dynamo_utils.CleanupManager.instance[code] = [

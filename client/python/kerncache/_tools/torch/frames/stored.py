@@ -4,24 +4,35 @@ import collections
 import contextlib
 import dataclasses
 import importlib
+import inspect
 import itertools
 import re
 import types
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from kerncache._dependencies.bytecode import reads_of, with_inner_code
+from kerncache._dependencies.fingerprint import Fingerprinter
 from kerncache._dependencies.instances import UncheckableError
+from kerncache._dependencies.origin import module_of
 from kerncache._tools.torch import internals
-from kerncache._tools.torch.frames import backends
+from kerncache._tools.torch.frames import backends, lines
 from kerncache._tools.torch.frames.backends import Backend
 from kerncache._tools.torch.frames.frame import Frame
-from kerncache._tools.torch.frames.guards import Guards
+from kerncache._tools.torch.frames.optimizers import OptimizerUse
 from kerncache._tools.torch.frames.packing import References, pack, unpack
-from kerncache._tools.torch.frames.proof import Description, MismatchError, Proof, Reads
-from kerncache._tools.torch.frames.result import Result
+from kerncache._tools.torch.frames.proof.compare import Description, MismatchError, Proof, Reads
+from kerncache._tools.torch.frames.proof.guards import Guards
+from kerncache._tools.torch.frames.proof.sources import Sources
+from kerncache._tools.torch.frames.reports import Reports
+from kerncache._tools.torch.frames.result import Result, Resumption
 from kerncache._tools.torch.frames.trace import Trace, root_of
 from kerncache._tools.torch.graphs.lookup import Pointer
+
+_Optimizers = list[tuple[OptimizerUse, Any]]
 
 _loads = itertools.count()
 # The globals of a named tuple's constructor. They are the same for all, but for `__name__`.
@@ -36,17 +47,25 @@ class StoredFrame:
     names: list[str]
     # Those of them that are namespaces: a module's name, "<builtins>" or "<named tuple>".
     modules: dict[str, str]
+    # OptimizerUses, and by a global's name the number of the one whose optimizer it refers to.
+    optimizers: bytes
+    weak_references: dict[str, int]
     guards: bytes  # A Guards and a Reads.
     description: Description
     result: bytes
-    # Known only when the last of them has been stored, which is after its first backward.
+    # The frame's table of lines, as the maker had it.
+    lines: bytes
+    reports: bytes
+    # Known only when the last of them has been stored.
     graphs: list[Pointer]
 
     @classmethod
     def of(
-        cls, frame: Frame, trace: Trace, code: Any, strategy: Any, sizes_seen: dict[str, Any]
+        cls, frame: Frame, trace: Trace, outcome: Any, sizes_seen: dict[str, Any], reports: Reports
     ) -> "StoredFrame":
-        """Raises UncheckableError. `code` is Dynamo's new code, or None if it has given up."""
+        """Raises UncheckableError. `outcome` is Dynamo's, and has no code if it has given up."""
+        code = outcome.guarded_code.code if outcome.guarded_code else None
+        strategy = outcome.frame_exec_strategy
         if trace.obstacle or not trace.guards_state:
             raise UncheckableError(trace.obstacle or "Dynamo has not traced it")
         installed = _installed_globals(frame, trace, code)
@@ -57,9 +76,13 @@ class StoredFrame:
             aliases=dict(trace.output.import_sources),
             names=list(names.values()),
             modules={},
+            optimizers=pack(list(trace.optimizers.values()), References(names)),
+            weak_references={},
             guards=pack((guards, reads), References(names)),
             description=Description([], []),
             result=b"",
+            lines=frame.code.co_linetable,
+            reports=b"",
             graphs=[],
         )
         called: dict[str, Any] = {}
@@ -70,8 +93,10 @@ class StoredFrame:
                 made.modules[names[old]] = "<named tuple>"
             elif isinstance(value, types.ModuleType):
                 made.modules[names[old]] = value.__name__
+            elif type(value) is weakref.ref and id(value()) in trace.optimizers:
+                made.weak_references[names[old]] = list(trace.optimizers).index(id(value()))
             else:
-                called[names[old]] = _called_global(old, value, trace)
+                called[names[old]] = _called_global(old, value, frame, trace)
 
         # It is described as a reader will see it, which also shows that a reader can.
         proof = made._describe(frame, trace, reads)
@@ -79,24 +104,35 @@ class StoredFrame:
             raise UncheckableError("the address of an object is built into it")
         made.guards = pack((guards, reads), References(names))
         actions = int(strategy.cur_action), int(strategy.recursive_action)
-        result = Result(code, actions, called, sizes_seen, list(trace.marked.items()))
-        made.result = pack(result, References(names, proof.fingerprinter.code, trace.resumptions))
+        held = [each.held for each in trace.compiled]
+        result = Result(code, actions, called, sizes_seen, list(trace.marked.items()), held)
+        references = References(names, proof.fingerprinter.code, trace.resumptions)
+        made.result, made.reports = pack(result, references), pack(reports, references)
         return made
 
     def load(self, frame: Frame) -> "LoadedFrame":
-        """Raises MismatchError unless it suits. Changes nothing that Dynamo or the job reads."""
-        with self._installing(frame) as (names, builtins, suffix):
+        """Raises MismatchError unless it suits, and has then changed nothing of the job's."""
+        with contextlib.ExitStack() as stack:
+            names, builtins, suffix, optimizers = stack.enter_context(self._installing(frame))
+            for use, optimizer in optimizers:
+                if not use.applies_to(optimizer):
+                    raise MismatchError(f"the state of {internals.source_name(use.source)} differs")
+                stack.enter_context(use.repeating(optimizer))
             guards, reads = unpack(self.guards, References(names))
             proof = Proof(frame, guards, reads)
             manager = proof.check(self.description, builtins, suffix)
-            result = unpack(self.result, References(names, proof.fingerprinter.code))
-            modules = {names[name]: frame.globals[names[name]] for name in self.modules}
-        linked = result.link(frame, backends.load(frame, self.graphs))
-        new_globals = modules | {names[name]: value for name, value in linked.items()}
-        return LoadedFrame(result, proof, manager, new_globals)
+            references = References(names, proof.fingerprinter.code)
+            result, reports = unpack(self.result, references), unpack(self.reports, references)
+            result.code = result.code and lines.moved(result.code, self.lines, frame.code)
+            held = [list(map(proof.sources.value, sources)) for sources in result.held]
+            linked = result.link(frame, backends.load(frame, self.graphs, held))
+            read_by_guards = (names[name] for name in (*self.modules, *self.weak_references))
+            new_globals = {name: frame.globals[name] for name in read_by_guards}
+        new_globals |= {names[name]: value for name, value in linked.items()}
+        return LoadedFrame(result, reports, proof, manager, new_globals, optimizers)
 
     def _describe(self, frame: Frame, trace: Trace, reads: Reads) -> Proof:
-        with self._installing(frame) as (names, builtins, suffix):
+        with self._installing(frame) as (names, builtins, suffix, _):
             guards, _ = unpack(self.guards, References(names))
             with internals.C.DisableTorchFunction():
                 proof = Proof(frame, guards, reads, trace.earlier_marks)
@@ -109,7 +145,7 @@ class StoredFrame:
         return proof
 
     @contextlib.contextmanager
-    def _installing(self, frame: Frame) -> Iterator[tuple[dict[str, str], str, str]]:
+    def _installing(self, frame: Frame) -> Iterator[tuple[dict[str, str], str, str, _Optimizers]]:
         """Gives the frame the globals that its guards read."""
         suffix = f"_stored{next(_loads):08}"
         names = {name: name + suffix for name in self.names}
@@ -121,21 +157,41 @@ class StoredFrame:
                     raise MismatchError(f"the module {name} has been replaced")
             for name, of in self.modules.items():
                 frame.globals[names[name]] = dicts.get(of) or _import(of)
-            yield names, builtins, suffix
+            uses = unpack(self.optimizers, References(names))
+            optimizers = [(use, _optimizer_at(use.source, frame)) for use in uses]
+            for name, number in self.weak_references.items():
+                frame.globals[names[name]] = weakref.ref(optimizers[number][1])
+            yield names, builtins, suffix, optimizers
         finally:
-            for name in self.modules:
+            for name in (*self.modules, *self.weak_references):
                 frame.globals.pop(names[name], None)
 
 
 @dataclasses.dataclass
 class LoadedFrame:
     result: Result
+    reports: Reports
     proof: Proof
     guards: Any
     globals: dict[str, object]
+    optimizers: _Optimizers
 
     def install(self, frame: Frame) -> Any:
-        return self.result.install(frame, self.proof.sources, self.guards, self.globals)
+        self.reports.repeat()
+        outcome = self.result.install(frame, self.proof.sources, self.guards, self.globals)
+        for use, optimizer in self.optimizers:
+            use.mark_static(optimizer)
+        return outcome
+
+
+def _optimizer_at(source: Any, frame: Frame) -> Any:
+    try:
+        optimizer = Sources(frame, Fingerprinter(), {}).value(source)
+    except Exception:
+        optimizer = None
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise MismatchError(f"{internals.source_name(source)} is no optimizer")
+    return optimizer
 
 
 def _import(name: str) -> types.ModuleType:
@@ -168,11 +224,15 @@ def _installed_globals(frame: Frame, trace: Trace, code: Any) -> dict[str, objec
     return {name: frame.globals.get(name) for name in names if name in output.installed_globals}
 
 
-def _called_global(name: str, value: Any, trace: Trace) -> object:
+def _called_global(name: str, value: Any, frame: Frame, trace: Trace) -> object:
     if name.startswith("__compiled_fn"):
-        return Backend.of(value, [compiled for compiled, _ in trace.compiled])
+        return Backend.of(value, [each.function for each in trace.compiled])
     if id(value) in trace.resumptions:
         return value
-    if id(code := getattr(value, "__code__", None)) in trace.resumptions:
-        return (code,)
+    if type(value) is types.FunctionType:
+        held = inspect.getclosurevars(value).nonlocals if value.__name__ == "_make_fn" else {}
+        code, namespace = held.get("code", value.__code__), held.get("f_globals", value.__globals__)
+        module = None if namespace is frame.globals else module_of(namespace)
+        if id(code) in trace.resumptions and (module or namespace is frame.globals):
+            return Resumption(code, module, takes_closure=bool(held))
     raise UncheckableError(f"Dynamo has put a {type(value).__name__} into the global {_stem(name)}")

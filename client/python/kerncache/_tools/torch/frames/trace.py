@@ -3,8 +3,9 @@
 import dataclasses
 import os
 import re
+from collections.abc import Callable
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,12 +14,25 @@ from kerncache._dependencies.python_code import Recorder
 from kerncache._hooks.wrapping import Function
 from kerncache._session import context
 from kerncache._tools.torch import internals
+from kerncache._tools.torch.frames import lines
+from kerncache._tools.torch.frames.optimizers import OptimizerUse, has_own_initializer
 from kerncache._tools.torch.graphs.lookup import GraphLookup
 from kerncache._tools.torch.graphs.remote import AotCompile
 from kerncache._tools.torch.internals import FRAMES
+from kerncache._tools.triton.facts import kernel_behind
 
 # A reader calls again those of torch's functions that gave Dynamo a constant, but not these.
 _CHANGES_STATE = re.compile(r"crement|enter|exit|push|pop|set_|exchange")
+STATIC_MARK = "_dynamo_static_input_type"
+_BYPASSES = "its graph bypasses AOTAutograd's cache"
+
+
+class CompiledGraph(NamedTuple):
+    # What AOTAutograd has returned.
+    function: Function
+    lookup: GraphLookup
+    # The sources of the tensors that it holds, which come before its arguments.
+    held: list[Any]
 
 
 @dataclasses.dataclass
@@ -26,6 +40,9 @@ class Trace:
     code: CodeType
     # Of the user's code that really runs meanwhile, such as a config's `__getattribute__`.
     facts: Recorder
+    # Called as soon as it is known that no other worker, or no other rank, can use the frame.
+    on_refusal: Callable[[], None]
+    on_use_of_rank: Callable[[], None]
     obstacle: str = ""
     # Dynamo's OutputGraph, of its latest attempt.
     output: Any = None
@@ -46,12 +63,19 @@ class Trace:
     # The sources whose tensors were marked as static for CUDA graphs, and each one's earlier mark.
     marked: dict[Any, bool] = dataclasses.field(default_factory=dict)
     earlier_marks: dict[int, str | None] = dataclasses.field(default_factory=dict)
-    # What AOTAutograd has returned, and the lookup of that.
-    compiled: list[tuple[Function, GraphLookup]] = dataclasses.field(default_factory=list)
+    # The sources of tensors whose addresses are guarded, by id. Graphs hold those as attributes.
+    held: dict[int, Any] = dataclasses.field(default_factory=dict)
+    # By the optimizer's id.
+    optimizers: dict[int, OptimizerUse] = dataclasses.field(default_factory=dict)
+    # The ids of the Triton kernels that it has reached through guarded objects.
+    kernels: set[int | None] = dataclasses.field(default_factory=set)
+    compiled: list[CompiledGraph] = dataclasses.field(default_factory=list)
     latest_lookup: GraphLookup | None = None
 
     def refuse(self, obstacle: str) -> None:
-        self.obstacle = self.obstacle or obstacle
+        if not self.obstacle:
+            self.obstacle = obstacle
+            self.on_refusal()
 
 
 @FRAMES.wraps("trace_frame", "InstructionTranslator.run")
@@ -126,8 +150,11 @@ def _add_guards(original: Function, /, *guards: Any, **kwargs: Any) -> Any:
 
 @FRAMES.wraps("VariableBuilder.__call__")
 def _meet_object(original: Function, self: Any, value: Any) -> Any:
-    if (trace := context.get(Trace)) and callable(value) and _is_reachable(self.source):
-        trace.callables[self.source] = None
+    if (trace := context.get(Trace)) and _is_reachable(self.source):
+        if kernel := kernel_behind(value):
+            trace.kernels.add(kernel)
+        if kernel or callable(value):
+            trace.callables[self.source] = None
     return original(self, value)
 
 
@@ -169,7 +196,7 @@ def _is_constant(variable: Any) -> bool:
 def _resume(original: Function, cls: Any, code: CodeType, lineno: int, *key: Any) -> Any:
     resumed = original(cls, code, lineno, *key)
     if trace := context.get(Trace):
-        trace.resumptions[id(resumed)] = code, lineno - code.co_firstlineno, key
+        trace.resumptions[id(resumed)] = code, lines.offset_of(code, lineno), key
     return resumed
 
 
@@ -177,8 +204,40 @@ def _resume(original: Function, cls: Any, code: CodeType, lineno: int, *key: Any
 def _mark_static(original: Function, self: Any, value: Any, guard: bool) -> Any:
     if trace := context.get(Trace):
         trace.marked[self.source] = guard
-        trace.earlier_marks.setdefault(id(value), vars(value).get("_dynamo_static_input_type"))
     return original(self, value, guard)
+
+
+@FRAMES.wraps("mark_static_address")
+def _mark(original: Function, t: Any, *args: Any, **kwargs: Any) -> Any:
+    if trace := context.get(Trace):
+        trace.earlier_marks.setdefault(id(t), vars(t).get(STATIC_MARK))
+    return original(t, *args, **kwargs)
+
+
+@FRAMES.wraps("OptimizerVariable.__init__")
+def _meet_optimizer(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    original(self, *args, **kwargs)
+    if (trace := context.get(Trace)) and id(self.value) not in trace.optimizers:
+        if not _is_reachable(self.source):
+            trace.refuse("it makes an optimizer")
+        trace.optimizers[id(self.value)] = OptimizerUse.begin(self.source, self.value)
+
+
+@FRAMES.wraps("_set_capturable")
+def _make_capturable(original: Function, self: Any, tx: Any) -> Any:
+    original(self, tx)
+    if trace := context.get(Trace):
+        trace.optimizers[id(self.value)].note_capturable(self.value)
+
+
+@FRAMES.wraps("get_python_args")
+def _initialize_group(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    arguments = original(self, *args, **kwargs)
+    if trace := context.get(Trace):
+        if has_own_initializer(self.value):
+            trace.refuse("Dynamo runs its optimizer's own _init_group")
+        trace.optimizers[id(self.value)].note_call(self.value, *arguments)
+    return arguments
 
 
 @FRAMES.wraps("update_automatic_dynamic")
@@ -190,8 +249,12 @@ def _note_size(original: Function, tx: Any, *args: Any, **kwargs: Any) -> Any:
 
 @FRAMES.wraps("invoke_and_store_as_constant", "OutputGraph.register_attr_or_module")
 def _build_in(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if (trace := context.get(Trace)) and not isinstance(args[1], torch.fx.GraphModule):
-        trace.refuse("a value is built into it with no guard, as by assume_constant_result")
+    if (trace := context.get(Trace)) and not isinstance(value := args[1], torch.fx.GraphModule):
+        is_guarded = isinstance(value, torch.Tensor) and vars(value).get(STATIC_MARK) == "guarded"
+        if is_guarded and _is_reachable(source := kwargs.get("source")):
+            trace.held.setdefault(id(value), source)
+        else:
+            trace.refuse("a value is built into it with no guard, as by assume_constant_result")
     return original(*args, **kwargs)
 
 
@@ -207,6 +270,12 @@ def _look_up_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     result = original(*args, **kwargs)
     if (trace := context.get(Trace)) and (compile := context.get(AotCompile)):
         trace.latest_lookup = compile.lookup
+        if not compile.lookup:
+            trace.refuse(_BYPASSES)
+        elif not trace.kernels.issuperset(map(kernel_behind, compile.facts.users_code)):
+            trace.refuse("its graph holds a function or tensor subclass of the job's own")
+        elif not compile.lookup.for_all_ranks:
+            trace.on_use_of_rank()
     return result
 
 
@@ -214,7 +283,12 @@ def _look_up_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _compile_graph(original: Function, mod: Any, *args: Any, **kwargs: Any) -> Any:
     if not (trace := context.get(Trace)):
         return original(mod, *args, **kwargs)
-    if _holds_objects(mod):
+    named = (
+        *mod.named_parameters(remove_duplicate=False),
+        *mod.named_buffers(remove_duplicate=False),
+    )
+    held = [trace.held.get(id(tensor)) for _, tensor in named]
+    if _holds_objects(mod, dict(named)) or not all(held):
         trace.refuse("its graph holds a tensor or another object of this process")
     trace.latest_lookup = None
     try:
@@ -224,20 +298,20 @@ def _compile_graph(original: Function, mod: Any, *args: Any, **kwargs: Any) -> A
         if not isinstance(error, internals.exc.RestartAnalysis):
             trace.refuse("its graph failed to compile")
         raise
-    if not (lookup := trace.latest_lookup):
-        trace.refuse("its graph bypasses AOTAutograd's cache")
-    elif lookup.facts.holds_users_code:
-        trace.refuse("its graph holds a function, kernel or tensor subclass of the job's own")
+    if lookup := trace.latest_lookup:
+        trace.compiled.append(CompiledGraph(compiled, lookup, held))
     else:
-        trace.compiled.append((compiled, lookup))
+        trace.refuse(_BYPASSES)
     return compiled
 
 
-def _holds_objects(graph: Any) -> bool:
+def _holds_objects(graph: Any, tensors: dict[str, Any]) -> bool:
+    """Other than subgraphs and these tensors."""
     return not isinstance(graph, torch.fx.GraphModule) or any(
         not isinstance(getattr(module, node.target, None), torch.fx.GraphModule)
         for module in graph.modules()
         if isinstance(module, torch.fx.GraphModule)
         for kind in ("get_attr", "call_module")
         for node in module.graph.find_nodes(op=kind)
+        if not (module is graph and node.target in tensors)
     )

@@ -11,8 +11,8 @@ from kerncache._dependencies import watch
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._hooks.wrapping import Function
 from kerncache._session import context
-from kerncache._tools.torch import internals
-from kerncache._tools.torch.graphs.bypasses import count_unchecked
+from kerncache._tools.torch import internals, pool, source_key
+from kerncache._tools.torch.graphs.bypasses import count_bypass, unchecked
 from kerncache._tools.torch.graphs.facts import GraphFacts
 from kerncache._tools.torch.graphs.kinds import AOT
 from kerncache._tools.torch.graphs.lookup import FOR_ALL_RANKS, GraphLookup, Pointer, stored_lines
@@ -43,7 +43,7 @@ def load_aot_graph(pointer: Pointer) -> Function | None:
     with contextlib.ExitStack() as stack, context.open(AotCompile, AotCompile(facts, stack)):
         stack.enter_context(lookup)
         with context.open(GraphLookup, lookup):
-            entry, *_ = cache.find_guarded_entry(
+            entry, content, _ = cache.find_guarded_entry(
                 pointer.key, is_local, RemoteCache(), lambda guards, _: guards == pointer.guards, []
             )
         if entry is None:
@@ -62,14 +62,23 @@ def load_aot_graph(pointer: Pointer) -> Function | None:
             return None
         lookup.succeed()
     internals.autograd_cache.counters["aot_autograd"]["autograd_cache_hit"] += 1
+    internals.artifacts.CacheArtifactManager.record_artifact("aot_autograd", pointer.key, content)
     return compiled
+
+
+def expect_save(lookup: GraphLookup) -> None:
+    """Torch is going to save this graph, or a new one in the place of the last."""
+    lookup.forget_sealed()
+    _unsaved[id(lookup.key)] = lookup
 
 
 @AOT_GRAPHS.wraps("aot_module_simplified")
 def _compile_aot_graph(original: Function, mod: Any, args: Any, *more: Any, **kwargs: Any) -> Any:
     if not AOT.enabled():
+        pool.expect_work()
         with context.open(AotCompile, None):
             return original(mod, args, *more, **kwargs)
+    source_key.recall()
     code: list[object] = list(filter(operators.is_users_callable, dict.fromkeys(map(type, args))))
     if inner := context.get(InnerCompiler):
         code.append(inner.function)
@@ -93,7 +102,7 @@ def _name_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         try:
             key, debug_lines = extended(key, debug_lines, compile.facts.marks())
         except UncheckableError as error:
-            count_unchecked(AOT, error)
+            count_bypass(AOT, unchecked(error))
             return key, debug_lines
         lines, lease = stored_lines(debug_lines, compile.facts), _saves_a_bundle_at_once(args[1])
         compile.lookup = GraphLookup(AOT, key, lines, compile.facts, can_make=True, lease=lease)
@@ -142,11 +151,13 @@ def _find_aot_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
             loaded = (result[0] if isinstance(result, tuple) else result) is not None
             if loaded or not _should_try_next(compile, compile.load_error, raised=False):
                 break
+    if not loaded:
+        pool.expect_work()
     if lookup := compile.lookup:
         if loaded:
             lookup.succeed()
         else:
-            _unsaved[id(lookup.key)] = lookup
+            expect_save(lookup)
             compile.stack.callback(lookup.settle_facts)
             compile.stack.enter_context(lookup.facts.making())
     return result

@@ -16,8 +16,8 @@ def count_bypass(kind: Kind, reason: str) -> None:
     session.accounts.count_bypass(kind.name, graph, " ".join(reason.split()))
 
 
-def count_unchecked(kind: Kind, error: Exception) -> None:
-    count_bypass(kind, f"what it depends on cannot be checked: {error}")
+def unchecked(error: Exception) -> str:
+    return f"what it depends on cannot be checked: {error}"
 
 
 @internals.BYPASSES.wraps("log_cache_bypass")

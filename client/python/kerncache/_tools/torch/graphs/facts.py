@@ -7,6 +7,7 @@ patch PLACE                 all of a patch to torch or Triton whose code has run
 inputs that overlap         which of them share memory, and at what offsets
 inputs that are leaves      of autograd's graph
 inputs in memory            all offsets, and the tensors behind views, if those are compiled in
+inputs on meshes            the process groups of DTensors
 assumption CONDITION        that the job takes this for granted of its dynamic sizes
 graph code                  the user's functions, classes and kernels that the graph holds
 rank and world size         if code that ran may have asked for them
@@ -28,7 +29,12 @@ from kerncache._dependencies.python_code import Recorder, words_reached_by
 from kerncache._session.kind import Facts
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.contents import GraphContents, checkpoint_policy
-from kerncache._tools.torch.graphs.inputs import Placement, SizeAssumptions, leaves_among
+from kerncache._tools.torch.graphs.inputs import (
+    Placement,
+    SizeAssumptions,
+    leaves_among,
+    meshes_among,
+)
 from kerncache._tools.torch.state import objects, operators, settings  # noqa: F401
 from kerncache._tools.torch.state.patches import entries_for, find_patches, outline
 
@@ -38,6 +44,9 @@ _ATTENTION = "setting attention backends"
 # On some GPUs, the first attention that torch traces or runs changes the order of these for good.
 _ATTENTION_OF_FRAME = "setting attention backends before tracing"
 _EXTENSIONS = "setting custom passes and patterns"
+_SHARDING = "setting sharding rules"
+_MESHES = "inputs on meshes"
+_GRAPH_CODE = "graph code"
 _PATCHES = "setting patches to torch and Triton"
 # These call code that is known by its name: an operator's real kernel, or the rest of vLLM.
 _KNOWN_CALLERS = ("torch._ops", "torch._library.custom_ops", *VLLM_PASSES)
@@ -71,11 +80,13 @@ class GraphFacts(Recorder):
             "setting torch.backends or default dtype": settings.backends,
             "setting for sizes or collectives": settings.sizes_and_collectives,
             "setting decompositions": self._names_of_decompositions,
+            _SHARDING: settings.sharding_rules,
             CPP_SETTING: settings.cpp_code,
             _EXTENSIONS: settings.extensions,
             _PATCHES: lambda: list(map(outline, self.patches.values())),
             "inputs that overlap": lambda: self.placement.overlaps,
             "inputs that are leaves": lambda: leaves_among(inputs or ()),
+            _MESHES: lambda: meshes_among(inputs or ()),
             PLACEMENT: lambda: self.placement,
         }
         super().__init__(
@@ -100,9 +111,9 @@ class GraphFacts(Recorder):
         return find_patches(self._decompositions or {})
 
     @property
-    def holds_users_code(self) -> bool:
-        """If so, only a reader that has the graph can check its facts."""
-        return bool(self.contents.users_code or self._code)
+    def users_code(self) -> list[object]:
+        """Only a reader that has these objects can check the graph's facts."""
+        return [*self.contents.users_code, *self._code]
 
     @property
     def may_depend_on_rank(self) -> bool:
@@ -132,15 +143,18 @@ class GraphFacts(Recorder):
 
     def proved_by_frame(self) -> Facts:
         """The facts that only tracing would show, and that follow from what a frame checks."""
-        names = "inputs that overlap", "inputs that are leaves", PLACEMENT, _ATTENTION
-        return {name: self.observe(name) or "" for name in names}
+        of_inputs = "inputs that overlap", "inputs that are leaves", PLACEMENT, _MESHES
+        return {name: self.observe(name) or "" for name in (*of_inputs, _ATTENTION, _GRAPH_CODE)}
 
     def begin_tracing(self) -> None:
         """Adds all that is known before AOTAutograd runs."""
         self.add("setting autocast")
         self.add(_ATTENTION_OF_FRAME if self._graph is None else _ATTENTION)
         self.add("setting decompositions")
-        self.add("graph code")
+        self.add(_GRAPH_CODE)
+        if self.contents.is_distributed:
+            self.add(_SHARDING)
+            self.add(_MESHES)
         self.add("inputs that overlap")
         self.add("inputs that are leaves")
         self.begin_lowering()

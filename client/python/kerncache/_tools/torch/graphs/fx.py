@@ -10,7 +10,7 @@ from kerncache._hashing import config_hash
 from kerncache._hooks.wrapping import Function
 from kerncache._session import context
 from kerncache._tools.torch import internals
-from kerncache._tools.torch.graphs.bypasses import count_unchecked
+from kerncache._tools.torch.graphs.bypasses import count_bypass, unchecked
 from kerncache._tools.torch.graphs.facts import PLACEMENT, GraphFacts
 from kerncache._tools.torch.graphs.kinds import FX
 from kerncache._tools.torch.graphs.lookup import GraphLookup, stored_lines
@@ -49,7 +49,7 @@ def _name_fx_graph(
     try:
         key, lines = extended(named[0], named[1], _more_of_key(facts, fx_kwargs))
     except UncheckableError as error:
-        count_unchecked(FX, error)
+        count_bypass(FX, unchecked(error))
         return named, info
     named, compile.is_named = (key, stored_lines(lines, facts)), True
     return named, info

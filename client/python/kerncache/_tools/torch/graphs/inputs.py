@@ -48,6 +48,13 @@ def leaves_among(inputs: Sequence[Any]) -> list[int]:
         return [n for n, x in enumerate(inputs) if isinstance(x, torch.Tensor) and x.is_leaf]
 
 
+def meshes_among(inputs: Sequence[Any]) -> list[object]:
+    """Torch's key has their ranks, but not the names of their groups, which are compiled in."""
+    held = (each._spec.mesh if type(each).__name__ == "DTensor" else each for each in inputs)
+    real = (each.real_obj if type(each).__name__ == "FakeScriptObject" else each for each in held)
+    return [each for each in real if type(each).__name__ == "DeviceMesh"]
+
+
 class SizeAssumptions:
     """What is taken for granted of the dynamic sizes before a graph is compiled.
 

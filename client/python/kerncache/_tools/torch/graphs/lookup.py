@@ -19,7 +19,7 @@ from kerncache._session import Artifact, Files, Item, Kind, context, record, ref
 from kerncache._session.kind import Facts
 from kerncache._session.record import Record
 from kerncache._tools.torch import internals
-from kerncache._tools.torch.graphs.bypasses import count_bypass
+from kerncache._tools.torch.graphs.bypasses import count_bypass, unchecked
 from kerncache._tools.torch.graphs.ddp_buckets import BucketChain
 from kerncache._tools.torch.graphs.facts import CPP_SETTING, PLACEMENT, GraphFacts
 from kerncache._tools.torch.graphs.kinds import FX
@@ -89,8 +89,8 @@ class GraphLookup:
         self.example_sizes: list[int] = []
         self._can_make = can_make
         self._directory: str | None = None
-        self._held_back_locally: bytes | None = None
-        self._for_all_ranks = FOR_ALL_RANKS in debug_lines
+        self._replaced_locally: bytes | None = None
+        self.for_all_ranks = FOR_ALL_RANKS in debug_lines
         self._kind = kind
         self._lease = lease
         self._lookup = session.lookup(kind, describe)
@@ -113,7 +113,8 @@ class GraphLookup:
         """Heuristics go by the example sizes, and a backward that is kept may overwrite nothing."""
         found = {"for other example sizes": config_hash(list(map(str, self.example_sizes)))[:16]}
         if self._kind is not FX:
-            keeps_graph = internals.C._autograd._get_current_graph_task_keep_graph()
+            in_backward = internals.C._current_graph_task_id() >= 0
+            keeps_graph = in_backward and internals.C._autograd._get_current_graph_task_keep_graph()
             found["with another retain_graph"] = str(keeps_graph)
         return found
 
@@ -158,7 +159,7 @@ class GraphLookup:
         taken, self.taken = self.taken, None
         assert taken
         if taken.is_local:
-            self._held_back_locally = taken.content
+            self._replaced_locally = taken.content
             self._lookup.hold_back_local({"": taken.content}, taken.made)
         else:
             self._lookup.hold_back({"": taken.content})
@@ -189,6 +190,12 @@ class GraphLookup:
         elif self._can_share(graph) and self._lookup.publish_sealed(files, made):
             self._note_shared(graph)
 
+    def forget_sealed(self) -> None:
+        """The next graph that is saved takes the place of the last, in the local directory too."""
+        if self._sealed:
+            (self._replaced_locally,) = self._sealed[1].values()
+        self._sealed = None
+
     def _seal(self, content: bytes) -> tuple[Any, Files, Record, str | None]:
         if not self._sealed:
             graph, obstacle = pickle.loads(content), None
@@ -203,24 +210,24 @@ class GraphLookup:
             try:
                 self.facts.finish()
             except UncheckableError as error:
-                obstacle = f"what it depends on cannot be checked: {error}"
+                obstacle = unchecked(error)
             facts = self.facts.known
             artifact = Artifact({"": content}, facts, graph.guards_expr or "", self.circumstances())
             files, made = self._lookup.seal(artifact)
-            self._discard_held_back()
+            self._discard_replaced()
             if obstacle:  # Without its key, a later local hit will not publish it either.
                 files = {"": dataclasses.replace(made, key="").append_to(content)}
             self._sealed = graph, files, made, obstacle
         return self._sealed
 
-    def _discard_held_back(self) -> None:
+    def _discard_replaced(self) -> None:
         """Torch names a local graph by its bytes, so the new one would only be put beside it."""
-        if self._directory and self._held_back_locally:
+        if self._directory and self._replaced_locally:
             for path in Path(self._directory).glob("*"):
                 with contextlib.suppress(OSError):
-                    if path.read_bytes() == self._held_back_locally:
+                    if path.read_bytes() == self._replaced_locally:
                         path.unlink()
-        self._held_back_locally = None
+        self._replaced_locally = None
 
     def _all_candidates(
         self, directory: str | None, local: Callable[[], Any]
@@ -265,7 +272,7 @@ class GraphLookup:
         proved = {} if self._kind is FX else self.facts.proved_by_frame()
         if self._kind is FX:
             _shared_fx_graphs.add((self.key, graph.guards_expr or ""))
-        self.pointer = Pointer(self.key, self._for_all_ranks, graph.guards_expr or "", proved)
+        self.pointer = Pointer(self.key, self.for_all_ranks, graph.guards_expr or "", proved)
         self.on_stored()
 
 

@@ -1,6 +1,7 @@
 """Tells the fingerprinter which parts of torch's objects decide how they behave."""
 
 import ctypes
+import dataclasses
 import hashlib
 from typing import Any
 
@@ -47,7 +48,15 @@ def _operator_parts(op: Any) -> object:
 
 
 def _mesh_parts(mesh: Any) -> object:
-    return [mesh.device_type, mesh.mesh, mesh.mesh_dim_names, mesh.get_coordinate()]
+    """Compiled code has the names of its process groups."""
+    with internals.C._DisableTorchDispatch():
+        ranks = mesh.mesh.tolist()
+    groups = getattr(mesh, "_dim_group_names", None)
+    return [mesh.device_type, ranks, mesh.mesh_dim_names, mesh.get_coordinate(), groups]
+
+
+def _spec_parts(spec: Any) -> object:
+    return [getattr(spec, field.name) for field in dataclasses.fields(spec)]
 
 
 PARTS_BY_CLASS.update(
@@ -63,6 +72,7 @@ PARTS_BY_CLASS.update(
             group.rank(),
             group.size(),
         ],
+        "torch.distributed.tensor._dtensor_spec.DTensorSpec": _spec_parts,
         "torch.library.Library": lambda library: library.ns,
     }
 )

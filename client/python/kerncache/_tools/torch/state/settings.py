@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from kerncache._dependencies.fingerprint import ATOMS
+from kerncache._dependencies.fingerprint import ATOMS, NeverRun
 from kerncache._dependencies.origin import users_code_in
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.keys import cpp_environment
@@ -87,6 +87,17 @@ def extensions() -> list[object]:
         [code for function in functions for code in users_code(function)],
         choices if users_code_in(choices) else None,
     ]
+
+
+def sharding_rules() -> list[object]:
+    """Those that the job has given DTensor for its operators."""
+    if internals.dtensor.module_name not in sys.modules:
+        return []
+    dispatcher = internals.dtensor.DTensor._op_dispatcher
+    held = [*vars(dispatcher).values(), *vars(dispatcher.sharding_propagator).values()]
+    entries = (entry for table in held if type(table) is dict for entry in table.items())
+    rules = ((op, getattr(rule, "func", rule), rule) for op, rule in entries)
+    return [(str(op), NeverRun(rule)) for op, function, rule in rules if users_code(function)]
 
 
 def values_of(config: Any) -> list[tuple[str, object]]:

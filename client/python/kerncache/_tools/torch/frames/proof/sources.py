@@ -7,6 +7,7 @@ are one and the same. It comes before the guards are built, which take the class
 import builtins
 import hashlib
 import os
+import re
 import sys
 import types
 from collections.abc import Iterator, Mapping
@@ -17,12 +18,16 @@ import torch
 from kerncache._dependencies.fingerprint import ADDRESS, ATOMS, Fingerprinter
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._dependencies.origin import is_users
+from kerncache._dependencies.python_code import digest_with_all_it_reads
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
-from kerncache._tools.torch.frames.guards import Guards, digest_without_tensors
+from kerncache._tools.torch.frames.proof.guards import Guards, digest_without_tensors
+from kerncache._tools.torch.frames.trace import STATIC_MARK
 from kerncache._tools.torch.graphs.inputs import base_of
+from kerncache._tools.triton.facts import kernel_behind
 
-_STATIC_MARK = "_dynamo_static_input_type"
+# Names of attributes that differ by process, as those in which FSDP keeps its state.
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 # Whether two of these are one object is an accident.
 _VALUES = (*ATOMS, tuple, frozenset, types.MethodType, types.CodeType, types.BuiltinFunctionType)
@@ -74,7 +79,7 @@ class Sources:
             yield source, self._object(value, layouts.get(source))
 
     def _detail(self, kind: str, value: Any) -> object:
-        if kind.startswith(("EQUALS", "CONSTANT")):
+        if kind.startswith(("EQUALS", "CONSTANT", "OPAQUE_OBJ", "FAKE_SCRIPT")):
             return digest_without_tensors(value)  # Even text, which may be a secret.
         if kind == "EMPTY_NN_MODULE_HOOKS_DICT":
             return len(value)
@@ -94,6 +99,8 @@ class Sources:
         same_as = None if cls in _VALUES else self._number(id(value))
         if issubclass(cls, torch.Tensor):
             more: object = self._tensor(value, layout)
+        elif kernel_behind(value):
+            more = digest_with_all_it_reads(value)
         elif issubclass(cls, torch.nn.Module):
             more = [len(vars(value).get(name, ())) for name in _MODULE_HOOKS], self._members(value)
         else:
@@ -113,7 +120,7 @@ class Sources:
             return str(len(value))
         elif _has_attributes(value):
             names = list(object.__getattribute__(value, "__dict__"))
-        names = sorted(name for name in map(str, names) if "_dynamo" not in name)
+        names = sorted(_UUID.sub("", name) for name in map(str, names) if "_dynamo" not in name)
         return hashlib.sha256(ascii(names).encode()).hexdigest()[:16] if names else None
 
     def _names_in(self, module: types.ModuleType) -> list[str]:
@@ -131,12 +138,16 @@ class Sources:
         ]
 
     def _tensor(self, tensor: Any, layout: dict[str, Any] | None) -> object:
-        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        if not (is_plain or type(tensor).__module__.startswith("torch.distributed.")):
             raise UncheckableError(f"it takes a {type(tensor).__name__}, a subclass of Tensor")
         if tensor.layout != torch.strided or tensor.is_nested:
             raise UncheckableError("it takes a sparse or nested tensor")
         marks = {k: v for k, v in vars(tensor).items() if k.startswith(("_dynamo", "_ddp"))}
-        marks[_STATIC_MARK] = self._earlier_marks.get(id(tensor), marks.get(_STATIC_MARK))
+        marks[STATIC_MARK] = self._earlier_marks.get(id(tensor), marks.get(STATIC_MARK))
+        described = [(name, self._fingerprinter.describe(marks[name])) for name in sorted(marks)]
+        if not is_plain:
+            return self._wrapper(tensor), described
         # A size that is None in the layout is dynamic, and left to the guards on shapes.
         wanted = zip(layout["size"], tensor.shape, strict=False) if layout else ()
         storage = "storage", tensor.untyped_storage()._cdata
@@ -153,7 +164,17 @@ class Sources:
             self._members(tensor),
             # A graph that writes to its inputs is compiled for those that overlap.
             (self._number(storage), base),
-            [(name, self._fingerprinter.describe(marks[name])) for name in sorted(marks)],
+            described,
+        )
+
+    def _wrapper(self, tensor: Any) -> object:
+        """For a DTensor, or the result of a collective. Their guards leave out the sizes."""
+        names, metadata = tensor.__tensor_flatten__()
+        inner = [getattr(tensor, name) for name in names]
+        return (
+            [tensor.shape, tensor.stride(), tensor.requires_grad, tensor.is_leaf],
+            digest_without_tensors([metadata, inner]),
+            [self._object(each, None) for each in inner],
         )
 
     def _number(self, identity: object) -> int:

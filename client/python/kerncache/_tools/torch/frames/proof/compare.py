@@ -19,8 +19,8 @@ from kerncache._dependencies.instances import MISSING, UncheckableError
 from kerncache._dependencies.origin import module_of
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
-from kerncache._tools.torch.frames.guards import Guards, kind_of
-from kerncache._tools.torch.frames.sources import Sources
+from kerncache._tools.torch.frames.proof.guards import Guards, kind_of
+from kerncache._tools.torch.frames.proof.sources import Sources
 from kerncache._tools.torch.frames.trace import Trace
 
 # Dynamo reads these of a class by itself.

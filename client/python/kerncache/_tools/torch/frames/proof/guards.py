@@ -21,9 +21,10 @@ from kerncache._dependencies.origin import is_users
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
 from kerncache._tools.torch.state import objects
+from kerncache._tools.triton.facts import kernel_behind
 
 # The kinds whose text, value or guarded object tells all that they check. Any other, as of a newer
-# torch or for a tensor subclass, may keep what it expects in a closure.
+# torch, may keep what it expects in a closure.
 _KNOWN = re.compile(
     r"(TYPE|BOOL|NONE|NOT_NONE|ID|EQUALS|CONSTANT|CONSTANT_SUBCLASS|FUNCTION|CLASS|MODULE|CLOSURE"
     r"|BUILTIN|TENSOR|RANGE_ITERATOR|DICT_KEYS|ORDERED_DICT_(KEYS|ORDER)|NO_TANGENT)_MATCH"
@@ -31,11 +32,15 @@ _KNOWN = re.compile(
     r"|TUPLE_ITERATOR_LEN|DUPLICATE_INPUT|WEAKREF_ALIVE|MAPPING_KEYS_CHECK|DUAL_LEVEL|GRAD_MODE"
     r"|EMPTY_NN_MODULE_HOOKS_DICT|DETERMINISTIC_ALGORITHMS|GLOBAL_STATE|TORCH_FUNCTION_STATE"
     r"|DEFAULT_DEVICE|SHAPE_ENV|AUTOGRAD_SAVED_TENSORS_HOOKS|FX_ANNOTATION"
+    r"|(FUNCTORCH_STACK|DISPATCH_KEY_SET|TENSOR_SUBCLASS_METADATA|DTENSOR_SPEC)_MATCH"
+    r"|(FAKE_SCRIPT_TYPE|OPAQUE_OBJ_GUARD_FN|FAKE_TENSOR|COW_TENSOR|COUNT_ITERATOR)_MATCH"
+    r"|LIST_REVERSEITERATOR_LEN"
 )
 # Their text has an address or a version. The object is described instead.
-_BY_ADDRESS = ("ID_MATCH", "TYPE_MATCH", "DICT_VERSION")
+_BY_ADDRESS = ("ID_MATCH", "TYPE_MATCH", "FAKE_SCRIPT_TYPE_MATCH", "DICT_VERSION")
 # The packages whose objects say in their repr all that Dynamo reads of them.
 _DESCRIBED_BY_REPR = ("torch", "typing", "types", "re", "numpy", "builtins", "operator")
+_NAMED_BY_ADDRESS = re.compile(r"(?<=_)\d{9,}\S*")
 _LIVE_FIELDS = ("local_scope", "global_scope", "torch_function_mode_stack", "global_state_guard")
 
 
@@ -141,10 +146,12 @@ def _by_address(value: Any, fingerprinter: Fingerprinter) -> str:
     cls: Any = type(value)
     if name := fingerprinter.of_code(value):
         return name
+    if kernel_behind(value):
+        return "a Triton kernel"  # Its source describes it.
     if isinstance(value, torch.nn.Module):
         return f"{fingerprinter.of_code(cls)} {fingerprinter.describe(vars(value))}"
     if isinstance(value, torch.Tensor):
-        return str([value.shape, value.stride()])
+        return str([objects.layout_of(value), value.device, value.stride(), value.storage_offset()])
     package, has_repr = cls.__module__.partition(".")[0], cls.__repr__ is not object.__repr__
     is_plain = (
         cls is object or isinstance(value, enum.Enum | functools.partial) or package == "logging"
@@ -176,6 +183,8 @@ def _line(source: str, guard: Any) -> str:
     if (kind := type(guard).__name__) in _BY_ADDRESS or kind == "NO_TENSOR_ALIASING":
         return f"{source}: {kind}"
     text = " ".join(guard.verbose_code_parts()).replace(source, "")
+    if kind == "LAMBDA_GUARD":
+        text = _NAMED_BY_ADDRESS.sub("", "".join(guard.verbose_code_parts()).replace(source, ""))
     if " at 0x" in text:
         text = ADDRESS.sub("", text)
     # A set's order is the process's own.
