@@ -244,7 +244,7 @@ def build(tmp_path, monkeypatch):
     source.write_text("#include <stdint.h>\n#include <site/outer.h>\nint f() { return VALUE; }")
 
     def build(headers, libraries=()):
-        for name in ("_run", "_header_digest", "_library_digest", "_listing"):
+        for name in ("_run", "_header_digest", "library_digest", "_listing"):
             getattr(native, name).cache_clear()
         monkeypatch.setenv("CPATH", ":".join(map(str, headers)))
         monkeypatch.setenv("LIBRARY_PATH", ":".join(map(str, libraries)))

@@ -82,23 +82,15 @@ class Build:
         if not self._can_compile:
             return None
         source, _, name = fact.partition(" ")
-        if source == "header":
-            return _header_digest(self._header_path, name)
         if source == "library":
-            return _library_digest(self._link_line[0], name)
+            return library_digest(self._link_line[0], name)
         if source == "compiler":
             assert self._compiler
             return _compiler_digest(self._compiler, self._plan, self._environment)
-        if source == "listing":
-            return _listing(self._header_path)
         if source == "beside":
             paths = (each.parent / name for each in self._sources)
             return _short([path.read_bytes() for path in paths if path.is_file()])
-        if source == "path":
-            return _short(native_files.find(self._header_path, name))
-        copies = (native_files.find(self._header_path, each) for each in json.loads(name))
-        times = [int(os.path.getmtime(path)) for paths in copies for path in paths]
-        return _short([times.index(each) for each in times])
+        return observe_headers(self.header_path, fact)
 
     def facts(self) -> dict[str, str]:
         """Call it after the build. Raises UncheckableError if its result may not be shared."""
@@ -110,14 +102,14 @@ class Build:
             code = c_text.code_of(source.read_text())
             _refuse_unshareable(code)
             names += (f"beside {name}" for name in sorted(c_text.find_requests(code).quoted))
-            names += self._header_facts(source, code)
+            names += self.header_facts(source, code)
         names += (f"library {name}" for name in self._link_line[1])
         facts = {name: str(self.observe(name)) for name in names}
         if changed := native_files.find_changed_since(self._reads_from):
             raise UncheckableError(f"{os.path.basename(changed)} changed while it was in use")
         return facts
 
-    def _header_facts(self, source: Path, code: str) -> list[str]:
+    def header_facts(self, source: Path, code: str) -> list[str]:
         # Generated sources have few different sets of directives, and preprocessing is slow.
         directives = tuple(_DIRECTIVE.findall(code))
         known = _memo((self._compiler, self._options, self._environment, directives))
@@ -128,7 +120,7 @@ class Build:
                 _, _, *headers = shlex.split(depfile.read().replace("\\\n", " "))
             output = re.sub(r"^# .*", "", output, flags=re.MULTILINE)
             _refuse_unshareable(output)
-            known.append(list(_describe_headers(self._header_path, code, headers, output)))
+            known.append(list(_describe_headers(self.header_path, code, headers, output)))
         return known[0]
 
     def _ask(self, *arguments: str) -> str:
@@ -142,7 +134,7 @@ class Build:
         return all(map(shutil.which, re.findall(r"^ ([\w.+-]+) ", self._plan, re.MULTILINE)))
 
     @functools.cached_property
-    def _header_path(self) -> tuple[str, ...]:
+    def header_path(self) -> tuple[str, ...]:
         places = [option for option in self._options if option.startswith(_HEADER_PATH_OPTIONS)]
         said = self._ask(*places, "-E", "-v", "-x", self._language, os.devnull)
         for folder in re.findall(r'^ignoring nonexistent directory "(.*)"', said, re.MULTILINE):
@@ -160,6 +152,20 @@ class Build:
     def _link_line(self) -> tuple[tuple[str, ...], list[str]]:
         """The directories and the libraries that the compiler would pass to the linker."""
         return _read_link_line(self._plan.rpartition("\n")[2])
+
+
+def observe_headers(path: tuple[str, ...], fact: str) -> str:
+    """For the facts that `Build.header_facts` names."""
+    source, _, name = fact.partition(" ")
+    if source == "header":
+        return _header_digest(path, name)
+    if source == "listing":
+        return _listing(path)
+    if source == "path":
+        return _short(native_files.find(path, name))
+    copies = (native_files.find(path, each) for each in json.loads(name))
+    times = [int(os.path.getmtime(file)) for files in copies for file in files]
+    return _short([times.index(each) for each in times])
 
 
 def _describe_headers(
@@ -286,7 +292,7 @@ def _listing(path: tuple[str, ...]) -> str:
 
 
 @native_files.remembered
-def _library_digest(path: tuple[str, ...], name: str) -> str:
+def library_digest(path: tuple[str, ...], name: str) -> str:
     names = [name[1:]] if name.startswith(":") else [f"lib{name}.so", f"lib{name}.a"]
     for file in (os.path.join(folder, each) for folder in path for each in names):
         native_files.watch(file)

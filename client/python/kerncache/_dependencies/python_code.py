@@ -56,14 +56,19 @@ _SOURCES: Sources = {
 class Recorder:
     """Collects the facts of one value. `sources` are a tool's own, by the first word of a fact."""
 
-    def __init__(self, sources: Sources | None = None) -> None:
+    def __init__(
+        self,
+        sources: Sources | None = None,
+        fingerprinter: Callable[[], Fingerprinter] = Fingerprinter,
+    ) -> None:
+        self._fingerprinter = fingerprinter
         self._sources = {**_SOURCES, **(sources or {})}
         # The digest that each subject had at the first look, and what the record says for it.
         self._digests: dict[str, str] = {}
         self._facts: dict[str, str] = {}
         # Facts of earlier values, which have shaped state that this one reads.
         self._inherited: dict[str, str] = {}
-        self._met = Fingerprinter()
+        self._met = fingerprinter()
         # By identity, since equal code in two modules reads different globals.
         self._read: dict[int, CodeType] = {}
         self._ran: list[tuple[CodeType, dict[str, Any]]] = []
@@ -77,7 +82,7 @@ class Recorder:
         """Returns the digest that a fact has now, without recording anything."""
         if known := self._facts.get(fact):
             return known
-        return side_effects.as_recorded(fact, Fingerprinter().digest(self._subject(fact)))[0]
+        return side_effects.as_recorded(fact, self._fingerprinter().digest(self._subject(fact)))[0]
 
     def add(self, fact: str) -> None:
         """The first look counts, for that is the state in which a reader will be."""
@@ -235,7 +240,7 @@ class Recorder:
         for fact, before in list(self._digests.items()):
             if (
                 self._may_change(fact)
-                and (after := Fingerprinter().digest(self._subject(fact))) != before
+                and (after := self._fingerprinter().digest(self._subject(fact))) != before
             ):
                 side_effects.note(fact, before, after, causes)
                 self.add(side_effects.PREFIX + fact)
