@@ -144,6 +144,10 @@ class Patches:
         self._copy_new_modules(is_late=False)
 
     def find(self) -> list[Patch]:
+        if (
+            not self._open_blocks
+        ):  # The module of the latest import had not finished with its block.
+            self._copy_new_modules(is_late=False)
         if self._rewritten is None or not self._open_blocks:
             self._rewritten = [each for part in self._function_parts for each in part.replaced()]
         return sorted([*self._find_replaced(), *self.edits(), *self._rewritten], key=_PLACE)
