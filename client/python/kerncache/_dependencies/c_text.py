@@ -10,6 +10,7 @@ _DIRECTIVE = re.compile(r"^[ \t]*(?:#|%:)[ \t]*(\w+)[ \t]*(.*)", re.MULTILINE)
 _NAME = re.compile(r'<([^>]+)>|"([^"]+)"')
 _IS_DEFINED = re.compile(r"defined[ \t(]*__has_(?:include|embed)\w*")
 _TEST = re.compile(rf"__has_(?:include|embed)\w*[ \t(]*(?:{_NAME.pattern})?")
+_TEST_BY_MACRO = re.compile(rf"HAS_INCLUDE\w*\((?:{_NAME.pattern})")  # As in CUDA's headers.
 _UNSHAREABLE = re.compile(
     r"__(?:DATE|TIME|TIMESTAMP)__|\.incbin|\.include\b\s*\\|GCC\s+dependency|#[ \t]*import\b"
 )
@@ -51,6 +52,9 @@ def find_requests(code: str) -> Requests:
                 # A macro may have the name as a parameter, or be used in another directory.
                 is_open = directive == "define" and (test[2] or re.match(r"\w+\(", rest))
                 found.add(found.tested, None if is_open else test)
+        if directive in ("if", "elif") and "HAS_INCLUDE" in rest:
+            for test in _TEST_BY_MACRO.finditer(rest):
+                found.add(found.tested, test)
     return found
 
 
