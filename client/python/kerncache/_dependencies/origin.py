@@ -15,6 +15,7 @@ from typing import Any
 _TOOLCHAIN = {
     "filelock", "functorch", "grpc", "jinja2", "kerncache", "mpmath", "networkx", "numpy", "optree",
     "pybind11_builtins", "sympy", "torch", "torchgen", "triton", "typing_extensions",
+    "cutlass", "tilelang", "tvm", "tvm_ffi",
 }  # fmt: skip
 # These keep their state in globals. vLLM's plug-in puts their source in each graph's key.
 VLLM_PASSES = ("vllm.compilation.", "vllm.envs.", "vllm.ir.")
