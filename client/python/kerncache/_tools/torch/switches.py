@@ -4,10 +4,16 @@ A switch for a local cache also governs the remote one, unless that has been set
 """
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerncache._session import context
 from kerncache._tools.torch import internals
+
+
+class UsersChoice(NamedTuple):
+    """A step in which a framework sets the switches for graphs. It has what the job had set."""
+
+    fx_graphs: bool
 
 
 def anything() -> bool:
@@ -22,6 +28,8 @@ def fx_graphs() -> bool:
     # A hit would leave none of the files that these ask for.
     debugging = config.trace.enabled or config.save_args or internals.dynamo_config.repro_after
     on = _is_on(config.fx_graph_cache, config.fx_graph_remote_cache)
+    if choice := context.get(UsersChoice):
+        on = choice.fx_graphs and anything()
     return on and not debugging and not _has_own_backend("RemoteFxGraphCache")
 
 
