@@ -6,6 +6,7 @@
 #   tests/run.sh newest        the same on the newest torch alone
 #   tests/run.sh wheel         builds the wheel and tests it, which needs micromamba
 #   tests/run.sh tools         installs JAX, FlashInfer, DeepGEMM and Helion, and tests with them
+#   tests/run.sh engines       the same with vLLM, SGLang, their compilers and MagiCompiler
 #
 # All of the steps run even if one fails, unless that one is the build. So that no core idles,
 # Python's packages are installed, and the sanitizers' programs built, behind the earlier steps.
@@ -125,6 +126,27 @@ test_tools() {
       tests/client/python/test_hooks.py
 }
 
+# First with the compilers that vLLM pins, and then with newer ones in front of those.
+test_engines() {
+  local venv=$cache/engines
+  [[ -x $venv/bin/python ]] || python3 -m venv --without-pip "$venv"
+  install_into "$venv" --requirement tests/requirements-engines.txt --editable client/python &&
+    install_into "$venv" --no-deps --target "$venv/newer" -r tests/requirements-kernels.txt &&
+    "$venv/bin/python" -m pytest tests/e2e/test_{jit,vllm}.py &&
+    PYTHONPATH=$venv/newer "$venv/bin/python" -m pytest tests/e2e/test_jit.py
+}
+
+# It needs Python 3.12, and is not on PyPI. MAGI_COMPILER may name a checkout instead.
+test_magi_compiler() {
+  local prefix=$cache/magi-compiler
+  local source=git+https://github.com/SandAI-org/MagiCompiler@8e2e47c07996aadfabbd2d6f76731ed1254a7269
+  [[ -x $prefix/bin/python ]] || micromamba create --quiet -y -p "$prefix" -c conda-forge python=3.12
+  install_into "$prefix" 'torch==2.11.*' astor depyf graphviz pydantic-settings \
+    --requirement tests/requirements-releases.txt --editable client/python &&
+    install_into "$prefix" --no-deps "${MAGI_COMPILER:-$source}" &&
+    "$prefix/bin/python" -m pytest tests/e2e/test_frameworks.py -k magi
+}
+
 # Prints the minor releases of torch on PyPI, from the newest down to the oldest that is supported.
 torch_releases() {
   pip index versions torch 2>/dev/null | sed -n 's/^Available versions: //p' |
@@ -147,8 +169,8 @@ test_releases() {
 
 (($# > 0)) || set -- build style tidy ctest pytest newest sanitize
 for step; do
-  if [[ ! $step =~ ^(style|build|tidy|ctest|sanitize|pytest|newest|releases|wheel|tools)$ ]]; then
-    echo "usage: $0 [build|style|tidy|ctest|pytest|newest|sanitize|releases|wheel|tools]..." >&2
+  if [[ ! $step =~ ^(style|build|tidy|ctest|sanitize|pytest|newest|releases|wheel|tools|engines)$ ]]; then
+    echo "usage: $0 [build|style|tidy|ctest|pytest|newest|sanitize|releases|wheel|tools|engines]..." >&2
     exit 2
   fi
 done
@@ -162,7 +184,7 @@ if [[ " ${*:2} " == *" sanitize "* ]]; then start build_sanitized_when_idle; fi
 
 failed=()
 for step; do
-  if [[ $step =~ ^(style|pytest|newest|releases|wheel|tools)$ ]]; then finish install_tools; fi
+  if [[ $step =~ ^(style|pytest|newest|releases|wheel|tools|engines)$ ]]; then finish install_tools; fi
   case $step in
     style)
       check format_cpp
@@ -183,6 +205,11 @@ for step; do
       ;;
     wheel) check test_wheel ;;
     tools) check test_tools ;;
+    engines)
+      build --target programs
+      check test_engines
+      check test_magi_compiler
+      ;;
   esac
 done
 finish install_tools

@@ -126,6 +126,15 @@ def deep_gemm(factor):
     yield digest(result)
 
 
+def vllm_deep_gemm(factor):
+    from vllm.third_party import deep_gemm
+    from vllm.utils.deep_gemm import _deep_gemm_nvcc_path, _nvcc_version
+
+    yield
+    assert _nvcc_version(_deep_gemm_nvcc_path())  # Else vLLM would not use it.
+    yield build_as_deep_gemm_does(deep_gemm.__path__[0])
+
+
 def build_as_deep_gemm_does(package):
     """DeepGEMM cannot choose a kernel without a GPU. This has its headers, flags and variable."""
     import subprocess
@@ -141,6 +150,8 @@ def build_as_deep_gemm_does(package):
         command = (
             f"{nvcc} {directory}/kernel.cu --cubin --output-file {directory}/kernel.cubin"
             " --gpu-architecture=sm_90a -O3 --compiler-options=-fPIC --expt-relaxed-constexpr"
+            " --compiler-options=-fconcepts --diag-suppress=39,161,174,177,186,940"
+            " --ptxas-options=--register-usage-level=10"
             f" -std=c++20 --expt-extended-lambda --include-path {package}/include"
         )
         subprocess.run(command, shell=True, cwd=directory, check=True)
@@ -221,6 +232,7 @@ JOBS = [
     aot_inductor,
     flashinfer,
     deep_gemm,
+    vllm_deep_gemm,
     helion_search,
     jax_step,
 ]

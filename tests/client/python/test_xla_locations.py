@@ -4,7 +4,7 @@ import random
 import zlib
 
 from google.protobuf.internal.encoder import _VarintBytes
-from kerncache._tools.xla_locations import find_locations, relocate
+from kerncache._tools.jax.locations import find_locations, relocate
 
 
 def field(number, *parts):

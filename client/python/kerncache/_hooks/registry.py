@@ -23,11 +23,17 @@ MODULES_BY_TRIGGER = {
     "triton": "triton.kernels triton.launchers triton.autotune",
     "cache_dit": "cache_dit",
     "magi_compiler": "magi_compiler",
-    "vllm": "vllm deep_gemm",
+    "vllm": "vllm.models vllm.kernels deep_gemm",
     "deep_gemm": "deep_gemm",
-    "flashinfer": "flashinfer",
+    "cutlass": "cute.lowering cute.tracing",
+    # The plug-in for CuTe DSL covers these. They import it, so they must be followed before that.
+    "quack": "",
+    "flash_attn": "",
+    "flashinfer": "flashinfer.modules flashinfer.tuner",
+    "tilelang": "tilelang.cubins tilelang.kernels",
+    "sglang": "sglang.builds sglang.graphs",
     "helion": "helion",
-    "jax": "jax",
+    "jax": "jax.executables",
 }
 
 

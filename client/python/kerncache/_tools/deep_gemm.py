@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kerncache._hashing import config_hash
 from kerncache._hooks.imports import when_imported
+from kerncache._hooks.names import Module
 from kerncache._hooks.wrapping import Hook
 from kerncache._report import warn_on_error
 from kerncache._session import refresh
@@ -44,11 +45,15 @@ def _attach() -> None:
         if not (compiler_wrapper.command() and os.access(nvcc, os.X_OK)):
             return
         os.environ[_VARIABLE] = str(_write_script(nvcc))
-    if refresh.since():
-        for kernel in _local_kernels():
-            # A use touches the directory's mark, and not its files.
-            if refresh.is_outdated(kernel / "kernel.cubin"):
-                refresh.discard(kernel)
+    _refresh()
+
+
+@warn_on_error("refreshing DeepGEMM's kernels")
+def _refresh() -> None:
+    for kernel in _local_kernels() if refresh.since() else ():
+        # A use touches the directory's mark, and not its files.
+        if refresh.is_outdated(kernel / "kernel.cubin"):
+            refresh.discard(kernel)
 
 
 def _default_nvcc() -> str:
@@ -89,8 +94,12 @@ def _local_kernels() -> list[Path]:
     """Of a list of directories, only the first is written."""
     chosen = os.environ.get("DG_JIT_CACHE_DIR") or os.environ.get("DJ_JIT_CACHE_DIR")
     roots = [chosen.partition(":")[0]] if chosen else ["~/.deep_gemm", "~/.dj"]
+    if not chosen and "vllm" in sys.modules:  # It may choose its own after the import.
+        roots.append(f"{Module('vllm.envs').VLLM_CACHE_ROOT}/deep_gemm")
     return [kernel for root in roots for kernel in Path(root).expanduser().glob("cache/*")]
 
 
 for _module in _MODULES:
     when_imported(_module, _attach)
+# SGLang chooses the directory here, after the import.
+when_imported("sglang.srt.layers.deep_gemm_wrapper.compile_utils", _refresh)

@@ -8,7 +8,7 @@ from kerncache._session import Files, Form
 
 _IS_LOADED, _HAS_NO_BYTES = 0x2, 0x8  # SHF_ALLOC and SHT_NOBITS.
 # What __FILE__ leaves behind. The files' contents are compared, not where they were.
-_SOURCE_PATH = re.compile(rb"(?<![ -~])/[ -~]*\.(?:c|cpp|h|hpp|py)(?=[\0\":])")
+_SOURCE_PATH = re.compile(rb"(?<![ -~])/[ -~]*\.(?:c|cpp|cu|cuh|h|hpp|py)(?=[\0\":])")
 _BYTES_IN_A_LINE = 32
 
 

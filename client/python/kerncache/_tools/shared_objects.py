@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kerncache._dependencies.native import Build
 from kerncache._hashing import config_hash
-from kerncache._session import Artifact, Files, Item, Kind, Lookup, session
+from kerncache._session import Artifact, Files, Item, Kind, Lookup, refresh, session
 
 _known: set[Path] = set()
 
@@ -18,6 +18,12 @@ def is_due_for_check(kind: Kind, path: Path) -> bool:
     is_due = kind.is_checked() and path not in _known
     _known.add(path)
     return is_due
+
+
+def discard_if_due(kind: Kind, path: Path) -> None:
+    """Removes a tool's own file or directory where it would hide a refresh or a check."""
+    if is_due_for_check(kind, path) or refresh.is_outdated(path):
+        refresh.discard(path)
 
 
 def build_once(

@@ -16,7 +16,7 @@ from kerncache._hooks.names import Module
 from kerncache._hooks.wrapping import Function, Hook
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Item, Kind, Leasing, Lookup, record, refresh, session
-from kerncache._tools.xla_locations import Locations, find_locations, relocate
+from kerncache._tools.jax.locations import Locations, find_locations, relocate
 
 hook = Hook("JAX's executables", {"jax._src.compiler": ["_compile_and_write_cache", "_cache_read"]})
 

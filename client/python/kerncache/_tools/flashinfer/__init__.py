@@ -1,0 +1,1 @@
+"""The plug-in for FlashInfer. Its kernels in CuTe DSL are left to `cute/`."""

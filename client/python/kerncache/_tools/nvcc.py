@@ -1,0 +1,171 @@
+"""The facts of a build with nvcc, for a tool whose hits cannot wait for `kerncache cc`.
+
+search path FOLDERS     where the compiler looks for headers
+program PATH            a program that it runs
+directory               the working directory, if a flag names a path below it
+
+The facts about headers are those of `native.py`. Only the maker asks the compiler for these. Its
+answers hold for a reader with the same programs, flags and variables, who then just reads files.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from kerncache import _environment
+from kerncache._dependencies import c_text, native, native_files
+from kerncache._dependencies.instances import UncheckableError
+from kerncache._hashing import config_hash
+from kerncache._tools import packages
+
+# Those that nvcc, its profile or the host's compiler turn into flags or search paths.
+_VARIABLES = re.compile(
+    r"NVCC_.*|(CUDAFE|PTXAS|NVVM|OCG|CICC)_FLAGS|(SYSTEM_)?INCLUDES|LIBRARIES|CPATH|LD_RUN_PATH"
+    r"|(C_INCLUDE|CPLUS_INCLUDE|COMPILER|LIBRARY)_PATH|GCC_EXEC_PREFIX|CCC_OVERRIDE_OPTIONS"
+)
+# Each reads flags or code from a file, writes another file, or depends on the machine.
+_UNSHAREABLE = re.compile(r"@.*|--?(optf|options-file|keep|save-temps|specs|fplugin|fprofile).*")
+_RELATIVE_PATH = re.compile(
+    r" (-I|-i(system|quote|dirafter|nclude|macros)|--(include-path|system-include|pre-include))"
+    r"[ =]?(?![/ =])"
+)
+_SEARCH_PATH = "search path "
+
+
+def _variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ if _VARIABLES.fullmatch(name)}
+
+
+def environment() -> dict[str, str]:
+    return {
+        "compiler_variables": config_hash(_variables())[:16],
+        "machine": os.uname().machine,
+        **_environment.libc(),
+    }
+
+
+class Toolchain:
+    """`roots` names the folders that may lie elsewhere in a reader, such as the tool's package."""
+
+    def __init__(self, nvcc: str, roots: Mapping[str, str | os.PathLike[str] | None]) -> None:
+        native_files.forget_if_changed()
+        self._nvcc = nvcc
+        folders = {"cuda": os.path.dirname(os.path.dirname(shutil.which(nvcc) or nvcc)), **roots}
+        self._roots = {f"<{k}>": os.path.abspath(v) for k, v in folders.items() if v}
+        self._path: tuple[str, ...] = ()
+        self._began = time.time_ns()
+
+    def portable(self, text: str) -> str:
+        for name, folder in sorted(self._roots.items(), key=lambda root: -len(root[1])):
+            text = re.sub(rf"(?<![\w./>]){re.escape(folder)}(?![\w.-])", name, text)
+        return text
+
+    def describe_flags(self, flags: Sequence[str]) -> str:
+        """With the files and libraries that they name. Raises UncheckableError."""
+        words = [word for flag in flags for word in re.split("[,=]", flag)]
+        if refused := next(filter(_UNSHAREABLE.fullmatch, words), None):
+            raise UncheckableError(f"it is built with {refused}")
+        folders = tuple(word[2:] for word in words if word.startswith("-L"))
+        libraries = [native.library_digest(folders, w[2:]) for w in words if w.startswith("-l")]
+        files = [packages.digest_of(word) for word in words if os.path.isfile(word)]
+        machine = _environment.instruction_set() if "native" in words else {}
+        gpus = _environment.installed_gpus() if "native" in words else {}
+        spelled = [self.portable(re.sub("^(-[IL])", r"\1 ", flag)) for flag in flags]
+        return config_hash([spelled, libraries, files, machine, gpus])[:16]
+
+    def observe(self, fact: str) -> str:
+        if "<" in fact:
+            fact = re.sub(r"<[\w:]+>", lambda name: self._roots.get(name[0], name[0]), fact)
+        if fact.startswith(_SEARCH_PATH):
+            self._path = tuple(json.loads(fact.removeprefix(_SEARCH_PATH)))
+            return ""
+        if fact == "directory":
+            return config_hash(os.getcwd())[:16]
+        if fact.startswith("program "):
+            path = shutil.which(fact.removeprefix("program "))
+            return packages.digest_of(path) if path else ""
+        return native.observe_headers(self._path, fact)
+
+    def facts(self, compiles: Sequence[tuple[Sequence[str], Path]]) -> dict[str, str]:
+        """Takes each command, without its input and output, and its source.
+
+        Call it after the build. Raises UncheckableError.
+        """
+        names: list[str] = []
+        path: list[str] = []
+        headers: list[str] = []
+        has_computed = False
+        for command, source in compiles:
+            code = c_text.code_of(source.read_text())
+            if use := c_text.find_unshareable(code):
+                raise UncheckableError(f"its code uses {use}")
+            requests = c_text.find_requests(code)
+            has_computed |= requests.has_computed
+            headers += (f"header {source.parent / name}" for name in sorted(requests.quoted))
+            names += ["directory"] if _has_relative_path(command) else []
+            steps = _steps(command, source) if command[0] == self._nvcc else [[*command, "-E"]]
+            for program, *options in [command, *steps]:
+                names.append(f"program {program}")
+                if "-E" in options:
+                    build = native.Build(program, _only_flags(options, source), [source])
+                    # The compiler's own list leaves out the folders that do not exist.
+                    path += (os.path.abspath(x[2:]) for x in options if re.match("-I.", x))
+                    path += build.header_path
+                    headers += build.header_facts(source, code)
+                    names += (f"program {each}" for each in _programs_of(program))
+        # CUTLASS computes the names of standard headers, which have their own facts all the same.
+        # Listing every folder takes longer than all else, so it is kept for the user's code.
+        if not (has_computed or any(map(self._is_users, [*path, *headers]))):
+            headers = [each for each in headers if each != "listing"]
+        names += _SEARCH_PATH + json.dumps(list(dict.fromkeys(path)), ensure_ascii=False), *headers
+        facts = {name: self.observe(name) for name in map(self.portable, dict.fromkeys(names))}
+        if changed := native_files.find_changed_since(self._began):
+            raise UncheckableError(f"{os.path.basename(changed)} changed while it was in use")
+        return facts
+
+    def _is_users(self, place: str) -> bool:
+        place = self.portable(place.removeprefix("header "))
+        return os.path.isabs(place) and not place.startswith("/usr/")
+
+
+def _steps(command: Sequence[str], source: Path) -> Iterator[list[str]]:
+    """The commands that nvcc runs. It preprocesses once for the host and once for each GPU."""
+    variables: dict[str, str] = {}
+    for line in re.findall(r"^#\$ (.*)", _output(*command, "--dryrun", str(source)), re.MULTILINE):
+        if assignment := re.fullmatch(r"(\w+)=(.*)", line):
+            variables[assignment[1]] = assignment[2]
+        elif not line.startswith(("rm ", "--")):
+            program, *options = shlex.split(line)
+            program = re.sub(r"\$(\w+)", lambda name: variables[name[1]], program)
+            found = shutil.which(program, path=variables.get("PATH")) or program
+            is_on_own_path = found == shutil.which(program) and program in ("gcc", "g++")
+            yield [program if is_on_own_path else os.path.abspath(found), *options]
+
+
+def _has_relative_path(command: Sequence[str]) -> bool:
+    lists = (value for name, value in _variables().items() if name.endswith("PATH"))
+    words = [*command, *_variables().values(), *(f"-I{x}" for y in lists for x in y.split(":"))]
+    return bool(_RELATIVE_PATH.search(" ".join(words)))
+
+
+def _only_flags(options: list[str], source: Path) -> list[str]:
+    if "-o" in options:
+        del options[options.index("-o") : options.index("-o") + 2]
+    return [each for each in options if each not in ("-E", "-c", str(source))]
+
+
+def _programs_of(compiler: str) -> list[str]:
+    return [
+        _output(compiler, f"-print-prog-name={name}").strip() for name in ("cc1plus", "as", "ld")
+    ]
+
+
+def _output(*command: str) -> str:
+    done = subprocess.run(command, capture_output=True, check=True, timeout=120)
+    return os.fsdecode(done.stdout + done.stderr)
