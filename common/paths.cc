@@ -2,11 +2,13 @@
 
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/un.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "common/status.h"
 #include "fmt/core.h"
@@ -29,6 +31,19 @@ constexpr uint32_t kNetworkMagics[] = {
     0x6B414653,  // The kernel's AFS
     0x01161970,  // GFS2
     0x7461636F,  // OCFS2
+};
+
+// A lock on these holds for every process that can see the files. Any other file system may be
+// mounted on several machines.
+constexpr uint32_t kOneMachineMagics[] = {
+    0xEF53,      // ext4
+    0x58465342,  // XFS
+    0x9123683E,  // Btrfs
+    0x2FC12FC1,  // ZFS
+    0xF2F52010,  // F2FS
+    0xCA451A4E,  // bcachefs
+    0x01021994,  // tmpfs
+    0x794C7630,  // overlayfs
 };
 
 std::filesystem::path PathVariable(const char* name) {
@@ -64,6 +79,28 @@ bool IsOwnDirectory(const struct stat& status) {
   return S_ISDIR(status.st_mode) && status.st_uid == geteuid();
 }
 
+// Earlier releases named the directory for the host in any case, so such a one is taken over.
+std::filesystem::path DataDirIn(const std::filesystem::path& parent) {
+  std::filesystem::path of_host = parent / ("data-" + HostName());
+  std::error_code error;
+  if (std::ranges::count(kOneMachineMagics, FileSystemOf(parent)) == 0 ||
+      std::filesystem::exists(of_host, error)) {
+    return of_host;
+  }
+  std::filesystem::path usual = parent / "data-local";
+  if (std::filesystem::exists(usual, error)) return usual;
+  std::set<std::filesystem::path> earlier;
+  for (std::filesystem::directory_iterator each(parent, error); each != end(each);
+       each.increment(error)) {
+    struct stat status {};
+    if (each->path().filename().native().starts_with("data-") &&
+        lstat(each->path().c_str(), &status) == 0 && IsOwnDirectory(status)) {
+      earlier.insert(each->path());
+    }
+  }
+  return earlier.empty() ? usual : *earlier.begin();
+}
+
 }  // namespace
 
 std::vector<std::string> UserRuntimeDirChoices() {
@@ -75,19 +112,21 @@ std::vector<std::string> UserRuntimeDirChoices() {
 
 std::string UserRuntimeDir() {
   const std::vector<std::string> choices = UserRuntimeDirChoices();
-  return CanWrite(choices.front()) ? choices.front() : choices.back();
+  std::error_code ignored;
+  const std::string longest = std::filesystem::absolute(choices.front(), ignored) / kLoginSocket;
+  const bool fits = longest.size() < sizeof(sockaddr_un::sun_path);
+  return fits && CanWrite(choices.front()) ? choices.front() : choices.back();
 }
 
 UserDataDir UserDataDir::Choose() {
   std::filesystem::path cache = PathVariable("XDG_CACHE_HOME");
   if (cache.empty() && !PathVariable("HOME").empty()) cache = PathVariable("HOME") / ".cache";
   std::error_code ignored;
-  const std::string name = "data-" + HostName();
   const std::filesystem::path old = cache / "kerncache/data";
   const bool has_old = !cache.empty() && std::filesystem::exists(old / "FORMAT", ignored);
   if (has_old && IsLocalAndWritable(old)) return {.path = old};
 
-  UserDataDir chosen = {.path = cache / "kerncache" / name, .import_from = has_old ? old : ""};
+  UserDataDir chosen = {.path = DataDirIn(cache / "kerncache"), .import_from = has_old ? old : ""};
   // A home on FUSE is most often remote, but a container's /tmp on FUSE is not.
   if (!cache.empty() && IsLocalAndWritable(chosen.path) &&
       FileSystemOf(chosen.path) != kFuseMagic) {
@@ -96,7 +135,7 @@ UserDataDir UserDataDir::Choose() {
   chosen.in_shared_directory = true;
   for (const char* scratch : {"/var/tmp", "/tmp", "/dev/shm"}) {
     const std::filesystem::path own = fmt::format("{}/kerncache-{}", scratch, geteuid());
-    chosen.path = own / name;
+    chosen.path = DataDirIn(own);
     struct stat status {};
     const bool taken = lstat(own.c_str(), &status) == 0 && !IsOwnDirectory(status);
     if (!taken && NearestExisting(scratch) == scratch && IsLocalAndWritable(chosen.path)) break;

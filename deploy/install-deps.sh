@@ -17,8 +17,8 @@ readonly build_packages=(
   prometheus-cpp-dev zlib1g-dev
 )
 readonly test_packages=(
-  bubblewrap ccache clang clang-format-14 clang-tidy git libclang-rt-dev openssl procps
-  redis-server shellcheck strace systemd zstd
+  bubblewrap ccache clang clang-format-14 clang-tidy fuse3 git libclang-rt-dev libfuse3-dev
+  openssl procps redis-server shellcheck strace systemd zstd
 )
 readonly cuda_wheels='cuda-toolkit[nvrtc,cublas,cudart,crt,cccl]==13.0.*'
 readonly cuda_dir=/opt/kerncache/cuda

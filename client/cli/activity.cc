@@ -86,7 +86,8 @@ void PrintTotals(const v1::Stats& stats, const v1::DaemonStatus& daemon, Counter
   }
   table.Add({"Counted", "for " + FormatSince(stats.count_start_time())});
   if (!daemon.remote().empty()) {
-    table.Add({"Bucket", fmt::format("{}: {}", daemon.remote(), DescribeBucketUse(total))});
+    table.Add({RemoteHeading(daemon.remote()),
+               fmt::format("{}: {}", daemon.remote(), DescribeBucketUse(total))});
   }
   fmt::print("\n{}", table.Render());
 }

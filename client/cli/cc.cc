@@ -1,13 +1,7 @@
 // kerncache cc
 
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
-
 #include "client/cc/wrapper.h"
 #include "client/cli/commands.h"
-#include "client/cli/output.h"
 #include "client/cli/subprocess.h"
 
 namespace kerncache::cli {
@@ -23,15 +17,8 @@ absl::Status Cc(const CcArguments& args, Context& context) {
   }
   const std::optional<int> status =
       cc::CompileThroughCache(args.words, context.connection.options());
-  if (!status) {
-    Warn(Message(ExecProgram(args.words)));
-    _exit(127);  // As a shell would.
-  }
-  if (WIFSIGNALED(*status)) {
-    std::signal(WTERMSIG(*status), SIG_DFL);
-    raise(WTERMSIG(*status));
-  }
-  _exit(WIFEXITED(*status) ? WEXITSTATUS(*status) : 1);
+  if (status) ExitLike(*status);
+  ExecProgram(args.words);
 }
 
 }  // namespace
@@ -44,6 +31,7 @@ Command CcCommand() {
 One source with -c or -cubin is cached. Any other command runs as it is, and so does every command
 if there is no daemon. The exit status is the compiler's.)"};
   command.ignores_bad_settings = true;
+  command.stands_for_compiler = true;
   CcArguments& args = command.Runs(Cc);
   const auto add = [&args](const std::string& word) {
     args.words.push_back(word);

@@ -90,6 +90,8 @@ struct Command {
   bool ignores_bad_settings = false;
   // Whether to restart the user's own daemon first, if one has run on this host before.
   bool restarts_own_daemon = true;
+  // Whether it runs for each file of a build, and so keeps quiet about the daemon and the settings.
+  bool stands_for_compiler = false;
 };
 
 }  // namespace kerncache::cli

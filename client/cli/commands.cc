@@ -6,7 +6,7 @@ std::vector<CommandGroup> AllCommands() {
   return {
       {"Use the cache",
        {RunCommand(), CcCommand(), PutCommand(), GetCommand(), SnapshotCommand(), PrefetchCommand(),
-        TuneCommand()}},
+        FlushCommand(), TuneCommand()}},
       {"Inspect",
        {StatusCommand(), StatsCommand(), RunsCommand(), TopCommand(), LsCommand(), DuCommand(),
         ShowCommand(), WhyCommand(), LeasesCommand(), JobsCommand()}},

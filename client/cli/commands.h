@@ -30,6 +30,7 @@ Command LeasesCommand();
 Command LsCommand();
 Command PinCommand();
 Command PrefetchCommand();
+Command FlushCommand();
 Command PutCommand();
 Command RmCommand();
 Command RunCommand();

@@ -118,7 +118,9 @@ Finding CheckBucket(const std::string& bucket, Connection& connection) {
       connection.Call<v1::PrefetchProgress>(request, absl::Minutes(1)).status();
   if (status.ok()) return {"bucket", kOk, "the daemon shares through " + bucket};
   return {"bucket", kWarning, std::string(Message(status)),
-          "check the daemon's S3 endpoint and credentials; meanwhile it serves from this node"};
+          fmt::format("check {}; meanwhile the daemon serves from this node",
+                      bucket.starts_with("file:") ? "the directory and its mount"
+                                                  : "the S3 endpoint and credentials")};
 }
 
 Finding CheckGpus(Connection& connection) {

@@ -18,17 +18,20 @@ absl::Status Main(std::vector<std::string> words) {
   KC_ASSIGN_OR_RETURN(const Invocation invocation, ParseCommandLine(groups, std::move(words)));
   if (invocation.command == nullptr) return absl::OkStatus();
 
-  if (invocation.command->ignores_bad_settings) DropBadSettings();
+  const Command& command = *invocation.command;
+  const auto warn = [&](const absl::Status& status) {
+    if (!status.ok() && !command.stands_for_compiler) Warn(Message(status));
+  };
+  if (command.ignores_bad_settings) DropBadSettings(warn);
   KC_ASSIGN_OR_RETURN(ClientOptions options, ClientOptions::FromEnvironment());
   if (invocation.endpoint) options.endpoint = *invocation.endpoint;
-  if (invocation.command->restarts_own_daemon && options.endpoint.empty() && HadOwnDaemon()) {
-    // A run keeps the daemon that it began with, even between the compiles of a build.
-    const absl::Status status = EnsureDaemon(options, /*may_replace=*/options.run_id.empty());
-    if (!status.ok()) Warn(Message(status));
+  if (command.restarts_own_daemon && options.endpoint.empty() && ExpectsOwnDaemon()) {
+    const Starter outside_run = command.stands_for_compiler ? Starter::kCompile : Starter::kCommand;
+    warn(EnsureDaemon(options, options.run_id.empty() ? outside_run : Starter::kPartOfRun));
   }
   Context context{Client(options), Connection(options), invocation.json};
   try {
-    absl::Status status = invocation.command->run(context);
+    absl::Status status = command.run(context);
     if (std::fflush(stdout) != 0) status.Update(ErrnoError("cannot write the output"));
     return status;
   } catch (const std::system_error& error) {  // As fmt reports a failed write.

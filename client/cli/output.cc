@@ -150,6 +150,10 @@ std::string FormatAge(const google::protobuf::Timestamp& time) {
   return FormatSince(time) + " ago";
 }
 
+std::string RemoteHeading(std::string_view url) {
+  return url.starts_with("file:") ? "Directory" : "Bucket";
+}
+
 std::string FormatRank(const v1::Key& key) {
   return key.has_rank() ? std::to_string(key.rank()) : "shared";
 }

@@ -86,6 +86,9 @@ std::string FormatPercent(uint64_t part, uint64_t whole);
 std::string FormatSince(const google::protobuf::Timestamp& time);
 std::string FormatAge(const google::protobuf::Timestamp& time);
 
+// Returns "Bucket" or "Directory", for the URL of a remote tier.
+std::string RemoteHeading(std::string_view url);
+
 // Returns "3" or "shared".
 std::string FormatRank(const v1::Key& key);
 

@@ -1,4 +1,4 @@
-// kerncache start, kerncache stop
+// kerncache start
 //
 // The starters keep their files in the data directory, which is the one thing that they all agree
 // on: a login session and a batch job may have different runtime directories.
@@ -6,19 +6,20 @@
 #include "client/cli/own_daemon.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include <csignal>
+#include <algorithm>
 #include <fstream>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
+#include "client/cli/daemon_settings.h"
 #include "client/cli/export.h"
-#include "client/cli/other_release.h"
 #include "client/cli/output.h"
+#include "client/cli/running_daemon.h"
 #include "client/cli/subprocess.h"
 #include "client/cpp/endpoint.h"
 #include "client/cpp/local_files.h"
@@ -32,118 +33,206 @@
 namespace kerncache::cli {
 namespace {
 
-constexpr char kLogFile[] = "kerncached.log";
+namespace fs = std::filesystem;
+
 constexpr char kStartLockFile[] = "start.lock";
 constexpr char kRuntimeLink[] = "runtime";
+constexpr const char* kSockets[] = {kRedisSocket, kGrpcSocket, kLoginSocket};
 constexpr uint64_t kMaxLogSize = kMiB;
-// For a daemon that has closed its sockets to close its database too.
-constexpr absl::Duration kHandOverTimeout = absl::Seconds(3);
+// For a daemon that has closed its sockets to send its last uploads, and close its database.
+constexpr absl::Duration kHandOverTimeout = absl::Seconds(8);
 constexpr absl::Duration kPreloadTimeout = absl::Minutes(5);
-constexpr absl::Duration kStopTimeout = absl::Minutes(1);
 
-using Environment = std::map<std::string, std::string>;
-
-std::filesystem::path DaemonBesideCommand() { return OwnProgram().parent_path() / "kerncached"; }
+fs::path DaemonBesideCommand() { return OwnProgram().parent_path() / "kerncached"; }
 
 UserDataDir OwnDataDir() {
-  const std::string chosen = Variable("KERNCACHED_DATA_DIR");
+  const std::string chosen = Variable(kDataDirVariable);
   return chosen.empty() ? UserDataDir::Choose() : UserDataDir{.path = chosen};
 }
 
-bool TryLock(const Descriptor& file) { return flock(file.get(), LOCK_EX | LOCK_NB) == 0; }
-
-// A daemon holds such a lock on its data directory, and on the file `lock` beside its sockets.
-bool IsLocked(const std::filesystem::path& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  return file.valid() && !TryLock(file);
+fs::path OwnRuntimeDir() {
+  std::error_code ignored;
+  return fs::absolute(UserRuntimeDir(), ignored);
 }
 
-std::string LastLine(const std::filesystem::path& path) {
-  std::ifstream file(path);
+// The daemon opens login.sock last.
+bool IsServing(const fs::path& runtime) {
+  const auto exists = [&](const char* name) { return access((runtime / name).c_str(), F_OK) == 0; };
+  return std::ranges::all_of(kSockets, exists) && Listens(runtime / kLoginSocket);
+}
+
+// Says why a daemon has not started, from what it has added to its log after `offset`.
+std::string LastWords(const fs::path& log, uint64_t offset) {
+  std::ifstream file(log);
+  file.seekg(static_cast<std::streamoff>(offset));
   std::string last;
   for (std::string line; std::getline(file, line);) last = line;
-  return last;
+  return Printable(log.native() +
+                   (last.empty() ? " has no word of it: is its disk full?" : " says: " + last));
 }
 
-// Runs in the daemon's process, before it becomes the daemon. `defaults` fill in unset variables.
-void PrepareDaemonEnvironment(const Environment& defaults) {
-  for (const auto& [name, value] : defaults) setenv(name.c_str(), value.c_str(), /*replace=*/0);
+// Runs in the daemon's process, before it becomes the daemon.
+void PrepareDaemonEnvironment(const DaemonSettings& settings) {
+  for (const auto& [name, value] : settings) setenv(name.c_str(), value.c_str(), /*replace=*/1);
   setenv("KERNCACHED_IDLE_TIMEOUT", "1h", /*replace=*/0);
   // These would be meant for the job, if systemd runs that.
   for (const char* name : {"JOURNAL_STREAM", "NOTIFY_SOCKET", "STATE_DIRECTORY", "WATCHDOG_USEC"}) {
     unsetenv(name);
   }
-  for (const char* name : {"KERNCACHED_CONFIG", "KERNCACHED_DATA_DIR", "XDG_CACHE_HOME"}) {
-    std::error_code error;
-    const std::filesystem::path path = std::filesystem::absolute(Variable(name), error);
-    if (!error) setenv(name, path.c_str(), /*replace=*/1);
-  }
+  std::error_code error;
+  const fs::path cache = fs::absolute(Variable("XDG_CACHE_HOME"), error);
+  if (!error) setenv("XDG_CACHE_HOME", cache.c_str(), /*replace=*/1);
 }
 
-absl::Status Launch(const std::filesystem::path& data, const std::filesystem::path& runtime,
-                    const Environment& defaults, absl::Duration timeout) {
-  std::error_code ignored;
-  const std::filesystem::path log = data / kLogFile;
-  if (std::filesystem::file_size(log, ignored) > kMaxLogSize) {
-    std::filesystem::rename(log, log.native() + ".old", ignored);
+absl::Status Launch(const fs::path& data, const fs::path& runtime, const DaemonSettings& settings,
+                    absl::Duration timeout) {
+  std::error_code error, ignored;
+  const fs::path log = data / kLogFile;
+  uint64_t log_size = fs::file_size(log, error);
+  if (log_size > kMaxLogSize) {
+    if (!error) fs::rename(log, log.native() + ".old", ignored);
+    log_size = 0;
   }
-  std::filesystem::remove(data / kRuntimeLink, ignored);
-  std::filesystem::create_directory_symlink(runtime, data / kRuntimeLink, ignored);
+  fs::remove(data / kRuntimeLink, ignored);
+  fs::create_directory_symlink(runtime, data / kRuntimeLink, ignored);
+  mkdir((data / kInnerSocketDir).c_str(), 0700);
+  fs::create_directory_symlink("..", data / kInnerSocketDir / "lock", ignored);
 
-  const std::filesystem::path beside = DaemonBesideCommand();
+  const fs::path beside = DaemonBesideCommand();
   const std::string program = access(beside.c_str(), X_OK) == 0 ? beside : beside.filename();
   std::vector<std::string> command = {program, "--runtime-dir", runtime};
-  const auto is_set = [&](const char* name) {
-    return !Variable(name).empty() || defaults.contains(name);
-  };
   // Later jobs may have other GPUs than this one.
-  if (!is_set("KERNCACHED_GPUS") && !is_set("KERNCACHED_CONFIG"))
+  if (!settings.contains("KERNCACHED_GPUS") && !settings.contains("KERNCACHED_CONFIG")) {
     command.emplace_back("--gpus=callers");
+  }
   KC_ASSIGN_OR_RETURN(const pid_t pid,
-                      StartDetached(command, log, [&] { PrepareDaemonEnvironment(defaults); }));
+                      StartDetached(command, log, [&] { PrepareDaemonEnvironment(settings); }));
   bool ended = false;
-  // The daemon opens this socket last.
   const bool over = AwaitWithProgress("Starting the daemon", timeout, [&] {
     ended = waitpid(pid, nullptr, WNOHANG) == pid;
-    return ended || Listens(runtime / kLoginSocket);
+    return ended || IsServing(runtime);
   });
-  if (over && !ended) return absl::OkStatus();
-  return absl::UnavailableError(fmt::format(
-      "{}; {} says: {}", ended ? "the daemon did not start" : "the daemon is still starting",
-      Printable(log.native()), Printable(LastLine(log))));
+  if (ended) return absl::AbortedError("the daemon did not start; " + LastWords(log, log_size));
+  KeepSettings(data, settings);
+  if (over) return absl::OkStatus();
+  return absl::UnavailableError("the daemon is still starting; its log is " +
+                                Printable(log.native()));
 }
 
-// Makes the sockets of a daemon that serves this data elsewhere appear in `runtime` too.
-bool LinkToRunning(const std::filesystem::path& data, const std::filesystem::path& runtime) {
-  std::error_code error;
-  const std::filesystem::path other = std::filesystem::canonical(data / kRuntimeLink, error);
-  if (error || !Listens(other / kLoginSocket)) return false;
-  if (std::filesystem::equivalent(other, runtime, error)) return true;
-  for (const char* socket : {kRedisSocket, kGrpcSocket, kLoginSocket}) {
-    std::filesystem::remove(runtime / socket, error);
-    std::filesystem::create_symlink(other / socket, runtime / socket, error);
+// Makes the sockets of a daemon that serves this data elsewhere appear in `runtime` too. Only one
+// of an earlier release lacks sockets in its data directory.
+bool LinkToRunning(const fs::path& data, const fs::path& runtime) {
+  for (const char* place : {kInnerSocketDir, kRuntimeLink}) {
+    std::error_code error;
+    const fs::path other = fs::canonical(data / place, error);
+    const Descriptor directory(open(other.c_str(), O_PATH | O_CLOEXEC));
+    // The path itself may be too long to connect to.
+    if (!directory.valid() || !IsServing(fmt::format("/proc/self/fd/{}", directory.get())))
+      continue;
+    if (fs::equivalent(other, runtime, error)) return true;
+    if (!MakeOwnDirectory(runtime).ok()) return false;
+    for (const char* socket : kSockets) {
+      fs::remove(runtime / socket, error);
+      fs::create_symlink(other / socket, runtime / socket, error);
+    }
+    return !error;
   }
-  return !error;
+  return false;
 }
 
-absl::Status StartIfAbsent(const std::filesystem::path& data, const std::filesystem::path& runtime,
-                           const Environment& defaults, absl::Duration timeout) {
-  if (Listens(runtime / kLoginSocket)) return absl::OkStatus();
+// Returns true once a daemon serves in `runtime`, and false once a new one may be started.
+absl::StatusOr<bool> ReachRunning(const fs::path& data, const fs::path& runtime) {
+  if (IsServing(runtime)) return true;
   KC_RETURN_IF_ERROR(MakeOwnDirectory(runtime));
   bool is_free = false;
   const bool over = AwaitWithProgress("Waiting for another daemon", kHandOverTimeout, [&] {
-    is_free = !IsLocked(data);
-    return is_free || Listens(runtime / kLoginSocket) || LinkToRunning(data, runtime);
+    is_free = !IsLocked(data) && !IsLocked(runtime / "lock");
+    return is_free || IsServing(runtime) || LinkToRunning(data, runtime);
   });
-  if (is_free) return Launch(data, runtime, defaults, timeout);
-  if (over) return absl::OkStatus();
+  if (over) return !is_free;
   return absl::UnavailableError(
       fmt::format("{} is in use by a kerncached that does not listen in {}",
                   Printable(data.native()), Printable(runtime.native())));
 }
 
+// How a daemon that serves differs from the one that this process would start.
+struct Mismatch {
+  std::optional<RunningDaemon> daemon;  // Unset if it may not be replaced.
+  std::vector<std::string> settings;
+  bool has_lost_data = false;
+  bool is_nicer = false;
+  bool may_be_other_release = false;
+
+  bool any() const {
+    return !settings.empty() || has_lost_data || is_nicer || may_be_other_release;
+  }
+};
+
+Mismatch Compare(const fs::path& data, const fs::path& runtime, Starter starter) {
+  DaemonSettings wanted = WantedSettings();
+  std::erase_if(wanted, [&](const auto& setting) {
+    return starter != Starter::kJob &&
+           (starter != Starter::kCommand || setting.first != kDaemonsShareVariable);
+  });
+  const auto daemon = RunningDaemon::Find(runtime / kGrpcSocket, absl::Milliseconds(100));
+  if (absl::IsFailedPrecondition(daemon.status())) {  // It runs in another container.
+    return {.settings = UnmetSettings(WorthKeeping(wanted), KeptSettings(data))};
+  }
+  if (!daemon.ok()) return {};
+  Mismatch mismatch{.settings = UnmetSettings(wanted, SettingsOfProcess(daemon->pid))};
+  if (daemon->data.empty()) return mismatch;
+  std::error_code error;
+  const bool has_our_data = fs::equivalent(daemon->data, data, error);
+  // The path alone may be absent merely because it is another container's.
+  mismatch.has_lost_data =
+      !fs::exists(daemon->data / "FORMAT", error) &&
+      fs::hard_link_count(fmt::format("/proc/{}/fd/2", daemon->pid), error) == 0;
+  if (has_our_data || mismatch.has_lost_data || wanted.contains(kDataDirVariable)) {
+    mismatch.daemon = *daemon;
+    mismatch.is_nicer = starter == Starter::kJob && daemon->IsNicer();
+    mismatch.may_be_other_release =
+        starter != Starter::kPartOfRun && daemon->RunsOtherThan(DaemonBesideCommand());
+  }
+  return mismatch;
+}
+
+bool CallsForReplacement(const Mismatch& mismatch) {
+  if (!mismatch.daemon || !mismatch.any()) return false;
+  return mismatch.has_lost_data ||
+         mismatch.daemon->IsIdle(
+             /*and_of_other_release=*/mismatch.settings.empty() && !mismatch.is_nicer);
+}
+
+absl::Status CheckSettings(const Mismatch& mismatch) {
+  if (mismatch.settings.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(fmt::format(
+      "ignoring {}: your daemon runs with other settings, and {}",
+      Printable(absl::StrJoin(mismatch.settings, ", ")),
+      mismatch.daemon ? "other jobs are using it" : "was started by hand or in another place"));
+}
+
+// Call with the start lock held.
+absl::Status StartOrReplace(const fs::path& data, const fs::path& runtime, Starter starter,
+                            absl::Duration timeout) {
+  const DaemonSettings wanted = WantedSettings();
+  // A daemon with a smaller budget than the last one's would evict entries.
+  DaemonSettings earlier = starter == Starter::kJob ? DaemonSettings() : KeptSettings(data);
+  KC_ASSIGN_OR_RETURN(const bool is_running, ReachRunning(data, runtime));
+  if (is_running) {
+    const Mismatch mismatch = Compare(data, runtime, starter);
+    if (!CallsForReplacement(mismatch)) return CheckSettings(mismatch);
+    earlier = SettingsOfProcess(mismatch.daemon->pid);
+    KC_RETURN_IF_ERROR(mismatch.daemon->Terminate(timeout));
+  }
+  const DaemonSettings settings = Inherit(wanted, std::move(earlier));
+  const absl::Status status = Launch(data, runtime, settings, timeout);
+  // The earlier settings may name a file that is gone, or need credentials that this process lacks.
+  if (!absl::IsAborted(status) || !MayShare(settings) || MayShare(wanted)) return status;
+  return Launch(data, runtime, WithoutRemote(settings), timeout);
+}
+
 // Imports each archive once for a data directory, so that it does not undo what jobs have stored.
-absl::Status Preload(const std::string& archives, const std::filesystem::path& data,
+absl::Status Preload(const std::string& archives, const fs::path& data,
                      const ClientOptions& options) {
   absl::Status outcome;
   const std::vector<std::string> paths = absl::StrSplit(archives, ':', absl::SkipEmpty());
@@ -155,7 +244,7 @@ absl::Status Preload(const std::string& archives, const std::filesystem::path& d
     }
     const std::string identity =
         fmt::format("{} {} {} {}", path, file.st_size, file.st_mtime, options.default_namespace);
-    const std::filesystem::path marker = data / ("preloaded-" + Sha256Hex(identity).substr(0, 16));
+    const fs::path marker = data / ("preloaded-" + Sha256Hex(identity).substr(0, 16));
     if (access(marker.c_str(), F_OK) == 0) continue;
     const absl::Status status = ImportAsOwn(path, options);
     if (status.ok()) std::ofstream(marker) << path << '\n';
@@ -164,77 +253,33 @@ absl::Status Preload(const std::string& archives, const std::filesystem::path& d
   return WithContext(outcome, "KERNCACHE_PRELOAD");
 }
 
-// Asks a daemon to finish its calls and end, and waits for that.
-absl::Status Terminate(pid_t pid, const std::filesystem::path& runtime, absl::Duration timeout) {
-  if (kill(pid, SIGTERM) != 0) return ErrnoError("cannot stop the daemon");
-  kill(pid, SIGCONT);
-  // Where nothing reaps orphans, as in many containers, the process itself would never be gone.
-  const auto has_ended = [&] { return !IsLocked(runtime / "lock"); };
-  if (AwaitWithProgress("Stopping the daemon", timeout, has_ended)) return absl::OkStatus();
-  return absl::DeadlineExceededError(fmt::format("the daemon, process {}, has not ended", pid));
-}
-
-// The daemon that was started on this data, if it may be of another release than this command.
-std::optional<pid_t> FindDaemonToReplace(const std::filesystem::path& data) {
-  return FindDaemonOfOtherProgram(data / kRuntimeLink, data / kLogFile, DaemonBesideCommand());
-}
-
-// Ends the daemon if it is idle and of another release, and then returns its settings. The next one
-// needs them: with a smaller budget it would evict entries.
-absl::StatusOr<Environment> StopIfOfOtherRelease(const std::filesystem::path& data,
-                                                 absl::Duration timeout) {
-  const std::optional<pid_t> pid = FindDaemonToReplace(data);
-  if (!pid || !IsIdleAndOfOtherRelease(data / kRuntimeLink)) return Environment();
-  Environment settings = SettingsOfDaemon(*pid);
-  KC_RETURN_IF_ERROR(Terminate(*pid, data / kRuntimeLink, timeout));
-  return settings;
-}
-
 absl::Status StartDaemon(Context& context) {
-  KC_RETURN_IF_ERROR(EnsureDaemon(context.connection.options()));
-  return context.connection.Token().status();
-}
-
-absl::Status StopDaemon(Context& context) {
-  const ClientOptions& options = context.connection.options();
-  KC_ASSIGN_OR_RETURN(const Endpoint named, FindEndpoint(options));
-  std::filesystem::path socket = named.socket;
-  if (options.endpoint.empty()) {
-    socket = std::filesystem::path(UserRuntimeDir()) / kGrpcSocket;
-    if (!Listens(socket)) socket = OwnDataDir().path / kRuntimeLink / kGrpcSocket;
-  } else if (socket.empty()) {
-    return absl::InvalidArgumentError("only a daemon on a Unix socket can be stopped");
-  }
-  std::error_code error;
-  socket = std::filesystem::canonical(socket, error);
-  if (error || !Listens(socket)) {
-    fmt::print(stderr, "You have no daemon running.\n");
-    return absl::OkStatus();
-  }
-  KC_ASSIGN_OR_RETURN(const pid_t pid, FindOwnProcess(socket, options.timeout));
-  return Terminate(pid, socket.parent_path(), kStopTimeout);
+  const absl::Status status = EnsureDaemon(context.connection.options(), Starter::kJob);
+  // One that serves with other settings is worth only a warning.
+  if (!absl::IsFailedPrecondition(status)) KC_RETURN_IF_ERROR(status);
+  const absl::Status reached = context.connection.Token().status();
+  if (!reached.ok()) return status.ok() ? reached : status;
+  if (!status.ok()) Warn(Message(status));
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status EnsureDaemon(const ClientOptions& options, bool may_replace) {
+absl::Status EnsureDaemon(const ClientOptions& options, Starter starter) {
   if (!options.endpoint.empty()) return absl::OkStatus();
-  std::error_code ignored;
-  const std::filesystem::path runtime = std::filesystem::absolute(UserRuntimeDir(), ignored);
+  const fs::path runtime = OwnRuntimeDir();
   const std::string archives = Variable("KERNCACHE_PRELOAD");
   KC_ASSIGN_OR_RETURN(const Endpoint found, FindEndpoint(options));
-  const std::filesystem::path serving = found.socket.parent_path();
+  const fs::path serving = found.socket.parent_path();
+  if (serving == kServiceRuntimeDir && Listens(serving / kLoginSocket)) return absl::OkStatus();
   const UserDataDir data = OwnDataDir();
-  if (Listens(serving / kLoginSocket)) {
-    if (serving == kServiceRuntimeDir) return absl::OkStatus();
-    if ((archives.empty() || serving != runtime) &&
-        !(may_replace && FindDaemonToReplace(data.path))) {
-      return absl::OkStatus();
-    }
+  if (IsServing(serving) && (archives.empty() || serving != runtime) &&
+      !Compare(data.path, serving, starter).any()) {
+    return absl::OkStatus();
   }
 
   KC_RETURN_IF_ERROR(data.Create());
-  const std::filesystem::path lock_path = data.path / kStartLockFile;
+  const fs::path lock_path = data.path / kStartLockFile;
   const Descriptor lock(open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!lock.valid()) return FileError("write to", data.path);
   if (!AwaitWithProgress("Waiting for the daemon to start",
@@ -242,30 +287,29 @@ absl::Status EnsureDaemon(const ClientOptions& options, bool may_replace) {
                          [&] { return TryLock(lock); })) {
     return absl::UnavailableError("another process is still starting the daemon");
   }
-  Environment settings;
-  if (may_replace) {
-    KC_ASSIGN_OR_RETURN(settings, StopIfOfOtherRelease(data.path, options.timeout));
-  }
-  KC_RETURN_IF_ERROR(StartIfAbsent(data.path, runtime, settings, options.timeout));
-  return Preload(archives, data.path, options);
+  absl::Status status = StartOrReplace(data.path, runtime, starter, options.timeout);
+  if (IsServing(runtime)) status.Update(Preload(archives, data.path, options));
+  return status;
 }
 
-bool HadOwnDaemon() { return access((OwnDataDir().path / kLogFile).c_str(), F_OK) == 0; }
+bool ExpectsOwnDaemon() {
+  return OwnEndpointOfRun() || !Variable(kShareVariable).empty() ||
+         access((OwnDataDir().path / kLogFile).c_str(), F_OK) == 0;
+}
+
+fs::path OwnSocket() {
+  const fs::path runtime = OwnRuntimeDir();
+  if (!IsServing(runtime)) LinkToRunning(OwnDataDir().path, runtime);
+  return runtime / kGrpcSocket;
+}
 
 Command StartCommand() {
   Command command{
       "start", "Start your own daemon, unless one serves",
       "`run` does this by itself. The daemon takes its settings from variables such as\n"
-      "KERNCACHED_MAX_SIZE, and ends after an idle hour. One of another release is replaced as\n"
-      "soon as it has no client.",
+      "KERNCACHED_MAX_SIZE, and ends after an idle hour. One of another release, or with other\n"
+      "settings, is replaced if it has no client.",
       StartDaemon};
-  command.restarts_own_daemon = false;
-  return command;
-}
-
-Command StopCommand() {
-  Command command{"stop", "End your own daemon",
-                  "Returns once it has ended. What it has stored stays.", StopDaemon};
   command.restarts_own_daemon = false;
   return command;
 }

@@ -41,7 +41,7 @@ absl::Status Prefetch(const v1::PrefetchRequest& args, Context& context) {
 }  // namespace
 
 Command PrefetchCommand() {
-  Command command{"prefetch", "Copy entries from the bucket to this node",
+  Command command{"prefetch", "Copy entries from the bucket or shared directory to this node",
                   "Example:\n  kerncache prefetch --label llama-sft"};
   AddFilterOptions(command, *command.Runs(Prefetch).mutable_filter());
   return command;

@@ -6,11 +6,13 @@
 #include <cstdlib>
 
 #include "client/cli/commands.h"
+#include "client/cli/daemon_settings.h"
 #include "client/cli/job.h"
 #include "client/cli/output.h"
 #include "client/cli/own_daemon.h"
 #include "client/cli/selection.h"
 #include "client/cli/settings.h"
+#include "client/cli/stop.h"
 #include "client/cli/subprocess.h"
 #include "client/cpp/endpoint.h"
 #include "client/cpp/settings.h"
@@ -24,6 +26,7 @@ struct RunArguments {
   std::vector<std::string> words;
   std::string label;
   std::string skip_tracing;
+  std::filesystem::path share;
   bool refresh = false;
   bool check = false;
   bool gemms = false;
@@ -33,9 +36,33 @@ struct RunArguments {
 // first lookup. The job must start whatever state the daemon is in, and will report any trouble
 // with it.
 void RegisterRun(ClientOptions options) {
-  if (const absl::Status status = EnsureDaemon(options); !status.ok()) Warn(Message(status));
+  const absl::Status status = EnsureDaemon(options, Starter::kJob);
+  if (!status.ok()) Warn(Message(status));
   options.timeout = std::min(options.timeout, absl::Milliseconds(500));
   Connection(options).Call<v1::ReportResponse>(v1::ReportRequest()).IgnoreError();
+}
+
+// The job may change its directory, and start the daemon again.
+void ExportShare(const std::filesystem::path& given, const ClientOptions& options) {
+  if (!given.empty()) setenv(kShareVariable, given.c_str(), /*replace=*/1);
+  if (Variable(kShareVariable).empty()) return;
+  if (options.endpoint.empty()) {
+    setenv(kShareVariable, WantedSettings()[kDaemonsShareVariable].c_str(), /*replace=*/1);
+  } else {
+    Warn("ignoring KERNCACHE_SHARE and --share, since an endpoint is named");
+    unsetenv(kShareVariable);  // So that the job does not say so again.
+  }
+}
+
+// A container or a batch job takes the user's own daemon with it, so this process outlives the job.
+[[noreturn]] void RunAndFlush(const std::vector<std::string>& words, const ClientOptions& options) {
+  const int status = RunInStead(words);
+  // If there can be no daemon, the job has been told.
+  if (EnsureDaemon(options, Starter::kPartOfRun).ok()) {
+    const absl::Status flushed = FlushUploads(options, options.timeout);
+    if (!flushed.ok() && !absl::IsUnimplemented(flushed)) Warn(Message(flushed));
+  }
+  ExitLike(status);
 }
 
 absl::Status Run(const RunArguments& args, Context& context) {
@@ -45,6 +72,7 @@ absl::Status Run(const RunArguments& args, Context& context) {
   ClientOptions options = context.connection.options();
   KC_RETURN_IF_ERROR(FindEndpoint(options).status());
   if (!args.label.empty()) setenv("KERNCACHE_LABEL", args.label.c_str(), /*replace=*/1);
+  ExportShare(args.share, options);
   options.run_id = NewRunId();
   options.label = Variable("KERNCACHE_LABEL");
   if (options.label.empty()) options.label = ScriptName(args.words);
@@ -64,8 +92,11 @@ absl::Status Run(const RunArguments& args, Context& context) {
   setenv("KERNCACHE_PROGRAM", OwnProgram().replace_filename("kerncache").c_str(), /*replace=*/1);
   setenv(kRunVariable, (options.run_id + " " + options.label).c_str(), /*replace=*/1);
   // The service comes back by itself. A daemon of the user's own is for the workers to start again.
-  if (options.endpoint.empty() && endpoint.socket.parent_path() != kServiceRuntimeDir) {
+  const bool is_own =
+      options.endpoint.empty() && endpoint.socket.parent_path() != kServiceRuntimeDir;
+  if (is_own) {
     setenv(kAutostartVariable, "1", /*replace=*/1);
+    setenv(kRunHostVariable, HostName().c_str(), /*replace=*/1);
   } else {
     unsetenv(kAutostartVariable);
   }
@@ -75,7 +106,8 @@ absl::Status Run(const RunArguments& args, Context& context) {
   if (args.check) setenv("KERNCACHE_CHECK", "1", /*replace=*/1);
   if (args.gemms) setenv("KERNCACHE_GEMMS", "1", /*replace=*/1);
   args.refresh ? StartRefresh() : SetRefreshTimeIfMissing();
-  return ExecProgram(args.words);
+  if (is_own && MayShare(WantedSettings())) RunAndFlush(args.words, options);
+  ExecProgram(args.words);
 }
 
 }  // namespace
@@ -83,17 +115,20 @@ absl::Status Run(const RunArguments& args, Context& context) {
 Command RunCommand() {
   Command command{"run", "Run a command, unchanged, with every cache on", R"(Examples:
   kerncache run -- python train.py
-  kerncache run --label llama-sft -- torchrun --nproc-per-node 8 train.py
+  kerncache run --share /scratch/me/kerncache --label llama-sft -- torchrun --nproc-per-node 8 train.py
 
 The command's Python needs the kerncache package. Your own daemon is started if there is none and you
 name no endpoint. The command runs even without a daemon or with a bad setting, and its exit status
-is passed on.)"};
+is passed on. That is 127 if there is no such program, and 126 if it cannot be run.)"};
   command.ignores_bad_settings = true;
   command.restarts_own_daemon = false;
   RunArguments& args = command.Runs(Run);
   command.Option("--label", "NAME",
                  "Name this run and the entries that it uses (default: the script's name)",
                  IntoLabel(args.label));
+  command.Option("--share", "DIR",
+                 "Share your entries with other nodes through a directory that they all mount",
+                 Into(args.share));
   command.Flag("--refresh",
                "Make everything again, past local caches too, and replace what is stored",
                args.refresh);

@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "absl/time/clock.h"
-#include "client/cli/output.h"
 #include "client/cpp/endpoint.h"
 #include "client/cpp/settings.h"
 #include "common/status.h"
@@ -15,23 +14,22 @@ namespace {
 constexpr char kRefresh[] = "KERNCACHE_REFRESH";
 constexpr char kRefreshSince[] = "KERNCACHE_REFRESH_SINCE";
 
-void DropUnless(const char* variable, absl::Status (*check)(const std::string&)) {
+absl::Status DropUnless(const char* variable, absl::Status (*check)(const std::string&)) {
   const std::string text = Variable(variable);
-  if (text.empty()) return;
-  if (const absl::Status status = check(text); !status.ok()) {
-    Warn(fmt::format("ignoring {}: {}", variable, Message(status)));
-    unsetenv(variable);
-  }
+  const absl::Status status = text.empty() ? absl::OkStatus() : check(text);
+  if (!status.ok()) unsetenv(variable);
+  return WithContext(status, fmt::format("ignoring {}", variable));
 }
 
 }  // namespace
 
-void DropBadSettings() {
-  DropUnless("KERNCACHE_TIMEOUT",
-             [](const std::string& text) { return ParseTimeout(text).status(); });
-  DropUnless("KERNCACHE_LABEL", CheckLabelText);
-  DropUnless("KERNCACHE_ENDPOINT",
-             [](const std::string& text) { return FindEndpoint({.endpoint = text}).status(); });
+void DropBadSettings(absl::FunctionRef<void(const absl::Status&)> report) {
+  report(DropUnless("KERNCACHE_TIMEOUT",
+                    [](const std::string& text) { return ParseTimeout(text).status(); }));
+  report(DropUnless("KERNCACHE_LABEL", CheckLabelText));
+  report(DropUnless("KERNCACHE_ENDPOINT", [](const std::string& text) {
+    return FindEndpoint({.endpoint = text}).status();
+  }));
 }
 
 bool IsRefreshing() { return Variable(kRefresh) == "1"; }

@@ -3,11 +3,14 @@
 #ifndef KERNCACHE_CLIENT_CLI_SETTINGS_H_
 #define KERNCACHE_CLIENT_CLI_SETTINGS_H_
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+
 namespace kerncache::cli {
 
-// Warns of each variable that cannot be parsed, and unsets it. This process and its children then
+// Reports each variable that cannot be parsed, and unsets it. This process and its children then
 // use the default, and the children do not warn again.
-void DropBadSettings();
+void DropBadSettings(absl::FunctionRef<void(const absl::Status&)> report);
 
 // Whether KERNCACHE_REFRESH asks for everything to be made again.
 bool IsRefreshing();

@@ -37,7 +37,7 @@ absl::Status Status(const StatusArguments& args, Context& context) {
   table.Add({"Endpoint", endpoint.name});
   table.Add({"Caller", daemon.caller() + (daemon.admin() ? " (admin)" : "")});
   table.Add({"Namespace", chosen.empty() ? daemon.home_namespace() : chosen});
-  if (!daemon.remote().empty()) table.Add({"Bucket", daemon.remote()});
+  if (!daemon.remote().empty()) table.Add({RemoteHeading(daemon.remote()), daemon.remote()});
   for (const std::string& warning : daemon.warnings()) table.Add({"Warning", warning});
   table.Print();
   return absl::OkStatus();

@@ -1,13 +1,18 @@
 #include "client/cli/subprocess.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
 #include "absl/time/clock.h"
+#include "client/cli/output.h"
 #include "client/cpp/local_files.h"
 #include "common/descriptor.h"
 #include "common/status.h"
@@ -46,6 +51,23 @@ absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& words, const Descrip
   return pid;
 }
 
+// The kernel still holds the process to its cpuset, and lets only some users lower their niceness.
+void ResetScheduling() {
+  const std::vector<unsigned char> every_cpu(1024, 0xFF);
+  syscall(SYS_sched_setaffinity, 0, every_cpu.size(), every_cpu.data());
+  const sched_param ordinary{};
+  sched_setscheduler(0, SCHED_OTHER, &ordinary);
+  setpriority(PRIO_PROCESS, 0, 0);
+  constexpr int kOfProcess = 1, kNoClass = 0;
+  syscall(SYS_ioprio_set, kOfProcess, 0, kNoClass);
+  for (const auto resource : {RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE}) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Outcome> RunProgram(const std::vector<std::string>& words, absl::Duration timeout) {
@@ -80,6 +102,7 @@ absl::StatusOr<pid_t> StartDetached(const std::vector<std::string>& words,
 
   prepare();
   setsid();
+  ResetScheduling();
   dup2(output.get(), STDOUT_FILENO);
   dup2(output.get(), STDERR_FILENO);
   close(STDIN_FILENO);
@@ -93,15 +116,56 @@ absl::StatusOr<pid_t> StartDetached(const std::vector<std::string>& words,
   }
   std::signal(SIGCHLD, SIG_DFL);
   std::filesystem::current_path("/", ignored);
-  std::fputs(fmt::format("{}\n", Message(ExecProgram(words))).c_str(), stderr);
-  _exit(1);
+  ExecProgram(words);
 }
 
-absl::Status ExecProgram(const std::vector<std::string>& words) {
+void ExecProgram(const std::vector<std::string>& words) {
   std::vector<char*> argv = Argv(words);
   execvp(argv.front(), argv.data());
   const int error = errno;
-  return FileError("run", words.front(), error);
+  Warn(Message(FileError("run", words.front(), error)));
+  _exit(error == ENOENT ? 127 : 126);
+}
+
+int RunInStead(const std::vector<std::string>& words) {
+  // The signals of job control are left to stop this process too, as the shell expects.
+  sigset_t awaited, original;
+  sigfillset(&awaited);
+  for (const int signal : {SIGTSTP, SIGTTIN, SIGTTOU}) sigdelset(&awaited, signal);
+  sigprocmask(SIG_BLOCK, &awaited, &original);
+  const auto on_child = std::signal(SIGCHLD, SIG_DFL);
+  const pid_t parent = getpid(), child = fork();
+  if (child <= 0) {  // If there can be no child, the program still runs.
+    if (child == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() != parent) _exit(1);
+    std::signal(SIGCHLD, on_child);
+    sigprocmask(SIG_SETMASK, &original, nullptr);
+    ExecProgram(words);
+  }
+  for (siginfo_t info{};;) {
+    const int signal = sigwaitinfo(&awaited, &info);
+    // A terminal signals the child by itself, except that only a session's leader hears a hang-up.
+    if (signal > 0 && signal != SIGCHLD &&
+        (info.si_code != SI_KERNEL || (signal == SIGHUP && getsid(0) == parent))) {
+      kill(child, signal);
+    }
+    // As a container's first process, this one also inherits all orphans.
+    for (int status = 0, ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+      if (ended != child) continue;
+      // Signals that have come so far were meant for the child.
+      constexpr timespec kNow{};
+      while (sigtimedwait(&awaited, nullptr, &kNow) > 0) continue;
+      sigprocmask(SIG_SETMASK, &original, nullptr);
+      return status;
+    }
+  }
+}
+
+void ExitLike(int status) {
+  if (!WIFSIGNALED(status)) _exit(WEXITSTATUS(status));
+  prctl(PR_SET_DUMPABLE, 0);  // Its core dump would replace the child's.
+  std::signal(WTERMSIG(status), SIG_DFL);
+  raise(WTERMSIG(status));
+  _exit(128 + WTERMSIG(status));
 }
 
 std::filesystem::path OwnProgram() {

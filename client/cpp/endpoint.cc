@@ -138,6 +138,8 @@ Endpoint DefaultEndpoint() {
   const fs::path own = fs::path(UserRuntimeDir()) / kGrpcSocket;
   // A job stays with the daemon that `kerncache run` found, even if the service starts later.
   if (const auto found = OwnEndpointOfRun(); found && Listens(found->socket)) return *found;
+  // The service could not write to a user's directory.
+  if (!Variable(kShareVariable).empty()) return LocalEndpoint(own);
   for (const fs::path& socket : {service, own}) {
     if (Listens(socket)) return LocalEndpoint(socket);
   }

@@ -17,6 +17,12 @@ namespace kerncache {
 inline constexpr char kRunVariable[] = "KERNCACHE_RUN";
 inline constexpr char kAutostartVariable[] = "KERNCACHE_AUTOSTART";
 
+// The host on which `kerncache run` has seen to the daemon's settings, and will wait for its
+// uploads.
+inline constexpr char kRunHostVariable[] = "KERNCACHE_RUN_HOST";
+
+inline constexpr char kShareVariable[] = "KERNCACHE_SHARE";
+
 // Returns an environment variable, or "" if it is unset.
 std::string Variable(const char* name);
 

@@ -58,6 +58,9 @@ absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
     if (!request.reports_saving()) run->CountSaving(FromProto(reader->entry().cost()));
     AddRunLabel(caller, candidates.back().namespace_(), reader->entry().key());
   }
+  if (reader && !request.peek() && replicator_ != nullptr) {
+    replicator_->NoteUse(reader->entry().key());
+  }
   if (reader) return Download(*std::move(reader), &counters, !request.reports_saving());
   if (request.peek() || request.speculative()) return std::nullopt;
   counters.Add(Counter::kMisses);
@@ -184,7 +187,10 @@ absl::Status Cache::Report(const Caller& caller, const v1::ReportRequest& reques
     if (stored != candidates.end()) used_locally.push_back(*stored);
   }
 
-  for (const v1::Key& key : used_locally) AddRunLabel(caller, row.namespace_(), key);
+  for (const v1::Key& key : used_locally) {
+    AddRunLabel(caller, row.namespace_(), key);
+    if (replicator_ != nullptr) replicator_->NoteUse(key);
+  }
   for (int i = 0; i < request.outcomes_size(); ++i) {
     const v1::ReportRequest::Outcome& outcome = request.outcomes(i);
     row.set_kind(keys[i].kind());
@@ -314,6 +320,7 @@ absl::StatusOr<v1::Key> Cache::Resolve(const Caller& caller, Right right, v1::Ke
 
 void Cache::OnRemoval(const v1::Key& key, store::Removal why) {
   history_.AddRemoval(key, {why, clock_()});
+  if (labels_ != nullptr) labels_->NoteChange(key);
   switch (why) {
     case store::Removal::kDeleted:
       return;
@@ -331,6 +338,13 @@ absl::Status Cache::Maintain() {
   const absl::Status maintained = store_->Maintain();
   labels_->Flush();
   return maintained.ok() ? activity_files_->SaveIfDue() : maintained;
+}
+
+v1::FlushResponse Cache::Flush(absl::Duration max_wait, absl::FunctionRef<bool()> is_wanted) {
+  if (replicator_ == nullptr) return {};
+  const absl::Time deadline = SteadyNow() + max_wait;
+  labels_->Flush();
+  return replicator_->Flush([&] { return SteadyNow() < deadline && is_wanted(); });
 }
 
 void Cache::Save() {

@@ -83,6 +83,9 @@ class Cache {
   // statistics.
   absl::Status Maintain();
 
+  // As Admin.Flush. Stops waiting once `is_wanted` returns false.
+  v1::FlushResponse Flush(absl::Duration max_wait, absl::FunctionRef<bool()> is_wanted);
+
   // Saves labels and statistics now. Call at shutdown, never concurrently with Maintain.
   void Save();
 

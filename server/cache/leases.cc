@@ -21,18 +21,19 @@ void Notify(const Leases::Party& party, State state, std::string detail = "") {
   if (state == v1::LeaseEvent::READY || state == v1::LeaseEvent::DECLINED) party.listener->OnEnd();
 }
 
+// Whether it is known yet whom the waiters wait for.
+bool IsHolderKnown(const Leases::Lease& lease) {
+  return lease.holder || lease.grace_end || !lease.holding_node.empty();
+}
+
+// While the tier has yet to answer, the event names nobody, and only shows that the daemon lives.
 void NotifyWaiting(const Leases::Lease& lease, const Leases::Party& waiter) {
-  Notify(waiter, v1::LeaseEvent::WAITING, lease.HolderName());
+  Notify(waiter, v1::LeaseEvent::WAITING, IsHolderKnown(lease) ? lease.HolderName() : "");
 }
 
 void NotifyOfStop(const Leases::Party& waiter) {
   if (waiter.resumable) return waiter.listener->OnInterrupt();
   Notify(waiter, v1::LeaseEvent::DECLINED, kStopping);
-}
-
-// Whether it is known yet whom the waiters wait for.
-bool IsHolderKnown(const Leases::Lease& lease) {
-  return lease.holder || lease.grace_end || !lease.holding_node.empty();
 }
 
 void DeclineWaiters(Leases::Lease& lease, const char* reason,
@@ -48,8 +49,8 @@ void DeclineWaiters(Leases::Lease& lease, const char* reason,
 
 std::string Leases::Lease::HolderName() const {
   if (holder) return fmt::format("{} ({})", holder->process.second, holder->process.first);
-  return grace_end && holding_node.empty() ? "the holder from before the daemon's restart"
-                                           : "node " + holding_node;
+  if (!holding_node.empty()) return "node " + holding_node;
+  return grace_end ? "the holder from before the daemon's restart" : "the remote tier";
 }
 
 std::unique_ptr<Leases::Ticket> Leases::Join(const v1::Key& key, const std::string& user,
@@ -124,6 +125,8 @@ void Leases::OnDecision(const std::string& id, const RemoteLeases::Decision& dec
     if (!lease.grace_end) GrantToNextWaiter(found);
     return;
   }
+  lease.is_fetching = decision.holder.empty();
+  if (lease.is_fetching) return;
   if (!IsHolderKnown(lease)) counters_->For(lease.key).Add(Counter::kLeaseWaits);
   lease.holding_node = decision.holder;
   for (const Party& waiter : lease.waiters) NotifyWaiting(lease, waiter);
@@ -157,9 +160,12 @@ void Leases::Tick() {
     const auto current = next++;
     Lease& lease = current->second;
     DeclineWaiters(lease, "the wait ran out", [&](const Party& waiter) {
-      return IsHolderKnown(lease) && waiter.deadline <= now;
+      return (IsHolderKnown(lease) || lease.is_fetching) && waiter.deadline <= now;
     });
-    for (const Party& waiter : lease.waiters) NotifyWaiting(lease, waiter);
+    for (const Party& waiter : lease.waiters) {
+      const bool is_new = absl::AbsDuration(wall_clock_() - waiter.since) < absl::Seconds(1);
+      if (IsHolderKnown(lease) || !is_new) NotifyWaiting(lease, waiter);
+    }
     if (lease.grace_end && *lease.grace_end <= now) lease.grace_end.reset();
     if (lease.holder && lease.holder->deadline > now) {
       Notify(*lease.holder, v1::LeaseEvent::GRANTED);
@@ -213,6 +219,7 @@ void Leases::Grant(Lease& lease, Party party, absl::Duration held_for) {
   const std::set<Process> blockers = BlockersOf(lease);
   DeclineWaiters(lease, kWouldDeadlock,
                  [&](const Party& waiter) { return blockers.contains(waiter.process); });
+  for (const Party& waiter : lease.waiters) NotifyWaiting(lease, waiter);
 }
 
 void Leases::EndWithValue(Table::iterator found) {

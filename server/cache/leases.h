@@ -52,6 +52,7 @@ class Leases {
     v1::Key key;
     std::optional<Party> holder;  // None while the tier has not granted it, or during the grace.
     std::string holding_node;
+    bool is_fetching = false;  // Whether the tier is slow to deliver the value.
     std::list<Party> waiters;
     Replicator* replicator = nullptr;
     bool claimed = false;  // Whether this node may grant it.

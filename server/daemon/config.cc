@@ -38,16 +38,21 @@ absl::Status CheckConsistency(const Config& config) {
       CheckTcp(tcp, config.listen, !config.policy.token_digests.empty(), "[tokens]"));
   KC_RETURN_IF_ERROR(CheckTcp(tcp, config.redis_listen, config.policy.HasRedisPasswords(),
                               "a namespace's redis_password_file"));
+  if (config.remote.is_personal && !(config.listen + config.redis_listen).empty()) {
+    return absl::InvalidArgumentError(
+        "share is for a daemon that serves one user: with listen or redis_listen, use remote");
+  }
   if (config.remote.bucket.empty()) return absl::OkStatus();
   if (config.remote.cluster_secret.empty()) {
     return absl::InvalidArgumentError(
         "--remote needs s3.cluster_secret_file, a file with the same secret on every node");
   }
-  if (config.remote.credentials.access_key_id.empty() ||
-      config.remote.credentials.secret_access_key.empty()) {
+  const remote::Credentials& fixed = config.remote.credentials;
+  if (config.remote.credential_process.empty() &&
+      (fixed.access_key_id.empty() || fixed.secret_access_key.empty())) {
     return absl::InvalidArgumentError(
-        "--remote needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or s3.access_key_id and "
-        "s3.secret_access_key");
+        "--remote needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, s3.access_key_id and "
+        "s3.secret_access_key, or s3.credential_process");
   }
   return absl::OkStatus();
 }

@@ -53,6 +53,8 @@ struct Config {
   LogLevel log_level = LogLevel::kInfo;
 
   RawSettings written;
+
+  bool has_remote() const { return !remote.bucket.empty() || !remote.directory.empty(); }
 };
 
 struct Setting {

@@ -7,10 +7,14 @@
 #include "common/paths.h"
 #include "common/status.h"
 #include "common/units.h"
+#include "server/remote/directory/directory_store.h"
+#include "server/remote/object_tier.h"
 #include "server/store/repair.h"
 
 namespace kerncache::daemon {
 namespace {
+
+constexpr absl::Duration kTimeForLastUploads = absl::Seconds(5);
 
 store::Store::Options StoreOptions(const Config& config, const Resources& resources) {
   return {.directory = config.data_dir,
@@ -46,26 +50,40 @@ absl::Status Daemon::Serve() {
       cache_, cache::Cache::Open(StoreOptions(config_, resources_), resources_.in_flight_memory));
   KC_RETURN_IF_ERROR(LockRuntimeDir());
   Reload(config_);
-  if (!config_.remote.bucket.empty()) {
-    auto tier = std::make_unique<remote::S3Tier>(config_.remote);
-    tier_ = tier.get();
-    KC_RETURN_IF_ERROR(cache_->Attach(std::move(tier)));
+  if (config_.has_remote()) KC_RETURN_IF_ERROR(AttachTier());
+  // The path through a descriptor is short enough for a socket, wherever the data is.
+  std::vector<std::string> socket_dirs = {config_.runtime_dir};
+  const std::filesystem::path inner = cache_->store().directory().path() / kInnerSocketDir;
+  inner_sockets_ = Descriptor(open(inner.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  if (inner_sockets_.valid()) {
+    socket_dirs.push_back(fmt::format("/proc/self/fd/{}", inner_sockets_.get()));
   }
   if (!config_.metrics_listen.empty()) {
     KC_ASSIGN_OR_RETURN(metrics_, MetricsServer::Start(config_.metrics_listen, cache_.get()));
   }
-  KC_ASSIGN_OR_RETURN(redis_,
-                      resp::Server::Start({config_.runtime_dir, config_.redis_listen, config_.tcp,
-                                           &descriptors_, resources_.redis_loops},
-                                          cache_.get()));
+  KC_ASSIGN_OR_RETURN(redis_, resp::Server::Start({socket_dirs, config_.redis_listen, config_.tcp,
+                                                   &descriptors_, resources_.redis_loops},
+                                                  cache_.get()));
   redis_->SetMaxWait(config_.redis_max_wait);
   tuner_ = std::make_unique<tuner::Tuner>(cache_.get(), config_.gpus);
-  KC_ASSIGN_OR_RETURN(
-      grpc_, rpc::Server::Start({config_.runtime_dir, config_.listen, config_.tcp, &descriptors_},
-                                cache_.get(), tuner_.get()));
+  KC_ASSIGN_OR_RETURN(grpc_,
+                      rpc::Server::Start({socket_dirs, config_.listen, config_.tcp, &descriptors_},
+                                         cache_.get(), tuner_.get()));
   maintenance_ = std::jthread([this] { MaintainUntilStopped(); });
   last_busy_ = absl::Now();
   return absl::OkStatus();
+}
+
+absl::Status Daemon::AttachTier() {
+  std::unique_ptr<remote::ObjectStore> objects;
+  if (config_.remote.bucket.empty()) {
+    objects = std::make_unique<remote::DirectoryStore>(config_.remote);
+  } else {
+    auto bucket = std::make_unique<remote::Bucket>(config_.remote);
+    bucket_ = bucket.get();
+    objects = std::move(bucket);
+  }
+  return cache_->Attach(std::make_unique<remote::ObjectTier>(std::move(objects), config_.remote));
 }
 
 Daemon::~Daemon() {
@@ -76,7 +94,12 @@ Daemon::~Daemon() {
   grpc_.reset();
   tuner_.reset();
   redis_.reset();
-  if (cache_ != nullptr) cache_->Save();
+  if (cache_ == nullptr || !cache_->store().directory().CheckPresent().ok()) return;
+  cache_->Save();
+  const v1::FlushResponse left = cache_->Flush(kTimeForLastUploads, [] { return true; });
+  if (left.unsent() > 0) {
+    Log(LogLevel::kWarning, "{} uploads wait for the next start: {}", left.unsent(), left.reason());
+  }
 }
 
 absl::Status Daemon::LockRuntimeDir() {
@@ -95,6 +118,10 @@ absl::Status Daemon::LockRuntimeDir() {
     return absl::FailedPreconditionError(
         fmt::format("the runtime directory {} belongs to another user", path));
   }
+  // Other users' entries must not go to this user's directory.
+  if (config_.remote.is_personal && chmod(path.c_str(), 0700) != 0) {
+    return ErrnoError("cannot close the runtime directory " + path + " to other users");
+  }
   runtime_lock_ =
       Descriptor(open((path + "/lock").c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
   if (!runtime_lock_.valid()) return ErrnoError("cannot write to the runtime directory " + path);
@@ -110,9 +137,7 @@ void Daemon::Reload(const Config& config) {
   cache_->admission().SetLimits(config.limits);
   cache_->leases().SetMaxHold(config.max_lease_hold);
   if (redis_ != nullptr) redis_->SetMaxWait(config.redis_max_wait);
-  if (tier_ != nullptr && !config.remote.bucket.empty()) {
-    tier_->SetCredentials(config.remote.credentials);
-  }
+  if (bucket_ != nullptr && !config.remote.bucket.empty()) bucket_->SetCredentials(config.remote);
   for (const std::string& warning : config.policy.Warnings())
     Log(LogLevel::kWarning, "{}", warning);
   for (const Setting& setting : AllSettings()) {
@@ -138,15 +163,18 @@ void Daemon::Tick() {
 }
 
 std::string Daemon::ReasonToStop() const {
-  if (config_.idle_timeout == absl::ZeroDuration()) return "";
-  if (absl::Now() - last_busy_ >= config_.idle_timeout) {
+  const bool may_idle = config_.idle_timeout > absl::ZeroDuration();
+  if (!may_idle && !inner_sockets_.valid()) return "";
+  if (may_idle && absl::Now() - last_busy_ >= config_.idle_timeout) {
     return "it has had no client for " + kerncache::FormatDuration(config_.idle_timeout);
   }
-  // A logout removes $XDG_RUNTIME_DIR. Jobs that go on can start a daemon elsewhere only once this
-  // one has let go of the data.
-  struct stat lock {};
-  const bool removed = fstat(runtime_lock_.get(), &lock) == 0 && lock.st_nlink == 0;
-  return removed ? "its runtime directory was removed" : "";
+  // A logout removes $XDG_RUNTIME_DIR, and a cleaner of /tmp may remove any file.
+  for (const char* socket : {kGrpcSocket, kLoginSocket, kRedisSocket}) {
+    if (access((config_.runtime_dir + "/" + socket).c_str(), F_OK) != 0) {
+      return "its runtime directory was removed, or a socket in it";
+    }
+  }
+  return std::string(Message(cache_->store().directory().CheckPresent()));
 }
 
 void Daemon::MaintainUntilStopped() {

@@ -11,7 +11,7 @@
 #include "server/daemon/config.h"
 #include "server/daemon/metrics.h"
 #include "server/daemon/resources.h"
-#include "server/remote/s3_tier.h"
+#include "server/remote/s3/bucket.h"
 #include "server/resp/server.h"
 #include "server/rpc/server.h"
 #include "server/tuner/tuner.h"
@@ -19,7 +19,7 @@
 namespace kerncache::daemon {
 
 // All the parts, wired together and serving. Destroying it releases the waiters, lets the calls in
-// flight finish, and closes the store. Not thread-safe.
+// flight finish, gives the queued uploads a few seconds, and closes the store. Not thread-safe.
 class Daemon {
  public:
   static absl::StatusOr<std::unique_ptr<Daemon>> Start(Config config);
@@ -33,7 +33,7 @@ class Daemon {
   // watchdog.
   void Tick();
 
-  // Why a daemon with an idle timeout is no longer needed, or "".
+  // Why a user's own daemon, or one with an idle timeout, should make way for a new one, or "".
   std::string ReasonToStop() const;
 
  private:
@@ -43,6 +43,7 @@ class Daemon {
         descriptors_(resources_.connection_files) {}
 
   absl::Status LockRuntimeDir();
+  absl::Status AttachTier();
   absl::Status Serve();
   void MaintainUntilStopped();
 
@@ -54,8 +55,9 @@ class Daemon {
 
   // In order of dependency: each member uses only those above it.
   Descriptor runtime_lock_;
+  Descriptor inner_sockets_;  // The data directory's kInnerSocketDir, if it has one.
   std::unique_ptr<cache::Cache> cache_;
-  remote::S3Tier* tier_ = nullptr;  // The cache's, if any.
+  remote::Bucket* bucket_ = nullptr;  // The cache's, if any.
   std::unique_ptr<MetricsServer> metrics_;
   std::unique_ptr<resp::Server> redis_;
   std::unique_ptr<tuner::Tuner> tuner_;

@@ -113,14 +113,38 @@ absl::StatusOr<LogLevel> Level(const std::string& text) {
 absl::Status ApplyRemote(const std::string& text, Config& config) {
   if (text.empty()) return absl::OkStatus();
   absl::string_view rest = text;
+  if (text.starts_with("file:///") && text.find_first_not_of('/', 5) != text.npos) {
+    config.remote.directory = (std::filesystem::path(text.substr(7)) / "").lexically_normal();
+    config.remote.directory.pop_back();
+    return absl::OkStatus();
+  }
   auto allowed = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-/", c); };
   if (!absl::ConsumePrefix(&rest, "s3://") || rest.empty() || rest.front() == '/' ||
       !std::ranges::all_of(rest, allowed)) {
-    return NotA("s3://BUCKET/PREFIX, made of letters, digits and ._-/", text);
+    return NotA("s3://BUCKET/PREFIX, made of letters, digits and ._-/, or file:///DIR", text);
   }
   const std::vector<std::string> parts = absl::StrSplit(rest, '/', absl::SkipEmpty());
   config.remote.bucket = parts.front();
   for (const std::string& part : std::span(parts).subspan(1)) config.remote.prefix += part + "/";
+  return absl::OkStatus();
+}
+
+// Each user gets a directory of their own in it, so that any number may name the same one.
+absl::Status ApplyShare(const std::string& text, Config& config) {
+  if (text.empty()) return absl::OkStatus();
+  if (config.has_remote()) return absl::InvalidArgumentError("it cannot be used with remote");
+  if (absl::StrContains(text, "://")) return NotA("a directory", text);
+  std::error_code ignored;
+  config.remote.directory =
+      std::filesystem::absolute(text, ignored) / fmt::format("uid-{}", geteuid());
+  config.remote.is_personal = true;
+  return absl::OkStatus();
+}
+
+// A directory's leases are cheap to renew, and their age is mostly known only by waiting.
+absl::Status ApplyLeaseTime(const std::string& text, Config& config) {
+  const char* fallback = config.remote.directory.empty() ? "30s" : "8s";
+  KC_ASSIGN_OR_RETURN(config.remote.lease_time, Seconds(text.empty() ? fallback : text));
   return absl::OkStatus();
 }
 
@@ -155,7 +179,12 @@ std::vector<Setting> MakeSettings() {
       {"insecure_tcp", kFlag | kSwitch, "false",
        "Allow TCP without TLS, and without credentials where none are configured",
        KC_INTO(tcp.insecure, ParseSwitch)},
-      {"remote", kFlag, "", "Share with other nodes through s3://BUCKET/PREFIX", ApplyRemote},
+      {"remote", kFlag, "", "Share with other nodes through s3://BUCKET/PREFIX or file:///DIR",
+       ApplyRemote},
+      {"share", kFlag, "", "Serve only this user, and share all namespaces through a directory",
+       ApplyShare},
+      {"remote_max_size", kFlag, "10G", "The budget for a shared directory",
+       KC_INTO(remote.max_size, MaxSize)},
       {"log_level", kFlag | kReloads, "info", "debug, info, warning or error",
        KC_INTO(log_level, Level)},
 
@@ -197,10 +226,12 @@ std::vector<Setting> MakeSettings() {
        "",
        KC_INTO(remote.credentials.session_token, Text),
        {"AWS_SESSION_TOKEN"}},
+      {"s3.credential_process", kSecret | kReloads, "", "",
+       KC_INTO(remote.credential_process, Text)},
       {"s3.addressing", 0, "auto", "", KC_INTO(remote.addressing, Addressing)},
       {"s3.ca_file", 0, "", "", KC_INTO(remote.ca_bundle, Text), {"AWS_CA_BUNDLE"}},
       {"s3.timeout", 0, "3s", "", KC_INTO(remote.timeout, Seconds)},
-      {"s3.lease_time", 0, "30s", "", KC_INTO(remote.lease_time, Seconds)},
+      {"s3.lease_time", 0, "", "", ApplyLeaseTime},
   };
   for (size_t i = 0; i < cache::kDefaultLimits.size(); ++i) {
     settings.push_back({fmt::format("limits.{}", cache::kLimitNames[i]), kReloads,

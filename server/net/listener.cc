@@ -28,7 +28,21 @@ void Enable(const Descriptor& socket, int level, int option) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Listener>> Listener::Unix(const std::string& path, Handler handler) {
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Unix(
+    const std::vector<std::string>& directories, const std::string& name, Handler handler) {
+  // The first comes last, so that whoever finds it listening can rely on the others.
+  std::vector<std::unique_ptr<Listener>> others;
+  for (size_t i = 1; i < directories.size(); ++i) {
+    auto other = AtPath(directories[i] + "/" + name, handler);
+    if (other.ok()) others.push_back(*std::move(other));
+  }
+  KC_ASSIGN_OR_RETURN(auto first, AtPath(directories.front() + "/" + name, std::move(handler)));
+  first->others_ = std::move(others);
+  return first;
+}
+
+absl::StatusOr<std::unique_ptr<Listener>> Listener::AtPath(const std::string& path,
+                                                           Handler handler) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.size() >= sizeof(address.sun_path)) {
     return absl::InvalidArgumentError(fmt::format(

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/descriptor.h"
@@ -17,8 +18,10 @@ class Listener {
   // Takes each connection, which is non-blocking. Must not wait for the peer.
   using Handler = std::function<void(Descriptor)>;
 
-  // Every user may connect. Replaces whatever is at `path`, and removes the socket at the end.
-  static absl::StatusOr<std::unique_ptr<Listener>> Unix(const std::string& path, Handler handler);
+  // Makes a socket of that name in each directory, though only the first has to work. Every user
+  // may connect. Replaces whatever has the name, and removes the sockets at the end.
+  static absl::StatusOr<std::unique_ptr<Listener>> Unix(const std::vector<std::string>& directories,
+                                                        const std::string& name, Handler handler);
 
   // `address` is HOST:PORT, with an IPv6 host in brackets.
   static absl::StatusOr<std::unique_ptr<Listener>> Tcp(const std::string& address, Handler handler);
@@ -28,12 +31,14 @@ class Listener {
  private:
   Listener(Descriptor socket, std::string path, Handler handler);
 
+  static absl::StatusOr<std::unique_ptr<Listener>> AtPath(const std::string& path, Handler handler);
   void AcceptUntilShutDown() const;
 
   const Descriptor socket_;
   const std::string path_;
   const Handler handler_;
   std::thread thread_;
+  std::vector<std::unique_ptr<Listener>> others_;  // In the further directories.
 };
 
 struct HostAndPort {

@@ -4,6 +4,8 @@
 #include <openssl/hmac.h>
 
 #include <algorithm>
+#include <cstring>
+#include <random>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -21,9 +23,26 @@ constexpr size_t kSizeSize = 8;
 constexpr size_t kSignatureSize = 32;
 constexpr uint64_t kMaxRecordSize = 32 * kMiB;
 
-// A configured name starts with a letter or digit, so none can be "_tuned".
+bool IsPlain(char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-", c); }
+
+// A configured name is plain, and starts with a letter or digit. A user's own may be any text.
 std::string NamespacePrefix(const std::string& space) {
-  return fmt::format("v1/{}/", space == cache::kTunedNamespace ? "_tuned" : space);
+  if (space == cache::kTunedNamespace) return "v1/_tuned/";
+  if (absl::ascii_isalnum(space[0]) && std::ranges::all_of(space, IsPlain)) {
+    return fmt::format("v1/{}/", space);
+  }
+  return fmt::format("v1/_{:.32}/", Sha256Hex(space));
+}
+
+// Whether `name` is "v1/", a namespace, `folder`, and a path of hexadecimal digits that ends with a
+// whole SHA-256.
+bool IsInFolder(std::string_view name, std::string_view folder) {
+  constexpr size_t kDigestDigits = 64;
+  if (!name.starts_with(kFormatPrefix)) return false;
+  name.remove_prefix(std::string_view{kFormatPrefix}.size());
+  name.remove_prefix(std::ranges::find_if_not(name, IsPlain) - name.begin());
+  return name.starts_with(folder) && name.size() - name.rfind('/') == kDigestDigits + 1 &&
+         name.find_first_not_of("0123456789abcdef/", folder.size()) == std::string_view::npos;
 }
 
 std::string Sign(std::string_view record, std::string_view secret) {
@@ -50,14 +69,16 @@ std::string LeaseObject(const v1::Key& key) {
   return NamespacePrefix(key.namespace_()) + "leases/" + Sha256Hex(store::EncodeKey(key));
 }
 
-bool IsEntryObject(std::string_view name) {
-  constexpr std::string_view kEntries = "/entries/";
-  const size_t end = name.find('/', std::string_view{kFormatPrefix}.size());
-  auto is_plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-", c); };
-  return name.starts_with(kFormatPrefix) && end != std::string_view::npos &&
-         name.substr(end).starts_with(kEntries) && std::ranges::all_of(name, is_plain) &&
-         name.find_first_not_of("0123456789abcdef/", end + kEntries.size()) ==
-             std::string_view::npos;
+bool IsEntryObject(std::string_view name) { return IsInFolder(name, "/entries/"); }
+
+bool IsLeaseOrProbeObject(std::string_view name) {
+  return IsInFolder(name, "/leases/") ||
+         (name.starts_with(kProbePrefix) && name.rfind('/') + 1 == std::strlen(kProbePrefix));
+}
+
+std::string RandomName() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}", random(), random());
 }
 
 std::string SecretCheck(std::string_view secret) { return Sha256Hex(Sign("", secret)) + "\n"; }

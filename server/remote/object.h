@@ -1,4 +1,4 @@
-// The format of an entry in the bucket: one object, which depends on no other.
+// The format of an entry in a bucket or a directory: one object, which depends on no other.
 //
 //   object = size record signature { chunk }
 //
@@ -20,11 +20,12 @@
 
 namespace kerncache::remote {
 
-// The names of objects, after the bucket's prefix.
+// The names of objects, after the bucket's prefix or the directory's path.
 std::string EntriesPrefix(const std::string& space, const std::optional<std::string>& config_hash);
 std::string EntryObject(const v1::Key& key);
 std::string LeaseObject(const v1::Key& key);
 bool IsEntryObject(std::string_view name);
+bool IsLeaseOrProbeObject(std::string_view name);
 inline constexpr char kFormatPrefix[] = "v1/";
 inline constexpr char kProbePrefix[] = "v1/probes/";
 inline constexpr char kSecretCheckObject[] = "v1/secret-check";
@@ -32,6 +33,9 @@ inline constexpr char kSecretCheckObject[] = "v1/secret-check";
 // Returns that object's content: a hash of the empty record's signature, which does not reveal the
 // secret.
 std::string SecretCheck(std::string_view secret);
+
+// Returns 16 hexadecimal digits that no other node will choose.
+std::string RandomName();
 
 // Returns all of an object that comes before its chunks.
 std::string EncodeHead(const store::Record& record, std::string_view secret);

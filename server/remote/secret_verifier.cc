@@ -11,34 +11,35 @@
 namespace kerncache::remote {
 namespace {
 
-absl::Status WrongSecret(const Options& options) {
+absl::Status WrongSecret(const ObjectStore& objects) {
   return absl::UnavailableError(fmt::format(
-      "this node's cluster secret is not the one that s3://{}/{} was written with, so it can use "
-      "nothing there and writes nothing: correct s3.cluster_secret_file, or give a new secret a "
-      "new "
-      "prefix",
-      options.bucket, options.prefix));
+      "this node's cluster secret is not the one that {} was written with, so it can use nothing "
+      "there and writes nothing: correct s3.cluster_secret_file, or give a new secret a new prefix",
+      objects.name()));
 }
 
 }  // namespace
 
-absl::StatusOr<std::optional<v1::Entry>> DescribeObject(Bucket& bucket, const std::string& name) {
+absl::StatusOr<std::optional<v1::Entry>> DescribeObject(ObjectStore& objects,
+                                                        const std::string& name) {
   // Reading a small object to its end costs less than the connection that stopping would.
   constexpr size_t kWorthFinishing = 256 * kKiB;
-  ObjectParser parser(name, bucket.options().cluster_secret);
+  KC_ASSIGN_OR_RETURN(std::string secret, objects.Secret());
+  ObjectParser parser(name, std::move(secret));
   size_t received = 0;
   auto take = [&](std::string_view bytes) -> absl::StatusOr<bool> {
     received += bytes.size();
     KC_RETURN_IF_ERROR(parser.ReadHead(bytes));
     return parser.record() == nullptr || received < kWorthFinishing;
   };
-  KC_ASSIGN_OR_RETURN(const bool exists, bucket.Download(bucket.options().prefix + name, take));
+  KC_ASSIGN_OR_RETURN(const bool exists, objects.Download(name, take));
   if (!exists) return std::nullopt;
   if (parser.record() == nullptr) return absl::DataLossError("it is cut short");
   return parser.record()->entry();
 }
 
-SecretVerifier::SecretVerifier(Bucket* bucket) : bucket_(*bucket), watcher_([this] { Watch(); }) {}
+SecretVerifier::SecretVerifier(ObjectStore* objects)
+    : objects_(*objects), watcher_([this] { Watch(); }) {}
 
 SecretVerifier::~SecretVerifier() { closing_.Notify(); }
 
@@ -49,9 +50,9 @@ absl::Status SecretVerifier::Check(absl::Duration timeout) const {
     return is_secret_right_.has_value();
   };
   if (!mu_.AwaitWithTimeout(absl::Condition(&is_known), timeout)) {
-    return absl::UnavailableError("the bucket has yet to confirm this node's secret");
+    return absl::UnavailableError("the store has yet to confirm this node's secret");
   }
-  return *is_secret_right_ ? absl::OkStatus() : WrongSecret(bucket_.options());
+  return *is_secret_right_ ? absl::OkStatus() : WrongSecret(objects_);
 }
 
 bool SecretVerifier::has_wrong_secret() const {
@@ -63,45 +64,46 @@ void SecretVerifier::Watch() {
   absl::Duration pause;
   while (!closing_.WaitForNotificationWithTimeout(pause)) {
     pause = absl::ZeroDuration();
-    if (!bucket_.AwaitHealthy(absl::Milliseconds(100))) continue;
+    if (!objects_.AwaitHealthy(absl::Milliseconds(100))) continue;
     const absl::StatusOr<bool> verdict = Verify();
     // A rule for the objects' lifetime removes the check too, which is then made again.
     pause = Jitter(verdict.ok() ? absl::Minutes(1) : absl::Seconds(1));
     if (!verdict.ok()) continue;
     const absl::MutexLock lock(&mu_);
     if (std::exchange(is_secret_right_, *verdict) != false && !*verdict) {
-      Log(LogLevel::kError, "{}", Message(WrongSecret(bucket_.options())));
+      Log(LogLevel::kError, "{}", Message(WrongSecret(objects_)));
     }
   }
 }
 
 absl::StatusOr<bool> SecretVerifier::Verify() {
-  const std::string object = bucket_.options().prefix + kSecretCheckObject;
-  const std::string ours = SecretCheck(bucket_.options().cluster_secret);
-  KC_ASSIGN_OR_RETURN(Response theirs, bucket_.Send({"GET", object}));
-  if (theirs.status == 404) {
+  KC_ASSIGN_OR_RETURN(const std::string secret, objects_.Secret());
+  const std::string ours = SecretCheck(secret);
+  KC_ASSIGN_OR_RETURN(auto theirs, objects_.ReadVersioned(kSecretCheckObject));
+  // One of another form is damaged or unfinished, and says nothing of the others' secret.
+  if (!theirs || theirs->text.size() != ours.size() || !theirs->text.ends_with('\n')) {
     KC_ASSIGN_OR_RETURN(const bool fits, MatchesStoredEntries());
     if (!fits) return false;
-    Request create{.method = "PUT", .object = object, .body = ours, .is_contested = true};
-    if (!bucket_.ignores_conditions()) create.headers = {"If-None-Match: *"};
-    KC_RETURN_IF_ERROR(bucket_.Send(create).status());
-    KC_ASSIGN_OR_RETURN(theirs, bucket_.Send({"GET", object}));
+    const absl::Status written =
+        objects_.WriteVersioned(kSecretCheckObject, ours, theirs ? theirs->version : "").status();
+    if (!absl::IsAborted(written)) KC_RETURN_IF_ERROR(written);
+    KC_ASSIGN_OR_RETURN(theirs, objects_.ReadVersioned(kSecretCheckObject));
   }
-  if (!theirs.ok()) return absl::UnavailableError("the check cannot be read");
-  return theirs.body == ours;
+  if (!theirs || theirs->text.size() != ours.size()) {
+    return absl::UnavailableError("the check cannot be read");
+  }
+  return theirs->text == ours;
 }
 
-// A bucket can have entries but no check object. A node with the wrong secret must not create that
+// A store can have entries but no check object. A node with the wrong secret must not create that
 // object, so the secret is first tried on the newest entries.
 absl::StatusOr<bool> SecretVerifier::MatchesStoredEntries() {
   constexpr size_t kSampleSize = 16;
   constexpr int kMaxPages = 5;
-  const std::string& prefix = bucket_.options().prefix;
   std::multimap<absl::Time, std::string, std::greater<>> newest;
   int pages = 0;
-  const absl::Status listed = bucket_.List(prefix + kFormatPrefix, [&](const auto& objects) {
-    for (const auto& [object, written] : objects) {
-      const std::string name = object.substr(std::min(prefix.size(), object.size()));
+  const absl::Status listed = objects_.List(kFormatPrefix, [&](const auto& page) {
+    for (const auto& [name, written] : page) {
       if (IsEntryObject(name)) newest.emplace(written, name);
       if (newest.size() > kSampleSize) newest.erase(std::prev(newest.end()));
     }
@@ -111,7 +113,7 @@ absl::StatusOr<bool> SecretVerifier::MatchesStoredEntries() {
 
   bool has_foreign = false;
   for (const auto& [written, name] : newest) {
-    const absl::StatusOr<std::optional<v1::Entry>> entry = DescribeObject(bucket_, name);
+    const absl::StatusOr<std::optional<v1::Entry>> entry = DescribeObject(objects_, name);
     if (entry.ok() && *entry) return true;
     if (!absl::IsDataLoss(entry.status())) KC_RETURN_IF_ERROR(entry.status());
     has_foreign = has_foreign || !entry.ok();

@@ -1,4 +1,4 @@
-// Whether this node has the same secret as the others that use the bucket. One that has not must
+// Whether this node has the same secret as the others that use the store. One that has not must
 // write nothing there: it would replace good objects with ones that every other node refuses.
 
 #ifndef KERNCACHE_SERVER_REMOTE_SECRET_VERIFIER_H_
@@ -10,20 +10,20 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "server/remote/bucket.h"
+#include "server/remote/object_store.h"
 #include "server/store/record.pb.h"
 
 namespace kerncache::remote {
 
-// Reads only the start of an entry's object, whose `name` comes after the bucket's prefix. A bad
-// signature is DATA_LOSS.
-absl::StatusOr<std::optional<v1::Entry>> DescribeObject(Bucket& bucket, const std::string& name);
+// Reads only the start of an entry's object. A bad signature is DATA_LOSS.
+absl::StatusOr<std::optional<v1::Entry>> DescribeObject(ObjectStore& objects,
+                                                        const std::string& name);
 
 // Finds out in the background, and checks again now and then. Thread-safe.
 class SecretVerifier {
  public:
-  // The bucket must outlive this.
-  explicit SecretVerifier(Bucket* bucket);
+  // The store must outlive this.
+  explicit SecretVerifier(ObjectStore* objects);
   ~SecretVerifier();
 
   // Waits for `timeout` only while that is not known. Anything but OK is UNAVAILABLE.
@@ -36,7 +36,7 @@ class SecretVerifier {
   absl::StatusOr<bool> Verify();
   absl::StatusOr<bool> MatchesStoredEntries();
 
-  Bucket& bucket_;
+  ObjectStore& objects_;
   mutable absl::Mutex mu_;
   std::optional<bool> is_secret_right_ ABSL_GUARDED_BY(mu_);
   absl::Notification closing_;

@@ -14,7 +14,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, ca
                       .refusal = "-ERR max number of clients reached\r\n"};
 
   KC_ASSIGN_OR_RETURN(server->unix_listener_,
-                      net::Listener::Unix(options.runtime_dir + "/" + kRedisSocket,
+                      net::Listener::Unix(options.socket_dirs, kRedisSocket,
                                           std::bind_front(&net::ConnectionAdmitter::Admit,
                                                           &server->admitter_, &server->service_)));
   if (options.tcp_address.empty()) return server;

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/net/listener.h"
@@ -15,8 +16,8 @@ namespace kerncache::resp {
 class Server {
  public:
   struct Options {
-    std::string runtime_dir;
-    std::string tcp_address;  // Empty for none.
+    std::vector<std::string> socket_dirs;  // As net::Listener::Unix takes them.
+    std::string tcp_address;               // Empty for none.
     net::TcpSecurity security;
     cache::FairShares* descriptors;
     int max_loops;  // Each takes three descriptors besides.

@@ -27,7 +27,7 @@ class AdminService final : public v1::Admin::Service {
       if (const cache::Replicator* replicator = cache_.replicator()) {
         status->set_remote(replicator->name());
         for (const std::string& text : replicator->health().errors) status->add_errors(text);
-        for (const std::string& space : replicator->namespaces()) {
+        for (const std::string& space : replicator->namespaces(caller)) {
           if (!cache_.policy()->Allows(caller, cache::Right::kRead, space)) continue;
           status->add_remote_namespaces(space);
         }
@@ -96,6 +96,15 @@ class AdminService final : public v1::Admin::Service {
   grpc::Status PurgeRemote(grpc::ServerContext* context, const v1::PurgeRemoteRequest* request,
                            grpc::ServerWriter<v1::Total>* stream) override {
     return Report(cache::PurgeRemote, context, *request, stream);
+  }
+
+  grpc::Status Flush(grpc::ServerContext* context, const v1::FlushRequest* request,
+                     v1::FlushResponse* response) override {
+    return call_admitter_.Serve(context, [&](const Caller&) {
+      const auto is_wanted = [&] { return !context->IsCancelled(); };
+      *response = cache_.Flush(FromProto(request->max_wait()), is_wanted);
+      return absl::OkStatus();
+    });
   }
 
  private:

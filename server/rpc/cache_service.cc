@@ -80,7 +80,8 @@ class LeaseStream : public grpc::ServerWriteReactor<v1::LeaseEvent>, public cach
   void OnEvent(const v1::LeaseEvent& event) override {
     const absl::MutexLock lock(&mu_);
     if (end_) return;
-    if (uncounted_run_ != nullptr && event.state() == v1::LeaseEvent::WAITING) {
+    if (uncounted_run_ != nullptr && event.state() == v1::LeaseEvent::WAITING &&
+        !event.detail().empty()) {
       std::exchange(uncounted_run_, nullptr)->CountWait();
     }
     // If the caller is not reading, queue each new state but not its repetitions.

@@ -29,7 +29,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, ca
   }
   auto listen = [&, self = server.get()](const char* name,
                                          const net::ConnectionAdmitter::Service* service) {
-    return net::Listener::Unix(options.runtime_dir + "/" + name, [=](Descriptor socket) {
+    return net::Listener::Unix(options.socket_dirs, name, [=](Descriptor socket) {
       self->ForgetClosedConnections();
       self->admitter_->Admit(service, std::move(socket));
     });

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
@@ -20,8 +21,8 @@ namespace kerncache::rpc {
 class Server {
  public:
   struct Options {
-    std::string runtime_dir;
-    std::string tcp_address;  // Empty for none.
+    std::vector<std::string> socket_dirs;  // As net::Listener::Unix takes them.
+    std::string tcp_address;               // Empty for none.
     net::TcpSecurity security;
     cache::FairShares* descriptors;
   };

@@ -150,7 +150,19 @@ void DataDir::RestoreBallast() const {
   if (file.valid()) posix_fallocate(file.get(), 0, kBallastSize);
 }
 
+absl::Status DataDir::CheckPresent() const {
+  struct stat held {
+  }, named{};
+  if (fstat(lock_.get(), &held) == 0 && stat(path_.c_str(), &named) == 0 &&
+      held.st_dev == named.st_dev && held.st_ino == named.st_ino &&
+      access((path_ / "FORMAT").c_str(), F_OK) == 0) {
+    return absl::OkStatus();
+  }
+  return absl::UnavailableError(fmt::format("the data directory {} was removed", path_.string()));
+}
+
 DataDir::FreeSpace DataDir::free_space() const {
+  if (absl::Status present = CheckPresent(); !present.ok()) return {std::move(present), false};
   std::error_code error;
   const fs::space_info disk = fs::space(path_, error);
   const uint64_t floor = std::min<uint64_t>(256 * kMiB, disk.capacity / 4);

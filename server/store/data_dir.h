@@ -13,7 +13,7 @@ namespace kerncache::store {
 class DataDir {
  public:
   struct FreeSpace {
-    absl::Status to_write;  // RESOURCE_EXHAUSTED if so little is free that nothing more is stored.
+    absl::Status to_write;  // An error if so little is free, or CheckPresent fails.
     bool is_nearly_full;    // Whether less than twice that much is free.
   };
 
@@ -44,6 +44,10 @@ class DataDir {
   // The ballast file reserves disk space. Lock() removes it, so that the database opens on a full
   // disk.
   void RestoreBallast() const;
+
+  // UNAVAILABLE once the directory has been removed, moved or emptied. Its open files could still
+  // be written then, but all of that would be lost.
+  absl::Status CheckPresent() const;
 
   FreeSpace free_space() const;
   absl::Status CheckFreeSpace() const { return free_space().to_write; }

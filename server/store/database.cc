@@ -1,10 +1,13 @@
 #include "server/store/database.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <array>
 #include <future>
 
 #include "absl/time/clock.h"
+#include "common/descriptor.h"
 #include "common/status.h"
 #include "common/units.h"
 #include "rocksdb/cache.h"
@@ -131,6 +134,17 @@ bool HasRowFiles(const std::filesystem::path& path) {
   std::error_code error;
   const std::filesystem::directory_iterator files(path, error);
   return error || std::any_of(begin(files), end(files), Database::HoldsRows);
+}
+
+// Opening for writes makes several files, and some builds of RocksDB abort if one cannot be
+// written. The room is tried and not asked for, since a quota does not show in the free space.
+absl::Status CheckRoomToOpen(const std::filesystem::path& path) {
+  const std::filesystem::path trial = path / "room";
+  const Descriptor file(open(trial.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  const int error = file.valid() ? posix_fallocate(file.get(), 0, kMiB) : errno;
+  unlink(trial.c_str());
+  if (error != ENOSPC && error != EDQUOT) return absl::OkStatus();
+  return absl::ResourceExhaustedError("the disk is full: there is no room in " + path.string());
 }
 
 }  // namespace
@@ -314,6 +328,7 @@ absl::Status Database::OpenLocked(Access access) {
     if (HasRowFiles(options_.path)) return absl::DataLossError("the file CURRENT is missing");
     access = Access::kWrite;
   }
+  if (access == Access::kWrite) KC_RETURN_IF_ERROR(CheckRoomToOpen(options_.path));
   // From here on, an error in the background counts against the new instance.
   health_->set_write_error(access == Access::kWrite
                                ? absl::OkStatus()

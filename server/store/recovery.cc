@@ -22,7 +22,11 @@ absl::Status Store::Load() {
                                         : database_.Open(Database::Access::kRead);
   if (damage.ok()) damage = LoadRecords(has_record);
   if (damage.ok()) damage = CheckComplete(has_record);
-  if (damage.ok()) damage = database_.Open(Database::Access::kWrite);
+  if (damage.ok()) {
+    damage = database_.Open(Database::Access::kWrite);
+    // On a full disk it serves what it has, until Maintain can open it for writes.
+    if (absl::IsResourceExhausted(damage)) damage = database_.Open(Database::Access::kRead);
+  }
 
   std::optional<Salvaged> salvaged;
   size_t lost = 0;

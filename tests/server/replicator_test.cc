@@ -72,7 +72,7 @@ class MapTier : public Tier {
                                                         const std::string&) override {
     return Lacking();
   }
-  void EraseClaim(const v1::Key&, const std::string&) override {}
+  absl::Status EraseClaim(const v1::Key&, const std::string&) override { return Lacking(); }
   void Cancel() override {}
 
  private:

@@ -17,6 +17,9 @@ constexpr size_t kMaxListBytes = 8 * kMiB;
 // names.
 constexpr absl::Duration kListCost = absl::Hours(3);
 
+constexpr absl::Duration kKeepIndex = absl::Seconds(5);
+constexpr size_t kMaxKeptIndexes = 4;
+
 // name = label-digest "/" node-digest "/" time-of-creation
 std::string NamePart(std::string_view text) { return Sha256Hex(text).substr(0, 16) + "/"; }
 
@@ -39,6 +42,7 @@ void Labels::Flush() {
   {
     const absl::MutexLock lock(&mu_);
     pending.swap(pending_);
+    std::erase_if(indexes_, [](auto& each) { return SteadyNow() - each.second.used > kKeepIndex; });
   }
   for (auto& [label_id, keys] : pending) {
     if (const absl::Status status = Extend(label_id, std::move(keys)); !status.ok()) {
@@ -83,6 +87,7 @@ absl::Status Labels::Extend(const LabelId& label_id, std::set<std::string> keys)
   KC_ASSIGN_OR_RETURN(store::Upload upload, store_.BeginUpload(header, "daemon:labels"));
   KC_RETURN_IF_ERROR(upload.Append(bytes));
   KC_RETURN_IF_ERROR(std::move(upload).Commit().status());
+  NoteChange(key);
   on_write_(key);
   return absl::OkStatus();
 }
@@ -112,6 +117,30 @@ absl::StatusOr<LabelList> Labels::Read(const v1::Key& list) {
   }
   LabelList keys;
   return keys.ParseFromString(bytes) ? keys : LabelList();
+}
+
+absl::StatusOr<std::shared_ptr<const LabelIndex>> Labels::Index(const std::string& space,
+                                                                LabelIndex::KeyFilter needed) {
+  const uint64_t changes = changes_;
+  {
+    const absl::MutexLock lock(&mu_);
+    std::erase_if(indexes_, [&](auto& each) { return each.second.changes < changes; });
+    if (const auto kept = indexes_.find(space); kept != indexes_.end()) {
+      kept->second.used = SteadyNow();
+      return kept->second.index;
+    }
+  }
+  const auto index = std::make_shared<LabelIndex>();
+  KC_ASSIGN_OR_RETURN(const std::vector<v1::Entry> lists, Lists(space));
+  for (const v1::Entry& list : lists) {
+    KC_ASSIGN_OR_RETURN(const LabelList keys, Read(list.key()));
+    index->Add(list.key().config_hash(), keys, needed);
+  }
+  const absl::MutexLock lock(&mu_);
+  if (index->is_complete() && !lists.empty() && indexes_.size() < kMaxKeptIndexes) {
+    indexes_[space] = {index, changes, SteadyNow()};
+  }
+  return index;
 }
 
 absl::Status Labels::DropEmpty(const std::string& space) {

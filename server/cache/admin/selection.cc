@@ -52,7 +52,7 @@ absl::StatusOr<Selection> Selection::Remote(Cache& cache, const Caller& caller, 
   if (tier == nullptr) return absl::FailedPreconditionError("the daemon runs without --remote");
   cache.labels().Flush();
   Selection selection(&cache, &caller, &filter);
-  KC_RETURN_IF_ERROR(selection.ChooseNamespaces(caller, purpose, tier->namespaces()));
+  KC_RETURN_IF_ERROR(selection.ChooseNamespaces(caller, purpose, tier->namespaces(caller)));
   for (const std::string& space : selection.spaces_) {
     if (tier->Covers(space)) continue;
     return absl::FailedPreconditionError(
@@ -219,13 +219,17 @@ absl::Status FillLabels(Cache& cache, const Caller& caller, const std::string& f
   const PerUserSemaphore::Slot slot = cache.admission().scans().Acquire(caller.name);
   for (const std::string& space : LocalNamespaces(cache)) {
     if (!cache.policy()->Allows(caller, Right::kRead, space)) continue;
-    KC_RETURN_IF_ERROR(ForEachListed(cache, space, "", [&](auto& label, auto& key) {
-      const auto found = by_key.find(key);
-      if (found == by_key.end() || found->second->labels_size() == kMaxLabelsPerEntry) return;
-      if (room < label.size() || std::ranges::count(found->second->labels(), label) > 0) return;
-      room -= label.size();
-      found->second->add_labels(label);
-    }));
+    KC_ASSIGN_OR_RETURN(
+        const std::shared_ptr<const LabelIndex> index,
+        cache.labels().Index(space, [&](auto& key) { return by_key.contains(key); }));
+    for (const auto& [key, entry] : by_key) {
+      for (const std::string_view label : index->LabelsOf(key)) {
+        if (entry->labels_size() == kMaxLabelsPerEntry || room < label.size()) break;
+        if (std::ranges::count(entry->labels(), label) > 0) continue;
+        room -= label.size();
+        entry->add_labels(std::string(label));
+      }
+    }
   }
   return absl::OkStatus();
 }

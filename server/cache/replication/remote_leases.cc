@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "absl/time/clock.h"
 #include "common/paths.h"
 #include "common/sha256.h"
@@ -53,6 +55,12 @@ void RemoteLeases::Acquire(const v1::Key& key, bool resumes, Report report) {
 
 void RemoteLeases::Release(const v1::Key& key) { Acquire(key, false, nullptr); }
 
+bool RemoteLeases::IsReleasing() const {
+  const absl::MutexLock lock(&mu_);
+  return std::ranges::any_of(requests_, [](auto& each) { return !each.second.report; }) ||
+         std::ranges::any_of(states_, [](auto& each) { return !each.second.request.report; });
+}
+
 KeyedWorkerPool::Next RemoteLeases::Step(const std::string& id) {
   State* state = nullptr;
   {
@@ -78,12 +86,13 @@ KeyedWorkerPool::Next RemoteLeases::TryAcquire(const v1::Key& key, State& state)
   std::optional<std::string> holder;
   if (state.version.empty()) holder = TryToTake(key, state).value_or(std::nullopt);
   // The value may have come since the caller missed it. If so, the fetch ends the local lease.
-  if (!holder && !hooks_.fetch(key)) holder = node_;
+  if (!holder && !hooks_.fetch(key)) holder = "";
   {
     const absl::MutexLock lock(&mu_);
     if (requests_.contains(store::EncodeKey(key))) return kShortDelay;
   }
   state.granted = !holder;
+  if (holder && !holder->empty()) state.has_waited = true;
   state.request.report({state.granted, holder.value_or("")});
   const KeyedWorkerPool::Next renewal = RenewOrRelease(key, state);
   return state.granted ? renewal : PollDelay(state.polls++);
@@ -91,19 +100,25 @@ KeyedWorkerPool::Next RemoteLeases::TryAcquire(const v1::Key& key, State& state)
 
 absl::StatusOr<std::optional<std::string>> RemoteLeases::TryToTake(const v1::Key& key,
                                                                    State& state) {
+  // Most leases are free, and asking first would cost their makers one more round trip.
+  if (state.polls == 0) {
+    const absl::StatusOr<bool> taken = Write(key, "", state);
+    if (!absl::IsAborted(taken.status())) KC_RETURN_IF_ERROR(taken.status());
+    if (taken.value_or(false)) return std::nullopt;
+    state.has_waited = taken.ok();
+  }
   KC_ASSIGN_OR_RETURN(const std::optional<Tier::Claim> claim, tier_.ReadClaim(key));
   if (claim && claim->age <= tier_.traits().lease_time) {
     const bool is_left_over = claim->text.starts_with(signature_) &&
                               (state.request.resumes || SteadyNow() - start_ >= kResumeTime);
-    if (!is_left_over) {
-      return Printable(claim->text.substr(0, std::min<size_t>(claim->text.find('\n'), 256)));
-    }
+    const std::string node = claim->text.substr(0, std::min<size_t>(claim->text.find('\n'), 256));
+    if (!is_left_over) return node.empty() ? "unknown" : Printable(node);
   }
   // A lease that we waited for has most likely ended with its value. Then nobody needs to take it.
-  if (state.polls > 0) {
+  if (state.has_waited) {
     const bool finished = hooks_.fetch(key);
     const absl::MutexLock lock(&mu_);
-    if (!finished || requests_.contains(store::EncodeKey(key))) return node_;
+    if (!finished || requests_.contains(store::EncodeKey(key))) return "";
   }
   const absl::StatusOr<bool> taken = Write(key, claim ? claim->version : "", state);
   // After conflicting writes, another node most likely has the claim.
@@ -116,13 +131,13 @@ KeyedWorkerPool::Next RemoteLeases::RenewOrRelease(const v1::Key& key, State& st
   if (state.version.empty()) return std::nullopt;
   if (!state.request.report && !hooks_.is_uploading(key)) {
     Erase(key, state);
-    return std::nullopt;
+    return state.version.empty() ? std::nullopt : std::optional(absl::Seconds(1));
   }
   const absl::Duration renew_every = tier_.traits().lease_time / 4;
   if (SteadyNow() - state.renewed >= renew_every) {
     if (!Write(key, state.version, state).value_or(true)) state.version.clear();
   }
-  return state.request.report || !tier_.health().failure.ok() ? renew_every / 2 : kShortDelay;
+  return state.request.report ? renew_every / 2 : kShortDelay;
 }
 
 // Returns false if the claim has another version.
@@ -141,8 +156,10 @@ absl::StatusOr<bool> RemoteLeases::Write(const v1::Key& key, const std::string& 
 
 void RemoteLeases::Erase(const v1::Key& key, State& state) {
   // Not every store honours the condition, so a claim that may have been taken over is left alone.
-  if (state.version.empty() || SteadyNow() - state.renewed > tier_.traits().lease_time) return;
-  tier_.EraseClaim(key, std::exchange(state.version, ""));
+  if (state.version.empty() || SteadyNow() - state.renewed > tier_.traits().lease_time ||
+      !absl::IsUnavailable(tier_.EraseClaim(key, state.version))) {
+    state.version.clear();
+  }
 }
 
 }  // namespace kerncache::cache

@@ -24,14 +24,16 @@ inline constexpr absl::Duration kResumeTime = absl::Seconds(10);
 class RemoteLeases {
  public:
   struct Decision {
-    bool granted;        // Also when the tier cannot be reached.
-    std::string holder;  // Otherwise, the node to wait for. Another decision will follow.
+    bool granted;  // Also when the tier cannot be reached.
+    // Otherwise the node to wait for, or empty while the value is being looked for in the tier.
+    // Another decision will follow.
+    std::string holder;
   };
 
   using Report = std::function<void(const Decision&)>;
 
   struct Hooks {
-    // Looks for the value in the bucket. Returns false if that is still under way.
+    // Looks for the value in the tier. Returns false if that is still under way.
     std::function<bool(const v1::Key&)> fetch;
     std::function<bool(const v1::Key&)> is_uploading;
   };
@@ -45,6 +47,9 @@ class RemoteLeases {
   void Acquire(const v1::Key& key, bool resumes, Report report);
   void Release(const v1::Key& key);
 
+  // Whether any claim has been released, and has yet to be erased.
+  bool IsReleasing() const;
+
  private:
   struct Request {
     Report report;  // Null once released.
@@ -55,6 +60,7 @@ class RemoteLeases {
     Request request;
     bool granted = false;
     int polls = 0;
+    bool has_waited = false;  // For another node.
     int collisions = 0;
     std::string version;  // Of the claim, while that is ours.
     absl::Time renewed;   // By the steady clock.
@@ -64,9 +70,10 @@ class RemoteLeases {
   KeyedWorkerPool::Next TryAcquire(const v1::Key& key, State& state);
   KeyedWorkerPool::Next RenewOrRelease(const v1::Key& key, State& state);
 
-  // Returns the name of the node that holds the lease, or nothing if it is ours now.
+  // Returns Decision::holder, or nothing if the lease is ours now.
   absl::StatusOr<std::optional<std::string>> TryToTake(const v1::Key& key, State& state);
   absl::StatusOr<bool> Write(const v1::Key& key, const std::string& version, State& state);
+  // Leaves the version set if it is worth trying again.
   void Erase(const v1::Key& key, State& state);
 
   Tier& tier_;
@@ -75,8 +82,9 @@ class RemoteLeases {
   const std::string signature_;  // How this daemon's claims begin, in any of its processes.
   const absl::Time start_;
 
-  // Acquire and Release write only `requests_`. A State is used only by its key's Step.
-  absl::Mutex mu_;
+  // Acquire and Release write only `requests_`. A State is used only by its key's Step, which
+  // changes its request under the lock.
+  mutable absl::Mutex mu_;
   std::map<std::string, Request> requests_ ABSL_GUARDED_BY(mu_);
   std::map<std::string, State> states_ ABSL_GUARDED_BY(mu_);
   std::optional<KeyedWorkerPool> workers_;

@@ -12,7 +12,7 @@ namespace kerncache::cache {
 namespace {
 
 constexpr int kFetchThreads = 32;
-constexpr int kUploadThreads = 4;
+constexpr int kUploadThreads = 16;
 constexpr int kMaxUploadAttempts = 8;
 // In bytes. The first holds about 100,000 ordinary keys.
 constexpr size_t kMaxUploadQueue = 32 * kMiB;
@@ -39,7 +39,7 @@ Replicator::Replicator(Cache* cache, std::unique_ptr<Tier> tier)
   remote_leases_.emplace(
       tier_.get(), cache_.store().directory().path(),
       RemoteLeases::Hooks{.fetch = [this](auto& key) { return Fetch(key, absl::Seconds(1)); },
-                          .is_uploading = [this](auto& key) { return IsPushing(key); }});
+                          .is_uploading = [this](auto& key) { return IsAboutToArrive(key); }});
 }
 
 Replicator::~Replicator() {
@@ -66,18 +66,23 @@ absl::Status Replicator::Resume() {
 }
 
 bool Replicator::Covers(const std::string& space) const {
+  if (tier_->traits().is_personal) return true;
   const std::shared_ptr<const Policy> policy = cache_.policy();
   const auto shared = policy->namespaces.find(space);
   return shared == policy->namespaces.end() ? space == kTunedNamespace : shared->second.remote;
 }
 
-std::vector<std::string> Replicator::namespaces() const {
-  std::vector<std::string> spaces = {kTunedNamespace};
+std::vector<std::string> Replicator::namespaces(const Caller& caller) const {
+  std::set<std::string> spaces = {kTunedNamespace};
   const std::shared_ptr<const Policy> policy = cache_.policy();
   for (const auto& [space, shared] : policy->namespaces) {
-    if (shared.remote) spaces.push_back(space);
+    if (Covers(space)) spaces.insert(space);
   }
-  return spaces;
+  if (tier_->traits().is_personal) {
+    spaces.insert(policy->HomeOf(caller));
+    for (const auto& [space, usage] : cache_.store().usage()) spaces.insert(space);
+  }
+  return {spaces.begin(), spaces.end()};
 }
 
 bool Replicator::Fetch(const v1::Key& key, absl::Duration timeout) {
@@ -127,7 +132,58 @@ void Replicator::PushDeletion(const v1::Key& key) {
 }
 
 bool Replicator::IsPushing(const v1::Key& key) const {
-  return uploads_->Has(store::EncodeKey(key));
+  const absl::MutexLock lock(&pending_mu_);
+  const auto found = pending_.find(absl::HashOf(store::EncodeKey(key)));
+  return found != pending_.end() && !found->second.if_absent;
+}
+
+bool Replicator::IsAboutToArrive(const v1::Key& key) {
+  if (!tier_->health().failure.ok()) return false;
+  const absl::MutexLock lock(&pending_mu_);
+  const auto found = pending_.find(absl::HashOf(store::EncodeKey(key)));
+  return found != pending_.end() && found->second.failures == 0;
+}
+
+void Replicator::NoteUse(const v1::Key& key) {
+  if (!tier_->traits().is_personal || uploads_->memory() >= kMaxUploadQueue / 2) return;
+  const std::string id = store::EncodeKey(key);
+  const absl::MutexLock lock(&pending_mu_);
+  if (!MarkAsSeen(id) || pending_.contains(absl::HashOf(id))) return;
+  pending_[absl::HashOf(id)] = {absl::InfiniteFuture(), ++pushes_, /*if_absent=*/true};
+  uploads_->Schedule(id);
+}
+
+bool Replicator::MarkAsSeen(const std::string& id) {
+  constexpr absl::Duration kRememberFor = absl::Minutes(10);
+  constexpr size_t kMaxRemembered = 200'000;
+  if (!tier_->traits().is_personal) return false;
+  if (SteadyNow() - seen_since_ > kRememberFor || seen_.size() == kMaxRemembered) {
+    seen_.clear();
+    seen_since_ = SteadyNow();
+  }
+  return seen_.insert(absl::HashOf(id)).second;
+}
+
+v1::FlushResponse Replicator::Flush(absl::FunctionRef<bool()> keep_waiting) {
+  constexpr int kTriesToWaitFor = 2;
+  const auto has_work = [this] {
+    const absl::MutexLock lock(&pending_mu_);
+    return std::ranges::any_of(pending_,
+                               [](auto& each) { return each.second.failures < kTriesToWaitFor; });
+  };
+  absl::Status failure;
+  bool is_unfinished = false;
+  while ((failure = tier_->health().failure).ok() &&
+         (is_unfinished = has_work() || remote_leases_->IsReleasing()) && keep_waiting()) {
+    absl::SleepFor(absl::Milliseconds(5));
+  }
+  v1::FlushResponse response;
+  const absl::MutexLock lock(&pending_mu_);
+  response.set_unsent(pending_.size());
+  if (pending_.empty()) return response;
+  if (!is_unfinished) failure.Update(last_refusal_);
+  response.set_reason(failure.ok() ? "the time ran out" : std::string(Message(failure)));
+  return response;
 }
 
 void Replicator::Enqueue(const v1::Key& key, store::Unsent what, absl::Time gone_at) {
@@ -140,6 +196,7 @@ void Replicator::Enqueue(const v1::Key& key, store::Unsent what, absl::Time gone
       .SetUnsent(key, what)
       .IgnoreError();  // An error loses the upload only if the daemon restarts.
   pending_[absl::HashOf(id)] = {gone_at, ++pushes_};
+  MarkAsSeen(id);
   uploads_->Schedule(id);
 }
 
@@ -192,11 +249,17 @@ KeyedWorkerPool::Next Replicator::FetchStep(const std::string& id) {
   const v1::Key key = store::DecodeKey(id);
   const auto local = cache_.store().Peek(key);
   // While an upload is pending, the tier's version is stale.
-  if (!local.ok() || uploads_->Has(id)) return std::nullopt;
+  if (!local.ok() || IsPushing(key)) return std::nullopt;
   const absl::StatusOr<bool> copied = CopyFromTier(key, *local);
   if (absl::IsDataLoss(copied.status())) Reject(key, copied.status());
   Count(key, copied.value_or(false) ? Counter::kRemoteHits : Counter::kRemoteMisses);
-  if (copied.value_or(false)) cache_.leases().Fulfil(key);
+  if (!copied.value_or(false)) return std::nullopt;
+  {
+    const absl::MutexLock lock(&pending_mu_);
+    MarkAsSeen(id);
+  }
+  cache_.labels().NoteChange(key);
+  cache_.leases().Fulfil(key);
   return std::nullopt;
 }
 
@@ -232,8 +295,7 @@ KeyedWorkerPool::Next Replicator::UploadStep(const std::string& id) {
     if (found == pending_.end()) return std::nullopt;
     sent = found->second;
   }
-  const absl::Status status =
-      Covers(key.namespace_()) ? CopyToTier(key, sent.gone_at) : absl::OkStatus();
+  const absl::Status status = Covers(key.namespace_()) ? CopyToTier(key, sent) : absl::OkStatus();
   if (absl::IsUnavailable(status) || (closing_ && !status.ok())) return absl::ZeroDuration();
 
   const absl::MutexLock lock(&pending_mu_);
@@ -241,22 +303,25 @@ KeyedWorkerPool::Next Replicator::UploadStep(const std::string& id) {
   // The key was pushed again meanwhile, so another step is already queued.
   if (pending.serial != sent.serial) return std::nullopt;
   if (!status.ok()) {
-    if (++pending.failures < kMaxUploadAttempts)
+    last_refusal_ = status;
+    if (++pending.failures < kMaxUploadAttempts && !absl::IsOutOfRange(status)) {
       return Jitter(absl::Seconds(1 << pending.failures));
+    }
     Count(key, Counter::kRemoteDropped);
-    Log(LogLevel::kWarning, "gave up writing {} to the bucket: {}", FormatKey(key),
+    Log(LogLevel::kWarning, "gave up writing {} to {}: {}", FormatKey(key), name(),
         Message(status));
   }
   pending_.erase(absl::HashOf(id));
-  cache_.store().SetUnsent(key, store::Unsent::kNothing).IgnoreError();
+  if (!sent.if_absent) cache_.store().SetUnsent(key, store::Unsent::kNothing).IgnoreError();
   return std::nullopt;
 }
 
-absl::Status Replicator::CopyToTier(const v1::Key& key, absl::Time gone_at) {
+absl::Status Replicator::CopyToTier(const v1::Key& key, const Pending& pending) {
+  if (pending.if_absent && tier_->Has(key).value_or(false)) return absl::OkStatus();
   KC_RETURN_IF_ERROR(tier_->AwaitWritable(absl::Milliseconds(500)));
   KC_ASSIGN_OR_RETURN(const std::optional<store::Reader> reader, cache_.store().Peek(key));
   if (!reader) {
-    if (gone_at <= cache_.store().now()) KC_RETURN_IF_ERROR(tier_->Delete(key));
+    if (pending.gone_at <= cache_.store().now()) KC_RETURN_IF_ERROR(tier_->Delete(key));
     Count(key, Counter::kRemoteDropped);
     return absl::OkStatus();
   }

@@ -24,6 +24,8 @@ class Tier {
     std::string name;
     absl::Duration timeout;     // The longest wait for any response.
     absl::Duration lease_time;  // After which a claim that was not renewed is stale.
+    // Whether it is for the daemon's one user, and is to have all that they use, in any namespace.
+    bool is_personal = false;
   };
 
   // A lease in the tier: it says that a node is making the value.
@@ -54,6 +56,7 @@ class Tier {
       absl::FunctionRef<absl::Status(std::string_view)> on_piece) = 0;
 
   // Stores an entry, whole or not at all. `chunk_of` returns a chunk as it is encoded on disk.
+  // OUT_OF_RANGE if the entry can never fit.
   virtual absl::Status Write(
       const store::Record& record,
       absl::FunctionRef<absl::StatusOr<std::string>(const store::Piece&)> chunk_of) = 0;
@@ -67,7 +70,7 @@ class Tier {
       const std::string& space, const std::optional<std::string>& config_hash,
       absl::FunctionRef<absl::Status(const absl::StatusOr<v1::Entry>&)> visit) = 0;
 
-  // Fails if the tier cannot keep claims.
+  // This and WriteClaim fail if the tier cannot keep claims.
   virtual absl::StatusOr<std::optional<Claim>> ReadClaim(const v1::Key& key) = 0;
 
   // Replaces the claim with this version, or makes one if that is empty. Returns the new version,
@@ -75,7 +78,7 @@ class Tier {
   virtual absl::StatusOr<std::optional<std::string>> WriteClaim(const v1::Key& key,
                                                                 const std::string& text,
                                                                 const std::string& version) = 0;
-  virtual void EraseClaim(const v1::Key& key, const std::string& version) = 0;
+  virtual absl::Status EraseClaim(const v1::Key& key, const std::string& version) = 0;
 
   // Waits up to `timeout` for the tier to become writable, and returns health().failure.
   virtual absl::Status AwaitWritable(absl::Duration timeout) = 0;

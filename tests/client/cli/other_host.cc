@@ -1,4 +1,5 @@
-// Preloaded, makes the host's name FAKE_HOST, and puts all paths under FAKE_NFS on NFS.
+// Preloaded, makes the host's name FAKE_HOST, and puts all paths under FAKE_NFS on NFS, and
+// those under FAKE_UNKNOWN on a file system that nobody has heard of.
 
 #include <sys/statfs.h>
 #include <sys/syscall.h>
@@ -8,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+#include <utility>
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
 extern "C" int uname(utsname* names) noexcept {
@@ -21,8 +23,10 @@ extern "C" int uname(utsname* names) noexcept {
 extern "C" int statfs(const char* path, struct statfs* status) noexcept {
   constexpr int kNfsMagic = 0x6969;
   const auto result = static_cast<int>(syscall(SYS_statfs, path, status));
-  const char* nfs = std::getenv("FAKE_NFS");
-  if (nfs != nullptr && std::string_view(path).starts_with(nfs)) status->f_type = kNfsMagic;
+  for (const auto& [variable, magic] : {std::pair{"FAKE_NFS", kNfsMagic}, {"FAKE_UNKNOWN", 1}}) {
+    const char* root = std::getenv(variable);
+    if (root != nullptr && std::string_view(path).starts_with(root)) status->f_type = magic;
+  }
   return result;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

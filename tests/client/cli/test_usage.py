@@ -47,7 +47,6 @@ def test_every_command_has_help_and_is_in_the_manual(alone):
         (["top", "--interval", "0"], "at least"),
         (["run", "--skip-tracing=maybe", "true"], "'maybe' is not check"),
         (["run"], "name a command"),
-        (["run", "--", "no-such-program"], "'no-such-program': No such file"),
         (["status", "--endpoint", "/a/path"], "unix:DIR/grpc.sock or HOST:PORT"),
         (["status", "--endpoint", "unix:/" + "x" * 200], "limit of 107 bytes"),
     ],

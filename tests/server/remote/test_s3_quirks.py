@@ -1,10 +1,13 @@
 """Stores that misbehave in ways that the real one cannot be made to."""
 
 import hashlib
+import json
 import signal
+from datetime import datetime, timedelta, timezone
 
 import grpc
 import pytest
+from kerncache import Key
 from kerncache.v1 import admin_pb2
 from kerncache.v1 import cache_pb2 as pb
 from support.bucket import SECRET_KEY, node_options
@@ -216,3 +219,70 @@ def test_a_reload_renews_the_session_token(start_node, store):
     node.process.send_signal(signal.SIGHUP)
     wait_until(lambda: node.counters()["remote_uploads"] == 2, "the upload")
     assert "only after a restart" not in node.log
+
+
+def credential_script(directory, **fields):
+    """Returns a command that prints these fields, and that logs its runs in `directory`/runs."""
+    issued = {"Version": 1, "AccessKeyId": "id", "SecretAccessKey": "hush"} | fields
+    (directory / "new").write_text(json.dumps(issued))
+    (directory / "new").rename(directory / "issued")
+    return f"cat {directory}/issued && echo >> {directory}/runs"
+
+
+def test_a_commands_credentials_are_renewed_before_they_expire(start_node, store, tmp_path):
+    def issue(token, seconds):
+        expiry = datetime.now(timezone.utc) + timedelta(seconds=seconds)
+        return credential_script(tmp_path, SessionToken=token, Expiration=expiry.isoformat())
+
+    store.session_token = "first"
+    publish(node := start_node(credential_process=issue("first", 2)), {"a": b"x"})
+    # The old ones stay while the command fails.
+    (tmp_path / "issued").unlink()
+    wait_until(lambda: "it exits with 1" in node.log, "a failure")
+    publish(node, {"b": b"x"})
+    runs = (tmp_path / "runs").read_text()
+    issue("second", 3600)
+    # The store still takes the old ones, so no refusal prompts this run.
+    wait_until(lambda: (tmp_path / "runs").read_text() != runs, "the renewal", timeout=90)
+    store.session_token = "second"
+    publish(node, {"c": b"x"})
+    assert "hush" not in node.log
+
+
+def test_a_refusal_runs_the_command_again(start_node, store, tmp_path):
+    node = start_node(credential_process=credential_script(tmp_path, SessionToken="revoked"))
+    wait_until(lambda: "ExpiredToken" in warnings(node), "the refusal")
+    credential_script(tmp_path)
+    publish(node, {"a": b"x"})
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("exit 9", "it exits with 9"),
+        ("echo hush", "does not print a JSON object"),
+        ({"Version": 2}, '"Version": 1'),
+        ({"SecretAccessKey": 5}, "lacks AccessKeyId or SecretAccessKey"),
+        ({"SessionToken": "a\r\nHost: b"}, "control character"),
+        ({"Expiration": "soon"}, "its Expiration is not a time"),
+    ],
+)
+def test_a_bad_credential_command_is_named_and_not_quoted(start_node, tmp_path, command, cause):
+    if isinstance(command, dict):
+        command = credential_script(tmp_path, **command)
+    node = start_node(credential_process=command)
+    wait_until(lambda: cause in warnings(node), "the warning")
+    assert "hush" not in node.log + warnings(node)
+
+
+def test_a_lone_maker_makes_three_requests_and_waits_for_nobody(start_node, store, monkeypatch):
+    publish(node := start_node(), {"first": b"x"})
+    store.delay, before = 1.2, len(store.requests)
+    monkeypatch.setenv("KERNCACHE_RUN", "1 alone")
+    client = node.client(namespace="team")
+    assert client.get(Key("a")) is None
+    with client.lease(Key("a")):
+        methods = [method for method, _ in store.requests[before:]]
+    assert methods[:3] == ["GET", "PUT", "GET"]
+    (run,) = node.stub("Admin").ListRuns(admin_pb2.ListRunsRequest()).runs
+    assert run.waits == node.counters()["lease_waits"] == 0

@@ -54,7 +54,8 @@ def is_service(endpoint: str) -> bool:
 
 def is_served() -> bool:
     """Whether a daemon listens in one of the usual places."""
-    return _listens(_find_socket())
+    grpc_socket = Path(_find_socket())
+    return grpc_socket.with_name("login.sock").exists() and _listens(str(grpc_socket))
 
 
 def _find_socket() -> str:
@@ -63,6 +64,8 @@ def _find_socket() -> str:
     if (found := _own_socket_of_run()) and _listens(found):
         return found
     service, own = f"{_SERVICE_DIR}/grpc.sock", f"{_runtime_dir()}/grpc.sock"
+    if _settings.SHARE.get():  # The service could not write to a user's directory.
+        return own
     # A service that is restarting keeps its directory.
     use_service = os.path.exists(_SERVICE_DIR) and (_listens(service) or not _listens(own))
     return service if use_service else own
@@ -78,7 +81,8 @@ def _runtime_dir() -> str:
     preferred, fallback = _runtime_dirs()
     wanted = Path(preferred).absolute()
     nearest = next(filter(os.path.exists, [wanted, *wanted.parents]), wanted.anchor)
-    return preferred if os.access(nearest, os.W_OK | os.X_OK) else fallback
+    fits = len(bytes(wanted / "login.sock")) <= _MAX_SOCKET_PATH
+    return preferred if fits and os.access(nearest, os.W_OK | os.X_OK) else fallback
 
 
 def _listens(path: str) -> bool:

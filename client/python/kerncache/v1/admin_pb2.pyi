@@ -86,6 +86,20 @@ class ExplainMissesResponse(_message.Message):
     misses: _containers.RepeatedCompositeFieldContainer[ExplainMissesResponse.Miss]
     def __init__(self, misses: _Optional[_Iterable[_Union[ExplainMissesResponse.Miss, _Mapping]]] = ...) -> None: ...
 
+class FlushRequest(_message.Message):
+    __slots__ = ["max_wait"]
+    MAX_WAIT_FIELD_NUMBER: _ClassVar[int]
+    max_wait: _duration_pb2.Duration
+    def __init__(self, max_wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+
+class FlushResponse(_message.Message):
+    __slots__ = ["reason", "unsent"]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    UNSENT_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    unsent: int
+    def __init__(self, unsent: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+
 class GetStatsRequest(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...

@@ -1,4 +1,4 @@
-#include "server/remote/http.h"
+#include "server/remote/s3/http.h"
 
 #include <curl/curl.h>
 #include <unistd.h>

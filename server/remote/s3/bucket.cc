@@ -1,7 +1,6 @@
-#include "server/remote/bucket.h"
+#include "server/remote/s3/bucket.h"
 
 #include <pugixml.hpp>
-#include <random>
 #include <sstream>
 
 #include "absl/strings/str_replace.h"
@@ -9,14 +8,19 @@
 #include "common/status.h"
 #include "common/time.h"
 #include "common/units.h"
-#include "server/cache/replication/tier.h"
+#include "server/remote/object.h"
 
 namespace kerncache::remote {
 namespace {
 
+constexpr char kNoConditionalWrites[] =
+    "the store lacks conditional writes, so leases reach only as far as this node";
+constexpr char kNoListing[] =
+    "the store answers 403 for a missing object, so the credentials lack the right to list the "
+    "bucket (s3:ListBucket); prefetch and gc need that";
+
 constexpr int kMaxAttempts = 5;
 constexpr absl::Duration kFirstBackoff = absl::Milliseconds(100);
-constexpr absl::Duration kProbeEvery = absl::Seconds(2);
 constexpr size_t kPartSize = cache::Tier::kMaxBuffered;
 // The store joins the parts before it answers, and sends at most white space meanwhile.
 constexpr absl::Duration kTimeToJoinParts = absl::Minutes(10);
@@ -53,46 +57,38 @@ bool IsMisconfigured(const Request& request, const Response& response) {
          code == "NoSuchBucket" || code == "ExpiredToken" || code == "AuthorizationHeaderMalformed";
 }
 
-// Stores limit the writes to one object, so no two daemons probe the same.
-std::string RandomName() {
-  std::random_device random;
-  return fmt::format("{:08x}{:08x}", random(), random());
-}
-
 }  // namespace
 
-Bucket::Bucket(Options options, const std::string& probe_prefix)
+Bucket::Bucket(Options options)
     : options_(std::move(options)),
-      probe_object_(probe_prefix + RandomName()),
-      credentials_(options_.credentials),
-      prober_([this] { ProbeWhenInDoubt(); }) {}
+      probe_object_(options_.prefix + kProbePrefix + RandomName()),
+      credentials_(options_),
+      breaker_("the bucket " + options_.bucket) {
+  breaker_.Start([this] { return Probe(); }, [this] { AbortUploads(); });
+}
 
 Bucket::~Bucket() {
   Cancel();
-  closing_.Notify();
-  prober_.join();
+  breaker_.Stop();
   if (failure().ok()) AbortUploads();
 }
 
-void Bucket::SetCredentials(Credentials credentials) {
-  const absl::MutexLock lock(&mu_);
-  credentials_ = std::move(credentials);
+void Bucket::Cancel() {
+  breaker_.Mute();
+  cancelled_ = true;
 }
 
 absl::StatusOr<Response> Bucket::Attempt(const Request& request,
                                          const std::atomic<bool>& cancelled) {
-  const Credentials credentials = [this] {
-    const absl::MutexLock lock(&mu_);
-    return credentials_;
-  }();
+  KC_ASSIGN_OR_RETURN(const Credentials credentials, credentials_.Get(options_.timeout));
   return SendOnce(options_, credentials, request, cancelled);
 }
 
 absl::StatusOr<Response> Bucket::Send(const Request& request) {
   KC_RETURN_IF_ERROR(failure());
   absl::StatusOr<Response> response = SendWithRetries(request);
-  if (absl::IsFailedPrecondition(response.status())) needs_probe_ = true;
-  if (absl::IsUnavailable(response.status()) && !cancelled_) SetFailure(response.status());
+  if (absl::IsFailedPrecondition(response.status())) breaker_.RequestProbe();
+  if (absl::IsUnavailable(response.status())) breaker_.Trip(response.status());
   return response;
 }
 
@@ -113,7 +109,10 @@ absl::StatusOr<Response> Bucket::SendWithRetries(const Request& request) {
         !request.object.empty() && ErrorCode(request, *response) == "AccessDenied") {
       response->status = 404;
     }
-    if (response.ok() && IsMisconfigured(request, *response)) return Refusal(request, *response);
+    if (response.ok() && IsMisconfigured(request, *response)) {
+      credentials_.NoteRefusal();
+      return Refusal(request, *response);
+    }
     if (response.ok() && !IsWorthRetrying(request, *response)) return response;
     const absl::Duration pause = Jitter(kFirstBackoff * (1 << (attempt - 1)));
     if (attempt == kMaxAttempts || delivered || cancelled_ || SteadyNow() + pause > deadline) {
@@ -129,18 +128,17 @@ absl::StatusOr<Response> Bucket::SendExpectingSuccess(const Request& request) {
   return response;
 }
 
-absl::StatusOr<bool> Bucket::Download(
-    const std::string& object, absl::FunctionRef<absl::StatusOr<bool>(std::string_view)> take) {
+absl::StatusOr<bool> Bucket::Download(const std::string& object, Sink take) {
   absl::StatusOr<bool> wants_more = true;
   auto sink = [&](std::string_view bytes) { return (wants_more = take(bytes)).value_or(false); };
   KC_ASSIGN_OR_RETURN(const Response response,
-                      Send({.method = "GET", .object = object, .sink = sink}));
+                      Send({.method = "GET", .object = options_.prefix + object, .sink = sink}));
   KC_RETURN_IF_ERROR(wants_more.status());
   return response.ok();
 }
 
-absl::Status Bucket::Put(const std::string& object,
-                         absl::FunctionRef<absl::StatusOr<bool>(std::string&)> next) {
+absl::Status Bucket::Put(const std::string& object, uint64_t, Source next) {
+  const std::string path = options_.prefix + object;
   std::string part;
   bool more = true;
   auto fill = [&]() -> absl::StatusOr<bool> {
@@ -151,15 +149,15 @@ absl::Status Bucket::Put(const std::string& object,
     return part.size() > kPartSize;
   };
   KC_ASSIGN_OR_RETURN(const bool is_large, fill());
-  if (!is_large) return SendExpectingSuccess({"PUT", object, {}, {}, part}).status();
+  if (!is_large) return SendExpectingSuccess({"PUT", path, {}, {}, part}).status();
 
   KC_ASSIGN_OR_RETURN(const Response begun,
-                      SendExpectingSuccess({"POST", object, {{"uploads", ""}}}));
+                      SendExpectingSuccess({"POST", path, {{"uploads", ""}}}));
   const std::string upload_id = ParseXml(begun.body).document_element().child_value("UploadId");
-  absl::Status status = PutInParts(object, upload_id, fill, part);
+  absl::Status status = PutInParts(path, upload_id, fill, part);
   if (status.ok()) return status;
   const absl::MutexLock lock(&mu_);
-  aborts_.push_back({"DELETE", object, {{"uploadId", upload_id}}});
+  aborts_.push_back({"DELETE", path, {{"uploadId", upload_id}}});
   return status;
 }
 
@@ -202,8 +200,14 @@ absl::Status Bucket::PutInParts(const std::string& object, const std::string& up
       .status();
 }
 
+absl::Status Bucket::Delete(const std::string& object) {
+  const Request request{"DELETE", options_.prefix + object};
+  KC_ASSIGN_OR_RETURN(const Response response, Send(request));
+  return response.ok() || response.status == 404 ? absl::OkStatus() : Refusal(request, response);
+}
+
 absl::Status Bucket::List(const std::string& prefix, Visitor visit) {
-  Request request{"GET", "", {{"list-type", "2"}, {"prefix", prefix}}};
+  Request request{"GET", "", {{"list-type", "2"}, {"prefix", options_.prefix + prefix}}};
   while (true) {
     KC_ASSIGN_OR_RETURN(const Response response, SendExpectingSuccess(request));
     const pugi::xml_document document = ParseXml(response.body);
@@ -212,6 +216,7 @@ absl::Status Bucket::List(const std::string& prefix, Visitor visit) {
     std::vector<Listed> objects;
     for (const pugi::xml_node object : page.children("Contents")) {
       Listed& listed = objects.emplace_back(Listed{object.child_value("Key"), absl::Now()});
+      listed.object.erase(0, options_.prefix.size());
       absl::ParseTime(absl::RFC3339_full, object.child_value("LastModified"), &listed.written,
                       nullptr);
     }
@@ -221,8 +226,8 @@ absl::Status Bucket::List(const std::string& prefix, Visitor visit) {
     request.query.erase("continuation-token");
     if (objects.empty()) {
       request.query["continuation-token"] = page.child_value("NextContinuationToken");
-    } else if (std::exchange(request.query["start-after"], objects.back().object) ==
-               objects.back().object) {
+    } else if (const std::string last = options_.prefix + objects.back().object;
+               std::exchange(request.query["start-after"], last) == last) {
       return absl::FailedPreconditionError("the store ignores start-after in a listing");
     }
   }
@@ -232,26 +237,44 @@ std::string Bucket::IfMatch(const std::string& etag) const {
   return "If-Match: " + (wants_bare_etags_ ? absl::StrReplaceAll(etag, {{"\"", ""}}) : etag);
 }
 
-absl::Status Bucket::failure() const {
-  const absl::MutexLock lock(&mu_);
-  return failure_;
+absl::StatusOr<std::optional<ObjectStore::Versioned>> Bucket::ReadVersioned(
+    const std::string& object) {
+  const Request request{"GET", options_.prefix + object};
+  KC_ASSIGN_OR_RETURN(const Response response, Send(request));
+  if (response.status == 404) return std::nullopt;
+  if (!response.ok()) return Refusal(request, response);
+  return Versioned{response.body, response.etag, response.age};
 }
 
-bool Bucket::AwaitHealthy(absl::Duration timeout) const {
-  const absl::MutexLock lock(&mu_);
-  return mu_.AwaitWithTimeout(absl::Condition(&is_healthy_), timeout);
-}
-
-void Bucket::SetFailure(absl::Status failure) {
-  if (!failure.ok()) {
-    failure = absl::UnavailableError(
-        fmt::format("the bucket {} is out of use: {}", options_.bucket, Message(failure)));
+absl::StatusOr<std::optional<std::string>> Bucket::WriteVersioned(const std::string& object,
+                                                                  const std::string& text,
+                                                                  const std::string& version) {
+  Request request{
+      .method = "PUT", .object = options_.prefix + object, .body = text, .is_contested = true};
+  if (!ignores_conditions_) {
+    request.headers = {version.empty() ? "If-None-Match: *" : IfMatch(version)};
   }
-  const absl::MutexLock lock(&mu_);
-  if (failure_.ok() && !failure.ok()) Log(LogLevel::kWarning, "{}", Message(failure));
-  if (!failure_.ok() && failure.ok()) Log(LogLevel::kInfo, "the bucket is in use again");
-  is_healthy_ = failure.ok();
-  failure_ = std::move(failure);
+  KC_ASSIGN_OR_RETURN(const Response response, Send(request));
+  if (response.ok()) return response.etag;
+  if (response.status == 412 || response.status == 404) return std::nullopt;
+  if (response.status == 409 || response.status == 429) return absl::AbortedError("a collision");
+  return Refusal(request, response);
+}
+
+absl::Status Bucket::EraseVersioned(const std::string& object, const std::string& version) {
+  return Send({"DELETE", options_.prefix + object, {}, {IfMatch(version)}}).status();
+}
+
+absl::Status Bucket::CheckConditionalWrites() const {
+  return ignores_conditions_ ? absl::FailedPreconditionError(kNoConditionalWrites)
+                             : absl::OkStatus();
+}
+
+std::vector<std::string> Bucket::warnings() const {
+  std::vector<std::string> warnings;
+  if (ignores_conditions_) warnings.emplace_back(kNoConditionalWrites);
+  if (answers_403_for_missing_) warnings.emplace_back(kNoListing);
+  return warnings;
 }
 
 absl::Status Bucket::Probe() {
@@ -282,7 +305,7 @@ absl::Status Bucket::ProbeConditions(const std::string& etag) {
       const Request request{"PUT", probe_object_, {}, {condition}, "probe", nullptr, {}, true};
       KC_ASSIGN_OR_RETURN(const Response response, SendWithRetries(request));
       if (response.status != 409 && response.status != 429) return response.status != 412;
-      if (closing_.WaitForNotificationWithTimeout(absl::Seconds(1.1))) break;
+      if (!breaker_.Sleep(absl::Seconds(1.1))) break;
     }
     return std::nullopt;
   };
@@ -302,16 +325,6 @@ absl::Status Bucket::ProbeConditions(const std::string& etag) {
     Log(LogLevel::kWarning, "{}", kNoConditionalWrites);
   }
   return absl::OkStatus();
-}
-
-void Bucket::ProbeWhenInDoubt() {
-  do {
-    if (needs_probe_.exchange(false) || !failure().ok()) {
-      absl::Status status = Probe();
-      if (!cancelled_) SetFailure(std::move(status));
-    }
-    if (failure().ok()) AbortUploads();
-  } while (!closing_.WaitForNotificationWithTimeout(Jitter(kProbeEvery)));
 }
 
 }  // namespace kerncache::remote

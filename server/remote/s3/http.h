@@ -1,5 +1,5 @@
-#ifndef KERNCACHE_SERVER_REMOTE_HTTP_H_
-#define KERNCACHE_SERVER_REMOTE_HTTP_H_
+#ifndef KERNCACHE_SERVER_REMOTE_S3_HTTP_H_
+#define KERNCACHE_SERVER_REMOTE_S3_HTTP_H_
 
 #include <atomic>
 #include <functional>
@@ -45,4 +45,4 @@ absl::StatusOr<Response> SendOnce(const Options& options, const Credentials& cre
 
 }  // namespace kerncache::remote
 
-#endif  // KERNCACHE_SERVER_REMOTE_HTTP_H_
+#endif  // KERNCACHE_SERVER_REMOTE_S3_HTTP_H_

@@ -1,20 +1,21 @@
-#ifndef KERNCACHE_SERVER_REMOTE_S3_TIER_H_
-#define KERNCACHE_SERVER_REMOTE_S3_TIER_H_
+#ifndef KERNCACHE_SERVER_REMOTE_OBJECT_TIER_H_
+#define KERNCACHE_SERVER_REMOTE_OBJECT_TIER_H_
+
+#include <memory>
+#include <optional>
 
 #include "server/cache/replication/tier.h"
-#include "server/remote/bucket.h"
+#include "server/remote/object_store.h"
 #include "server/remote/options.h"
 #include "server/remote/secret_verifier.h"
 
 namespace kerncache::remote {
 
-// Keeps entries in an S3 bucket. It starts whether or not the store answers.
-class S3Tier final : public cache::Tier {
+// Keeps entries as signed objects, in a bucket or a directory.
+class ObjectTier final : public cache::Tier {
  public:
-  explicit S3Tier(const Options& options);
-  ~S3Tier() override { Cancel(); }
-
-  void SetCredentials(Credentials credentials) { bucket_.SetCredentials(std::move(credentials)); }
+  ObjectTier(std::unique_ptr<ObjectStore> objects, const Options& options);
+  ~ObjectTier() override { Cancel(); }
 
   const Traits& traits() const override { return traits_; }
   Health health() const override;
@@ -32,21 +33,21 @@ class S3Tier final : public cache::Tier {
   absl::StatusOr<std::optional<Claim>> ReadClaim(const v1::Key& key) override;
   absl::StatusOr<std::optional<std::string>> WriteClaim(const v1::Key& key, const std::string& text,
                                                         const std::string& version) override;
-  void EraseClaim(const v1::Key& key, const std::string& version) override;
+  absl::Status EraseClaim(const v1::Key& key, const std::string& version) override;
   absl::Status AwaitWritable(absl::Duration timeout) override;
-  void Cancel() override { bucket_.Cancel(); }
+  void Cancel() override { objects_->Cancel(); }
 
  private:
   // Waits only for the first answers after the start.
-  absl::Status CheckWritable();
-  absl::StatusOr<std::optional<v1::Entry>> Describe(const Bucket::Listed& listed);
-  const std::string& prefix() const { return bucket_.options().prefix; }
+  absl::Status CheckWritable(absl::Duration timeout);
+  absl::StatusOr<std::optional<v1::Entry>> Describe(const ObjectStore::Listed& listed);
 
+  const std::unique_ptr<ObjectStore> objects_;
   const Traits traits_;
-  Bucket bucket_;
-  SecretVerifier secret_verifier_;
+  // None if the store keeps the secret itself, since all nodes then have the same.
+  std::optional<SecretVerifier> secret_verifier_;
 };
 
 }  // namespace kerncache::remote
 
-#endif  // KERNCACHE_SERVER_REMOTE_S3_TIER_H_
+#endif  // KERNCACHE_SERVER_REMOTE_OBJECT_TIER_H_
