@@ -12,8 +12,9 @@ kerncache_library(cc_hit
 target_link_libraries(cc_hit PRIVATE PkgConfig::xxhash)
 
 kerncache_library(cc
-  SOURCES compare.cc elf_file.cc embedded_paths.cc entry.cc fresh_compile.cc observation.cc probe.cc
-          programs.cc record.cc roots.cc scanner.cc system_calls.cc tracer.cc wrapper.cc
+  SOURCES capture.cc compare.cc elf_file.cc embedded_paths.cc entry.cc fresh_compile.cc
+          observation.cc probe.cc programs.cc record.cc roots.cc scanner.cc system_calls.cc
+          tracer.cc wrapper.cc
   DEPS cc_hit cc_trace_proto client)
 
 # It is loaded into other programs, so it takes none of this build's flags. tracer.cc embeds it,

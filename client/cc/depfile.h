@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "client/cc/command_line.h"
+#include "client/cc/stored.pb.h"
 
 namespace kerncache::cc {
 
@@ -15,8 +16,8 @@ std::string EscapeForMake(std::string_view path);
 // Returns the prerequisites of a rule whose target has no colon. nvcc escapes only spaces.
 Words ParseDepfile(std::string_view rule, bool from_nvcc);
 
-// The first of `files` is the source.
-std::string FormatDepfile(const DepfileRequest& request, const Words& files);
+// Lays the rule out as that compiler does. The first of `files` is the source.
+std::string FormatDepfile(const Compile& compile, const Toolchain& toolchain, const Words& files);
 
 }  // namespace kerncache::cc
 

@@ -1,6 +1,7 @@
 #include "client/cc/entry.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
@@ -29,6 +30,11 @@ absl::Duration MaxWait() {
   double seconds = 0;
   return ParseDuration(absl::SimpleAtod(text, &seconds) ? text + "s" : text)
       .value_or(LeaseOptions().max_wait);
+}
+
+// There are only 256 names, so that old memos need no clearing away. Each holds an entry's name.
+std::string UncacheableMemo(const v1::Key& key) {
+  return "uncacheable-" + HexDigest(key.name()).substr(0, 2);
 }
 
 }  // namespace
@@ -115,21 +121,40 @@ std::optional<v1::Entry> Entry::FetchOne(const v1::Key& key, Use use, bool& take
 }
 
 bool Entry::WaitOrLease(absl::Time deadline) {
+  if (IsKnownUncacheable()) return false;
   v1::Key key = compile_key_.key;
   key.set_namespace_(own_namespace_);
-  absl::StatusOr<Lease> lease = client_.AcquireLease(
-      key, {.max_wait = std::max(deadline - absl::Now(), absl::Milliseconds(1)),
-            .unusable_checksum = unusable_checksum_});
+  LeaseOptions options{.max_wait = std::max(deadline - absl::Now(), absl::Milliseconds(1)),
+                       .unusable_checksum = unusable_checksum_};
+  std::set<std::string> holders;
+  options.on_wait = [&](std::string_view holder) {
+    if (!holder.empty()) holders.emplace(holder);
+  };
+  absl::StatusOr<Lease> lease = client_.AcquireLease(key, options);
   if (!CheckCall(lease.status())) return false;
+  // One holder who stores nothing may have been killed. If it could not store anything, or a second
+  // did not either, then the rest gain nothing by taking turns, and each passes the lease on.
+  if (holders.size() > 1 || IsKnownUncacheable()) lease->Release();
   lease_ = *std::move(lease);
   return lease_->state() == Lease::State::kReady;
 }
 
+bool Entry::IsKnownUncacheable() const {
+  return ReadMemo(UncacheableMemo(compile_key_.key)) == compile_key_.key.name();
+}
+
+void Entry::NoteUncacheable() {
+  const std::string& name = compile_key_.key.name();
+  if (!name.empty()) WriteMemo(UncacheableMemo(compile_key_.key), name);
+}
+
 void Entry::Publish(Variant variant, absl::Duration cost) {
+  if (IsKnownUncacheable()) RemoveMemo(UncacheableMemo(compile_key_.key));
   if (RefreshStart() > 0) variant.set_refreshed(SecondsNow());
   const std::string bytes = variant.SerializeAsString();
   v1::File file;
-  file.set_path(HexDigest(variant.record().SerializeAsString()).substr(0, 16));
+  file.set_path(
+      HexDigest(variant.record().SerializeAsString() + variant.message_style()).substr(0, 16));
   file.set_size(bytes.size());
   const auto put = [&](const v1::Key& key, uint32_t max_variants) {
     const auto produce = [&](ByteSink sink) { return sink(bytes); };

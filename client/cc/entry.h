@@ -34,6 +34,10 @@ class Entry {
   // Has the daemon count a compile that cannot be cached.
   void CountBypass(const std::string& name, std::string_view reason);
 
+  // Says that the compile fails or cannot be stored, so that the user's others of the same key do
+  // not wait for one another. Call before GiveUp.
+  void NoteUncacheable();
+
   // With nothing to publish, lets the next in line compile, and removes what has proved wrong.
   void GiveUp();
 
@@ -45,6 +49,7 @@ class Entry {
   absl::Status Download(const v1::Key& key, v1::Entry& entry, std::string& bytes);
   // Returns whether another process has stored a variant meanwhile.
   bool WaitOrLease(absl::Time deadline);
+  bool IsKnownUncacheable() const;
   void Report(v1::ReportRequest::Outcome outcome);
   // Returns whether the call worked.
   bool CheckCall(const absl::Status& status);

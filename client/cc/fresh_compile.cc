@@ -1,5 +1,7 @@
 #include "client/cc/fresh_compile.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
@@ -53,16 +55,22 @@ absl::StatusOr<FreshCompile> CompileAfresh(const Search& before, const CompileKe
   command.insert(command.end(), {"-MD", "-MF", depfile.path(), "-MT", "object"});
   const absl::Time started = absl::Now();
   Scanner scanner(depfile.path(), compile.is_nvcc);
-  KC_ASSIGN_OR_RETURN(TracedRun run, RunTraced(command, Environment()));
+  KC_ASSIGN_OR_RETURN(TracedRun run, RunTraced(command, Environment(), /*keeps_terminal=*/true));
   FreshCompile fresh{run.trace.status(), absl::Now() - started};
+  std::string rule;
+  const absl::Status has_rule = ReadFile(depfile.path(), rule);
+  fresh.listed = ParseDepfile(rule, compile.is_nvcc);
   if (fresh.status != 0) {
+    // After most errors compilers still write their depfile. After some, Clang removes it.
+    if (!has_rule.ok()) {
+      unlink(compile.depfile.path.c_str());
+    } else if (!fresh.listed.empty()) {
+      WriteDepfile(before, Listed(before, fresh.listed)).IgnoreError();
+    }
     Print(run.standard_output, run.standard_error);
     return fresh;
   }
-
-  std::string rule;
-  KC_RETURN_IF_ERROR(ReadFile(depfile.path(), rule));
-  fresh.listed = ParseDepfile(rule, compile.is_nvcc);
+  KC_RETURN_IF_ERROR(has_rule);
   if (fresh.listed.empty()) {
     return absl::UnimplementedError("the compiler does not list what it reads");
   }
@@ -75,10 +83,9 @@ absl::StatusOr<FreshCompile> CompileAfresh(const Search& before, const CompileKe
         RecordCompile(compile_key, scanner,
                       {run.trace, fresh.listed, depfile.path(), variant.object(), started, before});
   }
-  // Without a record, no header is known to be the system's. Too long a list does no harm.
-  KC_RETURN_IF_ERROR(WriteDepfile(
-      compile.depfile,
-      made.ok() ? Listed(compile.depfile, made->record, made->locations) : fresh.listed));
+  KC_RETURN_IF_ERROR(
+      WriteDepfile(before, made.ok() ? Listed(compile.depfile, made->record, made->locations)
+                                     : Listed(before, fresh.listed)));
   Print(run.standard_output, run.standard_error);
   if (!made.ok()) {
     fresh.variant = made.status();
@@ -86,6 +93,7 @@ absl::StatusOr<FreshCompile> CompileAfresh(const Search& before, const CompileKe
   }
   *variant.mutable_record() = std::move(made->record);
   variant.set_standard_output(std::move(run.standard_output));
+  if (!run.standard_error.empty()) variant.set_message_style(MessageStyle());
   variant.set_standard_error(std::move(run.standard_error));
   variant.set_paths(DigestOfPaths(compile, fresh.listed));
   NoteQuotedPaths(made->locations, variant);

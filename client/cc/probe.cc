@@ -61,6 +61,7 @@ class Probe {
     KC_ASSIGN_OR_RETURN(const std::string preprocessor, ReadHost(run.standard_output));
     KC_RETURN_IF_ERROR(programs_.AddCompiler(run.trace, source.path(), preprocessor));
     if (!toolchain_.is_clang()) KC_RETURN_IF_ERROR(AddAssembler(environment));
+    if (PassedOnSignal() != 0) return absl::CancelledError("it was interrupted");
     KC_RETURN_IF_ERROR(ReadSearchPath());
     (*toolchain_.mutable_identity())["programs"] = programs_.digest();
     if (!programs_.has_front()) RememberToolchain(compile_, toolchain_);

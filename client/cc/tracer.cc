@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "client/cc/capture.h"
 #include "client/cc/files.h"
 #include "client/cc/report_getenv.h"
 #include "client/cc/system_calls.h"
@@ -40,9 +42,11 @@ constexpr int kOptions = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEEXEC | PTRACE_O_T
 
 // In the wrapper this is the tracer, and in the tracer it is the command.
 std::atomic<pid_t> running_child = 0;
+std::atomic<int> passed_on_signal = 0;
 
 void ForwardSignal(int signal) {
   if (const pid_t child = running_child; child != 0) {
+    passed_on_signal = signal;
     kill(child, signal);
   } else {
     std::signal(signal, SIG_DFL);
@@ -51,7 +55,7 @@ void ForwardSignal(int signal) {
 }
 
 void ForwardSignals() {
-  for (const int signal : {SIGHUP, SIGINT, SIGTERM}) {
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) {
     if (std::signal(signal, ForwardSignal) == SIG_IGN)
       std::signal(signal, SIG_IGN);  // As under nohup.
   }
@@ -63,12 +67,6 @@ std::vector<char*> Pointers(const Words& words) {
   for (const std::string& word : words) pointers.push_back(const_cast<char*>(word.c_str()));
   pointers.push_back(nullptr);
   return pointers;
-}
-
-std::string ContentsOf(const Descriptor& file) {
-  std::string text(std::max<off_t>(lseek(file.get(), 0, SEEK_END), 0), '\0');
-  text.resize(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0));
-  return text;
 }
 
 // Follows a traced process and its descendants.
@@ -243,6 +241,7 @@ void CloseAllBut(int first, int second) {
 // The tracing process. It writes a Trace to `result`.
 [[noreturn]] void BeTracer(const Words& command, Words environment, int output, int errors,
                            int result) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);  // Killing the wrapper kills the compiler.
   const int library = memfd_create("report_getenv", MFD_CLOEXEC);
   WriteAll(library, {kerncache_library_start, kerncache_library_end});
   std::erase_if(environment, [](const auto& each) { return each.starts_with("LD_PRELOAD="); });
@@ -260,6 +259,7 @@ void CloseAllBut(int first, int second) {
   Tracer tracer(*child);
   const Trace trace = tracer.FollowUntilRootEnds();
   running_child = 0;
+  prctl(PR_SET_PDEATHSIG, 0);
   WriteAll(result, trace.SerializeAsString());
   close(result);
   tracer.FollowSurvivors();
@@ -268,22 +268,27 @@ void CloseAllBut(int first, int second) {
 
 }  // namespace
 
-absl::StatusOr<TracedRun> RunTraced(const Words& command, Words environment) {
-  const Descriptor output(memfd_create("output", MFD_CLOEXEC));
-  const Descriptor errors(memfd_create("errors", MFD_CLOEXEC));
-  if (!output.valid() || !errors.valid()) return ErrnoError("memfd_create");
+int PassedOnSignal() { return passed_on_signal; }
+
+absl::StatusOr<TracedRun> RunTraced(const Words& command, Words environment, bool keeps_terminal) {
+  if (PassedOnSignal() != 0) return absl::CancelledError("it was interrupted");
+  KC_ASSIGN_OR_RETURN(Capture output, Capture::InFile());
+  KC_ASSIGN_OR_RETURN(Capture errors, keeps_terminal && isatty(STDERR_FILENO) != 0
+                                          ? Capture::InTerminalLike(STDERR_FILENO)
+                                          : Capture::InFile());
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) return ErrnoError("pipe");
   const Descriptor result(ends[0]);
 
   ForwardSignals();
   const pid_t tracer = fork();
-  if (tracer == 0) BeTracer(command, std::move(environment), output.get(), errors.get(), ends[1]);
+  if (tracer == 0) BeTracer(command, std::move(environment), output.sink(), errors.sink(), ends[1]);
   close(ends[1]);
   if (tracer < 0) return ErrnoError("fork");
 
   running_child = tracer;
   TracedRun run;
+  errors.CollectUntilReadable(result.get());
   const bool is_whole = run.trace.ParseFromFileDescriptor(result.get());
   running_child = 0;
   if (!run.trace.has_survivors()) TEMP_FAILURE_RETRY(waitpid(tracer, nullptr, 0));
@@ -293,8 +298,8 @@ absl::StatusOr<TracedRun> RunTraced(const Words& command, Words environment) {
   if (!is_whole || run.trace.programs().empty()) {
     return absl::UnavailableError("the compiler did not run");
   }
-  run.standard_output = ContentsOf(output);
-  run.standard_error = ContentsOf(errors);
+  run.standard_output = output.Take();
+  run.standard_error = errors.Take();
   return run;
 }
 

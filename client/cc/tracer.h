@@ -18,8 +18,13 @@ struct TracedRun {
 };
 
 // Runs a program to its end, and passes on any signal that asks this process to stop. It takes
-// ptrace and seccomp, but no privilege. An error means that the program has not been run.
-absl::StatusOr<TracedRun> RunTraced(const Words& command, Words environment);
+// ptrace and seccomp, but no privilege. An error means that the program has not been run. With
+// `keeps_terminal`, its standard error is a terminal if this process's is.
+absl::StatusOr<TracedRun> RunTraced(const Words& command, Words environment,
+                                    bool keeps_terminal = false);
+
+// The signal that RunTraced has passed on, or 0. This process should then end by it too.
+int PassedOnSignal();
 
 }  // namespace kerncache::cc
 

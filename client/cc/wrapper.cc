@@ -1,5 +1,7 @@
 #include "client/cc/wrapper.h"
 
+#include <sys/wait.h>
+
 #include "client/cc/command_line.h"
 #include "client/cc/entry.h"
 #include "client/cc/fresh_compile.h"
@@ -7,6 +9,7 @@
 #include "client/cc/outputs.h"
 #include "client/cc/probe.h"
 #include "client/cc/record.h"
+#include "client/cc/tracer.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "fmt/core.h"
@@ -42,6 +45,7 @@ absl::StatusOr<std::optional<int>> Serve(const Words& command, Entry& entry) {
   if (!is_hit && made.variant.ok()) {
     entry.Publish(*std::move(made.variant), made.cost);
   } else if (!is_hit) {
+    if (PassedOnSignal() == 0 && WIFEXITED(made.status)) entry.NoteUncacheable();
     entry.GiveUp();
     if (made.status == 0) entry.CountBypass(compile_key.key.name(), Message(made.variant.status()));
   }
@@ -63,7 +67,10 @@ std::optional<int> CompileThroughCache(const Words& command, const ClientOptions
   // Never destroyed: the process is about to end, and shutting gRPC down would take 6 ms.
   static Entry& entry = *new Entry(options);
   const absl::StatusOr<std::optional<int>> status = Serve(command, entry);
+  // A compiler that has failed on a signal has the last word. Otherwise the signal does.
+  if (PassedOnSignal() != 0 && status.value_or(0).value_or(0) == 0) return PassedOnSignal();
   if (status.ok()) return *status;
+  entry.NoteUncacheable();
   entry.GiveUp();
   entry.CountBypass(NameOfCommand(command), Message(status.status()));
   return std::nullopt;
