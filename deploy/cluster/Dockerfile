@@ -3,7 +3,9 @@
 
 ARG BASE
 FROM ${BASE} AS installed
-RUN --mount=type=bind,target=/context pip install --no-cache-dir /context/kerncache-*.whl
+# Many images mark their Python as externally managed. A pip too old to mind ignores the variable.
+RUN --mount=type=bind,target=/context \
+    PIP_BREAK_SYSTEM_PACKAGES=1 pip install --no-cache-dir /context/kerncache-*.whl
 
 # A stage of its own, so that neither the daemon's data nor Inductor's gets into the image.
 FROM installed AS warm-up

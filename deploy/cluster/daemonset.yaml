@@ -1,4 +1,5 @@
 # One daemon for each GPU node. Pods reach it through the node's /run/kerncache: see job.yaml.
+# The daemons share entries through the volume of shared.yaml.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -19,6 +20,7 @@ spec:
           image: registry.example.com/kerncache:0.2.0  # Any image in which the wheel is installed.
           command: [kerncached]
           env:
+            - {name: KERNCACHED_CONFIG, value: /run/config/kerncached.toml}
             - {name: KERNCACHED_DATA_DIR, value: /var/lib/kerncache}
             - {name: KERNCACHED_RUNTIME_DIR, value: /run/kerncache}
             - {name: KERNCACHED_MAX_SIZE, value: 50G}
@@ -41,8 +43,14 @@ spec:
           volumeMounts:
             - {name: sockets, mountPath: /run/kerncache}
             - {name: data, mountPath: /var/lib/kerncache}
+            - {name: shared, mountPath: /mnt}
+            - {name: config, mountPath: /run/config, readOnly: true}
       volumes:
         - name: sockets
           hostPath: {path: /run/kerncache, type: DirectoryOrCreate}
         - name: data
           hostPath: {path: /var/lib/kerncache, type: DirectoryOrCreate}
+        - name: shared
+          persistentVolumeClaim: {claimName: kerncache-shared}
+        - name: config
+          configMap: {name: kerncached}

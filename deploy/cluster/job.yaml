@@ -14,11 +14,13 @@ spec:
           env:
             - {name: KERNCACHE_ENABLE, value: "1"}
             - {name: KERNCACHE_ENDPOINT, value: "unix:/run/kerncache/grpc.sock"}
+            # Shared between nodes. Without it, the pod has a private namespace on each node.
+            - {name: KERNCACHE_NAMESPACE, value: team}
             - {name: KERNCACHE_LABEL, value: train}
           resources:
             limits: {nvidia.com/gpu: 1}
           securityContext:
-            # The id selects the namespace. Root would be an admin, who may write them all.
+            # The id decides which namespaces it may use. Root would be an admin, who may write all.
             runAsUser: 1000
             runAsNonRoot: true
           volumeMounts:
