@@ -21,7 +21,7 @@ def test_each_edit_is_noticed_ignored_or_refused(run_cases, reasons):
     if internals.DDP.lacks():
         refused["ddp"] = "# bypasses\n" + harmless.pop("ddp")
     if internals.EARLY_BACKWARD.lacks():
-        refused["backward_never_runs"] = "#\n" + harmless.pop("backward_never_runs")
+        refused["backward_never_runs"] = "# could not store\n" + harmless.pop("backward_never_runs")
     cases = noticed | harmless | refused
     first, edited, again = (run_cases(cases, version) for version in (0, 1, 0))
     assert traced(first) == cases.keys()
