@@ -29,7 +29,7 @@ def state_of(value: Any) -> list[object]:
         return [value.name, value.value]
     slots = [_slot(member, value) for member in _slots_of(cls)]
     # Asking for the attributes may create their dict, which the native state can show.
-    return [_attributes(value) or None, slots, *_native_state(value, _native_base(cls))]
+    return [_attributes(value) or None, slots, *_native_state(value, native_base(cls))]
 
 
 def memoized_results(cached: Any) -> list[object]:
@@ -76,7 +76,7 @@ def _pickled_state(value: Any) -> list[object]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _native_base(cls: type) -> type:
+def native_base(cls: type) -> type:
     """The nearest class that was not written in Python."""
 
     def is_native(each: type) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from kerncache._dependencies.fingerprint import ADDRESS, Fingerprinter
-from kerncache._dependencies.instances import UncheckableError
+from kerncache._dependencies.instances import UncheckableError, native_base
 from kerncache._dependencies.origin import is_users
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames.frame import Frame
@@ -161,6 +161,8 @@ def _by_address(value: Any, fingerprinter: Fingerprinter) -> str:
     for name, each in getattr(sys.modules.get(cls.__module__), "__dict__", {}).items():
         if each is value:
             return f"{cls.__module__}.{name}"
+    if package == "torch" and native_base(cls) is object:  # Such as an autocast that wraps a model.
+        return digest_without_tensors(value)
     raise UncheckableError(f"it uses a {cls.__qualname__}, which another process cannot name")
 
 
