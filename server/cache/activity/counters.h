@@ -61,8 +61,9 @@ class Counters {
 
   // Callers choose their kinds, so all others share the last row, and the metrics stay bounded.
   static constexpr std::string_view kKinds[] = {
-      "fx_graph", "aot_autograd", "pgo",   "autotune", "triton", "cpp",  "gemm",
-      "snapshot", "vllm",         "frame", "cc",       "jax",    "blob", "other"};
+      "fx_graph", "aot_autograd", "pgo",    "autotune", "triton", "cpp",
+      "gemm",     "snapshot",     "vllm",   "frame",    "cc",     "jax",
+      "cute",     "tilelang",     "sglang", "blob",     "other"};
 
   // The counters of one namespace and kind.
   class Row {
