@@ -1,6 +1,7 @@
 """How hooks attach, and what happens when one does not fit."""
 
 import importlib
+import inspect
 import re
 import subprocess
 import sys
@@ -125,6 +126,14 @@ def test_a_hook_imports_nothing_in_the_middle_of_its_packages_import(library, tm
     when_imported(f"{library}.trigger", lambda: answers.append(hook.fits()))
     importlib.import_module(library)
     assert [*answers, hook.fits()] == [False, True]
+
+
+def test_a_wrapper_can_ask_which_arguments_were_given(library):
+    def wrapper(original, /, *args, **kwargs):
+        return list(inspect.signature(original).bind(*args, **kwargs).arguments)
+
+    Hook(library, {f"{library}.inner": ["function"]}).wraps("function")(wrapper)
+    assert importlib.import_module(library).function(1, b=2) == ["a", "b"]
 
 
 @pytest.mark.parametrize("calls_original", [False, True])

@@ -137,6 +137,7 @@ class Hook:
                 raise
             return results[0]
 
+        observed.__wrapped__ = original  # type: ignore[attr-defined]  # For its signature.
         try:
             return wrapper(observed, *args, **kwargs)
         except Exception as error:
