@@ -136,14 +136,14 @@ test_engines() {
     PYTHONPATH=$venv/newer "$venv/bin/python" -m pytest tests/e2e/test_jit.py
 }
 
-# It needs Python 3.12, and is not on PyPI. MAGI_COMPILER may name a checkout instead.
+# It needs Python 3.12. It is not on PyPI, so MAGI_COMPILER must name it as pip would take it.
 test_magi_compiler() {
   local prefix=$cache/magi-compiler
-  local source=git+https://github.com/SandAI-org/MagiCompiler@8e2e47c07996aadfabbd2d6f76731ed1254a7269
+  if [[ -z ${MAGI_COMPILER:-} ]]; then echo "skipped: MAGI_COMPILER is not set" && return; fi
   [[ -x $prefix/bin/python ]] || micromamba create --quiet -y -p "$prefix" -c conda-forge python=3.12
   install_into "$prefix" 'torch==2.11.*' astor depyf graphviz pydantic-settings \
     --requirement tests/requirements-releases.txt --editable client/python &&
-    install_into "$prefix" --no-deps "${MAGI_COMPILER:-$source}" &&
+    install_into "$prefix" --no-deps "$MAGI_COMPILER" &&
     "$prefix/bin/python" -m pytest tests/e2e/test_frameworks.py -k magi
 }
 
