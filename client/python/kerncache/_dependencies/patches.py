@@ -144,9 +144,8 @@ class Patches:
         self._copy_new_modules(is_late=False)
 
     def find(self) -> list[Patch]:
-        if (
-            not self._open_blocks
-        ):  # The module of the latest import had not finished with its block.
+        # The module that was imported last was still unfinished when its block ended.
+        if not self._open_blocks:
             self._copy_new_modules(is_late=False)
         if self._rewritten is None or not self._open_blocks:
             self._rewritten = [each for part in self._function_parts for each in part.replaced()]

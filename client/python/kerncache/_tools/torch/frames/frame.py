@@ -157,7 +157,9 @@ class Frame:
 
 def _is_logging() -> bool:
     """Whether TORCH_LOGS, TORCH_TRACE or the like wait for what tracing has to say."""
-    handlers = internals.logging.trace_log.handlers
+    handlers = (
+        x for x in internals.logging.trace_log.handlers if type(x) is not logging.NullHandler
+    )
     return bool(
         internals.logging.log_state.artifact_names
         or logging.getLogger("torch._dynamo").isEnabledFor(logging.INFO)
