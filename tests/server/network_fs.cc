@@ -9,6 +9,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fuse.h>
+#include <fuse_lowlevel.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -34,11 +35,12 @@ struct Control {
 };
 
 Control* control = nullptr;
+fuse_session* session = nullptr;
 
 void Travel(bool is_metadata = true) {
   if (is_metadata) ++control->calls;
   usleep(control->delay_us);
-  while (control->frozen != 0) usleep(10'000);
+  while (control->frozen != 0 && fuse_session_exited(session) == 0) usleep(10'000);
 }
 
 // The process works in the backing directory.
@@ -168,7 +170,8 @@ int main(int argc, char** argv) {
   const fuse_operations operations = Operations();
   fuse* mount = fuse_new(&arguments, &operations, sizeof(operations), nullptr);
   if (mount == nullptr || chdir(argv[1]) != 0 || fuse_mount(mount, argv[2]) != 0) return 1;
-  fuse_set_signal_handlers(fuse_get_session(mount));
+  session = fuse_get_session(mount);
+  fuse_set_signal_handlers(session);
   fuse_loop_mt(mount, 0);
   fuse_unmount(mount);
   return 0;
