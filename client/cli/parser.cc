@@ -30,6 +30,7 @@ Environment:
   KERNCACHE_PRELOAD           Archives for your own daemon to import once, separated by colons
   KERNCACHE_READ_NAMESPACES   Namespaces to read first, separated by commas
   KERNCACHE_REFRESH           1 does as run --refresh
+  KERNCACHE_SHARE             The default for run --share
   KERNCACHE_SKIP_TRACING      1 or check does as run --skip-tracing
   KERNCACHE_TIMEOUT           How long the daemon may be silent (default 10s)
   KERNCACHE_TRUSTED_USERS     Other users whose daemon may serve you

@@ -26,7 +26,7 @@ class Account:
         self.home = self.root / "home"
         self.home.mkdir()
         self.runtime_dir = self.root / "run/kerncache"
-        self.data_dir = self.home / f".cache/kerncache/data-{os.uname().nodename}"
+        self.data_dir = self.home / ".cache/kerncache/data-local"
         self.variables = {
             "HOME": str(self.home),
             "XDG_CACHE_HOME": "",

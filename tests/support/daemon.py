@@ -32,10 +32,6 @@ def wait_until(condition, what, timeout=30):
     return result
 
 
-def own_data_dir(account):
-    return account.home / ".cache/kerncache/data-local"
-
-
 def clean_environment():
     """Returns this process's environment without the settings of any cache."""
     prefixes = ("KERNCACHE_", "TORCHINDUCTOR_", "TORCH_COMPILE_", "TRITON_CACHE_", "TRITON_REDIS_")

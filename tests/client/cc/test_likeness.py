@@ -10,7 +10,7 @@ import subprocess
 import pytest
 from support.account import Account
 from support.compilers import WRAPPER, need, read_depfile, write
-from support.daemon import own_data_dir, wait_until
+from support.daemon import wait_until
 
 
 def gated_compiler(directory, phase):
@@ -140,6 +140,6 @@ def test_it_says_nothing_of_a_daemon_that_cannot_start_or_of_a_bad_setting():
         write(account.home, {"a.cpp": "int x;"})
         account.cli("start")
         account.cli("stop")
-        (own_data_dir(account) / "FORMAT").write_text("kerncache 999\n")
+        (account.data_dir / "FORMAT").write_text("kerncache 999\n")
         assert account.cli("cc", "g++", "-c", "a.cpp", KERNCACHE_TIMEOUT="soon").stderr == ""
         assert account.cli("cc", "./a.cpp", check=False).returncode == 126

@@ -11,7 +11,7 @@ from server.tuner.conftest import ScriptedDaemon
 from support.account import Account
 from support.calls import connect, redis_client
 from support.compilers import need
-from support.daemon import BIN_DIR, own_data_dir, wait_until
+from support.daemon import BIN_DIR, wait_until
 from support.versions import NEWER, OLDER, TOO_OLD, install_release
 
 # Uses the cache as a plug-in does, twice.
@@ -69,7 +69,7 @@ def test_eight_jobs_at_once_replace_it_once(account):
     start_own(account, OLDER)
     jobs = [account.start(BIN_DIR / "kerncache", "run", "--", "true") for _ in range(8)]
     assert [job.communicate(timeout=120) for job in jobs] == [("", "")] * 8
-    log = (own_data_dir(account) / "kerncached.log").read_text()
+    log = (account.data_dir / "kerncached.log").read_text()
     assert re.findall(r"kerncached (\S+) serves", log) == [OLDER, __version__]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from kerncache import Error, Key
 from support.account import Account
-from support.daemon import BIN_DIR, own_data_dir, wait_until
+from support.daemon import BIN_DIR, wait_until
 from support.sandbox import sandbox, showing
 
 PUT = "import kerncache as k; k.enable(); k.Client().put(k.Key('name'), b'value')"
@@ -60,7 +60,7 @@ def test_eight_jobs_at_once_get_one_daemon(account):
     # These return only when nothing holds the pipes.
     assert [each.communicate(timeout=120) for each in jobs] == [("", "")] * 8
     assert sorted(stored(account)) == sorted(str(each.pid) for each in jobs)
-    log = (own_data_dir(account) / "kerncached.log").read_text()
+    log = (account.data_dir / "kerncached.log").read_text()
     assert log.count(" serves ") == 1
     assert "in use" not in log
 
@@ -72,7 +72,7 @@ def test_it_holds_nothing_of_the_job(account):
     for descriptor in (process / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):  # It is still closing the job's connections.
             held.add(os.readlink(descriptor))
-    assert str(own_data_dir(account) / "kerncached.log") in held
+    assert str(account.data_dir / "kerncached.log") in held
     assert not held & {str(account.home), f"{account.home}/held"}
     assert os.getsid(account.daemon_pid()) != os.getsid(0)
     assert "libcuda" not in (process / "maps").read_text()
@@ -89,7 +89,7 @@ def test_stop_ends_it_and_keeps_what_it_stored(account):
 
 def test_it_ends_when_idle(account):
     account.cli("start", KERNCACHED_IDLE_TIMEOUT="1s")
-    log = own_data_dir(account) / "kerncached.log"
+    log = account.data_dir / "kerncached.log"
     wait_until(lambda: "no client for 1" in log.read_text(), "the daemon to end")
     wait_until(lambda: account.daemon_pid() is None, "its sockets to close")
 
@@ -116,7 +116,7 @@ def test_nothing_is_started_for_a_user_who_names_an_endpoint(account, way):
         prefix = [BIN_DIR / "kerncache", "run", "--"] if way == "variable" else []
         result = account.run(*prefix, *job, check=False, KERNCACHE_ENDPOINT=endpoint)
     assert "cannot reach a daemon" in result.stderr
-    assert not own_data_dir(account).exists()
+    assert not account.data_dir.exists()
 
 
 def test_a_job_is_told_the_endpoint_once_and_may_name_another(account):
@@ -138,7 +138,7 @@ def test_a_daemon_that_cannot_start_says_why_and_the_job_runs(account):
 def test_a_job_with_another_runtime_directory_shares_it(account):
     account.python(PUT)
     assert stored(account, XDG_RUNTIME_DIR=account.root / "batch") == ["name"]
-    assert (own_data_dir(account) / "kerncached.log").read_text().count(" serves ") == 1
+    assert (account.data_dir / "kerncached.log").read_text().count(" serves ") == 1
 
 
 def test_an_archive_is_preloaded_once(account, daemon, tmp_path):
@@ -155,7 +155,7 @@ def test_an_archive_is_preloaded_once(account, daemon, tmp_path):
 def test_a_container_with_a_new_host_name_finds_the_data(account, host, name):
     account.python(PUT)
     account.cli("stop")
-    own_data_dir(account).rename(own_data_dir(account).with_name(name))
+    account.data_dir.rename(account.data_dir.with_name(name))
     assert stored(account, FAKE_HOST="another") == ["name"]
 
 
@@ -215,9 +215,7 @@ def test_the_job_after_a_removal_of_the_cache_starts_a_new_one(account):
 def test_a_job_has_its_cache_after_a_socket_was_removed(account, name):
     account.cli("run", "--", "kerncache", "put", "old", "/etc/passwd")
     (account.runtime_dir / name).unlink()
-    wait_until(
-        lambda: "was removed" in (own_data_dir(account) / "kerncached.log").read_text(), "it"
-    )
+    wait_until(lambda: "was removed" in (account.data_dir / "kerncached.log").read_text(), "it")
     assert account.python(PUT).stderr == ""
     assert stored(account) == ["name", "old"]
 

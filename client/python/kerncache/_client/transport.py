@@ -247,7 +247,8 @@ class Transport:
                     return
                 if event.state != pb.LeaseEvent.WAITING or time.monotonic() > deadline:
                     break
-                on_wait(event.detail)
+                if event.detail:  # Otherwise the daemon is still asking the remote tier.
+                    on_wait(event.detail)
             else:
                 raise Error("INTERNAL", "the daemon ended a lease's stream without a decision")
         yield pb.LeaseEvent.DECLINED
