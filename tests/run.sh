@@ -3,7 +3,7 @@
 #
 #   tests/run.sh [STEP...]     default: build style tidy ctest pytest newest sanitize
 #   tests/run.sh releases      tests the plug-ins on each supported torch, or on those in $RELEASES
-#   tests/run.sh newest        the same on the newest torch alone
+#   tests/run.sh newest        the core of those tests on the newest torch alone
 #   tests/run.sh wheel         builds the wheel and tests it, which needs micromamba
 #   tests/run.sh tools         installs JAX, FlashInfer, DeepGEMM and Helion, and tests with them
 #   tests/run.sh engines       the same with vLLM, SGLang, their compilers and MagiCompiler
@@ -158,7 +158,7 @@ test_release() {
   [[ -x $venv/bin/python ]] || python3 -m venv --without-pip "$venv"
   install_into "$venv" "torch==$1.*" --requirement tests/requirements-releases.txt \
     --editable client/python &&
-    PATH=$venv/bin:$PATH "${pytest[@]}" -m every_release tests/{client/python,e2e,server/tuner}
+    PATH=$venv/bin:$PATH "${pytest[@]}" -m "$marks" tests/{client/python,e2e,server/tuner}
 }
 
 test_releases() {
@@ -200,7 +200,8 @@ for step; do
     pytest) check "${pytest[@]}" ;;
     newest | releases)
       read -rd '' -a releases <<<"${RELEASES:-$(torch_releases)}" || true
-      if [[ $step == newest ]]; then releases=("${releases[@]:0:1}"); fi
+      marks=every_release
+      if [[ $step == newest ]]; then releases=("${releases[@]:0:1}") marks+=" and not long"; fi
       test_releases "${releases[@]}"
       ;;
     wheel) check test_wheel ;;

@@ -20,6 +20,7 @@ def places(outcome):
 
 
 @pytest.mark.every_release
+@pytest.mark.long
 def test_only_a_fact_that_is_missing_from_a_record_shows(daemon, workers, env, tmp_path):
     def run(directory, *arguments, **more):
         more |= {"KERNCACHE_SKIP_TRACING": 1}

@@ -80,6 +80,7 @@ def test_ddp_and_checkpointing_start_cold_warm_and_half_warm(node, train):
 
 
 @pytest.mark.skipif(bool(internals.EARLY_BACKWARD.lacks()), reason="needs torch 2.10")
+@pytest.mark.long
 def test_tensor_parallelism_and_its_optimizer_are_not_traced_again(node, train):
     def steps(learning_rate, skip_tracing=1):
         arguments = {"workload": "tensor_parallel.py", "KERNCACHE_SKIP_TRACING": skip_tracing}
@@ -91,6 +92,7 @@ def test_tensor_parallelism_and_its_optimizer_are_not_traced_again(node, train):
     assert steps(0.2, skip_tracing=0) == [["bytecode_tracing"]] * 2
 
 
+@pytest.mark.long
 def test_no_rank_skips_a_collective_that_compiling_runs(node, train, tmp_path):
     """The second time, rank 0 has all that the first job left behind, and rank 1 no graphs."""
     for _ in range(2):

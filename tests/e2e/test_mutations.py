@@ -6,7 +6,7 @@ import pytest
 from support.leaks import PLANTED, find_leaks
 from support.workers import WHOLE_EXIT, through_kerncache
 
-pytestmark = pytest.mark.every_release
+pytestmark = [pytest.mark.every_release, pytest.mark.long]
 
 
 def test_each_change_misses_and_gets_its_own_answer(daemon, workers):
