@@ -35,10 +35,12 @@ def test_each_edit_is_noticed_ignored_or_refused(run_cases, reasons):
     lines = [each["comments"]["counts"]["graph_breaks"][1][-1][0] for each in (first, edited)]
     assert lines[1] == lines[0] + 3
 
+    found = reasons()
     for name, text in refused.items():
         words = text.splitlines()[0].removeprefix("# ")
-        assert any(f"case_{name}." in frame and words in why for frame, why in reasons()), name
-    assert any(why == "L['self']._modules['child'].beta differs" for _, why in reasons())
+        module = "torch.optim." if name == "own_optimizer" else f"case_{name}."
+        assert any(module in frame and words in why for frame, why in found), name
+    assert any(why == "L['self']._modules['child'].beta differs" for _, why in found)
 
 
 # Each is a place in a model, and what may stand there.
