@@ -38,6 +38,8 @@ def run_case(name):
         traced.add(str(self.output.dynamo_compile_id))
 
     InstructionTranslator.__init__ = counting
+    # Newer releases keep settings per thread, and another thread has forked this process.
+    call_eager_kernels()
     try:
         torch.seed()
         case = importlib.import_module(name)
