@@ -100,13 +100,12 @@ class Build:
         names = ["compiler"]
         for source in self._sources:
             code = c_text.code_of(source.read_text())
-            _refuse_unshareable(code)
+            refuse_unshareable(code)
             names += (f"beside {name}" for name in sorted(c_text.find_requests(code).quoted))
             names += self.header_facts(source, code)
         names += (f"library {name}" for name in self._link_line[1])
         facts = {name: str(self.observe(name)) for name in names}
-        if changed := native_files.find_changed_since(self._reads_from):
-            raise UncheckableError(f"{os.path.basename(changed)} changed while it was in use")
+        refuse_if_changed_since(self._reads_from)
         return facts
 
     def header_facts(self, source: Path, code: str) -> list[str]:
@@ -116,10 +115,10 @@ class Build:
         if not known:
             with tempfile.NamedTemporaryFile("r") as depfile:
                 arguments = *self._options, *_KEEP_CLOCK, "-E", "-MD", "-MF", depfile.name, source
-                output = _output((self._compiler, *arguments))
+                output = output_of((self._compiler, *arguments))
                 _, _, *headers = shlex.split(depfile.read().replace("\\\n", " "))
             output = re.sub(r"^# .*", "", output, flags=re.MULTILINE)
-            _refuse_unshareable(output)
+            refuse_unshareable(output)
             known.append(list(_describe_headers(self.header_path, code, headers, output)))
         return known[0]
 
@@ -211,16 +210,21 @@ def _describe_headers(
 
 @native_files.remembered
 def _code_of(path: str) -> str:
-    _refuse_unshareable(code := c_text.code_of(native_files.text(path)))
+    refuse_unshareable(code := c_text.code_of(native_files.text(path)))
     return code
 
 
 _requests_in = native_files.remembered(c_text.find_requests)
 
 
-def _refuse_unshareable(code: str) -> None:
+def refuse_unshareable(code: str) -> None:
     if use := c_text.find_unshareable(code):
         raise UncheckableError(f"its code uses {use}")
+
+
+def refuse_if_changed_since(time_ns: int) -> None:
+    if changed := native_files.find_changed_since(time_ns):
+        raise UncheckableError(f"{os.path.basename(changed)} changed while it was in use")
 
 
 def _join_arguments(options: Sequence[str]) -> Iterator[str]:
@@ -229,7 +233,7 @@ def _join_arguments(options: Sequence[str]) -> Iterator[str]:
         yield word + next(words, "") if word in _PLACE_OPTIONS else word
 
 
-def _output(command: tuple[object, ...], check: bool = True) -> str:
+def output_of(command: tuple[object, ...], check: bool = True) -> str:
     english = {**os.environ, "LC_ALL": "C"}
     words = list(map(str, command))
     done = subprocess.run(words, env=english, capture_output=True, check=check, timeout=120)
@@ -239,7 +243,7 @@ def _output(command: tuple[object, ...], check: bool = True) -> str:
 @native_files.remembered
 def _run(command: tuple[object, ...], environment: str) -> str:
     """`environment` only tells calls apart."""
-    return _output(command)
+    return output_of(command)
 
 
 @native_files.remembered
@@ -268,7 +272,7 @@ def _compiler_digest(compiler: str, plan: str, environment: str) -> str:
     names = [compiler, "ld", *(step[0] for step in steps)]
     programs = list(filter(None, map(shutil.which, names)))
     if ldd := shutil.which("ldd"):
-        files += re.findall(r"=> (/.*) \(", _output((ldd, *programs), check=False))
+        files += re.findall(r"=> (/.*) \(", output_of((ldd, *programs), check=False))
     counted = [each for each in programs + files if not _C_LIBRARY.match(os.path.basename(each))]
     for file in counted:
         native_files.watch(file)

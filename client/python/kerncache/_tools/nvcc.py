@@ -13,7 +13,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -103,8 +102,7 @@ class Toolchain:
         has_computed = False
         for command, source in compiles:
             code = c_text.code_of(source.read_text())
-            if use := c_text.find_unshareable(code):
-                raise UncheckableError(f"its code uses {use}")
+            native.refuse_unshareable(code)
             requests = c_text.find_requests(code)
             has_computed |= requests.has_computed
             headers += (f"header {source.parent / name}" for name in sorted(requests.quoted))
@@ -125,8 +123,7 @@ class Toolchain:
             headers = [each for each in headers if each != "listing"]
         names += _SEARCH_PATH + json.dumps(list(dict.fromkeys(path)), ensure_ascii=False), *headers
         facts = {name: self.observe(name) for name in map(self.portable, dict.fromkeys(names))}
-        if changed := native_files.find_changed_since(self._began):
-            raise UncheckableError(f"{os.path.basename(changed)} changed while it was in use")
+        native.refuse_if_changed_since(self._began)
         return facts
 
     def _is_users(self, place: str) -> bool:
@@ -137,7 +134,8 @@ class Toolchain:
 def _steps(command: Sequence[str], source: Path) -> Iterator[list[str]]:
     """The commands that nvcc runs. It preprocesses once for the host and once for each GPU."""
     variables: dict[str, str] = {}
-    for line in re.findall(r"^#\$ (.*)", _output(*command, "--dryrun", str(source)), re.MULTILINE):
+    plan = native.output_of((*command, "--dryrun", source))
+    for line in re.findall(r"^#\$ (.*)", plan, re.MULTILINE):
         if assignment := re.fullmatch(r"(\w+)=(.*)", line):
             variables[assignment[1]] = assignment[2]
         elif not line.startswith(("rm ", "--")):
@@ -162,10 +160,6 @@ def _only_flags(options: list[str], source: Path) -> list[str]:
 
 def _programs_of(compiler: str) -> list[str]:
     return [
-        _output(compiler, f"-print-prog-name={name}").strip() for name in ("cc1plus", "as", "ld")
+        native.output_of((compiler, f"-print-prog-name={name}")).strip()
+        for name in ("cc1plus", "as", "ld")
     ]
-
-
-def _output(*command: str) -> str:
-    done = subprocess.run(command, capture_output=True, check=True, timeout=120)
-    return os.fsdecode(done.stdout + done.stderr)
