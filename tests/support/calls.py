@@ -75,7 +75,9 @@ class Lease:
     def advance(self):
         """Returns the next state that differs, or "ENDED"."""
         for event in self._call:
-            if (state := pb.LeaseEvent.State.Name(event.state)) != self.state:
+            state = pb.LeaseEvent.State.Name(event.state)
+            is_undecided = state == "WAITING" and not event.detail  # A slow tier causes these.
+            if state != self.state and not is_undecided:
                 self.state, self.detail = state, event.detail
                 return state
         return "ENDED"

@@ -188,8 +188,13 @@ bool Directory::MakeDirectories(const fs::path& name) const {
   if (name.empty()) return false;
   const fs::path path = root_ / name;
   const auto make = [&] {
-    if (mkdir(path.c_str(), mode_) != 0) return errno == EEXIST;
-    if (mode_ != S_IRWXU) chmod(path.c_str(), mode_);  // Whatever the umask is.
+    if (mkdir(path.c_str(), mode_) == 0) {
+      if (mode_ != S_IRWXU) chmod(path.c_str(), mode_);  // Whatever the umask is.
+      return true;
+    }
+    if (errno != EEXIST) return false;
+    // Another node has made it, perhaps just after this one cached its absence.
+    Revalidate(name);
     return true;
   };
   return make() || (IsGone(errno) && MakeDirectories(name.parent_path()) && make());
@@ -199,7 +204,6 @@ absl::StatusOr<bool> Directory::Create(const std::string& name, std::string_view
   constexpr int kFlags = O_WRONLY | O_CREAT | O_EXCL;
   Descriptor file = OpenFile(name, kFlags);
   if (!file.valid() && IsGone(errno) && MakeDirectories(fs::path(name).parent_path())) {
-    Revalidate(fs::path(name).parent_path());
     file = OpenFile(name, kFlags);
   }
   if (!file.valid() && errno == EEXIST) return false;

@@ -175,9 +175,18 @@ def test_sharing_goes_on_after_a_purge(plain_node, own, loss):
 
 
 def test_cold_nodes_make_each_entry_once_despite_caches_and_clocks(mounted_node, own):
-    nodes = [mounted_node(delay_us=2000, clock_skew=skew) for skew in (-20, 0, 20, 7200)]
+    nodes = [mounted_node(delay_us=2000, clock_skew=skew) for skew in (-20, 0, 20, 30)]
     assert sorted(make_all_cold(nodes, 12), key=int) == [str(number) for number in range(12)]
     wait_until(lambda: not list(own.glob("v1/*/leases/*")), "the leases to be removed")
+
+
+def test_a_clock_that_is_hours_ahead_costs_a_second_compile_and_no_wait(mounted_node):
+    nodes = mounted_node(), mounted_node(clock_skew=7200)
+    leases = [Lease(node.stub("Cache"), "a", "p") for node in nodes]
+    assert [lease.state for lease in leases] == ["GRANTED", "GRANTED"]
+    for node in nodes:
+        publish(node, {"a": b"x"})
+    assert mounted_node().client().get(Key("a")) == b"x"
 
 
 def test_a_lease_is_renewed_and_a_killed_makers_passes_to_one_node(mounted_node, own):
