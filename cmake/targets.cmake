@@ -86,6 +86,20 @@ function(kerncache_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 endfunction()
 
+# Puts the text of files into a source that defines `function`, and sets `result` to its path. See
+# embed.cmake.
+function(kerncache_embed result function header root)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/${function}.cc)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} "-DSOURCES=${ARGN}" -DROOT=${root} -DFUNCTION=${function}
+            -DHEADER=${header} -DOUTPUT=${output} -P ${script}
+    DEPENDS ${ARGN} ${script}
+    VERBATIM)
+  set(${result} ${output} PARENT_SCOPE)
+endfunction()
+
 # Compiles one .proto file, named relative to ROOT, into the library NAME. Its services go into
 # the library GRPC, so that messages can be used without gRPC.
 function(kerncache_proto name file)

@@ -17,4 +17,9 @@ std::string Quote(std::string_view text) {
                      text.size() > kShown ? "..." : "");
 }
 
+bool IsDigest(std::string_view text) {
+  return text.size() >= 10 && text.find_first_of("0123456789") != text.npos &&
+         text.find_first_not_of("0123456789abcdefghijklmnopqrstuvwxyz") == text.npos;
+}
+
 }  // namespace kerncache

@@ -98,6 +98,15 @@ absl::StatusOr<absl::Duration> ParseDuration(std::string_view text) {
   return absl::Seconds(total);
 }
 
+std::string FormatNumber(uint64_t number) {
+  if (number < 1000) return std::to_string(number);
+  return fmt::format("{},{:03}", FormatNumber(number / 1000), number % 1000);
+}
+
+std::string FormatCount(uint64_t count, std::string_view one, std::string_view many) {
+  return fmt::format("{} {}", FormatNumber(count), count == 1 ? one : many);
+}
+
 std::string FormatSize(uint64_t bytes) {
   return FormatQuantity(static_cast<double>(bytes), kSizeUnits);
 }

@@ -22,6 +22,12 @@ absl::StatusOr<uint64_t> ParseSize(std::string_view text);
 // Reads "90s", "7d", "2 weeks" or "1h 30m". Every number but a lone 0 needs a unit.
 absl::StatusOr<absl::Duration> ParseDuration(std::string_view text);
 
+// Returns "12,000".
+std::string FormatNumber(uint64_t number);
+
+// Returns "1 entry" or "12,000 entries".
+std::string FormatCount(uint64_t count, std::string_view one, std::string_view many);
+
 // Returns "512 B" or "1.5 GiB".
 std::string FormatSize(uint64_t bytes);
 

@@ -1,11 +1,5 @@
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cu *.cuh arguments.h)
-set(embedded ${CMAKE_CURRENT_BINARY_DIR}/sources.cc)
-add_custom_command(
-  OUTPUT ${embedded}
-  COMMAND ${CMAKE_COMMAND} "-DSOURCES=${cuda_sources}" -DROOT=${PROJECT_SOURCE_DIR}
-          -DOUTPUT=${embedded} -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
-  DEPENDS ${cuda_sources} embed.cmake
-  VERBATIM)
+kerncache_embed(embedded CudaSources kernels/sources.h ${PROJECT_SOURCE_DIR} ${cuda_sources})
 
 file(GLOB family_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cc)
 list(FILTER family_sources EXCLUDE REGEX ^launch/)

@@ -5,13 +5,11 @@
 
 #include <span>
 
+#include "common/source_file.h"
+
 namespace kerncache {
 
-struct SourceFile {
-  const char* name;
-  const char* text;
-};
-
+// They are named by their paths in the repository, as they include each other.
 std::span<const SourceFile> CudaSources();
 
 }  // namespace kerncache

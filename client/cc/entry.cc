@@ -6,8 +6,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 #include "client/cc/memos.h"
+#include "client/cc/report.h"
 #include "client/cpp/requests.h"
 #include "client/cpp/settings.h"
+#include "common/run.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "common/time.h"
@@ -40,7 +42,10 @@ std::string UncacheableMemo(const v1::Key& key) {
 }  // namespace
 
 Entry::Entry(const ClientOptions& options)
-    : options_(options), client_(options), connection_(options) {
+    : options_(options),
+      client_(options),
+      connection_(options),
+      report_(NewReport(options.default_namespace, "compiler", start_)) {
   if (ReadMemo(FrozenMemo(options)) != options.endpoint) return;
   ClientOptions short_timeout = options;
   short_timeout.timeout = std::min(options.timeout, kTimeoutWhenFrozen);
@@ -50,7 +55,8 @@ Entry::Entry(const ClientOptions& options)
   }
 }
 
-bool Entry::Find(CompileKey compile_key, Use use) {
+bool Entry::Find(const std::string& source, CompileKey compile_key, Use use) {
+  report_ = NewReport(options_.default_namespace, source, start_);
   compile_key_ = std::move(compile_key);
   if (!usable_) return false;
   const absl::Time deadline = absl::Now() + MaxWait();
@@ -105,18 +111,19 @@ absl::Status Entry::Download(const v1::Key& key, v1::Entry& entry, std::string& 
 }
 
 std::optional<v1::Entry> Entry::FetchOne(const v1::Key& key, Use use, bool& taken) {
-  const absl::Time started = absl::Now();
   v1::Entry entry;
   std::string bytes;
   const absl::Status call = Download(key, entry, bytes);
   if (absl::IsNotFound(call) || absl::IsDataLoss(call) || !CheckCall(call)) return std::nullopt;
 
-  const absl::StatusOr<Choice> choice = Choose(entry, bytes, started, use);
+  const absl::StatusOr<Choice> choice = Choose(entry, bytes, start_, use);
   if (!CheckCall(choice.status())) return std::nullopt;
   taken = choice->taken;
   if (!choice->has_fresh || choice->has_wrong) outdated_.push_back(entry);
   has_wrong_ |= choice->has_wrong;
-  Report(choice->outcome);
+  if (taken) AddSpan(report_, v1::LOADING, compile_key_.key, start_);
+  *report_.add_outcomes() = choice->outcome;
+  Report();
   return entry;
 }
 
@@ -130,7 +137,11 @@ bool Entry::WaitOrLease(absl::Time deadline) {
   options.on_wait = [&](std::string_view holder) {
     if (!holder.empty()) holders.emplace(holder);
   };
+  const absl::Time asked = absl::Now();
   absl::StatusOr<Lease> lease = client_.AcquireLease(key, options);
+  if (!holders.empty()) {
+    AddSpan(report_, v1::WAITING, key, asked).set_holder(FitText(*holders.begin(), kMaxPlaceSize));
+  }
   if (!CheckCall(lease.status())) return false;
   // One holder who stores nothing may have been killed. If it could not store anything, or a second
   // did not either, then the rest gain nothing by taking turns, and each passes the lease on.
@@ -187,21 +198,25 @@ void Entry::GiveUp() {
   lease_.reset();
 }
 
-void Entry::CountBypass(const std::string& name, std::string_view reason) {
-  v1::ReportRequest::Outcome outcome;
+void Entry::CountBypass(const std::string& name, std::string_view reason, bool is_compile) {
+  v1::ReportRequest::Outcome& outcome = *report_.add_outcomes();
   outcome.mutable_key()->set_namespace_(options_.default_namespace);
   outcome.mutable_key()->set_kind(kKind);
   outcome.mutable_key()->set_name(name.empty() ? "compiler" : FitText(name, kMaxReasonSize));
   outcome.set_bypass(FitText(std::string(reason), kMaxReasonSize));
-  Report(std::move(outcome));
+  if (is_compile) AddSpan(report_, v1::COMPILING, outcome.key(), start_);
+  Report();
 }
 
-void Entry::Report(v1::ReportRequest::Outcome outcome) {
-  if (!usable_) return;
-  v1::ReportRequest request;
-  request.set_namespace_(options_.default_namespace);
-  *request.add_outcomes() = std::move(outcome);
-  CheckCall(connection_.Call<v1::ReportResponse>(request).status());
+void Entry::CountCompile() {
+  AddSpan(report_, v1::COMPILING, compile_key_.key, start_);
+  Report();
+}
+
+void Entry::Report() {
+  if (usable_) CheckCall(connection_.Call<v1::ReportResponse>(report_).status());
+  report_.clear_outcomes();
+  report_.clear_spans();
 }
 
 bool Entry::CheckCall(const absl::Status& status) {

@@ -23,7 +23,7 @@ class Entry {
 
   // Offers the stored variants to `use`, newest first, and returns whether it took one. Before it
   // gives up, it waits for whoever is compiling the same, and takes the lease if nobody is.
-  bool Find(CompileKey compile_key, Use use);
+  bool Find(const std::string& source, CompileKey compile_key, Use use);
 
   // Whether to compile for Publish. If not, the daemon has failed.
   bool is_usable() const { return usable_; }
@@ -31,8 +31,11 @@ class Entry {
   // Adds a variant that took `cost` to make, and ends the lease.
   void Publish(Variant variant, absl::Duration cost);
 
-  // Has the daemon count a compile that cannot be cached.
-  void CountBypass(const std::string& name, std::string_view reason);
+  // Has the daemon count a command that cannot be cached.
+  void CountBypass(const std::string& name, std::string_view reason, bool is_compile);
+
+  // Has the daemon count this process's time as compiling, apart from its waits.
+  void CountCompile();
 
   // Says that the compile fails or cannot be stored, so that the user's others of the same key do
   // not wait for one another. Call before GiveUp.
@@ -50,7 +53,8 @@ class Entry {
   // Returns whether another process has stored a variant meanwhile.
   bool WaitOrLease(absl::Time deadline);
   bool IsKnownUncacheable() const;
-  void Report(v1::ReportRequest::Outcome outcome);
+  // Sends what `report_` has gathered.
+  void Report();
   // Returns whether the call worked.
   bool CheckCall(const absl::Status& status);
 
@@ -58,6 +62,8 @@ class Entry {
   Client client_;
   Connection connection_;
   bool usable_ = true;
+  const absl::Time start_ = absl::Now();
+  v1::ReportRequest report_;
 
   CompileKey compile_key_;
   // Set once a stored value has proved unusable: the caller's own namespace, and the checksum of

@@ -12,6 +12,7 @@
 #include "client/cc/key.h"
 #include "client/cc/memos.h"
 #include "client/cc/outputs.h"
+#include "client/cc/report.h"
 #include "client/cc/toolchain.h"
 #include "client/cc/variants.h"
 #include "client/cpp/endpoint.h"
@@ -96,8 +97,8 @@ absl::StatusOr<bool> ServeQuickly(const Words& command) {
   KC_ASSIGN_OR_RETURN(const Choice choice, Choose(entry, bytes, started, restore));
   if (!choice.taken) return false;
 
-  v1::ReportRequest report;
-  report.set_namespace_(options.default_namespace);
+  v1::ReportRequest report = NewReport(options.default_namespace, compile.source, started);
+  AddSpan(report, v1::LOADING, compile_key.key, started);
   *report.add_outcomes() = choice.outcome;
   daemon.Count(run, get, report);
   return true;

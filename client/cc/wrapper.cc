@@ -2,6 +2,8 @@
 
 #include <sys/wait.h>
 
+#include <algorithm>
+
 #include "client/cc/command_line.h"
 #include "client/cc/entry.h"
 #include "client/cc/fresh_compile.h"
@@ -35,7 +37,8 @@ absl::StatusOr<std::optional<int>> Serve(const Words& command, Entry& entry) {
     fmt::print(stderr, "kerncache: check of {} failed: {}\n", Quote(compile.source), difference);
     return WrongValueError("check failed: " + difference);
   };
-  const bool is_hit = entry.Find(compile_key, IsChecking() ? Use(check) : Use(restore));
+  const bool is_hit =
+      entry.Find(compile.source, compile_key, IsChecking() ? Use(check) : Use(restore));
   if (!fresh) {
     if (is_hit) return 0;
     if (!entry.is_usable()) return std::nullopt;
@@ -44,10 +47,14 @@ absl::StatusOr<std::optional<int>> Serve(const Words& command, Entry& entry) {
   KC_ASSIGN_OR_RETURN(FreshCompile made, *std::move(fresh));
   if (!is_hit && made.variant.ok()) {
     entry.Publish(*std::move(made.variant), made.cost);
+    entry.CountCompile();
   } else if (!is_hit) {
     if (PassedOnSignal() == 0 && WIFEXITED(made.status)) entry.NoteUncacheable();
     entry.GiveUp();
-    if (made.status == 0) entry.CountBypass(compile_key.key.name(), Message(made.variant.status()));
+    if (made.status == 0) {
+      entry.CountBypass(compile_key.key.name(), Message(made.variant.status()),
+                        /*is_compile=*/true);
+    }
   }
   return made.status;
 }
@@ -72,7 +79,8 @@ std::optional<int> CompileThroughCache(const Words& command, const ClientOptions
   if (status.ok()) return *status;
   entry.NoteUncacheable();
   entry.GiveUp();
-  entry.CountBypass(NameOfCommand(command), Message(status.status()));
+  const bool is_compile = std::ranges::count(command, "-c") > 0;
+  entry.CountBypass(NameOfCommand(command), Message(status.status()), is_compile);
   return std::nullopt;
 }
 

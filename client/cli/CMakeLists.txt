@@ -2,11 +2,16 @@ find_package(LibArchive REQUIRED)
 
 kerncache_library(cli_archive SOURCES archive.cc output.cc DEPS client LibArchive::LibArchive)
 kerncache_library(cli_tables SOURCES tables/csv.cc tables/problems.cc DEPS kernels)
+set(page ${CMAKE_CURRENT_SOURCE_DIR}/report/page)
+file(GLOB page_files CONFIGURE_DEPENDS ${page}/*)
+kerncache_embed(embedded PageFiles client/cli/report/page_files.h ${page} ${page_files})
 kerncache_program(kerncache-cli
   SOURCES activity.cc cc.cc command.cc commands.cc completion.cc daemon_settings.cc doctor.cc
           export.cc gemm_output.cc job.cc jobs.cc list.cc main.cc own_daemon.cc parser.cc pin.cc
-          prefetch.cc remove.cc run.cc running_daemon.cc runs.cc selection.cc settings.cc show.cc
-          snapshot.cc status.cc stop.cc subprocess.cc top.cc transfer.cc tune.cc verify.cc why.cc
+          prefetch.cc remove.cc run.cc running_daemon.cc selection.cc settings.cc show.cc
+          snapshot.cc status.cc stop.cc subprocess.cc top.cc transfer.cc tune.cc verify.cc
+          report/page.cc report/report.cc report/runs.cc report/verdict.cc report/why.cc
+  GENERATED ${embedded}
   DEPS cc cli_archive client cli_tables CLI11::CLI11)
 
 # Loading abseil's 30 libraries takes a third of a hit. Where there are archives, they come first.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "client/cli/commands.h"
+#include "common/time.h"
 #include "common/units.h"
 #include "fmt/core.h"
 
@@ -92,8 +93,8 @@ void PrintTotals(const v1::Stats& stats, const v1::DaemonStatus& daemon, Counter
   fmt::print("\n{}", table.Render());
 }
 
-absl::Status Stats(Context& context) {
-  KC_ASSIGN_OR_RETURN(const auto stats, context.connection.Call<v1::Stats>(v1::GetStatsRequest()));
+absl::Status Stats(const v1::GetStatsRequest& request, Context& context) {
+  KC_ASSIGN_OR_RETURN(const auto stats, context.connection.Call<v1::Stats>(request));
   if (context.json) {
     PrintJson(stats);
     return absl::OkStatus();
@@ -154,13 +155,17 @@ Table LeaseTable(const v1::ListLeasesResponse& response) {
 }
 
 Command StatsCommand() {
-  return {
-      "stats", "Show hit rates, time saved and disk use",
-      "Counts outlive a restart, and cover the namespaces that you may read. A value that "
-      "its reader\nrejected counts as a miss. TIME SAVED adds up what readers reported: the cost "
-      "of a value that\nthey used, less the time to load it. For readers that do not report, it "
-      "takes the whole cost.",
-      Stats};
+  Command command{"stats", "Show hit rates, time saved and disk use",
+                  "Counts outlive a restart, and cover the namespaces that you may read. A value "
+                  "that its reader\nrejected counts as a miss. TIME SAVED is wall time."};
+  v1::GetStatsRequest& request = command.Runs(Stats);
+  command.Option("--since", "TIME", "Count only the last 7d, say, in whole hours",
+                 [&request](const std::string& word) -> absl::Status {
+                   KC_ASSIGN_OR_RETURN(const absl::Duration since, ParseDuration(word));
+                   *request.mutable_since() = ToProto(since);
+                   return absl::OkStatus();
+                 });
+  return command;
 }
 
 Command LeasesCommand() {

@@ -32,6 +32,7 @@ Command PinCommand();
 Command PrefetchCommand();
 Command FlushCommand();
 Command PutCommand();
+Command ReportCommand();
 Command RmCommand();
 Command RunCommand();
 Command CcCommand();

@@ -70,6 +70,9 @@ constexpr Dimension kDimensions[] = {
     {"rank", "RANK", v1::SummarizeRequest::RANK},
     {"kind", "KIND", v1::SummarizeRequest::KIND},
     {"age", "LAST USE", v1::SummarizeRequest::AGE},
+    {"label", "LABEL", v1::SummarizeRequest::LABEL},
+    {"torch", "TORCH", v1::SummarizeRequest::TORCH},
+    {"gpu", "GPU", v1::SummarizeRequest::GPU},
 };
 
 absl::StatusOr<std::vector<Dimension>> ParseDimensions(const std::string& list) {
@@ -78,7 +81,8 @@ absl::StatusOr<std::vector<Dimension>> ParseDimensions(const std::string& list) 
     const Dimension* found = std::ranges::find(kDimensions, StdView(word), &Dimension::word);
     if (found == std::end(kDimensions)) {
       return absl::InvalidArgumentError(fmt::format(
-          "--by: {} is not one of namespace, config-hash, rank, kind, age", Quote(StdView(word))));
+          "--by: {} is not one of namespace, config-hash, rank, kind, age, label, torch, gpu",
+          Quote(StdView(word))));
     }
     dimensions.push_back(*found);
   }
@@ -91,7 +95,16 @@ struct DuArguments {
 };
 
 absl::Status Du(const DuArguments& args, Context& context) {
-  KC_ASSIGN_OR_RETURN(const std::vector<Dimension> dimensions, ParseDimensions(args.by));
+  KC_ASSIGN_OR_RETURN(std::vector<Dimension> dimensions, ParseDimensions(args.by));
+  const auto has = [&](std::string_view word) {
+    return std::ranges::count(dimensions, word, &Dimension::word) > 0;
+  };
+  // A config hash is shown with what it stands for. A script gets just what it has asked for.
+  for (const std::string_view word : {"torch", "gpu"}) {
+    if (has("config-hash") && !has(word) && !context.json) {
+      dimensions.push_back(*std::ranges::find(kDimensions, word, &Dimension::word));
+    }
+  }
   v1::SummarizeRequest request;
   *request.mutable_filter() = args.filter;
   std::vector<std::string> headings = {">SIZE", ">COMPRESSED", ">SHARE", ">ENTRIES"};
@@ -137,11 +150,12 @@ Command LsCommand() {
 Command DuCommand() {
   Command command{"du", "Add up entries by group",
                   "COMPRESSED counts bytes that entries share once for each of them; `stats` has "
-                  "the real disk use."};
+                  "the real disk use.\nAn entry counts for each of its labels."};
   DuArguments& args = command.Runs(Du);
-  command.Option("--by", "LIST",
-                 "Any of namespace,config-hash,rank,kind,age (default: namespace,kind)",
-                 Into(args.by));
+  command.Option(
+      "--by", "LIST",
+      "Any of namespace,config-hash,rank,kind,age,label,torch,gpu (default: namespace,kind)",
+      Into(args.by));
   AddFilterOptions(command, args.filter);
   return command;
 }

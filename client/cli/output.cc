@@ -124,15 +124,6 @@ std::string ToJson(const google::protobuf::Message& message) {
 
 void PrintJson(const google::protobuf::Message& message) { fmt::print("{}\n", ToJson(message)); }
 
-std::string FormatNumber(uint64_t number) {
-  if (number < 1000) return std::to_string(number);
-  return fmt::format("{},{:03}", FormatNumber(number / 1000), number % 1000);
-}
-
-std::string FormatCount(uint64_t count, std::string_view one, std::string_view many) {
-  return fmt::format("{} {}", FormatNumber(count), count == 1 ? one : many);
-}
-
 std::string FormatEntries(uint64_t entries, uint64_t size) {
   return fmt::format("{} ({})", FormatCount(entries, "entry", "entries"), FormatSize(size));
 }

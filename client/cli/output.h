@@ -10,6 +10,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
+#include "common/units.h"
 #include "google/protobuf/message.h"
 #include "google/protobuf/timestamp.pb.h"
 #include "kerncache/client.h"
@@ -70,14 +71,8 @@ void Warn(std::string_view text);
 std::string ToJson(const google::protobuf::Message& message);
 void PrintJson(const google::protobuf::Message& message);
 
-// Returns "1 entry" or "12,000 entries".
-std::string FormatCount(uint64_t count, std::string_view one, std::string_view many);
-
 // Returns "12 entries (1.5 GiB)".
 std::string FormatEntries(uint64_t entries, uint64_t size);
-
-// Returns "12,000".
-std::string FormatNumber(uint64_t number);
 
 // Returns "87.5%", or "-" if `whole` is 0.
 std::string FormatPercent(uint64_t part, uint64_t whole);

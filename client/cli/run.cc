@@ -10,6 +10,7 @@
 #include "client/cli/job.h"
 #include "client/cli/output.h"
 #include "client/cli/own_daemon.h"
+#include "client/cli/report/verdict.h"
 #include "client/cli/selection.h"
 #include "client/cli/settings.h"
 #include "client/cli/stop.h"
@@ -30,6 +31,7 @@ struct RunArguments {
   bool refresh = false;
   bool check = false;
   bool gemms = false;
+  bool require_warm = false;
 };
 
 // Starts a daemon if need be, and registers the run, which would otherwise begin with the job's
@@ -54,15 +56,32 @@ void ExportShare(const std::filesystem::path& given, const ClientOptions& option
   }
 }
 
-// A container or a batch job takes the user's own daemon with it, so this process outlives the job.
-[[noreturn]] void RunAndFlush(const std::vector<std::string>& words, const ClientOptions& options) {
-  const int status = RunInStead(words);
-  // If there can be no daemon, the job has been told.
-  if (EnsureDaemon(options, Starter::kPartOfRun).ok()) {
-    const absl::Status flushed = FlushUploads(options, options.timeout);
-    if (!flushed.ok() && !absl::IsUnimplemented(flushed)) Warn(Message(flushed));
+// Otherwise the error says what the job compiled, or why that is not known.
+absl::Status CheckWarm(ClientOptions options) {
+  v1::ListRunsRequest request;
+  request.set_id(std::exchange(options.run_id, ""));
+  Connection connection(std::move(options));
+  auto listed = connection.Call<v1::ListRunsResponse>(request);
+  if (listed.ok() && listed->runs().empty())
+    listed = absl::NotFoundError("the daemon never saw it");
+  KC_RETURN_IF_ERROR(WithContext(listed.status(), "cannot tell whether the job was warm"));
+  for (const v1::Run& run : listed->runs()) {
+    if (!run.has_compiled()) continue;
+    const auto report = FetchReport(connection, run.id(), run.label());
+    std::string text = "the job had to compile:\n" + (report.ok() ? RenderCauses(*report) : "");
+    text.pop_back();
+    return absl::FailedPreconditionError(text);
   }
-  ExitLike(status);
+  return absl::OkStatus();
+}
+
+// A container or a batch job takes the user's own daemon with it, so what that has queued for other
+// nodes must be sent before this process ends.
+void FlushOwnDaemon(const ClientOptions& options) {
+  // If there can be no daemon, the job has been told.
+  if (!EnsureDaemon(options, Starter::kPartOfRun).ok()) return;
+  const absl::Status flushed = FlushUploads(options, options.timeout);
+  if (!flushed.ok() && !absl::IsUnimplemented(flushed)) Warn(Message(flushed));
 }
 
 absl::Status Run(const RunArguments& args, Context& context) {
@@ -106,8 +125,15 @@ absl::Status Run(const RunArguments& args, Context& context) {
   if (args.check) setenv("KERNCACHE_CHECK", "1", /*replace=*/1);
   if (args.gemms) setenv("KERNCACHE_GEMMS", "1", /*replace=*/1);
   args.refresh ? StartRefresh() : SetRefreshTimeIfMissing();
-  if (is_own && MayShare(WantedSettings())) RunAndFlush(args.words, options);
-  ExecProgram(args.words);
+  const bool may_share = is_own && MayShare(WantedSettings());
+  if (!may_share && !args.require_warm) ExecProgram(args.words);
+
+  const int status = RunInStead(args.words);
+  if (may_share) FlushOwnDaemon(options);
+  if (status != 0 || !args.require_warm) ExitLike(status);
+  const absl::Status warm = CheckWarm(options);
+  // A miss exits with 1.
+  return warm.ok() ? warm : absl::NotFoundError("--require-warm: " + std::string(Message(warm)));
 }
 
 }  // namespace
@@ -147,6 +173,8 @@ is passed on. That is 127 if there is no such program, and 126 if it cannot be r
               set_skipping)
       .takes_word = true;
   command.Flag("--gemms", "Run PyTorch's GEMMs on tuned kernels, wherever those win", args.gemms);
+  command.Flag("--require-warm", "Exit with 1 if the job succeeded, but had to compile something",
+               args.require_warm);
   const auto add = [&args](const std::string& word) {
     args.words.push_back(word);
     return absl::OkStatus();

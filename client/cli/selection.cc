@@ -68,6 +68,12 @@ Setter IntoLabel(std::string& target) {
   return [&target](const std::string& word) { return CheckLabelText(target = word); };
 }
 
+Setter IntoRunId(std::string& target) {
+  return [&target](const std::string& word) {
+    return word.empty() ? absl::InvalidArgumentError("the run's id is empty") : Into(target)(word);
+  };
+}
+
 absl::StatusOr<v1::Key> FindByName(const std::string& name, const v1::Filter& filter,
                                    const Client& client) {
   const v1::Key exact = KeyFrom(filter, name);

@@ -26,6 +26,7 @@ void AddFilterOptions(Command& command, v1::Filter& filter);
 
 // Refuses an empty label, with which a script's unset variable would select everything.
 Setter IntoLabel(std::string& target);
+Setter IntoRunId(std::string& target);
 
 // Returns the key of the one entry that has the name and matches the filter. Among several, it is
 // the one that `get` would fetch with the same options. NOT_FOUND if there is none.

@@ -12,8 +12,6 @@
 namespace kerncache::cache {
 namespace {
 
-constexpr char kDefaultKind[] = "blob";
-
 void FillDefaults(const Policy& policy, const Caller& caller, v1::Key& key) {
   if (key.namespace_().empty()) key.set_namespace_(policy.HomeOf(caller));
   if (key.kind().empty()) key.set_kind(kDefaultKind);
@@ -30,9 +28,10 @@ absl::StatusOr<std::unique_ptr<Cache>> Cache::Open(store::Store::Options options
   cache->labels_ = std::make_unique<Labels>(cache->store_.get(), [&self = *cache](auto& list) {
     if (Replicator* replicator = self.ReplicatorFor(list.namespace_())) replicator->Push(list);
   });
+  const std::filesystem::path activity = cache->store_->directory().path() / "activity";
+  cache->runs_ = std::make_unique<Runs>(activity / "runs", Runs::Limits());
   cache->activity_files_ = std::make_unique<ActivityFiles>(
-      cache->store_->directory().path() / "activity", cache->store_->now(), &cache->counters_,
-      &cache->runs_, &cache->history_);
+      activity, cache->store_->now(), &cache->counters_, cache->runs_.get(), &cache->history_);
   return cache;
 }
 
@@ -43,7 +42,7 @@ absl::Status Cache::Attach(std::unique_ptr<Tier> tier) {
 
 absl::StatusOr<Caller> Cache::JoinRun(Caller caller, const v1::RunIdentity& identity) {
   KC_RETURN_IF_ERROR(CheckRequest(identity));
-  caller.run = runs_.Join(caller.name, identity, store_->now());
+  caller.run = runs_->Join(caller.name, identity, store_->now());
   return caller;
 }
 
@@ -54,8 +53,10 @@ absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
   Counters::Row& counters = request.peek() ? uncounted_ : counters_.For(candidates.back());
   Run* const run = request.peek() ? nullptr : caller.run.get();
   if (reader && run != nullptr) {
-    run->CountHit();
-    if (!request.reports_saving()) run->CountSaving(FromProto(reader->entry().cost()));
+    run->NoteHit(KeyAskedFor(candidates.back(), request), reader->entry().fields());
+    if (!request.reports_saving()) {
+      run->NoteSaving(FromProto(reader->entry().cost()), nullptr, store_->now());
+    }
     AddRunLabel(caller, candidates.back().namespace_(), reader->entry().key());
   }
   if (reader && !request.peek() && replicator_ != nullptr) {
@@ -64,7 +65,6 @@ absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
   if (reader) return Download(*std::move(reader), &counters, !request.reports_saving());
   if (request.peek() || request.speculative()) return std::nullopt;
   counters.Add(Counter::kMisses);
-  if (run != nullptr) run->CountMiss();
   Miss miss;
   for (v1::Key& key : candidates) *miss.add_tried() = std::move(key);
   *miss.mutable_request() = request;
@@ -74,7 +74,9 @@ absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
 
 void Cache::AddMiss(const Caller& caller, Miss miss) {
   *miss.mutable_time() = ToProto(store_->now());
+  history_.FindRemoval(miss);
   if (caller.run != nullptr) {
+    caller.run->NoteMiss(miss);
     miss.set_run_id(caller.run->id());
     miss.set_label(caller.run->label());
   }
@@ -193,22 +195,31 @@ absl::Status Cache::Report(const Caller& caller, const v1::ReportRequest& reques
   }
   for (int i = 0; i < request.outcomes_size(); ++i) {
     const v1::ReportRequest::Outcome& outcome = request.outcomes(i);
-    row.set_kind(keys[i].kind());
-    Counters::Row& counters = counters_.For(row);
-    counters.Add(Counter::kSavedMilliseconds,
-                 absl::ToInt64Milliseconds(FromProto(outcome.saved())));
-    if (caller.run != nullptr) caller.run->CountSaving(FromProto(outcome.saved()));
     if (!outcome.has_rejection() && !outcome.has_bypass()) continue;
-    counters.Add(outcome.has_bypass() ? Counter::kBypassed : Counter::kRejected);
-    if (caller.run != nullptr) {
-      outcome.has_bypass() ? caller.run->CountBypass() : caller.run->CountRejection();
-    }
+    row.set_kind(keys[i].kind());
+    counters_.For(row).Add(outcome.has_bypass() ? Counter::kBypassed : Counter::kRejected);
     Miss miss;
     *miss.add_tried() = keys[i];
     *miss.mutable_report() = outcome;
     AddMiss(caller, std::move(miss));
   }
+  CountSavings(caller, request, std::move(row));
+  if (caller.run != nullptr) caller.run->NoteSpans(request);
   return absl::OkStatus();
+}
+
+void Cache::CountSavings(const Caller& caller, const v1::ReportRequest& request, v1::Key row) {
+  absl::Duration sum;
+  for (const auto& outcome : request.outcomes()) sum += FromProto(outcome.saved());
+  if (sum == absl::ZeroDuration()) return;
+  const v1::Process* process = request.has_process() ? &request.process() : nullptr;
+  const absl::Duration gain =
+      caller.run == nullptr ? sum : caller.run->NoteSaving(sum, process, store_->now());
+  for (const auto& outcome : request.outcomes()) {
+    row.set_kind(outcome.key().kind().empty() ? kDefaultKind : outcome.key().kind());
+    const absl::Duration share = FromProto(outcome.saved()) * absl::FDivDuration(gain, sum);
+    counters_.For(row).Add(Counter::kSavedMilliseconds, absl::ToInt64Milliseconds(share));
+  }
 }
 
 absl::StatusOr<Put> Cache::BeginPut(const Caller& caller, v1::PutHeader header) {
@@ -227,7 +238,10 @@ absl::StatusOr<Put> Cache::BeginPut(const Caller& caller, v1::PutHeader header) 
                                              std::min(upload.size(), 64 * kKiB)));
     }
     std::vector<std::string> labels(header.labels().begin(), header.labels().end());
-    if (caller.run != nullptr) labels.push_back(caller.run->label());
+    if (caller.run != nullptr) {
+      labels.push_back(caller.run->label());
+      caller.run->NotePut(header, store_->now());
+    }
     return Put(this, std::move(upload), &counters, std::move(permit), std::move(labels));
   };
   absl::StatusOr<Put> put = begin();
@@ -239,6 +253,12 @@ absl::StatusOr<std::optional<std::string>> Cache::GetBytes(const Caller& caller,
                                                            std::string_view writer) {
   v1::GetRequest request;
   *request.mutable_key() = key;
+  return GetBytes(caller, request, writer);
+}
+
+absl::StatusOr<std::optional<std::string>> Cache::GetBytes(const Caller& caller,
+                                                           const v1::GetRequest& request,
+                                                           std::string_view writer) {
   KC_ASSIGN_OR_RETURN(std::optional<Download> download, Get(caller, request));
   if (!download || (!writer.empty() && download->entry().writer() != writer)) return std::nullopt;
   std::string bytes;
@@ -337,7 +357,8 @@ void Cache::OnRemoval(const v1::Key& key, store::Removal why) {
 absl::Status Cache::Maintain() {
   const absl::Status maintained = store_->Maintain();
   labels_->Flush();
-  return maintained.ok() ? activity_files_->SaveIfDue() : maintained;
+  runs_->Maintain();
+  return maintained.ok() ? activity_files_->SaveIfDue(store_->now()) : maintained;
 }
 
 v1::FlushResponse Cache::Flush(absl::Duration max_wait, absl::FunctionRef<bool()> is_wanted) {
@@ -349,7 +370,8 @@ v1::FlushResponse Cache::Flush(absl::Duration max_wait, absl::FunctionRef<bool()
 
 void Cache::Save() {
   labels_->Flush();
-  if (const absl::Status status = activity_files_->Save(); !status.ok()) {
+  for (const std::string& user : runs_->users()) runs_->Settle(user);
+  if (const absl::Status status = activity_files_->Save(store_->now()); !status.ok()) {
     Log(LogLevel::kWarning, "the latest statistics are lost: {}", Message(status));
   }
 }

@@ -64,6 +64,9 @@ class Cache {
   // a `writer`, a value that anyone else wrote is a miss.
   absl::StatusOr<std::optional<std::string>> GetBytes(const Caller& caller, const v1::Key& key,
                                                       std::string_view writer = {});
+  absl::StatusOr<std::optional<std::string>> GetBytes(const Caller& caller,
+                                                      const v1::GetRequest& request,
+                                                      std::string_view writer = {});
   absl::StatusOr<v1::Entry> PutBytes(const Caller& caller, v1::PutHeader header,
                                      std::string_view bytes);
 
@@ -106,8 +109,9 @@ class Cache {
   MissHistory& history() { return history_; }
   Labels& labels() { return *labels_; }
   Leases& leases() { return leases_; }
-  Runs& runs() { return runs_; }
+  Runs& runs() { return *runs_; }
   absl::Time count_start() const { return activity_files_->count_start(); }
+  const CounterHistory& counter_history() const { return activity_files_->counter_history(); }
 
  private:
   Cache(const Leases::Clock& clock, uint64_t in_flight_memory, Leases::Clock steady_clock)
@@ -126,6 +130,8 @@ class Cache {
   absl::StatusOr<std::optional<store::Reader>> Find(const std::vector<v1::Key>& candidates,
                                                     bool peek, Scope scope);
   void AddMiss(const Caller& caller, Miss miss);
+  // Adds to the counters what the outcomes have saved in wall time.
+  void CountSavings(const Caller& caller, const v1::ReportRequest& request, v1::Key row);
   // Gives an entry the label of the caller's run, if any, in the list in `space` or else in the
   // caller's own namespace.
   void AddRunLabel(const Caller& caller, const std::string& space, const v1::Key& key);
@@ -137,7 +143,7 @@ class Cache {
   Counters::Row uncounted_;
   MissHistory history_;
   Leases leases_;
-  Runs runs_;
+  std::unique_ptr<Runs> runs_;
   std::unique_ptr<store::Store> store_;
   std::unique_ptr<Labels> labels_;
   std::unique_ptr<ActivityFiles> activity_files_;

@@ -66,6 +66,33 @@ absl::Status CheckDuration(std::string_view what, const google::protobuf::Durati
   return absl::InvalidArgumentError(fmt::format("the {} must be from 0 to 100 years", what));
 }
 
+// The year 2200 is far enough for any clock, and sums of such times fit into 64 bits.
+absl::Status CheckTime(std::string_view what, const google::protobuf::Timestamp& proto) {
+  const absl::Duration since_1970 = FromProto(proto) - absl::UnixEpoch();
+  if (since_1970 > absl::ZeroDuration() && since_1970 < 2.3 * kMaxDuration) return absl::OkStatus();
+  return absl::InvalidArgumentError(fmt::format("the {} must be from 1970 to 2200", what));
+}
+
+absl::Status CheckProcess(const v1::Process& process) {
+  KC_RETURN_IF_ERROR(CheckText("process's name", process.name(), kMaxProcessSize));
+  KC_RETURN_IF_ERROR(CheckTime("process's start", process.start_time()));
+  KC_RETURN_IF_ERROR(CheckDuration("time saved", process.saved_earlier()));
+  return CheckAmount("the size of the process", process.ByteSizeLong(), 2 * kMaxProcessSize);
+}
+
+absl::Status CheckSpan(const v1::Span& span) {
+  if (span.activity() == v1::ACTIVITY_UNSPECIFIED || !v1::Activity_IsValid(span.activity())) {
+    return absl::InvalidArgumentError("a span's activity is missing or unknown");
+  }
+  if (span.has_key()) KC_RETURN_IF_ERROR(CheckRequest(span.key()));
+  for (const std::string* text :
+       {&span.subject(), &span.location(), &span.group(), &span.holder()}) {
+    KC_RETURN_IF_ERROR(CheckText("span's text", *text, kMaxPlaceSize));
+  }
+  KC_RETURN_IF_ERROR(CheckTime("span's start", span.start_time()));
+  return CheckDuration("span's duration", span.duration());
+}
+
 }  // namespace
 
 absl::Status CheckRequest(const v1::Key& key) {
@@ -123,10 +150,16 @@ absl::Status CheckRequest(const v1::ReportRequest& request) {
     KC_RETURN_IF_ERROR(CheckDuration("time saved", outcome.saved()));
     const std::string& reason = outcome.has_bypass() ? outcome.bypass() : outcome.rejection();
     KC_RETURN_IF_ERROR(CheckAmount("the length of the reason", reason.size(), kMaxReasonSize));
+    KC_RETURN_IF_ERROR(CheckText("remedy", outcome.remedy(), kMaxPlaceSize));
     // The daemon keeps it, with any fields that this release does not know.
     KC_RETURN_IF_ERROR(
         CheckAmount("the size of an outcome", outcome.ByteSizeLong(), 4 * kMaxNameSize));
   }
+  KC_RETURN_IF_ERROR(CheckAmount("the number of spans", request.spans_size(), kMaxOutcomes));
+  if (request.has_process() || !request.spans().empty()) {
+    KC_RETURN_IF_ERROR(CheckProcess(request.process()));
+  }
+  for (const v1::Span& span : request.spans()) KC_RETURN_IF_ERROR(CheckSpan(span));
   return absl::OkStatus();
 }
 
@@ -136,6 +169,10 @@ absl::Status CheckRequest(const v1::Filter& filter) {
   KC_RETURN_IF_ERROR(CheckDuration("time unused", filter.unused_for()));
   if (!filter.label().empty()) KC_RETURN_IF_ERROR(CheckLabel(filter.label()));
   return CheckKind(filter.kind());
+}
+
+absl::Status CheckRequest(const v1::GetStatsRequest& request) {
+  return CheckDuration("time to count back", request.since());
 }
 
 }  // namespace kerncache::cache

@@ -5,10 +5,11 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "kerncache/v1/cache.pb.h"
+#include "kerncache/v1/admin.pb.h"
 
 namespace kerncache::cache {
 
+inline constexpr char kDefaultKind[] = "blob";
 inline constexpr absl::Duration kMaxDuration = absl::Hours(100 * 366 * 24);
 
 absl::Status CheckRequest(const v1::Key& key);
@@ -18,6 +19,7 @@ absl::Status CheckRequest(const v1::LeaseRequest& request);
 absl::Status CheckRequest(const v1::ReportRequest& request);
 absl::Status CheckRequest(const v1::RunIdentity& run);
 absl::Status CheckRequest(const v1::Filter& filter);
+absl::Status CheckRequest(const v1::GetStatsRequest& request);
 
 }  // namespace kerncache::cache
 

@@ -7,6 +7,7 @@
 #include "common/time.h"
 #include "common/version.h"
 #include "server/cache/admin/bulk_operations.h"
+#include "server/cache/admin/summary.h"
 #include "server/cache/requests.h"
 #include "server/resp/keys.h"
 #include "server/resp/session.h"

@@ -3,6 +3,9 @@
 #include "kerncache/v1/admin.grpc.pb.h"
 #include "server/cache/admin/bulk_operations.h"
 #include "server/cache/admin/reports.h"
+#include "server/cache/admin/summary.h"
+#include "server/cache/report/overview.h"
+#include "server/cache/report/run_report.h"
 #include "server/rpc/services.h"
 
 namespace kerncache::rpc {
@@ -38,26 +41,32 @@ class AdminService final : public v1::Admin::Service {
 
   grpc::Status GetStats(grpc::ServerContext* context, const v1::GetStatsRequest* request,
                         v1::Stats* response) override {
-    return AnswerPlainly(cache::GetStats, context, *request, response);
+    return Answer(cache::GetStats, context, *request, response);
   }
 
   grpc::Status ListRuns(grpc::ServerContext* context, const v1::ListRunsRequest* request,
                         v1::ListRunsResponse* response) override {
-    return AnswerPlainly(cache::ListRuns, context, *request, response);
+    return Answer(cache::ListRuns, context, *request, response);
+  }
+
+  grpc::Status GetRunReport(grpc::ServerContext* context, const v1::GetRunReportRequest* request,
+                            v1::RunReport* response) override {
+    return AnswerInSlot(cache::GetRunReport, context, *request, response);
+  }
+
+  grpc::Status GetOverview(grpc::ServerContext* context, const v1::GetOverviewRequest* request,
+                           v1::Overview* response) override {
+    return Answer(cache::GetOverview, context, *request, response);
   }
 
   grpc::Status ListLeases(grpc::ServerContext* context, const v1::ListLeasesRequest* request,
                           v1::ListLeasesResponse* response) override {
-    return AnswerPlainly(cache::ListLeases, context, *request, response);
+    return Answer(cache::ListLeases, context, *request, response);
   }
 
   grpc::Status ExplainMisses(grpc::ServerContext* context, const v1::ExplainMissesRequest* request,
                              v1::ExplainMissesResponse* response) override {
-    auto with_slot = [](cache::Cache& cache, const Caller& caller, const auto& request) {
-      const cache::PerUserSemaphore::Slot slot = cache.admission().scans().Acquire(caller.name);
-      return cache::ExplainMisses(cache, caller, request);
-    };
-    return Answer(with_slot, context, *request, response);
+    return AnswerInSlot(cache::ExplainMisses, context, *request, response);
   }
 
   grpc::Status Summarize(grpc::ServerContext* context, const v1::SummarizeRequest* request,
@@ -116,14 +125,14 @@ class AdminService final : public v1::Admin::Service {
     return call_admitter_.Serve(context, answer, &request, response);
   }
 
-  // For work that has no arguments and cannot fail.
-  grpc::Status AnswerPlainly(auto work, grpc::ServerContext* context, const auto& request,
-                             auto* response) {
-    auto answer = [&](const Caller& caller) {
-      *response = work(cache_, caller);
-      return absl::OkStatus();
+  // For work that reads much, and so waits for one of the caller's slots for scans.
+  grpc::Status AnswerInSlot(auto work, grpc::ServerContext* context, const auto& request,
+                            auto* response) {
+    auto in_slot = [&](cache::Cache& cache, const Caller& caller, const auto& request) {
+      const cache::PerUserSemaphore::Slot slot = cache.admission().scans().Acquire(caller.name);
+      return work(cache, caller, request);
     };
-    return call_admitter_.Serve(context, answer, &request, response);
+    return Answer(in_slot, context, request, response);
   }
 
   grpc::Status Report(auto work, grpc::ServerContext* context, const auto& request, auto* stream) {

@@ -82,7 +82,7 @@ class LeaseStream : public grpc::ServerWriteReactor<v1::LeaseEvent>, public cach
     if (end_) return;
     if (uncounted_run_ != nullptr && event.state() == v1::LeaseEvent::WAITING &&
         !event.detail().empty()) {
-      std::exchange(uncounted_run_, nullptr)->CountWait();
+      std::exchange(uncounted_run_, nullptr)->NoteWait();
     }
     // If the caller is not reading, queue each new state but not its repetitions.
     if (!unsent_.empty() && unsent_.back().state() == event.state()) return;

@@ -1,7 +1,7 @@
 kerncache_test(server_test
   SOURCES cache_test.cc damage_test.cc limits_test.cc replicator_test.cc rounds_test.cc
           store_test.cc
-  DEPS cache net tuner_rounds PkgConfig::rocksdb)
+  DEPS cache net report tuner_rounds PkgConfig::rocksdb)
 
 # The tests that need it are skipped without it.
 pkg_check_modules(fuse IMPORTED_TARGET fuse3)

@@ -8,6 +8,7 @@
 #include "gtest/gtest.h"
 #include "server/cache/admin/bulk_operations.h"
 #include "server/cache/admin/reports.h"
+#include "server/cache/report/explainer.h"
 #include "tests/support/store_fixture.h"
 
 namespace kerncache::cache {
@@ -208,7 +209,7 @@ TEST_F(CacheTest, EverythingAtOnceGivesOnlyWholeValues) {
     for (int thread = 0; thread < 6; ++thread) threads.emplace_back(work, thread);
   }
   ASSERT_TRUE(Purge(*cache_, kAlice, {}).ok());
-  const v1::Stats stats = GetStats(*cache_, kAlice);
+  const v1::Stats stats = GetStats(*cache_, kAlice, {}).value();
   EXPECT_EQ(stats.usage_size(), 0);
   EXPECT_FALSE(stats.activity(0).counters().contains("damaged"));
   EXPECT_GT(stats.activity(0).counters().at("evictions"), 0);

@@ -202,10 +202,11 @@ class Daemon:
         return True
 
 
-def make_stub(channel, service, token):
-    """Returns an object with the methods of `service`. An empty token is not sent."""
+def make_stub(channel, service, token, run=b""):
+    """Returns an object with the methods of `service`. An empty token or run is not sent."""
     module = importlib.import_module(f"kerncache.v1.{service.lower()}_pb2")
     metadata = [("authorization", f"Bearer {token}")] if token else []
+    metadata += [("kerncache-run-bin", run)] if run else []
     described = module.DESCRIPTOR.services_by_name[service]
 
     def bind(method):

@@ -130,12 +130,14 @@ class Wait:
         self._subject = subject
         self._announce_at_once = announce_at_once
         self._started = time.monotonic()
-        self._waited = False
+        self.holder = ""  # The latest. Empty unless it has waited.
+        # Set at its end. It leaves out what another thread has already counted.
+        self.seconds = 0.0
         self._announced_holder: str | None = None
         self._progress = Progress()
 
     def note(self, holder: str) -> None:
-        self._waited = True
+        self.holder = holder
         now = time.monotonic()
         due = now - max(self._started, Wait._last_announcement) > _SECONDS_BETWEEN_ANNOUNCEMENTS
         if holder != self._announced_holder and (due or self._announce_at_once):
@@ -143,16 +145,13 @@ class Wait:
             log.info("waiting for %s, which %s is making", self._subject, holder)
         self._progress.show(f"waited {now - self._started:.0f} s for {self._subject}")
 
-    def end(self) -> float:
-        """Returns the seconds waited, less those that another thread has already counted."""
+    def end(self) -> None:
         self._progress.end()
-        if not self._waited:
-            return 0.0
-        since, Wait._last_end = max(self._started, Wait._last_end), time.monotonic()
-        seconds = Wait._last_end - since
-        tally.waits += 1
-        tally.seconds_waited += seconds
-        return seconds
+        if self.holder:
+            since, Wait._last_end = max(self._started, Wait._last_end), time.monotonic()
+            self.seconds = Wait._last_end - since
+            tally.waits += 1
+            tally.seconds_waited += self.seconds
 
 
 def warn_once(topic: str, message: str) -> None:

@@ -1,5 +1,5 @@
-// Each file is the SHA-256 of a message, and then the message: a v1::Stats in `counters`, and a
-// UserActivity in the others.
+// Each file is the SHA-256 of a message, and then the message: a v1::Stats in `counters`, a
+// CounterHours in `hours`, and a UserActivity in the others.
 
 #include "server/cache/activity/activity_files.h"
 
@@ -17,6 +17,7 @@ namespace kerncache::cache {
 namespace {
 
 constexpr char kCountersFile[] = "counters";
+constexpr char kHoursFile[] = "hours";
 constexpr char kTemporaryFile[] = "draft";
 constexpr size_t kDigestSize = 32;
 constexpr size_t kMaxSavedMissBytes = 4 * kMiB;
@@ -41,6 +42,7 @@ ActivityFiles::ActivityFiles(std::filesystem::path directory, absl::Time now, Co
       runs_(*runs),
       history_(*history),
       count_start_(now) {
+  CounterHours hours;
   std::error_code ignored;
   for (const std::filesystem::path& path :
        std::filesystem::directory_iterator(directory_, ignored)) {
@@ -51,22 +53,29 @@ ActivityFiles::ActivityFiles(std::filesystem::path directory, absl::Time now, Co
       if (!ReadChecked(path, stats)) continue;
       count_start_ = FromProto(stats.count_start_time());
       for (const v1::Stats::Activity& activity : stats.activity()) counters_.Restore(activity);
+    } else if (path.filename() == kHoursFile) {
+      ReadChecked(path, hours);
     } else if (UserActivity activity; ReadChecked(path, activity)) {
       for (const v1::Run& run : activity.runs()) runs_.Restore(activity.user(), run);
       for (const Miss& miss : activity.misses()) history_.AddMiss(activity.user(), miss);
     }
   }
+  counter_history_.emplace(counters, now);
+  if (hours.has_base()) counter_history_->Restore(hours);
+  counter_history_->Advance(now);
+  runs_.RemoveStrayFiles();
   saved_counters_ = counters_.Read();
   history_.TakeChanged();
 }
 
-absl::Status ActivityFiles::SaveIfDue() {
-  if (calls_to_skip_ == 0) return Save();
+absl::Status ActivityFiles::SaveIfDue(absl::Time now) {
+  if (calls_to_skip_ == 0) return Save(now);
   --calls_to_skip_;
   return absl::OkStatus();
 }
 
-absl::Status ActivityFiles::Save() {
+absl::Status ActivityFiles::Save(absl::Time now) {
+  has_unsaved_hours_ |= counter_history_->Advance(now);
   KC_RETURN_IF_ERROR(SaveCounters());
   unsaved_users_.merge(runs_.TakeChanged());
   unsaved_users_.merge(history_.TakeChanged());
@@ -80,10 +89,12 @@ absl::Status ActivityFiles::Save() {
 absl::Status ActivityFiles::SaveCounters() {
   std::vector<Counters::Reading> readings = counters_.Read();
   if (readings == saved_counters_) return absl::OkStatus();
-  v1::Stats stats;
-  *stats.mutable_count_start_time() = ToProto(count_start_);
-  for (const Counters::Reading& reading : readings) *stats.add_activity() = reading.ToActivity();
-  KC_RETURN_IF_ERROR(Write(kCountersFile, stats.SerializeAsString()));
+  // Until a counter changes, the saved hours give the same history when they are read.
+  if (has_unsaved_hours_) {
+    KC_RETURN_IF_ERROR(Write(kHoursFile, counter_history_->ToSaved().SerializeAsString()));
+    has_unsaved_hours_ = false;
+  }
+  KC_RETURN_IF_ERROR(Write(kCountersFile, ToStats(readings, count_start_).SerializeAsString()));
   saved_counters_ = std::move(readings);
   return absl::OkStatus();
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/time.h"
+
 namespace kerncache::cache {
 
 Counters::Row& Counters::For(const v1::Key& key) {
@@ -28,25 +30,35 @@ std::vector<Counters::Reading> Counters::Read() const {
   return readings;
 }
 
-v1::Stats::Activity Counters::Reading::ToActivity() const {
-  v1::Stats::Activity activity;
-  activity.set_namespace_(space);
-  activity.set_kind(kind);
-  for (size_t i = 0; i < kCount; ++i) {
-    if (values[i] > 0) (*activity.mutable_counters())[kCounterInfo[i].name] = values[i];
-  }
-  return activity;
+void Counters::Add(const Reading& reading) {
+  v1::Key key;
+  key.set_namespace_(reading.space);
+  key.set_kind(reading.kind);
+  Row& row = For(key);
+  for (size_t i = 0; i < kCount; ++i) row.Add(static_cast<Counter>(i), reading.values[i]);
 }
 
 void Counters::Restore(const v1::Stats::Activity& activity) {
-  v1::Key key;
-  key.set_namespace_(activity.namespace_());
-  key.set_kind(activity.kind());
-  Row& row = For(key);
+  Reading reading{activity.namespace_(), activity.kind()};
   for (size_t i = 0; i < kCount; ++i) {
     const auto found = activity.counters().find(kCounterInfo[i].name);
-    if (found != activity.counters().end()) row.Add(static_cast<Counter>(i), found->second);
+    if (found != activity.counters().end()) reading.values[i] = found->second;
   }
+  Add(reading);
+}
+
+v1::Stats ToStats(const std::vector<Counters::Reading>& readings, absl::Time count_start) {
+  v1::Stats stats;
+  *stats.mutable_count_start_time() = ToProto(count_start);
+  for (const auto& [space, kind, values] : readings) {
+    v1::Stats::Activity& activity = *stats.add_activity();
+    activity.set_namespace_(space);
+    activity.set_kind(kind);
+    for (size_t i = 0; i < Counters::kCount; ++i) {
+      if (values[i] > 0) (*activity.mutable_counters())[kCounterInfo[i].name] = values[i];
+    }
+  }
+  return stats;
 }
 
 }  // namespace kerncache::cache

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "kerncache/v1/admin.pb.h"
 
 namespace kerncache::cache {
@@ -84,7 +85,7 @@ class Counters {
     std::array<uint64_t, kCount> values;
 
     bool operator==(const Reading&) const = default;
-    v1::Stats::Activity ToActivity() const;
+    uint64_t operator[](Counter counter) const { return values[static_cast<int>(counter)]; }
   };
 
   // The row lives as long as this object.
@@ -93,13 +94,17 @@ class Counters {
   // Leaves out the rows that are all zero.
   std::vector<Reading> Read() const;
 
-  // Adds what an earlier process had counted.
+  // Adds what has been counted elsewhere.
+  void Add(const Reading& reading);
   void Restore(const v1::Stats::Activity& activity);
 
  private:
   mutable absl::Mutex mu_;
   std::map<std::string, std::array<Row, std::size(kKinds)>> rows_ ABSL_GUARDED_BY(mu_);
 };
+
+// Fills in `activity` and `count_start_time`.
+v1::Stats ToStats(const std::vector<Counters::Reading>& readings, absl::Time count_start);
 
 }  // namespace kerncache::cache
 

@@ -32,7 +32,7 @@ void MissHistory::AddRemoval(const v1::Key& key, Removal removal) {
   newer_removals_[HashOf(key)] = removal;
 }
 
-void MissHistory::AddMiss(const std::string& user, Miss miss) {
+void MissHistory::FindRemoval(Miss& miss) const {
   const absl::MutexLock lock(&mu_);
   for (const v1::Key& key : miss.tried()) {
     for (const Removals* removals : {&older_removals_, &newer_removals_}) {
@@ -42,6 +42,10 @@ void MissHistory::AddMiss(const std::string& user, Miss miss) {
       *miss.mutable_removal_time() = ToProto(found->second.time);
     }
   }
+}
+
+void MissHistory::AddMiss(const std::string& user, Miss miss) {
+  const absl::MutexLock lock(&mu_);
   auto& [samples, recent, recent_bytes] = users_[user];
   recent_bytes += miss.ByteSizeLong();
   recent.push_back(std::move(miss));

@@ -25,7 +25,9 @@ class MissHistory {
 
   void AddRemoval(const v1::Key& key, Removal removal);
 
-  // Fills in the miss's removal.
+  // Fills in a miss's removal, if one of its keys had had an entry.
+  void FindRemoval(Miss& miss) const;
+
   void AddMiss(const std::string& user, Miss miss);
 
   // The oldest comes first. Adding them to an empty history gives the same history.

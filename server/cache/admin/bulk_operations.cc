@@ -7,6 +7,7 @@
 #include "common/time.h"
 #include "fmt/core.h"
 #include "server/cache/admin/selection.h"
+#include "server/cache/admin/summary.h"
 
 namespace kerncache::cache {
 namespace {
@@ -15,17 +16,9 @@ constexpr int kDefaultPageSize = 100;
 constexpr int kMaxPageSize = 1000;
 constexpr size_t kMaxPageBytes = 2 * kMiB;
 constexpr int kMaxSkippedPerPage = 100'000;
-constexpr size_t kMaxGroups = 1000;
-constexpr uint64_t kGroupMemory = 512;
 constexpr size_t kFetchStep = 256;
 
 using Purpose = Selection::Purpose;
-
-void Add(const v1::Entry& entry, v1::Total& total) {
-  total.set_entries(total.entries() + 1);
-  total.set_size(total.size() + entry.size());
-  total.set_stored_size(total.stored_size() + entry.stored_size());
-}
 
 // Holds the progress of long work, and passes it on now and then.
 template <typename Progress>
@@ -46,31 +39,6 @@ class Reporter {
   const absl::FunctionRef<bool(const Progress&)> report_;
   absl::Time last_ = absl::Now();
 };
-
-std::string AgeLabel(absl::Duration age) {
-  constexpr std::pair<const char*, int> kHours[] = {
-      {"hour", 1}, {"day", 24}, {"week", 7 * 24}, {"month", 30 * 24}};
-  for (const auto& [label, hours] : kHours) {
-    if (age < absl::Hours(hours)) return label;
-  }
-  return "older";
-}
-
-std::string Label(int dimension, const v1::Entry& entry, absl::Time now) {
-  const v1::Key& key = entry.key();
-  switch (dimension) {
-    case v1::SummarizeRequest::NAMESPACE:
-      return key.namespace_();
-    case v1::SummarizeRequest::CONFIG_HASH:
-      return key.config_hash();
-    case v1::SummarizeRequest::RANK:
-      return key.has_rank() ? std::to_string(key.rank()) : "shared";
-    case v1::SummarizeRequest::KIND:
-      return key.kind();
-    default:
-      return AgeLabel(now - FromProto(entry.use_time()));
-  }
-}
 
 }  // namespace
 
@@ -115,42 +83,6 @@ absl::StatusOr<v1::ListResponse> List(Cache& cache, const Caller& caller,
   return response;
 }
 
-absl::StatusOr<v1::SummarizeResponse> Summarize(Cache& cache, const Caller& caller,
-                                                const v1::SummarizeRequest& request) {
-  std::set<int> seen = {v1::SummarizeRequest::DIMENSION_UNSPECIFIED};
-  for (const int dimension : request.group_by()) {
-    if (!v1::SummarizeRequest::Dimension_IsValid(dimension) || !seen.insert(dimension).second) {
-      return absl::InvalidArgumentError("a dimension to group by is unknown, or given twice");
-    }
-  }
-
-  KC_ASSIGN_OR_RETURN(const auto selection,
-                      Selection::Local(cache, caller, Purpose::kRead, request.filter()));
-  const absl::Time now = cache.store().now();
-  v1::SummarizeResponse response;
-  std::map<std::vector<std::string>, v1::Total> totals;
-  KC_RETURN_IF_ERROR(selection.ForEachLocal([&](const v1::Entry& entry) {
-    std::vector<std::string> labels;
-    for (const int dimension : request.group_by()) labels.push_back(Label(dimension, entry, now));
-    const auto [group, is_new] = totals.try_emplace(std::move(labels));
-    Add(entry, group->second);
-    Add(entry, *response.mutable_total());
-    return is_new && totals.size() > kMaxGroups ? selection.ChargeMemory(kGroupMemory)
-                                                : absl::OkStatus();
-  }));
-
-  std::vector<decltype(totals)::const_pointer> groups;
-  for (const auto& group : totals) groups.push_back(&group);
-  std::ranges::stable_sort(groups, std::greater(), [](auto group) { return group->second.size(); });
-  groups.resize(std::min(groups.size(), kMaxGroups));
-  for (const auto* group : groups) {
-    v1::SummarizeResponse::Group& out = *response.add_groups();
-    out.mutable_labels()->Add(group->first.begin(), group->first.end());
-    *out.mutable_total() = group->second;
-  }
-  return response;
-}
-
 absl::StatusOr<v1::Total> Purge(Cache& cache, const Caller& caller,
                                 const v1::PurgeRequest& request) {
   KC_ASSIGN_OR_RETURN(const auto selection,
@@ -162,7 +94,7 @@ absl::StatusOr<v1::Total> Purge(Cache& cache, const Caller& caller,
       spared_pins = true;
       return absl::OkStatus();
     }
-    Add(entry, total);
+    AddTo(total, entry);
     return request.dry_run() ? absl::OkStatus() : cache.store().Delete(entry.key()).status();
   }));
   if (request.dry_run()) return total;
@@ -194,7 +126,7 @@ absl::StatusOr<v1::Total> PinMatching(Cache& cache, const Caller& caller,
   v1::Total total;
   KC_RETURN_IF_ERROR(selection.ForEachLocal([&](const v1::Entry& entry) {
     const absl::Status status = pin(entry);
-    if (status.ok()) Add(entry, total);
+    if (status.ok()) AddTo(total, entry);
     return WithContext(status, fmt::format("stopped after {} entries", total.entries()));
   }));
   return total;
@@ -211,7 +143,7 @@ absl::Status Verify(Cache& cache, const Caller& caller, const v1::VerifyRequest&
     } else {
       KC_RETURN_IF_ERROR(status);
     }
-    Add(entry, *progress.mutable_checked());
+    AddTo(*progress.mutable_checked(), entry);
     if (reporter.due() || progress.damaged_size() == kMaxKeysPerReport) {
       KC_RETURN_IF_ERROR(reporter.Report());
       progress.clear_damaged();
@@ -264,14 +196,14 @@ absl::Status Prefetch(Cache& cache, const Caller& caller, const v1::PrefetchRequ
       if (!done[i] && !is_here(keys[i]))
         KC_RETURN_IF_ERROR(AwaitFetch(replicator, keys[i], checkpoint));
       if (keys[i].kind() == kLabelKind) continue;
-      Add(wanted[i], is_here(keys[i]) ? *progress.mutable_fetched() : *progress.mutable_failed());
+      AddTo(is_here(keys[i]) ? *progress.mutable_fetched() : *progress.mutable_failed(), wanted[i]);
     }
     wanted.clear();
     return absl::OkStatus();
   };
   auto note = [&](const v1::Entry& entry) {
     if (entry.key().kind() != kLabelKind && is_here(entry.key())) {
-      Add(entry, *progress.mutable_present());
+      AddTo(*progress.mutable_present(), entry);
     } else {
       wanted.push_back(entry);
     }
@@ -296,7 +228,7 @@ absl::Status PurgeRemote(Cache& cache, const Caller& caller, const v1::PurgeRemo
       return absl::OkStatus();
     }
     if (entry.pinned() && !request.include_pinned()) return absl::OkStatus();
-    Add(entry, reporter.progress);
+    AddTo(reporter.progress, entry);
     return request.dry_run() ? absl::OkStatus() : cache.replicator()->Delete(entry.key()).status();
   };
   KC_RETURN_IF_ERROR(selection.ForEachRemote(remove, checkpoint));

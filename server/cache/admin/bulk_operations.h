@@ -13,9 +13,6 @@ namespace kerncache::cache {
 absl::StatusOr<v1::ListResponse> List(Cache& cache, const Caller& caller,
                                       const v1::ListRequest& request);
 
-absl::StatusOr<v1::SummarizeResponse> Summarize(Cache& cache, const Caller& caller,
-                                                const v1::SummarizeRequest& request);
-
 absl::StatusOr<v1::Total> Purge(Cache& cache, const Caller& caller,
                                 const v1::PurgeRequest& request);
 

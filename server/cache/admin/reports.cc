@@ -5,6 +5,7 @@
 #include "common/status.h"
 #include "common/time.h"
 #include "fmt/core.h"
+#include "server/cache/requests.h"
 
 namespace kerncache::cache {
 namespace {
@@ -13,6 +14,16 @@ void Describe(const Leases::Party& party, v1::ListLeasesResponse::Party& out) {
   out.set_user(party.process.first);
   out.set_process(party.process.second);
   *out.mutable_since() = ToProto(party.since);
+}
+
+// Returns them with the time from which they really count.
+std::pair<std::vector<Counters::Reading>, absl::Time> CountsSince(Cache& cache, absl::Time time) {
+  if (time <= cache.count_start()) return {cache.counters().Read(), cache.count_start()};
+  Counters sums;
+  for (const CounterHistory::Hour& hour : cache.counter_history().Since(time)) {
+    for (const Counters::Reading& reading : hour.added) sums.Add(reading);
+  }
+  return {sums.Read(), cache.counter_history().StartFor(time)};
 }
 
 }  // namespace
@@ -33,18 +44,20 @@ std::vector<std::string> Warnings(Cache& cache) {
   return warnings;
 }
 
-v1::Stats GetStats(Cache& cache, const Caller& caller) {
+absl::StatusOr<v1::Stats> GetStats(Cache& cache, const Caller& caller,
+                                   const v1::GetStatsRequest& request) {
+  KC_RETURN_IF_ERROR(CheckRequest(request));
   const std::shared_ptr<const Policy> policy = cache.policy();
   const std::shared_ptr<const store::Budget> budget = cache.store().budget();
-  v1::Stats stats;
+  auto [readings, start] =
+      request.has_since() ? CountsSince(cache, cache.store().now() - FromProto(request.since()))
+                          : std::pair(cache.counters().Read(), cache.count_start());
+  std::erase_if(readings, [&](const Counters::Reading& reading) {
+    return !policy->Allows(caller, Right::kRead, reading.space);
+  });
+  v1::Stats stats = ToStats(readings, start);
   stats.set_max_size(budget->max_size);
   stats.set_disk_size(cache.store().directory().DatabaseSize());
-  *stats.mutable_count_start_time() = ToProto(cache.count_start());
-
-  for (const Counters::Reading& reading : cache.counters().Read()) {
-    if (!policy->Allows(caller, Right::kRead, reading.space)) continue;
-    *stats.add_activity() = reading.ToActivity();
-  }
   for (const auto& [space, usage] : cache.store().usage()) {
     if (usage.used == 0 || !policy->Allows(caller, Right::kRead, space)) continue;
     v1::Stats::Usage& out = *stats.add_usage();
@@ -70,21 +83,8 @@ v1::Stats GetStats(Cache& cache, const Caller& caller) {
   return stats;
 }
 
-v1::ListRunsResponse ListRuns(Cache& cache, const Caller& caller) {
-  constexpr size_t kMaxListed = 1000;
-  std::vector<v1::Run> runs;
-  for (const std::string& user :
-       cache.policy()->IsAdmin(caller) ? cache.runs().users() : std::vector{caller.name}) {
-    std::ranges::move(cache.runs().Of(user), std::back_inserter(runs));
-  }
-  std::ranges::sort(runs, std::greater(), [](auto& run) { return FromProto(run.start_time()); });
-  runs.resize(std::min(runs.size(), kMaxListed));
-  v1::ListRunsResponse response;
-  response.mutable_runs()->Add(runs.begin(), runs.end());
-  return response;
-}
-
-v1::ListLeasesResponse ListLeases(Cache& cache, const Caller& caller) {
+absl::StatusOr<v1::ListLeasesResponse> ListLeases(Cache& cache, const Caller& caller,
+                                                  const v1::ListLeasesRequest& /*request*/) {
   const std::shared_ptr<const Policy> policy = cache.policy();
   v1::ListLeasesResponse response;
   for (const Leases::Lease& lease : cache.leases().List()) {

@@ -16,14 +16,11 @@ namespace kerncache::cache {
 // What keeps the cache from working fully.
 std::vector<std::string> Warnings(Cache& cache);
 
-v1::Stats GetStats(Cache& cache, const Caller& caller);
+absl::StatusOr<v1::Stats> GetStats(Cache& cache, const Caller& caller,
+                                   const v1::GetStatsRequest& request);
 
-v1::ListRunsResponse ListRuns(Cache& cache, const Caller& caller);
-
-v1::ListLeasesResponse ListLeases(Cache& cache, const Caller& caller);
-
-absl::StatusOr<v1::ExplainMissesResponse> ExplainMisses(Cache& cache, const Caller& caller,
-                                                        const v1::ExplainMissesRequest& request);
+absl::StatusOr<v1::ListLeasesResponse> ListLeases(Cache& cache, const Caller& caller,
+                                                  const v1::ListLeasesRequest& request);
 
 }  // namespace kerncache::cache
 

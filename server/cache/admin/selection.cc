@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
 #include "common/run.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -191,6 +192,25 @@ absl::Status Selection::ForEachRemote(Visitor visit, Checkpoint checkpoint) cons
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<Selection::LabelsByKey> Selection::ReadLabels() const {
+  const PerUserSemaphore::Slot slot = cache_->admission().scans().Acquire(caller_->name);
+  LabelsByKey labels;
+  absl::flat_hash_map<std::string, size_t> indices;
+  for (const std::string& space : LocalNamespaces(*cache_)) {
+    if (!cache_->policy()->Allows(*caller_, Right::kRead, space)) continue;
+    const size_t before = labels.pairs.size();
+    KC_RETURN_IF_ERROR(ForEachListed(*cache_, space, "", [&](auto& label, auto& key) {
+      const auto [index, is_new] = indices.try_emplace(label, labels.names.size());
+      if (is_new) labels.names.push_back(label);
+      labels.pairs.emplace_back(absl::HashOf(key), index->second);
+    }));
+    KC_RETURN_IF_ERROR(ChargeMemory((labels.pairs.size() - before) * sizeof(labels.pairs[0])));
+  }
+  std::ranges::sort(labels.pairs);
+  labels.pairs.erase(std::unique(labels.pairs.begin(), labels.pairs.end()), labels.pairs.end());
+  return labels;
 }
 
 absl::StatusOr<std::vector<v1::Entry>> Selection::WholeLabelLists() const {

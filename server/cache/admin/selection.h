@@ -24,6 +24,12 @@ class Selection {
 
   enum class Purpose { kRead, kPin, kRemove };
 
+  struct LabelsByKey {
+    std::vector<std::string> names;
+    // Sorted. Each is the hash of a row key, and the index of one of its labels.
+    std::vector<std::pair<size_t, size_t>> pairs;
+  };
+
   // Among this node's entries, or among the bucket's. The latter fetches the label's lists.
   static absl::StatusOr<Selection> Local(Cache& cache, const Caller& caller, Purpose purpose,
                                          const v1::Filter& filter);
@@ -31,6 +37,7 @@ class Selection {
                                           const v1::Filter& filter, Checkpoint checkpoint);
 
   const std::vector<std::string>& namespaces() const { return spaces_; }
+  absl::Time now() const { return now_; }
   bool Matches(const v1::Entry& entry) const;
 
   // Charges for memory that the operation needs beyond one page of entries.
@@ -45,6 +52,9 @@ class Selection {
   absl::Status ForEachLocal(Visitor visit) const;
   // Also visits the lists of labels that it comes across.
   absl::Status ForEachRemote(Visitor visit, Checkpoint checkpoint) const;
+
+  // All the labels that the caller may see.
+  absl::StatusOr<LabelsByKey> ReadLabels() const;
 
   // The label's lists in the selected namespaces, if the filter asks for all that has the label.
   absl::StatusOr<std::vector<v1::Entry>> WholeLabelLists() const;

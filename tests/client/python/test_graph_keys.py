@@ -56,9 +56,7 @@ def test_jobs_on_different_devices_have_different_graphs():
             inputs = [torch.empty(4, device=device)]
         return compiled_fx_graph_hash(torch.fx.symbolic_trace(lambda x: x + 1), inputs, {}, [])
 
-    (key_0, _), (key_1, lines) = key_on("cuda:0"), key_on("cuda:1")
-    assert key_0 != key_1
-    assert "index=1" in key_details(lines)["input.0"]
+    assert key_on("cuda:0")[0] != key_on("cuda:1")[0]
 
 
 def test_generated_source_is_the_same_on_every_device():

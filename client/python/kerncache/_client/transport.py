@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import io
+import itertools
 import os
 import secrets
 import socket
@@ -212,10 +213,18 @@ class Transport:
                 return
             request.page_token = page.next_page_token
 
-    def report(self, outcomes: Sequence[pb.ReportRequest.Outcome]) -> None:
-        for some in _batches(outcomes):
-            batch = pb.ReportRequest(outcomes=some, namespace=self._namespace)
+    def report(self, request: pb.ReportRequest, process: pb.Process) -> None:
+        """Makes at least one call, and keeps the process's `saved_earlier` up to date."""
+        parts = itertools.zip_longest(
+            _batches(request.outcomes), _batches(request.spans), fillvalue=()
+        )
+        for outcomes, spans in list(parts) or [((), ())]:
+            batch = pb.ReportRequest(
+                outcomes=outcomes, namespace=self._namespace, process=process, spans=spans
+            )
             self.connection.call("Cache/Report", batch, pb.ReportResponse)
+            saved = [process.saved_earlier, *(each.saved for each in outcomes)]
+            process.saved_earlier.FromNanoseconds(sum(each.ToNanoseconds() for each in saved))
 
     @contextlib.contextmanager
     def lease(

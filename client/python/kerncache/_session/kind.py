@@ -8,6 +8,7 @@ from typing import Protocol
 from kerncache._client.transport import Key
 from kerncache._hashing import config_hash
 from kerncache._settings import CHECK
+from kerncache.v1 import cache_pb2 as pb
 
 Files = Mapping[str, bytes]
 # What was read while a value was made: a digest of each fact, by the fact's name.
@@ -56,6 +57,8 @@ class Kind:
     leasing: Leasing = Leasing.PROCESS
     # Asked before each lease. If not, the value is made without one.
     may_lease: Callable[[], bool] = lambda: True
+    # What making a value counts as, in `kerncache report`.
+    making: pb.Activity = pb.COMPILING
     # Whether a wait is likely to be long, and so is announced as it begins.
     slow: bool = False
     # If not 0, a value is one file, and an entry keeps this many that suit different jobs. The

@@ -60,11 +60,15 @@ class Link:
         return prefetched or self.attempt(lambda transport: transport.fetch(request))
 
     def wait_or_lease(
-        self, kind: Kind, request: pb.GetRequest, unusable: int, leases: contextlib.ExitStack
+        self,
+        kind: Kind,
+        request: pb.GetRequest,
+        unusable: int,
+        wait: Wait,
+        leases: contextlib.ExitStack,
     ) -> bool:
         """Returns whether another worker has stored a value. If not, `leases` may hold a lease."""
         budget = context.budget or Budget()
-        wait = Wait(f"{kind.name} {request.key.name}", announce_at_once=kind.slow)
         per_thread = kind.leasing is Leasing.THREAD
 
         def ask(transport: Transport) -> int:
@@ -76,7 +80,8 @@ class Link:
             )
 
         state = self.attempt(ask)
-        budget.seconds_left -= wait.end()
+        wait.end()
+        budget.seconds_left -= wait.seconds
         return state == pb.LeaseEvent.READY
 
     def look_past(self, namespace: str, request: pb.GetRequest) -> bool:

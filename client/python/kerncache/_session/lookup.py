@@ -8,10 +8,11 @@ from typing import TypeVar
 
 from kerncache._client.transport import Transport, Value
 from kerncache._hashing import config_hash
-from kerncache._report import log, warn_on_error, warn_once
-from kerncache._session import record, refresh, sidecars
+from kerncache._report import Wait, log, warn_on_error, warn_once
+from kerncache._session import process, record, refresh, sidecars
 from kerncache._session.accounts import Accounts
 from kerncache._session.check import Check
+from kerncache._session.context import context
 from kerncache._session.kind import Artifact, Facts, Files, Item, Kind, Leasing
 from kerncache._session.link import Link
 from kerncache._session.record import Record
@@ -44,6 +45,7 @@ class Lookup:
         self._since = refresh.since(kind)
         self._leases = contextlib.ExitStack()
         self._stopwatch = Stopwatch(kind)
+        self._started: int | None = time.time_ns()  # None once its span has been reported.
         self._waits_left = 0
         self._counted = False
         self._reason = ""
@@ -63,6 +65,7 @@ class Lookup:
     def close(self) -> None:
         with warn_on_error("ending a lookup"), self._leases:
             self._count(seconds_taken=self._stopwatch.stop())
+            self._end_span()
 
     @property
     def stored_cost(self) -> float:
@@ -96,11 +99,7 @@ class Lookup:
                 yield from self._suitable(value)
                 if self._link.look_past(value.entry.key.namespace, request):
                     continue
-            seen = self._entry.checksum
-            if not (
-                self._waits_left
-                and self._link.wait_or_lease(self._kind, request, seen, self._leases)
-            ):
+            if not (self._waits_left and self._wait_or_lease(request)):
                 break
             self._waits_left -= 1
         self._count(seconds_taken=0.0)
@@ -154,7 +153,7 @@ class Lookup:
 
     def abandon(self) -> None:
         """A candidate has pointed to another entry, whose lookup counts in the place of this."""
-        self._counted = True
+        self._counted, self._started = True, None
 
     def accept(self) -> None:
         self.hit = True
@@ -236,6 +235,27 @@ class Lookup:
         if made.key != repr(self._key):  # Another rank or environment made it.
             return False
         return self._is_stored(made) or self.publish_sealed({made.variant: content}, made)
+
+    def _wait_or_lease(self, request: pb.GetRequest) -> bool:
+        kind, started = self._kind, time.time_ns()
+        wait = Wait(f"{kind.name} {request.key.name}", announce_at_once=kind.slow)
+        is_ready = self._link.wait_or_lease(kind, request, self._entry.checksum, wait, self._leases)
+        if wait.holder:
+            self._accounts.count_wait(wait.seconds * context.share_of_wall_time)
+            self._accounts.add_span(pb.WAITING, started, self._key, holder=wait.holder)
+        return is_ready
+
+    def _end_span(self) -> None:
+        started, self._started = self._started, None
+        if not (started and self._key and self.asked):
+            return
+        # A value that nobody leases is not made while its lookup is open.
+        if self.hit or self._kind.leasing is Leasing.NOBODY:
+            return self._accounts.add_span(pb.LOADING, started, self._key)
+        subject = self._key.name.rpartition("/")[0]
+        self._accounts.add_span(
+            self._kind.making, started, self._key, subject=subject, location=process.calling_line()
+        )
 
     def _is_stored(self, made: Record) -> bool:
         entry = self._link.attempt(lambda daemon: daemon.describe(self._request(daemon).key))

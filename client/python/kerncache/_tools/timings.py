@@ -15,6 +15,7 @@ from kerncache._hooks.wrapping import Hook
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Files, Item, Kind, session
 from kerncache._tools.torch.collectives import may_lease
+from kerncache.v1 import cache_pb2 as pb
 
 # Milliseconds by candidate: a number, or a list of quantiles.
 Table = dict[str, Any]
@@ -24,7 +25,7 @@ _DTYPE_OR_DEVICE = re.compile(r"'(torch\.\w+|cuda|cpu)'")
 
 
 def timing_kind(hook: Hook, switch: Callable[[], bool] = lambda: True) -> Kind:
-    return Kind("autotune", [hook], switch, may_lease=may_lease)
+    return Kind("autotune", [hook], switch, may_lease=may_lease, making=pb.TUNING)
 
 
 def hide_strings(value: object) -> str:

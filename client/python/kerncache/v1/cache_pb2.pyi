@@ -6,7 +6,13 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
+ACTIVITY_UNSPECIFIED: Activity
+COMPILING: Activity
 DESCRIPTOR: _descriptor.FileDescriptor
+LOADING: Activity
+TRACING: Activity
+TUNING: Activity
+WAITING: Activity
 
 class BatchGetRequest(_message.Message):
     __slots__ = ["requests"]
@@ -233,6 +239,22 @@ class ListResponse(_message.Message):
     next_page_token: str
     def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
+class Process(_message.Message):
+    __slots__ = ["is_scheduled", "lacks_bytecode", "name", "pid", "saved_earlier", "start_time"]
+    IS_SCHEDULED_FIELD_NUMBER: _ClassVar[int]
+    LACKS_BYTECODE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    SAVED_EARLIER_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    is_scheduled: bool
+    lacks_bytecode: bool
+    name: str
+    pid: int
+    saved_earlier: _duration_pb2.Duration
+    start_time: _timestamp_pb2.Timestamp
+    def __init__(self, pid: _Optional[int] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., name: _Optional[str] = ..., saved_earlier: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., is_scheduled: bool = ..., lacks_bytecode: bool = ...) -> None: ...
+
 class PutHeader(_message.Message):
     __slots__ = ["cost", "fields", "files", "key", "labels", "lifetime", "max_variants", "pinned"]
     class FieldsEntry(_message.Message):
@@ -269,25 +291,31 @@ class PutRequest(_message.Message):
     def __init__(self, header: _Optional[_Union[PutHeader, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ReportRequest(_message.Message):
-    __slots__ = ["namespace", "outcomes"]
+    __slots__ = ["namespace", "outcomes", "process", "spans"]
     class Outcome(_message.Message):
-        __slots__ = ["bypass", "key", "local_hit", "rejection", "saved"]
+        __slots__ = ["bypass", "key", "local_hit", "rejection", "remedy", "saved"]
         BYPASS_FIELD_NUMBER: _ClassVar[int]
         KEY_FIELD_NUMBER: _ClassVar[int]
         LOCAL_HIT_FIELD_NUMBER: _ClassVar[int]
         REJECTION_FIELD_NUMBER: _ClassVar[int]
+        REMEDY_FIELD_NUMBER: _ClassVar[int]
         SAVED_FIELD_NUMBER: _ClassVar[int]
         bypass: str
         key: Key
         local_hit: GetRequest
         rejection: str
+        remedy: str
         saved: _duration_pb2.Duration
-        def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., saved: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., rejection: _Optional[str] = ..., bypass: _Optional[str] = ..., local_hit: _Optional[_Union[GetRequest, _Mapping]] = ...) -> None: ...
+        def __init__(self, key: _Optional[_Union[Key, _Mapping]] = ..., saved: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., rejection: _Optional[str] = ..., bypass: _Optional[str] = ..., local_hit: _Optional[_Union[GetRequest, _Mapping]] = ..., remedy: _Optional[str] = ...) -> None: ...
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     outcomes: _containers.RepeatedCompositeFieldContainer[ReportRequest.Outcome]
-    def __init__(self, outcomes: _Optional[_Iterable[_Union[ReportRequest.Outcome, _Mapping]]] = ..., namespace: _Optional[str] = ...) -> None: ...
+    process: Process
+    spans: _containers.RepeatedCompositeFieldContainer[Span]
+    def __init__(self, outcomes: _Optional[_Iterable[_Union[ReportRequest.Outcome, _Mapping]]] = ..., namespace: _Optional[str] = ..., process: _Optional[_Union[Process, _Mapping]] = ..., spans: _Optional[_Iterable[_Union[Span, _Mapping]]] = ...) -> None: ...
 
 class ReportResponse(_message.Message):
     __slots__ = []
@@ -304,3 +332,26 @@ class RunIdentity(_message.Message):
     id: str
     label: str
     def __init__(self, id: _Optional[str] = ..., label: _Optional[str] = ..., host: _Optional[str] = ..., directory: _Optional[str] = ...) -> None: ...
+
+class Span(_message.Message):
+    __slots__ = ["activity", "duration", "group", "holder", "key", "location", "start_time", "subject"]
+    ACTIVITY_FIELD_NUMBER: _ClassVar[int]
+    DURATION_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    LOCATION_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    activity: Activity
+    duration: _duration_pb2.Duration
+    group: str
+    holder: str
+    key: Key
+    location: str
+    start_time: _timestamp_pb2.Timestamp
+    subject: str
+    def __init__(self, activity: _Optional[_Union[Activity, str]] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., duration: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., key: _Optional[_Union[Key, _Mapping]] = ..., subject: _Optional[str] = ..., location: _Optional[str] = ..., group: _Optional[str] = ..., holder: _Optional[str] = ...) -> None: ...
+
+class Activity(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []

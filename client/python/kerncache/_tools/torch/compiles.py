@@ -12,6 +12,7 @@ from kerncache._hooks.collector import without_full_collections
 from kerncache._hooks.registry import enable
 from kerncache._hooks.wrapping import Function
 from kerncache._report import Tally, quiet_when, tally, warn_on_error
+from kerncache._session import session
 from kerncache._session.context import Budget, CompileContext, context
 from kerncache._settings import RUN
 from kerncache._tools.torch import internals, switches
@@ -97,16 +98,18 @@ def _run_in_subprocess(job: Callable[[], Any], of_parent: CompileContext, run: s
     if earlier and budget and earlier.id == budget.id:
         budget.seconds_left = min(budget.seconds_left, earlier.seconds_left)
     vars(context).update(vars(of_parent))
-    return job(), tally.hand_over()
+    session.accounts.is_helper = True
+    return job(), tally.hand_over(), session.accounts.hand_over()
 
 
-def _pass_on(outer: Future[Any], inner: Future[tuple[Any, Tally]]) -> None:
+def _pass_on(outer: Future[Any], inner: Future[tuple[Any, Tally, bytes]]) -> None:
     _pending.discard(inner)
     if error := CancelledError() if inner.cancelled() else inner.exception():
         outer.set_exception(error)
     else:
-        result, counts = inner.result()
+        result, counts, unreported = inner.result()
         tally.take_over(counts)
+        session.accounts.take_over(unreported)
         outer.set_result(result)
 
 

@@ -242,6 +242,20 @@ POOL = Hook(
 )
 SOURCE_KEY = Hook("torch's digest", uses={codecache: ["torch_key.set"]})
 
+# What only tells where the time went.
+
+FRAME_SPANS = Hook(
+    "times of tracing",
+    once=convert_frame,
+    wraps={convert_frame: ["_compile: code locals compile_id"]},
+)
+GRAPH_SPANS = Hook(
+    "times of compiles",
+    once=compile_fx,
+    wraps={compile_fx: ["compile_fx", "_compile_fx_inner"]},
+    uses={guards_base: ["CompileContext.current_compile_id"]},
+)
+
 # Graphs.
 
 OPERATORS = Hook(

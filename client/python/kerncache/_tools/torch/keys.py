@@ -14,13 +14,9 @@ _DEBUG_LINE = re.compile(r"\[(\w+)\] (\w+)(?:\[(.*?)\])?: (.*)", re.DOTALL)
 _SETTING_WITH_TEXT = re.compile(
     r"(\[\w+\] (?:cache_key_tag|\w+_config\[.*?\]): )(?!(?:True|False|None|[-\d.\[\]{}()]*)\Z)"
 )
-_TENSOR = re.compile(
-    r"dtype=torch\.(\w+), shape=(?:torch\.Size)?(.*?), stride=(.*?), device=(.*?\))"
-)
 _COMMENT = re.compile(r"\s*(# |//)")
 _PLAIN_VALUE = re.compile(r"True|-?[\d.]{1,20}")
 _UNSET = ("False", "None", "", "[]", "{}", "()")
-_INPUTS_SHOWN = 16
 _DIGEST_LENGTH = 10
 
 # Where generated Triton modules name their device.
@@ -115,13 +111,6 @@ def key_details(debug_lines: Sequence[str]) -> dict[str, str]:
             continue
         name = {"gm": "graph", "example_inputs": "inputs"}.get(part, part)
         digests[name] = digests.get(name, "") + digest
-        if (
-            name == "inputs"
-            and int(member or 0) < _INPUTS_SHOWN
-            and (tensor := _TENSOR.search(text))
-        ):
-            dtype, shape, stride, device = tensor.groups()
-            details[f"input.{member}"] = f"{dtype} {shape} stride {stride} {device}"[:200]
     for name, joined in digests.items():
         details[name] = hashlib.sha256(joined.encode()).hexdigest()[:_DIGEST_LENGTH]
     return details

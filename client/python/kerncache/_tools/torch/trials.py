@@ -39,7 +39,7 @@ class _InMemory(Transport):
         self._values[str(key)] = Value(pb.Entry(key=key), dict(files))
         self.stored_kinds.add(key.kind)
 
-    def report(self, outcomes: Any) -> None:
+    def report(self, request: pb.ReportRequest, process: pb.Process) -> None:
         pass
 
     def lease(self, *request: Any, **more: Any) -> Any:

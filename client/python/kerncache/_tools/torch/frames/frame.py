@@ -12,7 +12,7 @@ import torch
 
 from kerncache._dependencies.fingerprint import Fingerprinter
 from kerncache._dependencies.instances import UncheckableError
-from kerncache._tools.torch import internals
+from kerncache._tools.torch import internals, spans
 from kerncache._tools.torch.collectives import option_with_collectives
 from kerncache._tools.torch.frames import lines
 from kerncache._tools.torch.state.settings import values_of
@@ -37,6 +37,8 @@ class Frame:
         # Dynamo names the code that follows a graph break after its line.
         name = re.sub(r"_at_\d+", "", self.code.co_name)
         self.name = f"{self.globals.get('__name__')}.{name}"
+        if spans.is_wrapper(self.code):
+            self.name = spans.name_and_place(self.code, self.locals)[0]
 
     @functools.cached_property
     def backends(self) -> tuple[Any, Any]:
@@ -111,7 +113,10 @@ class Frame:
         ddp, inductor = self.backends
         with internals.inductor_config.patch(inductor.config):
             # All that Inductor's key has besides a graph.
-            inductor_key, _ = internals.codecache.compiled_fx_graph_hash(None, [], {}, [])
+            try:
+                inductor_key, _ = internals.codecache.compiled_fx_graph_hash(None, [], {}, [])
+            except (AssertionError, internals.codecache.BypassFxGraphCache) as error:
+                raise UncheckableError("one of Inductor's settings cannot be cached") from error
         forbids_breaks = internals.dynamo_utils.optional("_get_error_on_graph_break")
         parts = {
             "code": [self.code, None if lines.CAN_MOVE else self.code.co_linetable],

@@ -25,8 +25,8 @@ from kerncache._tools.torch.graphs.facts import GraphFacts
 from kerncache._tools.torch.internals import FRAMES
 from kerncache._tools.torch.state import patches
 
-# The names of the frames whose graphs have yet to be stored.
-_waiting: dict[int, str] = {}
+# The names and compile ids of the frames whose graphs have yet to be stored.
+_waiting: dict[int, tuple[str, str]] = {}
 _signature = functools.cache(inspect.signature)
 
 
@@ -91,7 +91,7 @@ def _trace(compile: Function, frame: Frame, search: FrameSearch) -> Any:
             reports.counts["frames", "ok"] -= has_raised  # Dynamo's caller will count a hit as ok.
             with without_collections():
                 made = StoredFrame.of(frame, trace, outcome, changed, reports)
-            _store(made, trace, search, frame.name)
+            _store(made, trace, search, frame)
         except Exception as error:
             search.lookup.refute("traced again, it cannot be stored")
             search.release_waiters()
@@ -111,15 +111,16 @@ def _trace(compile: Function, frame: Frame, search: FrameSearch) -> Any:
     return outcome
 
 
-def _store(made: StoredFrame, trace: Trace, search: FrameSearch, name: str) -> None:
+def _store(made: StoredFrame, trace: Trace, search: FrameSearch, frame: Frame) -> None:
     facts = trace.facts.finish()
+    named = frame.name, str(frame.arguments["compile_id"])
     graphs = [each.lookup for each in trace.compiled]
     sizes = [list(map(str, each.example_sizes)) for each in graphs]
 
     def publish() -> None:
         made.graphs = [each.pointer for each in graphs if each.pointer]
         if len(made.graphs) < len(graphs):
-            _waiting[id(made)] = name
+            _waiting[id(made)] = named
             search.release_waiters()
             return
         _waiting.pop(id(made), None)
@@ -139,13 +140,17 @@ def _store(made: StoredFrame, trace: Trace, search: FrameSearch, name: str) -> N
 
 @atexit.register
 def _count_waiting() -> None:
-    reason = "always traced, because its graph was not stored"
-    for name in _waiting.values():
-        session.accounts.count_bypass(FRAME.name, name, reason)
+    for name, compile_id in _waiting.values():
+        _count_as_traced(name, compile_id, "its graph was not stored")
 
 
 def _count_bypass(frame: Frame, error: Exception) -> None:
     log.debug("not storing %s", frame.name, exc_info=True)
     is_foreseen = isinstance(error, UncheckableError)
     reason = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
-    session.accounts.count_bypass(FRAME.name, frame.name, f"always traced, because {reason}")
+    _count_as_traced(frame.name, str(frame.arguments["compile_id"]), reason)
+
+
+def _count_as_traced(name: str, compile_id: str, reason: str) -> None:
+    reason = f"always traced, because {reason}"
+    session.accounts.count_bypass(FRAME.name, name, reason, FRAME.making, compile_id)

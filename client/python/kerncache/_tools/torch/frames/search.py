@@ -24,11 +24,13 @@ from kerncache._tools.torch.frames.stored import LoadedFrame
 from kerncache._tools.torch.graphs.facts import GraphFacts
 from kerncache._tools.torch.graphs.kinds import AOT
 from kerncache._tools.torch.keys import graph_environment
+from kerncache.v1 import cache_pb2 as pb
 
 FRAME = dataclasses.replace(
     AOT,
     name="frame",
     needs=[internals.FRAMES],
+    making=pb.TRACING,
     rules="5",
     comparable=comparable.of_frame,
     check_switch=lambda: CHECK.get() or SKIP_TRACING.get() == "check",

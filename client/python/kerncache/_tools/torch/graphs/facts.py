@@ -34,6 +34,7 @@ from kerncache._tools.torch.graphs.inputs import (
     SizeAssumptions,
     leaves_among,
     meshes_among,
+    outline_of,
 )
 from kerncache._tools.torch.state import objects, operators, settings  # noqa: F401
 from kerncache._tools.torch.state.patches import entries_for, find_patches, outline
@@ -130,7 +131,9 @@ class GraphFacts(Recorder):
         return any(map(checkpoint_policy, self._graph.modules()))
 
     def outline(self) -> dict[str, str]:
-        return {} if self._graph is None else self.contents.outline()
+        return (
+            {} if self._graph is None else self.contents.outline() | outline_of(self._inputs or ())
+        )
 
     def observe(self, fact: str) -> str | None:
         if fact in self._proved:

@@ -9,6 +9,8 @@ import torch
 
 from kerncache._tools.torch import internals
 
+_INPUTS_SHOWN = 16
+
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
@@ -40,6 +42,25 @@ def base_of(tensor: Any) -> str:
     base = tensor if tensor._base is None else tensor._base
     layout = list(base.shape), base.stride(), base.storage_offset()
     return f"{base is tensor} {layout} {tensor.untyped_storage().nbytes()}"
+
+
+def outline_of(inputs: Sequence[Any]) -> dict[str, str]:
+    """Fields from which `kerncache why` tells which input has changed. Weights come last."""
+    with internals.C.DisableTorchFunction():
+        tensors = [
+            (number, each)
+            for number, each in enumerate(inputs)
+            if isinstance(each, torch.Tensor)
+            and each.layout is torch.strided
+            and not each.is_nested
+        ]
+        tensors.sort(key=lambda pair: isinstance(pair[1], torch.nn.Parameter))
+        return {f"input.{number}": _outline(each) for number, each in tensors[:_INPUTS_SHOWN]}
+
+
+def _outline(tensor: Any) -> str:
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return f"{dtype} {list(tensor.shape)} stride {tensor.stride()} {tensor.device}"[:200]
 
 
 def leaves_among(inputs: Sequence[Any]) -> list[int]:

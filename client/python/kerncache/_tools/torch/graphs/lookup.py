@@ -19,7 +19,7 @@ from kerncache._session import Artifact, Files, Item, Kind, context, record, ref
 from kerncache._session.kind import Facts
 from kerncache._session.record import Record
 from kerncache._tools.torch import internals
-from kerncache._tools.torch.graphs.bypasses import count_bypass, unchecked
+from kerncache._tools.torch.graphs.bypasses import count_bypass, explain_old_local_graph, unchecked
 from kerncache._tools.torch.graphs.ddp_buckets import BucketChain
 from kerncache._tools.torch.graphs.facts import CPP_SETTING, PLACEMENT, GraphFacts
 from kerncache._tools.torch.graphs.kinds import FX
@@ -145,6 +145,7 @@ class GraphLookup:
             _fetched_for_buckets()[self._kind, self.key] = self.taken.content
             self._note_shared(graph)
         elif not made:
+            explain_old_local_graph(self._kind)
             warn_once(
                 "unrecorded",
                 "not sharing graphs that the local directory had before kerncache was used, since"

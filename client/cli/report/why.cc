@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/cli/report/verdict.h"
 #include "client/cli/selection.h"
 #include "common/text.h"
 #include "fmt/core.h"
@@ -26,6 +28,10 @@ std::string DescribeCause(const Explanations::Miss& miss) {
       return "deleted " + FormatAge(miss.removal_time());
     case Explanations::DAMAGED:
       return "found damaged and dropped " + FormatAge(miss.removal_time());
+    case Explanations::GONE:
+      return "used by an earlier run, and evicted or removed since";
+    case Explanations::NOT_STORED_EARLIER:
+      return "missed by an earlier run too, which did not store it";
     case Explanations::OTHER_RANK:
       return miss.nearest().has_rank() ? fmt::format("stored for rank {}", miss.nearest().rank())
                                        : "stored as shared, without a rank";
@@ -53,37 +59,65 @@ size_t SharedStart(std::string_view a, std::string_view b) {
   return a.substr(0, last_space).rfind(' ') + 1;  // 0 if there is no earlier space.
 }
 
-void PrintMiss(const Explanations::Miss& miss) {
-  fmt::print("{}: {}\n  {}{}\n", FormatAge(miss.time()), FormatKey(miss.key()), DescribeCause(miss),
-             miss.differences().empty() ? "" : ", which differs in:");
+// Hashes, and all but the first few differences, are only named.
+std::string DescribeDifferences(const Explanations::Miss& miss) {
+  constexpr int kMaxShown = 3, kMaxNamed = 6;
+  std::string text;
+  std::vector<std::string> named;
+  int shown = 0;
   for (const Explanations::Difference& difference : miss.differences()) {
+    if (shown == kMaxShown || IsDigest(difference.wanted()) || IsDigest(difference.stored())) {
+      named.push_back(Printable(difference.field()));
+      continue;
+    }
     const size_t start = SharedStart(difference.wanted(), difference.stored());
-    const auto shown = [start](const std::string& value) {
+    const auto quoted = [start](const std::string& value) {
       return Quote((start > 0 ? "... " : "") + value.substr(start));
     };
-    fmt::print("    {}: wanted {}, stored {}\n", Printable(difference.field()),
-               shown(difference.wanted()), shown(difference.stored()));
+    text += fmt::format("    {}: wanted {}, stored {}\n", Printable(difference.field()),
+                        quoted(difference.wanted()), quoted(difference.stored()));
+    ++shown;
   }
+  if (named.empty()) return text;
+  if (std::ssize(named) > kMaxNamed) {
+    named[kMaxNamed - 1] = fmt::format("{} more", named.size() - kMaxNamed + 1);
+    named.resize(kMaxNamed);
+  }
+  return text + fmt::format("    {}{}\n", shown > 0 ? "and in " : "", absl::StrJoin(named, ", "));
+}
+
+void PrintMiss(const Explanations::Miss& miss) {
+  fmt::print("{}: {}\n  {}{}\n{}", FormatAge(miss.time()), FormatKey(miss.key()),
+             DescribeCause(miss),
+             miss.differences().empty() ? "" : ", which differs in:", DescribeDifferences(miss));
+}
+
+// Those of the run that has the newest miss, if that is still on record.
+absl::Status PrintCauses(const Explanations::Miss& newest, Connection& connection) {
+  if (newest.run_id().empty()) return absl::OkStatus();
+  const auto report = FetchReport(connection, newest.run_id(), newest.label());
+  if (absl::IsNotFound(report.status())) return absl::OkStatus();
+  KC_RETURN_IF_ERROR(report.status());
+  if (!report->causes().empty()) {
+    fmt::print("Why {} missed (run {}, {}):\n{}\nEach miss, the newest first:\n",
+               Printable(newest.label()), Printable(newest.run_id()), FormatStart(report->run()),
+               RenderCauses(*report));
+  }
+  return absl::OkStatus();
 }
 
 struct WhyArguments {
   uint32_t limit = 20;
-  std::optional<std::string> run;
+  std::string run;
   std::string label;
 };
 
-absl::Status CheckRunExists(const std::string& id, Connection& connection) {
-  KC_ASSIGN_OR_RETURN(const auto all, connection.Call<v1::ListRunsResponse>(v1::ListRunsRequest()));
-  if (std::ranges::any_of(all.runs(), [&](const v1::Run& run) { return run.id() == id; })) {
-    return absl::OkStatus();
-  }
-  return absl::NotFoundError(fmt::format("there is no run {}; see kerncache runs", Quote(id)));
-}
-
 absl::Status Why(const WhyArguments& args, Context& context) {
-  if (args.run) KC_RETURN_IF_ERROR(CheckRunExists(*args.run, context.connection));
+  if (!args.run.empty()) {  // A run that does not exist is an error.
+    KC_RETURN_IF_ERROR(FetchReport(context.connection, args.run, "").status());
+  }
   v1::ExplainMissesRequest request;
-  request.set_run_id(args.run.value_or(""));
+  request.set_run_id(args.run);
   request.set_label(args.label);
   request.set_limit(static_cast<int32_t>(std::min<uint32_t>(args.limit, INT32_MAX)));
   KC_ASSIGN_OR_RETURN(const auto response,
@@ -92,8 +126,9 @@ absl::Status Why(const WhyArguments& args, Context& context) {
     PrintJson(response);
   } else if (response.misses().empty()) {
     fmt::print(stderr, "You have had no misses{}.\n",
-               args.run || !args.label.empty() ? " there" : "");
+               args.run.empty() && args.label.empty() ? "" : " there");
   } else {
+    KC_RETURN_IF_ERROR(PrintCauses(response.misses(0), context.connection));
     std::ranges::for_each(response.misses(), PrintMiss);
     KC_ASSIGN_OR_RETURN(const auto daemon,
                         context.connection.Call<v1::DaemonStatus>(v1::GetStatusRequest()));
@@ -108,13 +143,14 @@ absl::Status Why(const WhyArguments& args, Context& context) {
 }  // namespace
 
 Command WhyCommand() {
-  Command command{"why", "Give the cause of each of your recent misses",
-                  "The newest come first. The daemon remembers each user's last 200, and the "
-                  "first\nfew of each earlier run."};
+  Command command{
+      "why", "Give the cause of each of your recent misses",
+      "It leads with the causes that `kerncache report` gives. The daemon remembers each "
+      "user's last\n200 misses, and the first few of each earlier run."};
   WhyArguments& args = command.Runs(Why);
   command.Option("--limit", "N", "How many to show (default: 20)", Into(args.limit));
   command.Option("--run", "RUN", "Only those of one run, as `kerncache runs` names it",
-                 [&args](const std::string& word) { return Into(args.run.emplace())(word); });
+                 IntoRunId(args.run));
   command.Option("--label", "NAME", "Only those of runs with this label", IntoLabel(args.label));
   return command;
 }
