@@ -16,10 +16,12 @@ readonly build_packages=(
   librocksdb-dev libssl-dev libtomlplusplus-dev libxxhash-dev libzstd-dev
   prometheus-cpp-dev zlib1g-dev
 )
-readonly test_packages=(
+test_packages=(
   bubblewrap ccache clang clang-format-14 clang-tidy fuse3 git libclang-rt-dev libfuse3-dev
   openssl procps redis-server shellcheck strace systemd zstd
 )
+# Ubuntu has Chromium only as a snap, so the tests of the report's pages are skipped there.
+if grep -qsx ID=debian /etc/os-release; then test_packages+=(chromium-headless-shell); fi
 readonly cuda_wheels='cuda-toolkit[nvrtc,cublas,cudart,crt,cccl]==13.0.*'
 readonly cuda_dir=/opt/kerncache/cuda
 

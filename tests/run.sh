@@ -154,11 +154,14 @@ torch_releases() {
 }
 
 test_release() {
-  local venv=$cache/releases/$1
+  local venv=$cache/releases/$1 other=$cache/venv/bin/python
+  # A test upgrades a job from the usual torch to this one.
+  if grep -q "^torch==$1\." tests/requirements.txt; then other=; fi
   [[ -x $venv/bin/python ]] || python3 -m venv --without-pip "$venv"
   install_into "$venv" "torch==$1.*" --requirement tests/requirements-releases.txt \
     --editable client/python &&
-    PATH=$venv/bin:$PATH "${pytest[@]}" -m "$marks" tests/{client/python,e2e,server/tuner}
+    OTHER_PYTHON=$other PATH=$venv/bin:$PATH \
+      "${pytest[@]}" -m "$marks" tests/{client/python,e2e,server/tuner}
 }
 
 test_releases() {

@@ -50,7 +50,8 @@ def saved(options, root):
                 claimed.append(float(report["run"]["saved"].removesuffix("s")))
             ratios = [claim / real for claim, real in zip(claimed, measured, strict=True)]
             print(
-                f"ranks={ranks} {''.join(flags):14} cold less warm={statistics.median(measured):.1f}",
+                f"ranks={ranks} {''.join(flags):14}",
+                f"cold less warm={statistics.median(measured):.1f}",
                 f"claimed={statistics.median(claimed):.1f} ratios:",
                 *(f"{each:.2f}" for each in ratios),
                 flush=True,
@@ -111,10 +112,10 @@ def overhead(options, root):
         for flags in ([], ["--skip-tracing"]):
             start(daemon, root, options.model, flags=flags)
             outcome, _ = start(daemon, root, options.model, flags=flags, PROBE_RECORDING=1)
-            seconds = sum(outcome.events["recording_seconds"])
+            seconds = sum(calls := outcome.events["recording_seconds"])
             print(
                 f"{''.join(flags):14} {seconds * 1e3:.1f} ms in",
-                f"{len(outcome.events['recording_seconds'])} calls: {seconds / outcome.seconds:.2%}",
+                f"{len(calls)} calls: {seconds / outcome.seconds:.2%}",
                 f"of the process, {seconds / outcome.report['first_s']:.2%} of the first result",
             )
 

@@ -1,6 +1,6 @@
 kerncache_test(server_test
-  SOURCES cache_test.cc damage_test.cc limits_test.cc replicator_test.cc rounds_test.cc
-          store_test.cc
+  SOURCES activity_test.cc cache_test.cc damage_test.cc limits_test.cc replicator_test.cc
+          rounds_test.cc store_test.cc
   DEPS cache net report tuner_rounds PkgConfig::rocksdb)
 
 # The tests that need it are skipped without it.

@@ -74,7 +74,7 @@ class Outcome:
 class Worker:
     """A running workload, whose local caches are all inside `directory`."""
 
-    def __init__(self, directory, workload, *args, env, prefix=()):
+    def __init__(self, directory, workload, *args, env, prefix=(), python=sys.executable):
         self.directory = Path(directory)
         (self.directory / "tmp").mkdir(parents=True, exist_ok=True)
         self._output = Path(tempfile.mkdtemp(prefix="output-", dir=self.directory))
@@ -90,7 +90,7 @@ class Worker:
         self._started = time.monotonic()
         with open(self._output / "stdout", "w") as out, open(self._output / "stderr", "w") as err:
             self.process = subprocess.Popen(
-                [str(part) for part in (*prefix, sys.executable, WORKLOADS / workload, *args)],
+                [str(part) for part in (*prefix, python, WORKLOADS / workload, *args)],
                 env=clean_environment() | {name: str(value) for name, value in variables.items()},
                 stdout=out,
                 stderr=err,
@@ -134,9 +134,9 @@ class Workers:
         self._env = env
         self._started = []
 
-    def start(self, workload, *args, env, directory=None, prefix=()):
+    def start(self, workload, *args, env, directory=None, **options):
         directory = directory or tempfile.mkdtemp(prefix="worker-", dir=self._root)
-        self._started.append(Worker(directory, workload, *args, env=self._env | env, prefix=prefix))
+        self._started.append(Worker(directory, workload, *args, env=self._env | env, **options))
         return self._started[-1]
 
     def run(self, *args, **options):

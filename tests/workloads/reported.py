@@ -27,15 +27,10 @@ class Tower(torch.nn.Module):
         return torch.addmm(x, x, self.weight) if self.bias else torch.mm(x, self.weight)
 
 
-def other_model(x):
-    return torch.bmm(x[None], x.t()[None])
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batch", type=int, nargs="+", default=[4])
+    parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--edited", action="store_true")
-    parser.add_argument("--other-model", action="store_true")
     parser.add_argument("--custom-pass", action="store_true", help="one that has no uuid()")
     parser.add_argument("--pretend-release", help="of torch")
     args = parser.parse_args()
@@ -43,11 +38,10 @@ def main():
     if args.pretend_release:
         torch.version.__version__ = args.pretend_release
     options = {"post_grad_custom_post_pass": lambda graph: None} if args.custom_pass else None
-    model = other_model if args.other_model else Tower(bias=not args.edited)
+    model = Tower(bias=not args.edited)
     compiled = torch.compile(model, options=options)
     with torch.no_grad():
-        for batch in args.batch:
-            torch.testing.assert_close(compiled(x := torch.ones(batch, 8)), model(x))
+        torch.testing.assert_close(compiled(x := torch.ones(args.batch, 8)), model(x))
     print("{}")
 
 

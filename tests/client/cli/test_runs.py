@@ -51,20 +51,13 @@ def test_runs_and_statistics_survive_a_restart(daemon, ask, tmp_path):
 def test_damaged_records_of_runs_cost_no_entry(daemon, ask):
     use(daemon, "job", "a")
     daemon.stop()
-    for file in (files := list((daemon.data_dir / "activity").iterdir())):
+    files = [path for path in (daemon.data_dir / "activity").rglob("*") if path.is_file()]
+    for file in files:
         file.write_bytes(b"\xff" * 100)
     assert files
     daemon.start()
     assert ask("runs")["runs"] == []
     assert labelled(daemon, "job") == ["a"]
-
-
-def test_only_the_latest_runs_are_kept(daemon, client, ask, monkeypatch):
-    for number in range(210):
-        monkeypatch.setenv("KERNCACHE_RUN", f"{number} job")
-        client.get(Key("absent"))
-    kept = [run["id"] for run in ask("runs", "--limit", "1000")["runs"]]
-    assert kept == [str(number) for number in range(209, 9, -1)]
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,15 @@ def test_sixteen_callers_share_one_job(scripted):
     assert daemon.tuned_sizes() == [8]
 
 
+def test_the_overview_has_each_tuned_gemm_against_cublas(scripted):
+    daemon = scripted()
+    result = gemm.tune(daemon.client(), matmul(8))
+    [shown] = json.loads(daemon.cli("report", "--overview", "--json").stdout)["gemms"]
+    assert shown["problem"].startswith("8x8x8 bf16")
+    assert shown["microseconds"] == result.timings[0].microseconds > 0
+    assert shown["cublas_microseconds"] == result.cublas_microseconds > 0
+
+
 def test_a_caller_may_carry_on_and_come_back(scripted):
     daemon = scripted(hold=True)
     client = daemon.client()

@@ -145,6 +145,33 @@ def sample_own_time(interval=0.002):
     atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)
 
 
+def time_recording():
+    """Records how long each call takes that only serves `kerncache report`, in any thread."""
+    times = []
+
+    def timed(function, *args, **kwargs):
+        started = time.perf_counter()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            times.append(time.perf_counter() - started)
+
+    def install(module, cls, name):
+        owner = getattr(sys.modules[module], cls, sys.modules[module])
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *args, **kwargs: timed(original, *args, **kwargs))
+
+    for module, *rest in (
+        ("kerncache._session.accounts", "Accounts", "add_span"),
+        ("kerncache._client.transport", "Transport", "report"),
+        ("kerncache._tools.torch.spans", "", "name_and_place"),
+    ):
+        when_imported(module, functools.partial(install, module, *rest))
+    atexit.register(lambda: [record("recording_seconds", each) for each in times])
+
+
+if os.environ.pop("PROBE_RECORDING", None):
+    time_recording()
 if os.getenv("PROBE_QUICK_EXIT"):  # Collecting torch's objects is a quarter of a small job.
     atexit.register(gc.freeze)
 if os.environ.pop("PROBE_OWN_TIME", None):  # Not in its subprocesses.

@@ -27,7 +27,7 @@ const seconds = (duration) => parseFloat(duration ?? "0");
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const formatNumber = (number) => Number(number).toLocaleString("en");
 const formatCount = (count, one, many) => `${formatNumber(count)} ${Number(count) === 1 ? one : many}`;
-const formatPercent = (part, whole) => (whole > 0 ? `${Math.round((100 * part) / whole)}%` : "–");
+const formatPercent = (part, whole) => (whole > 0 ? `${Math.round((100 * part) / whole)}%` : "-");
 const formatDate = (time) => new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
 
 function formatTime(time) {
@@ -62,7 +62,7 @@ function causeRow(cause, longest, note) {
   return div(
     "row cause",
     element("b", {}, withCode(cause.summary)),
-    element("b", { className: "number" }, time > 0 ? formatTime(time) : "–"),
+    element("b", { className: "number" }, time > 0 ? formatTime(time) : "-"),
     bar("", [[time / longest, cause.type === "WAIT" ? "waiting" : "compiling"]]),
     div("faint", [cause.extent, place].filter(Boolean).join(" · ")),
     element("p", {}, note),

@@ -55,7 +55,7 @@ function tunedGemms(gemms) {
     return div(
       "row",
       div("", gemm.problem),
-      element("b", { className: "number" }, speedOf(gemm) > 0 ? `${speedOf(gemm).toFixed(2)}×` : "–"),
+      element("b", { className: "number" }, speedOf(gemm) > 0 ? `${speedOf(gemm).toFixed(2)}×` : "-"),
       bar("", [[speedOf(gemm) / fastest, speedOf(gemm) >= 1 ? "loading" : "waiting"]]),
       div("faint", `${gemm.microseconds.toFixed(1)} µs, ${baseline} ${theirs} · ${gemm.gpu_model} · ${formatCount(gemm.hits, "hit", "hits")}`),
     );

@@ -29,6 +29,7 @@ class Accounts:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._used: set[Hashable] = set()
+        self.saved_by: dict[Key | None, float] = {}  # The seconds, for each value that has hit.
         self._start_afresh()
         atexit.register(self._report_at_exit)
         os.register_at_fork(after_in_child=self._start_afresh)
@@ -51,12 +52,7 @@ class Accounts:
 
     def count_hit(self, key: pb.Key, seconds_saved: float) -> None:
         tally.hits += 1
-        with self._lock:
-            gain = seconds_saved - self._seconds_lost
-            self._seconds_lost = max(-gain, 0.0)
-        if gain > 0:
-            tally.seconds_saved += gain
-            self._queue(_Outcome(key=key, saved=duration(gain)))
+        self._count_saving(key, seconds_saved)
 
     def count_wait(self, seconds: float) -> None:
         with self._lock:
@@ -104,11 +100,13 @@ class Accounts:
             with self._adding() as request:
                 request.spans.append(span)
 
-    def note_local_hit(self, key: Key) -> None:
+    def note_local_hit(self, key: Key, seconds_saved: float = 0.0) -> None:
         """The entry gets the run's label, which must cover all that the job needs elsewhere."""
         request = self._link.attempt(lambda transport: transport.request(key), quiet=True)
         if request and self.is_first_use((key, None)):
             self._queue(_Outcome(key=request.key, local_hit=request))
+            if key not in self.saved_by:
+                self._count_saving(request.key, seconds_saved)
 
     def hand_over(self) -> bytes:
         """What a helper has to report, for its parent's `take_over`."""
@@ -140,6 +138,14 @@ class Accounts:
         self.report()
         if is_all_reported:
             self._link.attempt(say_so, quiet=True)
+
+    def _count_saving(self, key: pb.Key, seconds_saved: float) -> None:
+        with self._lock:
+            gain = seconds_saved - self._seconds_lost
+            self._seconds_lost = max(-gain, 0.0)
+        if gain > 0:
+            tally.seconds_saved += gain
+            self._queue(_Outcome(key=key, saved=duration(gain)))
 
     def _queue(self, outcome: _Outcome) -> None:
         with self._adding() as request:

@@ -140,7 +140,8 @@ class Lookup:
     def note_beside(self, path: str | os.PathLike[str]) -> None:
         """The value goes into this file of the tool's. See `Session.note_local_file`."""
         if self._key:
-            sidecars.add(path, self._key)
+            saved = self._accounts.saved_by.get(self._key, 0.0)
+            sidecars.add(path, sidecars.Part(self._key, saved, time.time()))
 
     def expect(self) -> None:
         """Has the value fetched along with the next of its kind, for a later lookup to find."""
@@ -331,7 +332,9 @@ class Lookup:
         self._counted = True
         if self.hit:
             is_first = self._accounts.is_first_use((self._key, self._made.variant))
-            self._accounts.count_hit(self._entry.key, is_first * (self.stored_cost - seconds_taken))
+            saved = is_first * (self.stored_cost - seconds_taken)
+            self._accounts.saved_by.setdefault(self._key, saved)
+            self._accounts.count_hit(self._entry.key, saved)
         elif self._reason:
             log.debug("rejected %s: %s", self._key, self._reason)
             self._accounts.count_rejection(self._entry.key, self._reason)

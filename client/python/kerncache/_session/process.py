@@ -1,5 +1,6 @@
 """What `kerncache report` is told of this process, and of the user's code in it."""
 
+import contextlib
 import os
 import sys
 import time
@@ -18,13 +19,13 @@ def update(process: pb.Process) -> None:
     if not process.pid:
         process.pid = os.getpid()
         process.name = f"pid {process.pid}"
-        process.start_time.FromNanoseconds(int(_start_time() * 1e9))
+        process.start_time.FromNanoseconds(int(start_time() * 1e9))
         process.is_scheduled = any(name in os.environ for name in _SCHEDULERS)
     if _environment.world_size() > 1:  # Its process group may be gone by the time it exits.
         process.name = f"rank {_environment.rank()}, pid {process.pid}"
     if bytecode := getattr(sys.modules.get("torch"), "__cached__", None):
         is_there = os.path.exists(bytecode)
-        process.lacks_bytecode = not is_there or os.stat(bytecode).st_mtime > _start_time()
+        process.lacks_bytecode = not is_there or os.stat(bytecode).st_mtime > start_time()
 
 
 def calling_line() -> str:
@@ -33,12 +34,20 @@ def calling_line() -> str:
     while frame:
         path = frame.f_code.co_filename
         if not (path.startswith(_NOT_THE_USERS) or "-packages/" in path):
-            return f"{path}:{frame.f_lineno}"
+            return place(path, frame.f_lineno)
         frame = frame.f_back
     return ""
 
 
-def _start_time() -> float:
+def place(path: str, line: int) -> str:
+    """FILE:LINE. A path begins in the current directory, or at its package, if it is in one."""
+    with contextlib.suppress(OSError):
+        path = path.removeprefix(os.getcwd() + "/")
+    return f"{path.rpartition('-packages/')[2]}:{line}"
+
+
+def start_time() -> float:
+    """As `time.time` would have given it."""
     after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
     since_boot = int(after_name[19]) / os.sysconf("SC_CLK_TCK")
     return time.time() - max(time.clock_gettime(time.CLOCK_BOOTTIME) - since_boot, 0)

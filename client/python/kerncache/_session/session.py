@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar, cast
 
 from kerncache._report import warn_on_error
-from kerncache._session import sidecars
+from kerncache._session import process, sidecars
 from kerncache._session.accounts import Accounts
 from kerncache._session.kind import Artifact, Files, Item, Kind
 from kerncache._session.link import Link
@@ -28,8 +28,10 @@ class Session:
 
     def note_local_file(self, path: str | os.PathLike[str]) -> None:
         """The tool has found this file, and so needs none of the entries that went into it."""
-        for key in sidecars.read(path):
-            self.accounts.note_local_hit(key)
+        for part in sidecars.read(path):
+            # What a worker beside this one has fetched, this one would otherwise have waited for.
+            is_from_beside = part.saved > 0 and part.fetched > process.start_time()
+            self.accounts.note_local_hit(part.key, part.saved * is_from_beside)
 
     def make_once(
         self,

@@ -11,16 +11,24 @@ import os
 
 from kerncache._client.transport import Key
 
-_SUFFIX = ".kerncache"
+_SUFFIX = ".kerncache-parts"
 
 
-def add(path: str | os.PathLike[str], key: Key) -> None:
-    if key not in read(path):
+@dataclasses.dataclass(frozen=True)
+class Part:
+    key: Key
+    # If it was a hit: the seconds that this saved, and when, by `time.time`.
+    saved: float = 0.0
+    fetched: float = 0.0
+
+
+def add(path: str | os.PathLike[str], part: Part) -> None:
+    if all(each.key != part.key for each in read(path)):
         with contextlib.suppress(OSError), open(f"{path}{_SUFFIX}", "a") as file:
-            file.write(json.dumps(dataclasses.asdict(key)) + "\n")
+            file.write(json.dumps([vars(part.key), part.saved, part.fetched]) + "\n")
 
 
-def read(path: str | os.PathLike[str]) -> list[Key]:
+def read(path: str | os.PathLike[str]) -> list[Part]:
     with contextlib.suppress(OSError, ValueError, TypeError), open(f"{path}{_SUFFIX}") as file:
-        return [Key(**json.loads(line)) for line in file]
+        return [Part(Key(**key), *numbers) for key, *numbers in map(json.loads, file)]
     return []

@@ -42,7 +42,9 @@ def name_and_place(code: CodeType, variables: Mapping[str, Any]) -> tuple[str, s
     is_torchs = code.co_filename.startswith(torch.__path__[0] + "/")
     return (
         name,
-        process.calling_line() if is_torchs else f"{code.co_filename}:{code.co_firstlineno}",
+        process.calling_line()
+        if is_torchs
+        else process.place(code.co_filename, code.co_firstlineno),
     )
 
 
