@@ -19,7 +19,7 @@ VARYING = [
     r"\b([a-f\d]{8,}|[a-z\d]{32,})\b",  # Hashes.
     r"\d[\d.]* (ms|s|min|B|KiB|MiB)\b",
     r"\b(?!0\b(?![.:]))\d[\d.:-]*",  # A count of 0 must stay one.
-    r"\S+(?=:/tmp/kerncache-demo)",  # The host.
+    r"\S+(?=:/tmp/kerncache-demo)|(?<= on )\S+(?=\))",  # The host.
     rf"\b(root|{re.escape(getpass.getuser())})\b",
 ]
 

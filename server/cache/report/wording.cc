@@ -172,9 +172,11 @@ v1::Cause CauseOfMiss(const Misses::Miss& miss, bool is_first_of_label) {
 }
 
 v1::Cause CauseOfWait(const std::string& holder) {
-  return MakeCause(v1::Cause::WAIT, fmt::format("waited for {}, outside this run", holder),
-                   "Jobs that start cold together share one compile. If that worker was stuck, "
-                   "lower KERNCACHE_MAX_WAIT.");
+  return MakeCause(
+      v1::Cause::WAIT,
+      fmt::format("waited for {}, outside this run", holder.empty() ? "a worker" : holder),
+      "Jobs that start cold together share one compile. If that worker was stuck, "
+      "lower KERNCACHE_MAX_WAIT.");
 }
 
 v1::Cause CauseOfUncachedCompile() {

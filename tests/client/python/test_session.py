@@ -11,6 +11,7 @@ import pytest
 from kerncache import _report
 from kerncache._session import Artifact, Item, Kind, Session, accounts, record, stopwatch
 from kerncache._tools import timings
+from kerncache.v1 import cache_pb2 as pb
 
 PLAIN = Kind("blob", ())
 VARIED = Kind("blob", (), max_variants=4)
@@ -231,6 +232,23 @@ def test_the_time_saved_is_the_difference_between_two_starts(
     assert cold - start() == process.tally.seconds_saved == 68
     process.session.accounts.report()
     assert daemon.counters()["saved_milliseconds"] == 68_000
+
+
+def test_a_wait_and_a_slow_load_count_against_the_time_saved(process):
+    key = pb.Key(name="value")
+    process.session.accounts.count_wait(30)
+    for seconds in (20, -1, 15):
+        process.session.accounts.count_hit(key, seconds)
+    assert process.tally.seconds_saved == 4
+
+
+def test_a_reason_has_no_addresses(daemon, process):
+    for thing in (object(), lambda: 0, Session().lookup):
+        process.session.accounts.count_bypass("blob", "value", f"it holds {thing}")
+    process.session.accounts.report()
+    shown = daemon.cli("why").stdout + str(process.tally)
+    assert "it holds object\n" in shown
+    assert "0x" not in shown
 
 
 def measure_once(table, wanted, **options):

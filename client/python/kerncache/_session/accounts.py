@@ -22,7 +22,8 @@ _SECONDS_BETWEEN_REPORTS = 1.0
 _SECONDS_FOR_LAST_CALL = 0.25
 _MAX_REASON = 250  # Characters, so that the bytes stay within the daemon's limit.
 _MAX_SPAN_TEXT = 256  # Bytes.
-_REPR = re.compile(r"<(?:function |bound method )?([\w.<>]+?)(?: [^<>]*)? at 0x[0-9a-f]+>")
+# An object's usual repr, of which the group is its name, or else an address alone.
+_REPR = re.compile(r"<(?:function )?([\w.<>]+?)(?: [^<>]*)? at 0x[0-9a-f]+>| at 0x[0-9a-f]+")
 
 
 class Accounts:
