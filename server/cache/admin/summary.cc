@@ -77,9 +77,10 @@ absl::StatusOr<Summary> Summary::By(std::vector<int> dimensions, const Selection
 absl::Status Summary::Add(const v1::Entry& entry) {
   AddTo(total_, entry);
   if (labels_.names.empty()) return AddToGroup(entry, "");
-  const auto [first, end] =
-      std::ranges::equal_range(labels_.pairs, absl::HashOf(store::EncodeKey(entry.key())), {},
-                               [](const auto& pair) { return pair.first; });
+  const size_t hash = absl::HashOf(store::EncodeKey(entry.key()));
+  const auto hash_of = [](const auto& pair) { return pair.first; };
+  const auto first = std::ranges::lower_bound(labels_.pairs, hash, {}, hash_of);
+  const auto end = std::ranges::upper_bound(labels_.pairs, hash, {}, hash_of);
   if (first == end) return AddToGroup(entry, "");
   for (auto pair = first; pair != end; ++pair) {
     KC_RETURN_IF_ERROR(AddToGroup(entry, labels_.names[pair->second]));
