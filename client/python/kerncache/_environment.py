@@ -6,13 +6,13 @@ done so itself has no rank from it, and no use for its version.
 
 import functools
 import hashlib
+import importlib.machinery
 import os
 import platform
 import shlex
+import shutil
 import subprocess
 import sys
-import sysconfig
-from pathlib import Path
 from typing import Any
 
 _VECTOR_EXTENSIONS = ("avx", "amx", "asimd", "sve")
@@ -45,7 +45,8 @@ def libc() -> dict[str, str]:
 
 
 def python() -> dict[str, str]:
-    return {"python": f"{platform.python_version()} {sysconfig.get_config_var('SOABI')}", **libc()}
+    abi = importlib.machinery.EXTENSION_SUFFIXES[0].removesuffix(".so").lstrip(".")
+    return {"python": f"{platform.python_version()} {abi}", **libc()}
 
 
 def torch_build() -> dict[str, str]:
@@ -110,15 +111,18 @@ def _process_group() -> Any:
 
 @functools.cache
 def _cpu_flags() -> list[str]:
-    for line in Path("/proc/cpuinfo").read_text().splitlines():
-        if line.startswith(("flags", "Features")):
-            return sorted(line.partition(":")[2].split())
+    with open("/proc/cpuinfo") as file:  # The kernel takes its time over each further CPU.
+        for line in file:
+            if line.startswith(("flags", "Features")):
+                return sorted(line.partition(":")[2].split())
     return []
 
 
 @functools.cache
 def _output(*command: str) -> str:
     """Returns what a command prints, or "" if it is absent or fails."""
+    if not shutil.which(command[0]):
+        return ""
     try:
         return subprocess.run(
             command, capture_output=True, text=True, timeout=30, check=True

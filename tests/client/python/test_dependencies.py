@@ -7,9 +7,11 @@ import random
 import subprocess
 import sys
 import timeit
+import types
+import warnings
 
 import pytest
-from kerncache._dependencies import native, side_effects
+from kerncache._dependencies import bytecode, native, side_effects
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._dependencies.python_code import Recorder
 
@@ -145,6 +147,25 @@ def test_the_facts_hold_exactly_if_the_answer_is_the_same(load, seed, watch):
         main = load("\n" * edit + program(ways, edited, used)).main
         changed = [fact for fact in facts if not holds({fact: facts[fact]}, main)]
         assert (not changed) == (main() == answer), (ways[edit], changed)
+
+
+@pytest.mark.parametrize("earlier_names", [0, 100, 300])
+def test_the_names_that_code_reads_are_found_whatever_their_index(earlier_names):
+    earlier = [f"n{number}" for number in range(earlier_names)]
+    body = f"[{', '.join(earlier)}]; from ..a import b; import c.d; e.f.g(x.h).i; b.j; e"
+    for source, has_locals in (body, False), (f"def function(x): {body}", True):
+        reads = bytecode.reads_of(bytecode.with_inner_code(compile(source, "", "exec"))[-1])
+        paths = [".".join(path) for path in reads.globals]
+        assert paths == [*earlier, "e.f.g", *(() if has_locals else ("x.h", "b.j")), "e"]
+        assert reads.imports == (("a", 2), ("c.d", 0))
+
+
+def test_comparing_a_deprecated_name_warns_nobody():
+    module = types.ModuleType("library")
+    module.__getattr__ = lambda name: warnings.warn(f"{name} is deprecated", stacklevel=2) or 7
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert bytecode.resolve({"library": module}, ["library", "old"])[1] == 7
 
 
 def test_a_function_that_did_not_run_may_read_anything(load):

@@ -119,3 +119,11 @@ def test_a_patch_that_is_undone_is_gone(toy):
             pass
         assert len(places(patches)) == 2
     assert places(patches) == []
+
+
+def test_a_patch_is_found_across_a_change_of_versions(toy):
+    patches = Patches(RULES, is_late=False)
+    toy.lower = toy.rules["add"] = mine
+    patches.use_versions(lambda live: list(map(id, live.values())))
+    toy.LIMIT = 16
+    assert places(patches) == ["toy:LIMIT", "toy:lower", "toy:rules[add]"]

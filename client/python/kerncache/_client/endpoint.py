@@ -151,7 +151,7 @@ def _log_in(grpc_socket: Path, timeout: float) -> tuple[int, str]:
             )
     with contextlib.ExitStack() as on_failure, socket.socket(socket.AF_UNIX) as login:
         daemon_uid = _listener_of(login, str(login_socket), timeout)
-        if daemon_uid not in _trusted_uids():
+        if daemon_uid not in (0, os.geteuid()) and daemon_uid not in _named_uids():
             raise Error(
                 "PERMISSION_DENIED",
                 f"the daemon at {grpc_socket} runs as user {daemon_uid}, who could make this"
@@ -174,8 +174,9 @@ def _log_in(grpc_socket: Path, timeout: float) -> tuple[int, str]:
     return pinned, line[:-1].decode()
 
 
-def _trusted_uids() -> set[int]:
-    uids = {0, os.geteuid()}
+def _named_uids() -> set[int]:
+    """Looking a name up may load libraries, or ask a directory server."""
+    uids = set()
     for user in ["kerncache", *_settings.TRUSTED_USERS.get()]:
         with contextlib.suppress(KeyError):
             uids.add(int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid)

@@ -6,6 +6,8 @@ import dis
 import functools
 import hashlib
 import inspect
+import marshal
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, ModuleType
@@ -14,6 +16,13 @@ from typing import Any, TypeVar
 from kerncache._dependencies.instances import MISSING
 
 _T = TypeVar("_T")
+
+_GLOBAL, _ATTRIBUTE, _IMPORT = "global", "attribute", "import"
+_USES_OF_NAMES = {
+    **dict.fromkeys(["LOAD_GLOBAL", "LOAD_NAME"], _GLOBAL),
+    **dict.fromkeys(["LOAD_ATTR", "LOAD_METHOD"], _ATTRIBUTE),
+    "IMPORT_NAME": _IMPORT,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,15 +60,17 @@ def code_digest(code: CodeType) -> str:
     arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
     instructions = code.co_code, getattr(code, "co_exceptiontable", b"")
-    digest = hashlib.sha256(ascii([instructions, constants, arguments, names]).encode()).hexdigest()
-    return digest[:16]
+    # Later versions of the format depend on which strings are the same object.
+    shape = marshal.dumps((instructions, arguments, names), 2)
+    return hashlib.sha256(shape + ascii(constants).encode()).hexdigest()[:16]
 
 
-def with_inner_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
+def with_inner_code(code: CodeType) -> list[CodeType]:
+    found = [code]
     for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from with_inner_code(constant)
+        if type(constant) is CodeType:
+            found += with_inner_code(constant)
+    return found
 
 
 @_cached
@@ -67,27 +78,50 @@ def reads_of(code: CodeType) -> Reads:
     """Leaves out the functions that are defined inside."""
     paths: list[list[str]] = []
     imports = []
-    previous: list[Any] = []
-    in_path = False
-    for step in dis.get_instructions(code):
-        if step.opname == "EXTENDED_ARG":
-            continue
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            paths.append([step.argval])
-            in_path = True
-        elif in_path and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            paths[-1].append(step.argval)
-        else:
+    steps, opcodes, in_path = list(_instructions(code)), _opcodes_with_names(), False
+    for index, (opcode, argument) in enumerate(steps):
+        if opcode not in opcodes:
             in_path = False
-            if step.opname == "IMPORT_NAME":  # After its level and its list of names.
-                imports.append((step.argval, previous[-2]))
-        previous.append(step.argval)
+            continue
+        use, flag_bits = opcodes[opcode]
+        name = code.co_names[argument >> flag_bits]
+        if use == _GLOBAL:
+            paths.append([name])
+        elif use == _IMPORT:  # After its level and its list of names.
+            load, level = steps[index - 2]
+            imports.append((name, code.co_consts[level] if load in dis.hasconst else level))
+        elif in_path:
+            paths[-1].append(name)
+        in_path = use == _GLOBAL or (in_path and use == _ATTRIBUTE)
     strings = (constant for constant in code.co_consts if isinstance(constant, str))
     return Reads(
         tuple(dict.fromkeys(map(tuple, paths))),
         tuple(imports),
         frozenset(word for word in (*code.co_names, *strings) if word.isidentifier()),
     )
+
+
+def _instructions(code: CodeType) -> Iterator[tuple[int, int]]:
+    """Opcodes and their arguments, many times as quickly as `dis` gives them."""
+    padding, high = dis.opmap.get("CACHE"), 0
+    for opcode, low in zip(code.co_code[::2], code.co_code[1::2], strict=True):
+        if opcode == dis.EXTENDED_ARG:
+            high = (high | low) << 8
+        elif opcode != padding:
+            yield opcode, high | low
+            high = 0
+
+
+@functools.cache
+def _opcodes_with_names() -> dict[int, tuple[str, int]]:
+    """Each with the bits of flags that this release of Python puts below the name's index."""
+    sample = compile("first, a\nimport b\nlambda: (first, c.d.e())", "sample", "exec")
+    return {
+        step.opcode: (use, (step.arg or 0).bit_length() - index.bit_length())
+        for code in with_inner_code(sample)
+        for step in dis.get_instructions(code)
+        if (use := _USES_OF_NAMES.get(step.opname)) and (index := code.co_names.index(step.argval))
+    }
 
 
 def resolve(namespace: Mapping[str, Any], path: Sequence[str]) -> tuple[tuple[str, ...], object]:
@@ -98,10 +132,18 @@ def resolve(namespace: Mapping[str, Any], path: Sequence[str]) -> tuple[tuple[st
     value = namespace.get(path[0], vars(builtins).get(path[0], MISSING))
     for length, name in enumerate(path[1:], start=1):
         if issubclass(type(value), ModuleType):
-            value = getattr(value, name, MISSING)
+            value = _attribute_of(value, name)
             continue
         found = inspect.getattr_static(value, name, MISSING)
         if found is MISSING or hasattr(type(found), "__get__"):
             return tuple(path[:length]), value
         value = found
     return tuple(path), value
+
+
+def _attribute_of(module: ModuleType, name: str) -> object:
+    if type(module) is not ModuleType or name in vars(module) or "__getattr__" not in vars(module):
+        return getattr(module, name, MISSING)
+    with warnings.catch_warnings():  # A deprecated name is no news when it is only compared.
+        warnings.simplefilter("ignore")
+        return getattr(module, name, MISSING)

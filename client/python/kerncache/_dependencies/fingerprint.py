@@ -11,6 +11,7 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import itertools
 import os
 import re
 import sys
@@ -45,6 +46,8 @@ PARTS_BY_CLASS: dict[str, Callable[[Any], object]] = {
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, type(...)})
 ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _MAX_OBJECTS = 200_000
+_SPELLED = ATOMS - {bytes}
+_DECORATORS_BOOKKEEPING = bool, dict, list, set
 _CLASS_BOOKKEEPING = {
     "__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__static_attributes__",
     "__annotations__", "__annotate_func__", "__annotations_cache__", "__dataclass_fields__",
@@ -89,6 +92,10 @@ class _Unordered(list[object]):
     """Like a set, for members that have no hash."""
 
 
+_SETS = frozenset({set, frozenset, _Unordered})
+_COLLECTIONS = _SETS | {list, tuple}
+
+
 class Fingerprinter:
     """Describes objects wholly, and keeps what it has met on the way.
 
@@ -112,7 +119,7 @@ class Fingerprinter:
         # Users' modules that were met as values, so that any attribute may have been read.
         self.modules: dict[str, None] = {}
         self.classes: dict[type, str] = {}
-        self.code: dict[str, types.CodeType] = {}  # By digest.
+        self.code: dict[str, types.CodeType] = {}  # By digest. Only `words` fill it.
         # Names that the described code may look up, should it read the environment unwatched.
         self.strings: set[str] = set()
         self.reads_environment = self.in_never_run = False
@@ -128,7 +135,8 @@ class Fingerprinter:
 
     def digest(self, value: object) -> str:
         try:
-            return _hash([self.describe(value)])[:16]
+            described = self.describe(value)
+            return (_hash([described]) if type(value) in _SPELLED else described)[:16]
         except RecursionError:
             raise UncheckableError("it reads an object that is nested too deeply") from None
         finally:
@@ -142,16 +150,21 @@ class Fingerprinter:
             if cls is str and self.in_never_run:
                 self.strings.add(value)
             return hashlib.sha256(value).hexdigest() if cls is bytes else ascii(value)
-        if known := self._known.get(id(value)):
+        if known := self._known.get(identity := id(value)):
             return known[1]
         if len(self._known) > _MAX_OBJECTS:
             raise UncheckableError(f"it reads more than {_MAX_OBJECTS} objects")
         # Holding the object keeps its id from being used again.
-        self._known[id(value)] = value, "an object that contains this one"
-        with self.as_never_run() if cls is NeverRun else _AS_IT_IS:
-            parts = list(map(self.describe, self._parts(value)))
-        result = _hash(sorted(parts) if cls in (set, frozenset, _Unordered) else parts)
-        self._known[id(value)] = value, result
+        self._known[identity] = value, "an object that contains this one"
+        if cls is NeverRun:
+            with self.as_never_run():
+                parts = [self.describe(value.function)]
+        else:
+            parts, spelled = [], () if self.in_never_run else _SPELLED
+            for each in self._parts(value):  # Most are constants, which are spared a call.
+                parts.append(ascii(each) if type(each) in spelled else self.describe(each))
+        result = _hash(sorted(parts) if cls in _SETS else parts)
+        self._known[identity] = value, result
         return result
 
     def of_code(self, value: Any) -> str | None:
@@ -165,14 +178,14 @@ class Fingerprinter:
 
     def _parts(self, value: Any) -> Iterable[object]:
         cls = type(value)
-        if cls in (list, tuple, set, frozenset, _Unordered):
-            return [cls.__name__, *value]
-        if cls is NeverRun:
-            return [value.function]
         if cls is types.FunctionType:
             return self._function_parts(value)
+        if cls in _COLLECTIONS:
+            return [cls.__name__, *value]
+        if cls is dict:
+            return ["dict", *itertools.chain.from_iterable(list(value.items()))]
         if cls is types.CodeType:
-            for each in with_inner_code(value):
+            for each in () if self._is_whole else with_inner_code(value):
                 self.code.setdefault(code_digest(each), each)
             return [code_digest(value)]
         if cls is type(os.environ) or value is sys.modules:
@@ -183,7 +196,7 @@ class Fingerprinter:
                 self.modules[value.__name__] = None
             return ["module", value.__name__]
         if issubclass(cls, type):
-            return _class_parts(value) if self._is_whole else self._names(value)
+            return self._class_parts(value) if self._is_whole else self._names(value)
         label = cls if is_users(cls.__module__) else f"{cls.__module__}.{cls.__qualname__}"
         has_state = self._is_whole or _is_constant(cls)
         for base in cls.__mro__:
@@ -199,30 +212,48 @@ class Fingerprinter:
         return [value.__module__, value.__qualname__, *texts]
 
     def _function_parts(self, function: types.FunctionType) -> list[object]:
+        cells, module = function.__closure__, function.__globals__.get("__name__")
+        closure = list(map(_contents, cells)) if cells else []
         self.reads_environment |= function is os.getenv and self.in_never_run
-        closure = [_contents(cell) for cell in function.__closure__ or ()]
-        module = function.__globals__.get("__name__")
-        code = [module, function.__code__, function.__defaults__, function.__kwdefaults__]
         if not self._is_whole:
+            code = [module, function.__code__, function.__defaults__, function.__kwdefaults__]
             if origin.is_toolchain(function.__globals__):  # Its other cells are bookkeeping.
                 inner = (each for each in closure if type(each) is types.FunctionType)
                 return [*self._names(function), *code, *inner]
             marks = sorted(vars(function)), self._marks(function)
             return [*self._names(function), *code, closure, marks]
         if module and not is_users(module) and not origin.is_injected(function):
-            if not origin.is_standard_library(module):
-                # A compiler's decorator keeps its own bookkeeping in its flags and containers.
-                closure = [x for x in closure if not isinstance(x, bool | dict | list | set)]
+            if closure and not origin.is_standard_library(module):
+                closure = [x for x in closure if not isinstance(x, _DECORATORS_BOOKKEEPING)]
             return [module, function.__qualname__, *closure]
-        if id(function.__code__) not in self.users_code:
-            self.users_code |= {id(each): each for each in with_inner_code(function.__code__)}
+        own = function.__code__
+        if id(own) not in self.users_code:
+            self.users_code |= {id(each): each for each in with_inner_code(own)}
         if self.in_never_run or not is_users(module):  # The watch goes by the module.
             self.never_run[function] = None
+        defaults = function.__defaults__, function.__kwdefaults__
+        parts = [module, code_digest(own), *defaults, closure or None]
         if origin.module_of(function.__globals__) is None:  # No fact could name its globals.
-            for each in with_inner_code(function.__code__):
+            for each in with_inner_code(own):
                 paths = bytecode.reads_of(each).globals
-                code += [resolve(function.__globals__, path) for path in paths]
-        return [*code, closure, {k: v for k, v in vars(function).items() if not k.startswith("__")}]
+                parts += [resolve(function.__globals__, path) for path in paths]
+        if attributes := vars(function):
+            attributes = {k: v for k, v in attributes.items() if not k.startswith("__")}
+        return [*parts, attributes or None]
+
+    def _class_parts(self, cls: type) -> list[object]:
+        if not is_users(cls.__module__):
+            # One that torch has made for an operator holds the user's formulas in static methods.
+            is_named = hasattr(sys.modules.get(cls.__module__), cls.__name__)
+            held = () if is_named else (x for x in vars(cls).values() if type(x) is staticmethod)
+            return [cls.__module__, cls.__qualname__, *held]
+        members = {
+            name: each
+            for name, each in vars(cls).items()
+            # pydantic derives its schemas from the rest of the class, and puts addresses in them.
+            if not (name in _CLASS_BOOKKEEPING or name.startswith("__pydantic_"))
+        }
+        return [cls.__qualname__, cls.__bases__, members]
 
     def _members_for_tracer(self, cls: Any) -> Iterator[str]:
         if not cls.__flags__ & HEAP_TYPE:
@@ -240,17 +271,15 @@ class Fingerprinter:
                 yield name
 
 
-_AS_IT_IS = contextlib.nullcontext()
-
-
 def _hash(parts: list[str]) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:32]
 
 
 def _contents(cell: types.CellType) -> object:
-    with contextlib.suppress(ValueError):
+    try:
         return cell.cell_contents
-    return MISSING
+    except ValueError:
+        return MISSING
 
 
 def _is_constant(cls: type) -> bool:
@@ -261,21 +290,6 @@ def _is_constant(cls: type) -> bool:
         or getattr(vars(cls).get("__dataclass_params__"), "frozen", False)
         or (cls.__module__ == "torch" and cls.__name__ != "Tensor")  # Such as a dtype.
     )
-
-
-def _class_parts(cls: type) -> list[object]:
-    if not is_users(cls.__module__):
-        # One that torch has made for an operator holds the user's formulas in its static methods.
-        is_named = hasattr(sys.modules.get(cls.__module__), cls.__name__)
-        held = () if is_named else (x for x in vars(cls).values() if type(x) is staticmethod)
-        return [cls.__module__, cls.__qualname__, *held]
-    members = {
-        name: each
-        for name, each in vars(cls).items()
-        # pydantic derives its schemas from the rest of the class, and puts addresses in them.
-        if not (name in _CLASS_BOOKKEEPING or name.startswith("__pydantic_"))
-    }
-    return [cls.__qualname__, cls.__bases__, members]
 
 
 def _owner(builtin: Any) -> object:

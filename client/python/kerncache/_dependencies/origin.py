@@ -61,12 +61,13 @@ def is_users_function(function: FunctionType) -> bool:
 
 def is_injected(function: FunctionType) -> bool:
     """Whether somebody has written a function into a compiler's module, as with `exec`."""
-    namespace = function.__globals__
+    namespace, code = function.__globals__, function.__code__
+    if code.co_filename == namespace.get("__file__"):
+        return False
     is_compilers = is_toolchain(namespace) and not is_standard_library(namespace["__name__"])
     # Python generates a dataclass's methods with `exec` too.
-    code = function.__code__
     is_generated = code.co_filename.startswith("<") and code.co_name.startswith("__")
-    return is_compilers and code.co_filename != namespace.get("__file__") and not is_generated
+    return is_compilers and not is_generated
 
 
 def users_code_in(value: object) -> list[object]:

@@ -15,13 +15,15 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from kerncache._dependencies.fingerprint import ADDRESS, ATOMS
 from kerncache._dependencies.instances import HEAP_TYPE, MISSING
 from kerncache._dependencies.origin import is_code, is_users, users_code_in
 from kerncache._dependencies.tables import Table, is_table
 from kerncache._report import warn_on_error
+
+_T = TypeVar("_T")
 
 _CONSTANTS = {*ATOMS, tuple, frozenset, dict, list, set} - {type(None)}
 _PLACE = operator.attrgetter("place")
@@ -57,7 +59,7 @@ class _FunctionPart:
     """An attribute of functions that can be replaced in place. Parallel lists are the quickest."""
 
     def __init__(self, name: str) -> None:
-        self._get = operator.attrgetter(name)
+        self._get, self._is_code = operator.attrgetter(name), name == "__code__"
         self._functions: list[FunctionType] = []
         self._values: list[object] = []
 
@@ -67,11 +69,42 @@ class _FunctionPart:
         self._values += map(self._get, functions)
 
     def replaced(self) -> Iterator[Patch]:
-        differs = map(operator.is_not, map(self._get, self._functions), self._values)
+        values = list(map(self._get, self._functions))
+        if self._is_code and values == self._values:  # Quicker, but equal defaults may differ.
+            return
+        differs = map(operator.is_not, values, self._values)
         for each in itertools.compress(self._functions, differs):
             yield Patch(
                 f"{each.__module__}:{each.__qualname__}", [each, each.__code__, each.__defaults__]
             )
+
+
+class _Containers(Generic[_T]):
+    """Finds the owners of those that have changed, among thousands, without running Python."""
+
+    def __init__(self, version_of: Callable[[Any], object]) -> None:
+        self.version_of = version_of
+        self._owners: list[_T] = []
+        self._containers: list[object] = []
+        self._versions: list[object] = []
+
+    def add(self, owner: _T, container: object, version: object) -> None:
+        """With None for its version, it counts as changed."""
+        self._owners.append(owner)
+        self._versions.append(version)
+        self._containers.append(container)
+
+    def changed(self) -> Iterator[_T]:
+        """Since the last loop over this that ran to its end."""
+        versions = list(map(self.version_of, self._containers))
+        yield from itertools.compress(self._owners, map(operator.ne, versions, self._versions))
+        self._versions[: len(versions)] = versions
+
+    def use(self, version_of: Callable[[Any], object]) -> None:
+        changed = set(self.changed())
+        self.version_of = version_of
+        pairs = zip(self._owners, self._containers, strict=True)
+        self._versions = [None if owner in changed else version_of(each) for owner, each in pairs]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,20 +128,24 @@ class Patches:
     def __init__(self, rules: Rules, is_late: bool) -> None:
         self._rules = rules
         self._seen: set[object] = set()  # The names of modules, and the ids of classes and tables.
-        self._namespaces: list[_Namespace] = []
-        # Their live dicts and last versions, which are scanned without running any Python.
-        self._dicts: list[dict[str, Any]] = []
-        self._versions: list[object] = []
+        self._namespaces = _Containers[_Namespace](rules.version_of)
         self._replaced: dict[_Namespace, dict[str, Patch]] = {}
         self._earlier: set[str] = set()  # The places of those when the outermost block began.
-        self._tables: dict[str, Table] = {}
+        self._tables: dict[str, Table] = {}  # By place.
+        self._dicts, self._lists = _Containers[str](rules.version_of), _Containers[str](list)
         self._function_parts = _FunctionPart("__code__"), _FunctionPart("__defaults__")
         self._rewritten: list[Patch] | None = None  # Kept while a block is open, as it is slow.
         self._open_blocks = 0
+        self._modules_version: object = None  # That of `sys.modules`, if all in it have been seen.
         self._copy_new_modules(is_late)
         # Python would tear down modules that are still referred to in an order that torch's
         # destructors do not expect. Any later use of this object raises, which makes a miss.
         atexit.register(vars(self).clear)
+
+    def use_versions(self, version_of: Callable[[dict[str, Any]], object]) -> None:
+        """Replaces that of the rules, as when a quicker one has been imported."""
+        self._namespaces.use(version_of)
+        self._dicts.use(version_of)
 
     @contextlib.contextmanager
     def own_changes(self) -> Iterator[None]:
@@ -134,7 +171,7 @@ class Patches:
     def _end_own_changes(self) -> None:
         self._open_blocks = max(self._open_blocks - 1, 0)
         if not self._open_blocks:
-            for table in list(self._tables.values()):
+            for table in self._changed_tables():
                 table.accept_changes()
             self._find_replaced()
             for namespace, patches in self._replaced.items():
@@ -157,37 +194,46 @@ class Patches:
         found = (
             Patch(f"{place}[{ADDRESS.sub('', str(key))}]", value, key)
             for place, table in list(self._tables.items())
+            if table.edits
             for key, value in table.edits.items()
         )
         return sorted(found, key=_PLACE)
 
     def _find_replaced(self) -> list[Patch]:
-        versions = list(map(self._rules.version_of, self._dicts))
-        differs = map(operator.ne, versions, self._versions)
-        for each in itertools.compress(self._namespaces, differs):
+        for each in self._namespaces.changed():
             self._replaced[each] = dict(self._compare(each))
-        self._versions[: len(versions)] = versions
         return [patch for patches in list(self._replaced.values()) for patch in patches.values()]
 
     def _find_edits(self) -> None:
-        for table in () if self._open_blocks else list(self._tables.values()):
+        for table in () if self._open_blocks else self._changed_tables():
             table.find_edits()
 
+    def _changed_tables(self) -> Iterator[Table]:
+        for place in itertools.chain(self._dicts.changed(), self._lists.changed()):
+            yield self._tables[place]
+
     def _copy_new_modules(self, is_late: bool) -> None:
-        for name in sorted(sys.modules.keys() - self._seen):
+        if (version := self._namespaces.version_of(sys.modules)) == self._modules_version:
+            return
+        new = sys.modules.keys() - self._seen
+        own = {name for name in new if str(name).startswith(self._rules.package)}
+        self._seen |= new - own
+        for name in sorted(own):
             module = sys.modules.get(name)
             if self._is_own(name) and issubclass(type(module), ModuleType):
                 namespace = object.__getattribute__(module, "__dict__")
                 is_unfinished = getattr(namespace.get("__spec__"), "_initializing", False)
                 if is_unfinished and name != self._rules.package:
+                    version = None
                     continue
                 directory = f"/{self._rules.package}/"
                 if directory in (namespace.get("__file__") or directory):  # Else it is generated.
                     self._copy(_Namespace(name, None, namespace, namespace.copy()), is_late)
             self._seen.add(name)
+        self._modules_version = version
 
     def _copy(self, namespace: _Namespace, is_late: bool) -> None:
-        version = self._rules.version_of(namespace.live)
+        version = self._namespaces.version_of(namespace.live)
         has_tables = namespace.module.startswith(self._rules.compiling)
         functions, foreign = [], []
         for name, value in namespace.imported.items():
@@ -207,9 +253,7 @@ class Patches:
             package = str(getattr(namespace.imported[name], "__module__", "")).partition(".")[0]
             if self._is_own(package) or not namespace.source_has(rf"\b(import|from) {package}\b"):
                 namespace.imported[name], version = object, None  # Stands for the lost original.
-        self._namespaces.append(namespace)
-        self._dicts.append(namespace.live)
-        self._versions.append(version)
+        self._namespaces.add(namespace, namespace.live, version)
         for part in self._function_parts:
             part.add(functions)
 
@@ -229,13 +273,15 @@ class Patches:
             value = object.__getattribute__(value, "__dict__")
         if id(value) not in self._seen and value is not sys.modules:
             self._seen.add(id(value))
+            containers = self._dicts if isinstance(value, dict) else self._lists
+            version = None if is_late else containers.version_of(value)
             self._tables[place] = Table(
                 value,
                 lambda entry: not (is_object and type(entry) in _COUNTERS),
                 self._rules.is_registered,
-                self._rules.version_of,
                 is_late,
             )
+            containers.add(place, value, version)
 
     def _is_own(self, module: object) -> bool:
         return str(module).partition(".")[0] == self._rules.package

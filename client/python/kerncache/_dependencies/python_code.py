@@ -20,7 +20,7 @@ from typing import Any
 from kerncache._dependencies import callers, reads, side_effects, watch
 from kerncache._dependencies.bytecode import Reads, reads_of, resolve, with_inner_code
 from kerncache._dependencies.fingerprint import Fingerprinter
-from kerncache._dependencies.instances import UncheckableError
+from kerncache._dependencies.instances import MISSING, UncheckableError
 from kerncache._dependencies.origin import module_of
 from kerncache._hashing import config_hash
 
@@ -37,7 +37,8 @@ def _namespace(module: str) -> dict[str, Any]:
 
 def _global(address: str) -> object:
     module, _, path = address.partition(":")
-    return resolve(_namespace(module), path.split("."))
+    followed, value = resolve(_namespace(module), names := path.split("."))
+    return value if len(followed) == len(names) else (MISSING, followed, value)
 
 
 def _source(module: str) -> bytes:

@@ -16,8 +16,10 @@ _origins: dict[tuple[str, str], tuple[str, Mapping[str, str]]] = {}
 
 def as_recorded(fact: str, digest: str) -> tuple[str, Mapping[str, str]]:
     """Returns the digest that a record has for this state, and the facts that have shaped it."""
+    if fact not in _changed:
+        return digest, {}
     before, causes = _origins.get((fact, digest), (digest, {}))
-    return before + "+" * (fact in _changed), {k: v for k, v in causes.items() if k not in _changed}
+    return before + "+", {k: v for k, v in causes.items() if k not in _changed}
 
 
 def note(fact: str, before: str, after: str, causes: Mapping[str, str]) -> None:

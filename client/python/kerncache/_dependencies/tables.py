@@ -20,12 +20,9 @@ class Table:
         live: Any,
         is_constant: Callable[[object], bool],
         is_registered: Callable[[object], bool],
-        version_of: Callable[[Any], object],
         may_be_edited: bool,
     ) -> None:
         self._live, self._is_registered = live, is_registered
-        self._version_of = version_of if isinstance(live, dict) else list
-        self._version = None if may_be_edited else self._version_of(live)
         # The entries with the compiler's own changes, and without the job's.
         self._own = self._entries()
         if may_be_edited:
@@ -35,8 +32,6 @@ class Table:
         self.edits: dict[Any, object] = {}
 
     def find_edits(self) -> None:
-        if not self._has_changed():
-            return
         live, own = self._entries(), self._own
         self.edits = {}
         for key in live.keys() | own.keys():
@@ -47,17 +42,11 @@ class Table:
 
     def accept_changes(self) -> None:
         """Takes all that has changed since `find_edits` for the compiler's doing."""
-        if not self._has_changed():
-            return
         before, self._own = self._own, self._entries()
         for key in self.edits:
             self._own.pop(key, None)
             if key in before:
                 self._own[key] = before[key]
-
-    def _has_changed(self) -> bool:
-        last, self._version = self._version, self._version_of(self._live)
-        return bool(last != self._version)
 
     def _entries(self) -> dict[Any, object]:
         if isinstance(self._live, dict):
