@@ -1,7 +1,6 @@
 """A stored digest is used only for files that cannot have changed."""
 
 import os
-import types
 
 import pytest
 from kerncache._session import Session, digests
@@ -52,15 +51,27 @@ def test_a_file_that_changes_while_it_is_read_leaves_no_digest(client, package):
     assert list(client.list_keys()) == []
 
 
-def test_a_new_file_or_one_with_a_chosen_time_is_always_read(client, package, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(digests, "_MIN_AGE", 3600 * 10**9)
-        recall(package)
-    in_an_image = types.SimpleNamespace(st_ino=1, st_size=1, st_ctime_ns=10**9)
-    monkeypatch.setattr(digests, "os", types.SimpleNamespace(scandir=os.scandir))
-    digests.os.stat = lambda path: in_an_image
-    assert recall(package) == (b"a", True)
+def test_a_new_file_is_always_read(client, package, monkeypatch):
+    monkeypatch.setattr(digests, "_MIN_AGE", 3600 * 10**9)
+    assert [recall(package), recall(package)] == [(b"a", True)] * 2
     assert list(client.list_keys()) == []
+
+
+def test_a_chosen_time_proves_nothing_beyond_one_mount(package, monkeypatch):
+    monkeypatch.setattr(digests, "stamp_of", lambda path: digests.Stamp(1, 1, 10**9, True, 1))
+
+    def is_read(mount):
+        monkeypatch.setattr(digests, "_name_mount", lambda path: mount)
+        return recall(package)[1]
+
+    assert list(map(is_read, ["a", "a", "b", None, None])) == [True, False, True, True, True]
+
+
+def test_a_mount_has_one_name_and_no_other_has_it(package):
+    if not (name := digests._name_mount(str(package))):
+        pytest.skip("needs Linux 6.8")
+    assert digests._name_mount(str(package / "a.py")) == name != digests._name_mount("/proc")
+    assert digests._name_mount(str(package / "absent")) is None
 
 
 @pytest.mark.parametrize("variable", ["KERNCACHE_REFRESH", "KERNCACHE_CHECK"])

@@ -36,7 +36,8 @@ def changes(facts, build):
         ("#if __has_include(<extra.h>)\n#endif", "early/extra.h", "header extra.h"),
         ("#include <sub/quotes.h>", "late/sub/stddef.h", "header sub/stddef.h"),
         ("#define HAS(x) __has_include(<x>)\n#if HAS(a.h)\n#endif", "early/a.h", "listing"),
-        ("#define HAS __has_include\n#if HAS(<a.h>)\n#endif", "early/a.h", "listing"),
+        ("#define HAS __has_include\n#define A <a.h>\n#if HAS(A)\n#endif", "early/a.h", "listing"),
+        ("#define ASK __has_include\n#if ASK (<a.h>)\n#endif", "early/a.h", "header a.h, listing"),
         ("#include <sub/computes.h>", "late/sub/float.h", "listing"),
     ],
 )
@@ -51,7 +52,7 @@ def test_a_new_or_edited_header_counts_however_it_is_named(build, tmp_path, text
     assert changes(facts, build(write(tmp_path / "moved", files))) == []
     assert changes(facts, build()) == []
     write(tmp_path, {new: "int changed;\n"})
-    assert changes(facts, build()) == [fact]
+    assert ", ".join(changes(facts, build())) == fact
 
 
 def test_the_times_of_equal_headers_count_unless_they_only_declare(build, tmp_path):

@@ -4,16 +4,20 @@ import dataclasses
 import re
 
 _COMMENT_OR_LITERAL = re.compile(
-    r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//.*|/\*[\s\S]*?\*/"""
+    r"""("[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*')"""
+    r"|//.*|/\*[^*]*\*+(?:[^/*][^*]*\*+)*/"
 )
 _DIRECTIVE = re.compile(r"^[ \t]*(?:#|%:)[ \t]*(\w+)[ \t]*(.*)", re.MULTILINE)
 _NAME = re.compile(r'<([^>]+)>|"([^"]+)"')
 _IS_DEFINED = re.compile(r"defined[ \t(]*__has_(?:include|embed)\w*")
 _TEST = re.compile(rf"__has_(?:include|embed)\w*[ \t(]*(?:{_NAME.pattern})?")
-_TEST_BY_MACRO = re.compile(rf"HAS_INCLUDE\w*\((?:{_NAME.pattern})")  # As in CUDA's headers.
+# In a condition, a header's name can only be what a macro or `__has_include` tests for.
+_NAME_AS_ARGUMENT = re.compile(rf"\w[ \t]*\([ \t]*(?:{_NAME.pattern})")
 _UNSHAREABLE = re.compile(
     r"__(?:DATE|TIME|TIMESTAMP)__|\.incbin|\.include\b\s*\\|GCC\s+dependency|#[ \t]*import\b"
 )
+# Each of its matches has one of these, which are much quicker to look for.
+_UNSHAREABLE_WORDS = ("__DATE", "__TIME", ".inc", "dependency", "import")
 _DECLARATIONS = re.compile(r"(?:\s|[;}]|namespace[^;{}]*\{|(?:struct|class|using)\b[^;{}]*;)*")
 _HARMLESS_DIRECTIVE = re.compile(r"if|el|endif|error|include <|pragma (?:once|GCC system_header)")
 
@@ -39,7 +43,8 @@ class Requests:
 
 def code_of(text: str) -> str:
     """Without comments, and with continued lines joined."""
-    return _COMMENT_OR_LITERAL.sub(lambda match: match[1] or " ", text.replace("\\\n", ""))
+    pieces = _COMMENT_OR_LITERAL.split(text.replace("\\\n", ""))
+    return "".join([" " if each is None else each for each in pieces])
 
 
 def find_requests(code: str) -> Requests:
@@ -52,15 +57,18 @@ def find_requests(code: str) -> Requests:
                 # A macro may have the name as a parameter, or be used in another directory.
                 is_open = directive == "define" and (test[2] or re.match(r"\w+\(", rest))
                 found.add(found.tested, None if is_open else test)
-        if directive in ("if", "elif") and "HAS_INCLUDE" in rest:
-            for test in _TEST_BY_MACRO.finditer(rest):
+        if directive in ("if", "elif") and ("<" in rest or '"' in rest):
+            for test in _NAME_AS_ARGUMENT.finditer(rest):
                 found.add(found.tested, test)
     return found
 
 
 def find_unshareable(code: str) -> str | None:
     """Something that makes an object depend on more than the content of its headers."""
-    match = _UNSHAREABLE.search(re.sub(r'(?<!\\)"\s*"', "", code))
+    code = re.sub(r'"(?<!\\")\s*"', "", code)
+    if not any(word in code for word in _UNSHAREABLE_WORDS):
+        return None
+    match = _UNSHAREABLE.search(code)
     return match and match[0].strip(" \n\\")
 
 

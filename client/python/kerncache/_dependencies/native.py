@@ -117,7 +117,7 @@ class Build:
                 arguments = *self._options, *_KEEP_CLOCK, "-E", "-MD", "-MF", depfile.name, source
                 output = output_of((self._compiler, *arguments))
                 _, _, *headers = shlex.split(depfile.read().replace("\\\n", " "))
-            output = re.sub(r"^# .*", "", output, flags=re.MULTILINE)
+            output = re.sub(r"\n# .*", "", f"\n{output}")
             refuse_unshareable(output)
             known.append(list(_describe_headers(self.header_path, code, headers, output)))
         return known[0]
@@ -286,7 +286,8 @@ def _compiler_digest(compiler: str, plan: str, environment: str) -> str:
 @native_files.remembered
 def _header_digest(path: tuple[str, ...], name: str) -> str:
     """Not only the first file counts, since that may pass on to the next with #include_next."""
-    return _short(list(dict.fromkeys(map(native_files.digest, native_files.find(path, name)))))
+    contents = dict.fromkeys(map(native_files.digest, native_files.find(path, name)))
+    return "".join([each[:16] for each in contents])
 
 
 @native_files.remembered

@@ -1,21 +1,17 @@
 """Looks at the files of compilers, and remembers what it sees until one of them changes."""
 
 import functools
-import hashlib
 import os
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, cast
+
+from kerncache._session import digests
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-
-class _Stamp(NamedTuple):
-    inode: int
-    size: int
-    changed: int
-
-
-_stamps: dict[str, _Stamp | None] = {}
+_stamps: dict[str, digests.Stamp | None] = {}
+_digests: dict[str, str] = {}
+_recalled: set[str] = set()
 _memos: list[Any] = []
 
 
@@ -27,22 +23,33 @@ def remembered(function: _F) -> _F:
 
 def forget_if_changed() -> bool:
     """Returns whether anything has changed."""
-    if all(_stamp(path) == stamp for path, stamp in _stamps.copy().items()):
+    if all(digests.stamp_of(path) == stamp for path, stamp in _stamps.copy().items()):
         return False
     _stamps.clear()
+    _digests.clear()
+    _recalled.clear()
     for memo in _memos:
         memo.cache_clear()
     return True
 
 
+@remembered
+def generation() -> object:
+    """Returns the same object until what was seen is forgotten."""
+    return object()
+
+
 def find_changed_since(time_ns: int) -> str | None:
     """Of the files that have been read."""
     stamps = _stamps.copy().items()
-    return next((p for p, s in stamps if s and s.changed >= time_ns and os.path.isfile(p)), None)
+    return next((p for p, s in stamps if s and s.changed >= time_ns and s.is_file), None)
 
 
-def watch(path: str) -> None:
-    _stamps.setdefault(path, _stamp(path))
+def watch(path: str) -> digests.Stamp | None:
+    """Returns what it was like at the first look."""
+    if (stamp := _stamps.get(path)) is None:
+        stamp = _stamps.setdefault(path, digests.stamp_of(path))
+    return stamp
 
 
 @remembered
@@ -54,20 +61,19 @@ def listing(folder: str) -> frozenset[str]:
         return frozenset()
 
 
+@remembered
 def find(folders: tuple[str, ...], name: str) -> list[str]:
     """All the files of that name, in the order of their folders."""
-    if os.path.isabs(name):  # The directories above it may change all the time.
-        watch(name)
-        return [name] if os.path.isfile(name) else []
-    found = []
-    for path in folders:
-        for part in name.split(os.sep):
-            if part not in listing(path):
-                break
-            path = os.path.join(path, part)
-        else:
-            found += [path] if os.path.isfile(path) else []
-    return found
+    if name.startswith(os.sep):
+        paths = [name]
+    else:
+        paths = [each + name for each in _folders_with(folders, name.partition(os.sep)[0])]
+    return [path for path in paths if (stamp := watch(path)) and stamp.is_file]
+
+
+@remembered
+def _folders_with(folders: tuple[str, ...], name: str) -> list[str]:
+    return [os.path.join(folder, "") for folder in folders if name in listing(folder)]
 
 
 def names_below(folder: str) -> Iterator[str]:
@@ -82,19 +88,20 @@ def text(path: str) -> str:
         return file.read()
 
 
-@remembered
 def digest(path: str) -> str:
-    watch(path)
-    state = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(1 << 18):
-            state.update(block)
-    return state.hexdigest()
+    if not (known := _digests.get(path)):
+        watch(path)
+        known = _digests[path] = digests.of_file(path)
+    return known
 
 
-def _stamp(path: str) -> _Stamp | None:
-    try:
-        stat = os.stat(path)
-    except OSError:
-        return None
-    return _Stamp(stat.st_ino, stat.st_size, stat.st_ctime_ns)
+def recall_digests(paths: Iterable[str]) -> None:
+    """Spares `digest` the reading of these files, if an earlier job has read the same ones."""
+    stamps = {path: watch(path) for path in sorted(set(paths) - _recalled)}
+
+    def read() -> bytes:
+        return " ".join(map(digests.of_file, stamps)).encode()
+
+    known = digests.recall("files", stamps.keys, read, stamps).decode().split()
+    _digests.update(zip(stamps, known, strict=True))
+    _recalled.update(stamps)
