@@ -13,23 +13,30 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from support.daemon import Daemon
-from support.jit import EDITS, JOBS, Jobs, is_installed, try_edits
+from support.jit import EDITS, JOBS, KINDS, Jobs, is_installed, try_edits
 
 
 def warm(jobs, job, args):
-    """Beside a cold start without kerncache, and the tool's own warm directory."""
-    own = {"flags": None, "home": jobs.root / "own", "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": 1}
-    cold, first = jobs.run(job, **own), jobs.run(job)
-    pairs = [(jobs.run(job), jobs.run(job, **own)) for _ in range(args.repeats)]
-    ours, stock = (statistics.median(pair[n]["seconds"] for pair in pairs) for n in (0, 1))
-    compilers = sum(len(report["compilers"]) for report, _ in pairs)
-    is_same = all(
-        report["objects"] == cold["objects"] for report in [first, *(x for x, _ in pairs)]
+    """In turns: cold without kerncache and with it, warm, and from the tool's own directory."""
+    first, rounds = jobs.run(job), []
+    for number in range(args.repeats):
+        own = {"home": jobs.root / f"own-{number}", "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": 1}
+        jobs.daemon.cli("rm", "--all", "--kind", job if job in KINDS else "cute")
+        cold = jobs.run(job, flags=None, **own), jobs.run(job)
+        rounds.append([*cold, jobs.run(job), jobs.run(job, flags=None, **own)])
+    seconds, whole = (
+        [statistics.median(report[field] for report in each) for each in zip(*rounds, strict=True)]
+        for field in ("seconds", "whole")
     )
+    stock_cold, cold, ours, stock = seconds
+    limit = min(stock_cold / 20, max(1.5 * stock, 0.05))
+    compilers = sum(len(each[2]["compilers"]) for each in rounds)
+    is_same = all(x["objects"] == first["objects"] for each in rounds for x in each[:3])
     print(
-        f"{job}: cold {cold['seconds']:.2f} s, {first['seconds']:.2f} s with kerncache;"
-        f" warm {ours * 1e3:.0f} ms ({cold['seconds'] / ours:.0f}x sooner) with {compilers}"
-        f" compilers; own directory {stock * 1e3:.0f} ms;"
+        f"{job}: cold {stock_cold:.2f} s, {cold:.2f} s with kerncache ({first['seconds']:.2f} s the"
+        f" first time); warm {ours * 1e3:.0f} ms ({stock_cold / ours:.0f}x sooner; the target is"
+        f" {limit * 1e3:.0f} ms) with {compilers} compilers; own directory {stock * 1e3:.0f} ms;"
+        f" whole processes {', '.join(f'{each:.2f}' for each in whole)} s;"
         f" {'the same objects' if is_same else 'OTHER OBJECTS'}"
     )
     return is_same and not compilers
@@ -40,10 +47,10 @@ def together(jobs, job, args):
     is_right = True
     for kill_first in False, True:
         jobs.daemon.cli("rm", "--all")
-        before = jobs.daemon.counters()
+        before = jobs.puts()
         reports = jobs.run_together(job, {}, args.processes, kill_first)
-        puts = (jobs.daemon.counters() - before)["puts"]
-        entries = len(list(jobs.daemon.client().list_keys()))
+        puts = jobs.puts() - before
+        entries = sum(key.kind in KINDS for key in jobs.daemon.client().list_keys())
         results = {tuple(report["objects"]) for report in reports}
         print(
             f"{job}: {args.processes} at once{', the first killed' * kill_first}: {entries} entries"
@@ -69,7 +76,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
-    parser.add_argument("--repeats", type=int, default=3, help="warm starts to take the median of")
+    parser.add_argument("--repeats", type=int, default=3, help="starts to take the median of")
     parser.add_argument("--processes", type=int, default=8, help="that start together")
     parser.add_argument("--seed", type=int, default=0, help="of the edits")
     args = parser.parse_args()

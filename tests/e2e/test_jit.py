@@ -5,12 +5,14 @@
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+from kerncache.v1 import cache_pb2
 from support.compilers import WRAPPER, reasons, write
 from support.jit import EDITS, Jobs, is_installed, try_edits
 
@@ -49,11 +51,10 @@ def start(daemon, workers, tmp_path):
 
 
 @each_job("flash_attention", "quack_softmax", "tilelang", "sglang")
-def test_a_kernel_is_compiled_once_unless_refreshed_or_checked(daemon, jobs, tmp_path, job):
+def test_a_kernel_is_compiled_once_unless_refreshed_or_checked(jobs, tmp_path, job):
     def run(**options):
-        before = daemon.counters()
-        report = jobs.run(job, small(job), **options)
-        return report, (daemon.counters() - before)["puts"]
+        before = jobs.puts()
+        return jobs.run(job, small(job), **options), jobs.puts() - before
 
     cold, stored = run()
     home = tmp_path / "home"
@@ -76,10 +77,10 @@ def test_an_edit_gives_what_a_cold_compile_does(jobs, job):
 
 
 @each_job("quack_softmax", "tilelang")
-def test_a_waiter_compiles_once_the_first_is_killed(daemon, jobs, job):
+def test_a_waiter_compiles_once_the_first_is_killed(jobs, job):
     reports = jobs.run_together(job, small(job), 3, kill_first=True)
     assert sorted(bool(report["compilers"]) for report in reports) == [False, True]
-    assert daemon.counters()["puts"] == 2
+    assert jobs.puts() == 2
 
 
 @needs("tilelang")
@@ -104,13 +105,49 @@ def test_a_loaded_function_runs_and_misses_when_what_it_read_changes(daemon, sta
     assert run("quack", QUACK_CACHE_ENABLED=0) == (106, True)
 
 
+@needs("quack")
+@pytest.mark.parametrize(
+    ("job", "variable", "results"),
+    [
+        ("patched_constant", "FACTOR", {2: 2, 3: 3}),
+        ("patched_rewriter", "FACTOR", {2: 2, 3: 3}),
+        ("experimental", "CUTE_EXPERIMENTAL_DSL_ARCH", {"sm_90a": 9, "sm_100a": 10}),
+    ],
+)
+def test_the_state_of_the_dsl_counts(daemon, start, job, variable, results):
+    for value, result in results.items():
+        assert (
+            start("cute_functions.py", job, **{variable: value}).finish().report["result"] == result
+        )
+    assert daemon.counters("cute")["puts"] == 4
+
+
+@needs("quack")
+def test_a_traced_function_is_for_one_model_of_cpu_and_of_gpu(daemon, start, tmp_path):
+    def is_traced(*models):
+        lister = write(
+            tmp_path / "bin", {"nvidia-smi": f"#!/bin/sh\nprintf '%s\\n' {' '.join(models)}"}
+        )
+        (lister / "nvidia-smi").chmod(0o755)
+        path = f"{lister}:{os.environ['PATH']}"
+        return start("cute_functions.py", "quack", PATH=path).finish().report["traced"]
+
+    assert [is_traced("H100"), is_traced("H100", "H100"), is_traced("H20")] == [True, False, True]
+    assert is_traced("H100", "H20")
+    assert "several models" in str(reasons(daemon))
+    entries = daemon.stub("Cache").List(cache_pb2.ListRequest()).entries
+    keys = [each.key for each in entries if each.key.name.startswith("traced/")]
+    described = [daemon.stub("Cache").Describe(cache_pb2.DescribeRequest(key=key)) for key in keys]
+    assert ["cpu_flags" in each.fields for each in described] == [True, True]
+
+
 @needs("cutlass")
 @pytest.mark.parametrize("job", ["plain", "direct"])
 def test_any_function_is_lowered_once(daemon, start, job):
     def run(**variables):
-        before = daemon.counters()
+        before = daemon.counters("cute")
         assert start("cute_functions.py", job, **variables).finish().report["result"] == 106
-        counted = daemon.counters() - before
+        counted = daemon.counters("cute") - before
         return counted["puts"], counted["hits"], counted["bypassed"]
 
     assert [run(), run()] == [(1, 0, 0), (0, 1, 0)]
@@ -141,6 +178,7 @@ def test_flashinfer_tunes_once(start, tmp_path):
     assert run("--store", "managed", home=tmp_path / "home", flags=["--refresh"])["timed"] == 63
     assert run("--store", "none")["timed"] == 63
     assert run("--tactics", 10)["timed"] == 30
+    assert [run("--tile", 32)["timed"], run("--dtype", "float16")["timed"]] == [60, 60]
 
 
 @needs("cutlass", "flashinfer")

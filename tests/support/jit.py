@@ -7,6 +7,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ JOBS = {
     "tilelang": ["tilelang"],
     "sglang": ["sglang"],
 }
+KINDS = ("cute", "tilelang", "sglang")
 
 
 def is_installed(job):
@@ -69,7 +71,14 @@ class Jobs:
         return json.loads(output.splitlines()[-1]) | {"messages": messages}
 
     def run(self, *args, **options):
-        return self.finish(self.start(*args, **options))
+        """Adds the seconds of the `whole` process to the report."""
+        started = time.perf_counter()
+        report = self.finish(self.start(*args, **options))
+        return report | {"whole": time.perf_counter() - started - report["digesting"]}
+
+    def puts(self):
+        """Without the digests of installed files, which any process may store."""
+        return sum(self.daemon.counters(kind)["puts"] for kind in KINDS)
 
     def run_together(self, job, options, count, kill_first):
         """They begin to compile at one moment. The first may be killed while the rest wait."""
@@ -82,6 +91,7 @@ class Jobs:
             _release(first)
             if kill_first:
                 _wait_until(self.daemon.leases)
+                os.killpg(first.pid, signal.SIGSTOP)  # Else it may finish before another waits.
             for process in others:
                 _release(process)
             if kill_first:

@@ -17,8 +17,8 @@ timed = []
 
 
 class Runner(autotuner.TunableRunner):
-    def __init__(self, tactics):
-        self.tactics = tactics
+    def __init__(self, tactics, tile):
+        self.tactics, self.tile = tactics, (tile, tile)
 
     def get_valid_tactics(self, inputs, profile):
         return [(number, "tile") for number in range(self.tactics)]
@@ -37,6 +37,8 @@ def simulate(*args, **kwargs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tactics", type=int, default=20)
+    parser.add_argument("--tile", type=int, default=64, help="which only the runner knows")
+    parser.add_argument("--dtype", default="float32")
     parser.add_argument("--store", choices=["file", "managed", "none"], default="file")
     parser.add_argument("--group", nargs=2, metavar=("FILE", "RANK"), help="one of two ranks")
     args = parser.parse_args()
@@ -48,12 +50,12 @@ def main():
         autotuner.set_autotune_process_group(dist.group.WORLD)
 
     rows = autotuner.DynamicTensorSpec((0,), (0,), (8, 16, 32), lambda size: size)
-    config, runners = autotuner.TuningConfig(dynamic_tensor_specs=(rows,)), [Runner(args.tactics)]
+    config = autotuner.TuningConfig(dynamic_tensor_specs=(rows,))
+    runners = [Runner(args.tactics, args.tile)]
 
     def choose(size):
-        return autotuner.AutoTuner.get().choose_one("demo", runners, config, [torch.ones(size, 4)])[
-            1
-        ]
+        inputs = [torch.ones(size, 4, dtype=getattr(torch, args.dtype))]
+        return autotuner.AutoTuner.get().choose_one("demo", runners, config, inputs)[1]
 
     tuning = autotune_v2(persistent_cache=args.store == "managed")
     with autotune(cache=os.path.expanduser("~/tactics.json")) if args.store == "file" else tuning:

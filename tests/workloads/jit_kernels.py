@@ -1,7 +1,8 @@
 """Jobs that compile kernels as serving engines do, for sm_90a, and know nothing of any cache.
 
 Nothing is launched. Each job prints one line of JSON: the `seconds` from its imports to its
-kernels, a digest of each of its `objects`, and the `compilers` that it ran.
+kernels, a digest of each of its `objects`, the seconds of `digesting` those, and the `compilers`
+that it ran.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import inspect
 import json
 import os
 import re
+import subprocess
 import sys
 import tempfile
 import time
@@ -21,10 +23,16 @@ os.environ.setdefault("CUTE_DSL_ARCH", "sm_90a")
 compilers = []
 
 
-def note_compiler(event, arguments):
-    if event == "subprocess.Popen" and not {"--version", "--dryrun", "-E"} & set(arguments[1]):
-        name = os.path.basename(arguments[1][0])
-        compilers.extend([name] if name in ("nvcc", "ninja", "g++", "c++", "gcc", "cc") else [])
+def note_compilers():
+    """An audit hook would slow every call of `id` in the code that is timed."""
+
+    def start(self, args, *more, **options):
+        if not {"--version", "--dryrun", "-E"} & set(args):
+            name = os.path.basename(args[0])
+            compilers.extend([name] if name in ("nvcc", "ninja", "g++", "c++", "gcc", "cc") else [])
+        original(self, args, *more, **options)
+
+    original, subprocess.Popen.__init__ = subprocess.Popen.__init__, start
 
 
 def digest(content):
@@ -178,11 +186,12 @@ def main():
         print("ready", flush=True)
         sys.stdin.readline()
     gc.collect()  # Else the full collection that the imports have made due may come at any time.
-    sys.addaudithook(note_compiler)
+    note_compilers()
     started = time.perf_counter()
     next(steps)
-    seconds = time.perf_counter() - started
-    print(json.dumps({"seconds": seconds, "objects": next(steps), "compilers": compilers}))
+    ended = time.perf_counter()
+    report = {"seconds": ended - started, "objects": next(steps), "compilers": compilers}
+    print(json.dumps(report | {"digesting": time.perf_counter() - ended}))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 search path FOLDERS     where the compiler looks for headers
 program PATH            a program that it runs
+files FACTS             always holds; lets a reader hash the files of those facts together
 directory               the working directory, if a flag names a path below it
 
 The facts about headers are those of `native.py`. Only the maker asks the compiler for these. Its
@@ -13,15 +14,17 @@ import os
 import re
 import shlex
 import shutil
+import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from kerncache import _environment
 from kerncache._dependencies import c_text, native, native_files
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._hashing import config_hash
-from kerncache._tools import packages
 
 # Those that nvcc, its profile or the host's compiler turn into flags or search paths.
 _VARIABLES = re.compile(
@@ -35,6 +38,12 @@ _RELATIVE_PATH = re.compile(
     r"[ =]?(?![/ =])"
 )
 _SEARCH_PATH = "search path "
+
+
+class Compile(NamedTuple):
+    command: Sequence[str]  # Without its input and output.
+    source: str  # A path, or only a name if the tool generates the file.
+    text: str | None = None  # Of a generated file.
 
 
 def _variables() -> dict[str, str]:
@@ -62,7 +71,8 @@ class Toolchain:
 
     def portable(self, text: str) -> str:
         for name, folder in sorted(self._roots.items(), key=lambda root: -len(root[1])):
-            text = re.sub(rf"(?<![\w./>]){re.escape(folder)}(?![\w.-])", name, text)
+            if folder in text:
+                text = re.sub(rf"(?<![\w./>]){re.escape(folder)}(?![\w.-])", name, text)
         return text
 
     def describe_flags(self, flags: Sequence[str]) -> str:
@@ -72,7 +82,7 @@ class Toolchain:
             raise UncheckableError(f"it is built with {refused}")
         folders = tuple(word[2:] for word in words if word.startswith("-L"))
         libraries = [native.library_digest(folders, w[2:]) for w in words if w.startswith("-l")]
-        files = [packages.digest_of(word) for word in words if os.path.isfile(word)]
+        files = [native_files.digest(word) for word in words if os.path.isfile(word)]
         machine = _environment.instruction_set() if "native" in words else {}
         gpus = _environment.installed_gpus() if "native" in words else {}
         spelled = [self.portable(re.sub("^(-[IL])", r"\1 ", flag)) for flag in flags]
@@ -86,16 +96,50 @@ class Toolchain:
             return ""
         if fact == "directory":
             return config_hash(os.getcwd())[:16]
-        if fact.startswith("program "):
-            path = shutil.which(fact.removeprefix("program "))
-            return packages.digest_of(path) if path else ""
+        source, _, name = fact.partition(" ")
+        if source == "files":
+            native_files.recall_digests(
+                x for each in name.split("\n") for x in self._files_of(each)
+            )
+            return ""
+        if source == "program":
+            return "".join(native_files.digest(path)[:16] for path in self._files_of(fact))
         return native.observe_headers(self._path, fact)
 
-    def facts(self, compiles: Sequence[tuple[Sequence[str], Path]]) -> dict[str, str]:
-        """Takes each command, without its input and output, and its source.
+    def _files_of(self, fact: str) -> list[str]:
+        source, _, name = fact.partition(" ")
+        if source == "program":
+            return [os.path.abspath(path)] if (path := shutil.which(name)) else []
+        return native_files.find(self._path, name) if source == "header" else []
 
-        Call it after the build. Raises UncheckableError.
+    def begin_facts(self, compiles: Sequence[Compile]) -> Callable[[], dict[str, str]]:
+        """Finds them in a thread while the tool builds. Call the result after the build.
+
+        That raises UncheckableError if what was built may not be shared.
         """
+        generation, pool = native_files.generation(), ThreadPoolExecutor(1, "kerncache-headers")
+        early = pool.submit(self._find_facts, compiles)
+        pool.shutdown(wait=False)
+
+        def finish() -> dict[str, str]:
+            facts = early.result()
+            native_files.forget_if_changed()
+            if native_files.generation() is not generation:
+                facts = self._find_facts(compiles)
+            native.refuse_if_changed_since(self._began)
+            return facts
+
+        return finish
+
+    def _find_facts(self, compiles: Sequence[Compile]) -> dict[str, str]:
+        with tempfile.TemporaryDirectory() as folder:
+            for each in compiles:
+                if each.text is not None:
+                    Path(folder, each.source).write_text(each.text)
+            names = self._name_facts([(x.command, Path(folder, x.source)) for x in compiles])
+        return {name: self.observe(name) for name in names}
+
+    def _name_facts(self, compiles: Sequence[tuple[Sequence[str], Path]]) -> list[str]:
         names: list[str] = []
         path: list[str] = []
         headers: list[str] = []
@@ -121,10 +165,11 @@ class Toolchain:
         # Listing every folder takes longer than all else, so it is kept for the user's code.
         if not (has_computed or any(map(self._is_users, [*path, *headers]))):
             headers = [each for each in headers if each != "listing"]
-        names += _SEARCH_PATH + json.dumps(list(dict.fromkeys(path)), ensure_ascii=False), *headers
-        facts = {name: self.observe(name) for name in map(self.portable, dict.fromkeys(names))}
-        native.refuse_if_changed_since(self._began)
-        return facts
+        search = _SEARCH_PATH + json.dumps(list(dict.fromkeys(path)), ensure_ascii=False)
+        # Apart, so that the large programs are not read again for a header that has changed.
+        groups = (list(dict.fromkeys(each)) for each in (names, headers))
+        names = [x for group in groups for x in ("files " + "\n".join(group), *group)]
+        return list(map(self.portable, [search, *names]))
 
     def _is_users(self, place: str) -> bool:
         place = self.portable(place.removeprefix("header "))

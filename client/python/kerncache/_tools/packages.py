@@ -1,29 +1,75 @@
 """Names a tool's build by its files and patches, since an edit leaves its version as it was."""
 
-import hashlib
-import os
+import dataclasses
+import functools
 import re
 import sys
-from collections.abc import Iterator
 from typing import Any
 
+from kerncache._dependencies.instances import UncheckableError
 from kerncache._dependencies.origin import users_code_in
-from kerncache._dependencies.patches import Patches
+from kerncache._dependencies.patches import Patches, Rules
+from kerncache._hashing import config_hash
+from kerncache._hooks import imports
+from kerncache._report import warn_on_error
+from kerncache._session import digests
+from kerncache._tools.torch import internals
 
-# Hashing a compiler's large programs would take longer than a hit. So each counts by its size and
-# its two ends, which hold its build id, if it has one, and the sizes of its sections.
-_BYTES_AT_EACH_END = 1 << 16
-_CODE = re.compile(r".*\.(py|so)")
+_CODE = re.compile(r"\.(py|so[.\d]*)$")
 
 
-def describe(package: str, *more_folders: str) -> str:
-    """Call it as the package's import ends, while the files are still those that were loaded."""
-    module, digest = sys.modules[package], hashlib.sha256()
-    for root in (*module.__path__, *more_folders):
-        for path in _code_below(root):
-            digest.update(os.fsencode(path[len(root) :]) + b"\0")
-            digest.update(digest_of(path).encode())
-    return f"{getattr(module, '__version__', '')} {digest.hexdigest()[:12]}"
+class Package:
+    """Make it as the package's import ends, while the files are still those that were loaded.
+
+    They are read only if the job compiles, and no earlier job has read them.
+    """
+
+    def __init__(self, name: str, *more_folders: str) -> None:
+        self._name = name
+        self._files: dict[str, str] = {}  # Each with its path in the package.
+        for root in (*sys.modules[name].__path__, *more_folders):
+            for path in filter(_CODE.search, digests.files_of_package(root)):
+                self._files.setdefault(path, path.removeprefix(root))
+        self._stamps = digests.stamps_of(self._files)
+
+    @functools.cached_property
+    def build(self) -> str:
+        """Its version, and a digest of its Python and libraries. Raises UncheckableError."""
+        digest = digests.recall(self._name, self._files.keys, self._read, self._stamps)
+        return f"{getattr(sys.modules[self._name], '__version__', '')} {digest.decode()}"
+
+    def _read(self) -> bytes:
+        self._refuse_if_changed()
+        present = filter(self._stamps.get, self._stamps)
+        contents = sorted((self._files[path], digests.of_file(path)) for path in present)
+        self._refuse_if_changed()
+        return config_hash(contents)[:16].encode()
+
+    def _refuse_if_changed(self) -> None:
+        if digests.stamps_of(self._files) != self._stamps:
+            raise UncheckableError(f"the files of {self._name} have changed since its import")
+
+
+def follow_patches(rules: Rules) -> Patches:
+    """Call it as the package's import ends."""
+    is_late = imports.was_imported_unseen(rules.package)
+    if "torch._C" in sys.modules:
+        rules = dataclasses.replace(rules, version_of=_version_of_dicts())
+    patches = Patches(rules, is_late)
+    imports.around_imports(rules.package, patches.own_changes)
+
+    def use_torchs_versions() -> None:
+        with warn_on_error("looking for patches"):
+            patches.use_versions(_version_of_dicts())
+
+    if "torch._C" not in sys.modules:
+        imports.when_imported("torch", use_torchs_versions)
+    return patches
+
+
+def _version_of_dicts() -> Any:
+    """It is many times quicker than comparing each dict with a copy."""
+    return internals.C._dynamo.guards.dict_version
 
 
 def changes(patches: Patches) -> list[tuple[str, object]]:
@@ -37,20 +83,3 @@ def changes(patches: Patches) -> list[tuple[str, object]]:
 
 def _home(code: Any) -> str:
     return str(code.__module__ if isinstance(code, type) else code.__globals__.get("__name__"))
-
-
-def digest_of(path: str) -> str:
-    with open(path, "rb", buffering=0) as file:
-        content = file.read(_BYTES_AT_EACH_END)
-        size = os.fstat(file.fileno()).st_size
-        if content.startswith(b"\x7fELF") and size > 16 * _BYTES_AT_EACH_END:
-            file.seek(-_BYTES_AT_EACH_END, os.SEEK_END)
-        return hashlib.sha256(b"%d\0%b%b" % (size, content, file.readall())).hexdigest()[:16]
-
-
-def _code_below(folder: str) -> Iterator[str]:
-    for entry in sorted(os.scandir(folder), key=lambda each: each.name):
-        if _CODE.fullmatch(entry.name):
-            yield entry.path
-        elif entry.name.isidentifier() and entry.name != "__pycache__" and entry.is_dir():
-            yield from _code_below(entry.path)

@@ -4,30 +4,27 @@ import dataclasses
 import functools
 import inspect
 import operator
+import pkgutil
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, cast
 
 from kerncache._dependencies.bytecode import with_inner_code
 from kerncache._dependencies.callers import module_of_caller
-from kerncache._dependencies.fingerprint import Fingerprinter
+from kerncache._dependencies.fingerprint import Fingerprinter, NeverRun
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._dependencies.origin import is_users, module_of
-from kerncache._dependencies.patches import Patches, Rules
+from kerncache._dependencies.patches import Rules
 from kerncache._dependencies.python_code import Recorder
-from kerncache._hooks import imports
+from kerncache._hashing import config_hash
 from kerncache._tools import packages
-from kerncache._tools.torch import internals
 
-_RULES = Rules(
-    "cutlass",
-    compiling=("cutlass.base_dsl", "cutlass.cute", "cutlass.cutlass_dsl", "cutlass.pipeline"),
-    version_of=internals.C._dynamo.guards.dict_version if "torch._C" in sys.modules else dict.copy,
-)
-patches = Patches(_RULES, is_late=imports.was_imported_unseen("cutlass"))
-imports.around_imports("cutlass", patches.own_changes)
+# The constants and tables of all its modules count, except those of the generated bindings.
+_MODULES = (each.name for each in pkgutil.iter_modules(sys.modules["cutlass"].__path__))
+_COMPILING = tuple(f"cutlass.{name}" for name in _MODULES if name != "_mlir")
+patches = packages.follow_patches(Rules("cutlass", _COMPILING))
 
 # What the DSL notes on a function as it decorates and rewrites it.
 _BOOKKEEPING = ("_decorator_location", "_dsl_", "_original_code", "_preprocessed", "__")
@@ -36,13 +33,24 @@ _NAME = operator.attrgetter("__qualname__")
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 
 
-class _Fingerprinter(Fingerprinter):
-    """Describes a function as it was written, although the DSL rewrites it when it first runs."""
+def settings_of(dsl: Any) -> str:
+    """Without the runtime's libraries, which are found again when an object is loaded."""
+    settings = dsl.envar
+    return config_hash(settings.cache_key_str().replace(settings.shared_libs or "", ""))
 
-    def __init__(self, parameters: set[int], keeps_classes: bool = False) -> None:
-        self._parameters, self._keeps_classes = parameters, keeps_classes
+
+class _Fingerprinter(Fingerprinter):
+    """Describes a function as it was written, although the DSL rewrites it when it first runs.
+
+    One that `remembers` its digests is right for as long as none of the job's code runs.
+    """
+
+    def __init__(self, parameters: set[int], remembers: bool = False) -> None:
+        self._parameters, self._remembers = parameters, remembers
+        self._digests: dict[int, tuple[object, str]] = {}
         self._classes: dict[type, str] = {}
-        self._enclosing: set[type] = set()
+        self._loops = 0  # How often a class has led back to one that encloses it.
+        self._enclosing: list[type] = []
         self._first_seen: dict[int, int] = {}
         self.decorated: dict[FunctionType, None] = {}
         super().__init__(
@@ -70,32 +78,38 @@ class _Fingerprinter(Fingerprinter):
             parts += str(held.dtype), held.device.type, self._number(held.device.index)
         return parts
 
-    def _parts(self, value: Any) -> Iterable[object]:
-        if not (issubclass(type(value), type) and is_users(value.__module__)):
-            return super()._parts(value)
-        if value in self._enclosing:
-            return [value.__module__, value.__qualname__]
-        if (digest := self._classes.get(value)) is None:
-            digest = self._digest_class(value)
-            if self._keeps_classes:
-                self._classes[value] = digest
+    def _class_parts(self, cls: type) -> list[object]:
+        if not is_users(cls.__module__):
+            return super()._class_parts(cls)
+        if cls in self._enclosing:
+            self._loops += cls is not self._enclosing[-1]
+            return [cls.__module__, cls.__qualname__]
+        if (digest := self._classes.get(cls)) is None:
+            loops, digest = self._loops, self._digest_class(cls)
+            if self._remembers and self._loops == loops:
+                self._classes[cls] = digest
         return [digest]
 
     def _digest_class(self, cls: type) -> str:
         """The same wherever the class is met, so that a lookup need describe it only once."""
         outer, self._known = self._known, {}
-        self._enclosing.add(cls)
+        self._enclosing.append(cls)
         try:
             namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
             annotations = _annotations(inspect.get_annotations(cls), namespace)
-            return self.describe([*super()._parts(cls), annotations])
+            return self.describe([*super()._class_parts(cls), annotations])
         finally:
-            self._enclosing.remove(cls)
+            self._enclosing.pop()
             self._known = outer
 
     def digest(self, value: object) -> str:
+        if known := self._digests.get(id(value)):
+            return known[1]
         self._first_seen.clear()
-        return super().digest(value)
+        digest = super().digest(value)
+        if self._remembers:
+            self._digests[id(value)] = value, digest
+        return digest
 
     def _function_parts(self, function: FunctionType) -> list[object]:
         marks = vars(function)
@@ -110,9 +124,16 @@ class _Fingerprinter(Fingerprinter):
         )
         return [
             *super()._function_parts(written),
-            {name: each for name, each in marks.items() if not name.startswith(_BOOKKEEPING)},
+            *(x for pair in marks.items() if not pair[0].startswith(_BOOKKEEPING) for x in pair),
             _annotations(function.__annotations__, function.__globals__),
+            _other_dsl(marks),
         ]
+
+
+def _other_dsl(marks: dict[str, Any]) -> str:
+    """A function of `cute.experimental` has settings of its own."""
+    cls = marks.get("_dsl_cls") or type(marks["_dsl_object"])
+    return "" if cls.__name__ == "CuTeDSL" else f"{cls.__name__} {settings_of(cls._get_dsl())}"
 
 
 def _annotations(annotations: dict[str, Any], namespace: dict[str, Any]) -> object:
@@ -122,16 +143,28 @@ def _annotations(annotations: dict[str, Any], namespace: dict[str, Any]) -> obje
     """
     values = list(annotations.values())
     for text in [each for each in values if type(each) is str]:
-        values += map(namespace.get, re.findall(r"\w+", text))
-    return " ".join([*annotations, *(_ADDRESS.sub("", _spelled(each)) for each in values)])
+        values += map(namespace.get, _words_in(text))
+    return " ".join([*annotations, *map(_spelled, values)])
+
+
+_words_in = functools.cache(re.compile(r"\w+").findall)
+_spelled_types: dict[int, tuple[object, str]] = {}
 
 
 def _spelled(annotation: Any) -> str:
     """A class counts by its name, since the code that uses it has facts of its own."""
-    if issubclass(type(annotation), ModuleType):
+    if known := _spelled_types.get(id(annotation)):
+        return known[1]
+    if (cls := type(annotation)) is str or annotation is None:
+        return ascii(annotation)
+    if issubclass(cls, ModuleType):
         return str(annotation.__name__)
-    is_type = issubclass(type(annotation), type) or type(annotation).__module__ in _TYPING
-    return repr(annotation) if is_type else Fingerprinter().describe(annotation)
+    if not (issubclass(cls, type) or cls.__module__ in _TYPING):
+        return Fingerprinter().describe(annotation)
+    text = _ADDRESS.sub("", repr(annotation))
+    if "<locals>" not in text:  # A trace makes such classes anew.
+        _spelled_types[id(annotation)] = annotation, text
+    return text
 
 
 def _flattened(value: object) -> Iterator[object]:
@@ -149,11 +182,16 @@ class TraceFacts(Recorder):
     _met: _Fingerprinter
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], options: object) -> None:
-        arguments, changes = [args, kwargs, options], packages.changes(patches)
+        arguments = [args, kwargs, options]
+        # The DSL rewrites each function once, unwatched, and perhaps for an earlier kernel.
+        changes = [
+            (place, NeverRun(value) if "preprocessor" in place.lower() else value)
+            for place, value in packages.changes(patches)
+        ]
         parameters = set(map(id, _flattened([args[1:], *kwargs.values()])))
         sources = {"arguments": lambda _: arguments, "patches": lambda _: changes}
         super().__init__(sources, lambda: _Fingerprinter(parameters))
-        shared = _Fingerprinter(parameters, keeps_classes=True)
+        shared = _Fingerprinter(parameters, remembers=True)
         # Like `observe`, for as long as none of the job's code runs.
         self.observe_before_tracing = functools.cache(Recorder(sources, lambda: shared).observe)
 

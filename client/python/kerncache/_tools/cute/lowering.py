@@ -19,6 +19,7 @@ _NO_PASSES = "builtin.module()"
 _LIBRARIES = re.compile(r"link-libraries='([^']*)'")
 _KEEPS_LOCATIONS = re.compile(r"(preserve-line-info|enable-assertions)=true|debug")
 _ASKS_FOR_REMARKS = ("remark_output", "collect_compiler_diagnostics")
+_PACKAGE = packages.Package("cutlass")
 
 hook = Hook(
     "CuTe DSL's kernels",
@@ -158,7 +159,4 @@ def _describe(name: str, module: Any, pipeline: str, options: dict[str, Any]) ->
 
 
 def environment() -> dict[str, str]:
-    return {"cute_dsl": _BUILD, "machine": platform.machine()}
-
-
-_BUILD = packages.describe("cutlass")
+    return {"cute_dsl": _PACKAGE.build, "machine": platform.machine()}

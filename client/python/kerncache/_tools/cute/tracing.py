@@ -5,15 +5,16 @@ The key is what the call was given. The record has all that the trace read besid
 
 import functools
 import inspect
+import os
 import pickle
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerncache import _environment
-from kerncache._dependencies import side_effects
+from kerncache._dependencies import side_effects, watch
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._hashing import config_hash
 from kerncache._hooks.names import Module
@@ -22,7 +23,7 @@ from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Files, Form, Item, Kind, context, session
 from kerncache._tools import machine_code
 from kerncache._tools.cute import libraries, lowering
-from kerncache._tools.cute.facts import TraceFacts, patches
+from kerncache._tools.cute.facts import TraceFacts, patches, settings_of
 from kerncache._tools.torch.collectives import may_lease
 
 _dsl = Module("cutlass.cutlass_dsl")
@@ -39,13 +40,17 @@ signatures = Hook(
 )
 hook = Hook(
     "CuTe DSL's traces",
-    wraps={"cutlass.base_dsl.compiler": ["CompileCallable.__call__"]},
+    wraps={
+        "cutlass.base_dsl.compiler": ["CompileCallable.__call__"],
+        "cutlass.base_dsl.ast_preprocessor": ["DSLPreprocessor.transform"],
+    },
     uses={
         "cutlass.base_dsl.compiler": ["CompileCallable: _compile_options"],
         "cutlass.base_dsl.dsl": [
             "BaseDSL: _trace_finalize_hooks _scoped_trace_finalize_hooks",
+            "BaseDSL._lazy_initialize_dsl: _dsl_object",
             "BaseDSL._preprocess_and_replace_code: _original_code _preprocessed",
-            "BaseDSL.jit_runner: _decorator_kind _decorator_location",
+            "BaseDSL.jit_runner: _decorator_kind _decorator_location _dsl_cls",
         ],
         "cutlass.base_dsl.env_manager": ["EnvironmentVarManager.cache_key_str"],
         _runtime: ["_Tensor: __cache_key__ _use_32bit_stride _tvm_ffi_tensor", "load_module"],
@@ -65,6 +70,20 @@ class _Signature(dict[str, Any]):
     """The step in which a call compiles. It gets the names and defaults of the parameters."""
 
 
+class _Exporter(NamedTuple):
+    """Stands in for `export_to_c`, and spares it the export that has been done."""
+
+    name: str
+    content: bytes
+    original: Callable[[], Function]
+
+    def __call__(self, object_file_path: str, function_name: Any = None, **options: Any) -> None:
+        if options or function_name != self.name or ".o" not in Path(object_file_path).suffixes:
+            self.original()(object_file_path, function_name, **options)
+        else:
+            Path(object_file_path).write_bytes(self.content)
+
+
 class _LoadedFunction:
     """Stands in for a compiled function: it can be called, and exported under its one name.
 
@@ -76,9 +95,10 @@ class _LoadedFunction:
         self, compile: Callable[[], Any], name: str, content: bytes, signature: dict[str, Any]
     ) -> None:
         self._compile: Callable[[], Any] | None = functools.cache(compile)
-        self._name, self._content = name, content
+        self.export_to_c = _Exporter(name, content, lambda: self.__getattr__("export_to_c"))
         with tempfile.NamedTemporaryFile(suffix=".o") as file:
-            Path(file.name).write_bytes(content)
+            file.write(content)
+            file.flush()
             self._function = _runtime.load_module(file.name, enable_tvm_ffi=True)[name]
         self._call = self._function
         if signature:
@@ -90,12 +110,6 @@ class _LoadedFunction:
 
     def __tvm_ffi_object__(self) -> Any:
         return self._function
-
-    def export_to_c(self, object_file_path: str, function_name: str, **options: Any) -> None:
-        if options or function_name != self._name or ".o" not in Path(object_file_path).suffixes:
-            self.__getattr__("export_to_c")(object_file_path, function_name, **options)
-        else:
-            Path(object_file_path).write_bytes(self._content)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not self._compile:
@@ -145,6 +159,15 @@ def _compile(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
         return compiled
 
 
+@hook.wraps("transform")
+def _rewrite(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """This is half of a trace, and a watch would slow it. `TraceFacts` covers patches to it."""
+    if context.get(_Signature) is None:
+        return original(self, *args, **kwargs)
+    with watch.watching(None):
+        return original(self, *args, **kwargs)
+
+
 @signatures.wraps("__init__")
 def _make_function(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     if (signature := context.get(_Signature)) is not None:
@@ -164,7 +187,7 @@ def _may_skip_tracing(options: dict[str, Any]) -> bool:
 
 
 def _describe(kernel: str, name: str, facts: TraceFacts) -> Item:
-    settings = _dsl.CuTeDSL._get_dsl().envar
+    dsl = _dsl.CuTeDSL._get_dsl()
     details = {
         "arguments": str(facts.observe_before_tracing("arguments")),
         "patches": str(facts.observe_before_tracing("patches")),
@@ -173,16 +196,25 @@ def _describe(kernel: str, name: str, facts: TraceFacts) -> Item:
     environment = {
         **lowering.environment(),
         **_environment.python(),
-        # The runtime's libraries are found again when the object is loaded.
-        "settings": config_hash(settings.cache_key_str().replace(settings.shared_libs or "", "")),
-        "target": settings.arch,
+        **_environment.instruction_set(),  # The object's code for the host is made for this CPU.
+        **_gpus(),
+        "settings": settings_of(dsl),
+        # One helper reads the variable again.
+        "target": f"{dsl.envar.arch} {os.environ.get('CUTE_DSL_ARCH') or dsl.envar.arch}",
         "tvm_ffi": Module("tvm_ffi").__version__,
         "torch": getattr(sys.modules.get("torch"), "__version__", ""),
-        # Traced code may ask torch or the driver about it.
-        **(_environment.gpu() if _environment.active_cuda() else {}),
     }
     digest = config_hash(details)[:32]
     return Item(f"traced/{kernel}/{digest}", environment, details, facts.observe_before_tracing)
+
+
+def _gpus() -> dict[str, str]:
+    """Traced code may ask torch or the driver about its GPU, and so be the first to start CUDA."""
+    if _environment.active_cuda():
+        return _environment.gpu()
+    if "," in (installed := _environment.installed_gpus())["gpu"]:
+        raise UncheckableError("the job has yet to choose among GPUs of several models")
+    return installed
 
 
 def _export(compiled: Any, name: str, signature: _Signature) -> bytes:
@@ -193,4 +225,6 @@ def _export(compiled: Any, name: str, signature: _Signature) -> bytes:
         raise UncheckableError("the DSL converts its arguments at each call")
     with tempfile.NamedTemporaryFile(suffix=".o") as file:
         compiled.export_to_c(file.name, function_name=name)
-        return pickle.dumps({"name": name, "content": file.read(), "signature": dict(signature)})
+        content, original = file.read(), compiled.export_to_c
+    compiled.export_to_c = _Exporter(name, content, lambda: original)
+    return pickle.dumps({"name": name, "content": content, "signature": dict(signature)})

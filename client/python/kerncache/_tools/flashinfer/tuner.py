@@ -6,6 +6,7 @@ it in its own cache, and has ranks that tune together agree on whether all of th
 
 import contextlib
 import dataclasses
+import enum
 import functools
 import json
 import os
@@ -117,7 +118,8 @@ def _search(
         )
         for x in runners
     ]
-    describe = functools.partial(_describe, self, runners, keys, tuning_config, candidates)
+    dtypes = [str(getattr(each, "dtype", None)) for each in inputs or ()]
+    describe = functools.partial(_describe, self, runners, keys, dtypes, tuning_config, candidates)
     tuning.profile = profile = _Profile(keys, describe)
     if (found := search())[0] and (not refresh.since() or describe().name in _refreshed):
         return found
@@ -163,11 +165,12 @@ def _keep(
 
 
 def _describe(
-    tuner: Any, runners: list[Any], keys: list[Any], config: Any, candidates: Any
+    tuner: Any, runners: list[Any], keys: list[Any], dtypes: list[str], config: Any, candidates: Any
 ) -> Item:
     group, measurement = _tuner.get_autotune_process_group(), tuner._v2_local.measure
     details = {
         "shapes": str(keys[0].nearest_profile)[:1000],
+        "dtypes": " ".join(dtypes)[:1000],
         "keys": _digest([[key.file_key for key in keys], candidates and candidates.file_keys]),
         "runners": _digest(list(map(_describe_runner, runners))),
         "timing": _digest(
@@ -191,15 +194,23 @@ def _describe_runner(runner: Any) -> object:
     settings = {
         name: describe(value)
         for name, value in getattr(runner, "__dict__", {}).items()
-        if type(value) in ATOMS or type(value).__name__ == "dtype"
+        if _is_setting(value) and not name.endswith("_cache")
     }
     own = (cls for cls in type(runner).__mro__[:-1] if not cls.__module__.startswith("flashinfer."))
     return [settings, [describe(x) for cls in own for x in vars(cls).values() if callable(x)]]
 
 
+def _is_setting(value: object) -> bool:
+    """As opposed to a runner's buffers and memos, which it fills as it goes."""
+    cls = type(value)
+    is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+    is_constant = cls in ATOMS or issubclass(cls, tuple | frozenset | enum.Enum)
+    return is_constant or is_frozen or cls.__name__ == "dtype"
+
+
 @functools.cache
 def _libraries() -> dict[str, str]:
-    return {**_tuner._collect_metadata(), "flashinfer": packages.describe("flashinfer")}
+    return {**_tuner._collect_metadata(), "flashinfer": packages.Package("flashinfer").build}
 
 
 def _digest(value: object) -> str:

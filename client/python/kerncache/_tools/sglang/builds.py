@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from kerncache._hooks.names import Module
 from kerncache._hooks.wrapping import Function, Hook
 from kerncache._report import warn_on_error
 from kerncache._session import Artifact, Files, Form, Item, Kind, Lookup, context, session
+from kerncache._session.kind import Facts
 from kerncache._tools import folders, machine_code, nvcc
 from kerncache._tools.shared_objects import discard_if_due
 
@@ -57,7 +58,8 @@ class _Build:
     """The step in which this process holds SGLang's lock on a module."""
 
     lookups: contextlib.ExitStack
-    missed: tuple[Lookup, "_Module"] | None = None
+    # After a miss: its lookup, and what will return the facts of the build.
+    missed: tuple[Lookup, Callable[[], Facts]] | None = None
 
 
 class _Module:
@@ -76,13 +78,13 @@ class _Module:
         name = f"{self._spec.module_name[:100]}/{config_hash(details)[:32]}"
         return Item(name, nvcc.environment(), details, self._tools.observe)
 
-    def dump(self, leaf: Path) -> Artifact:
+    def begin_facts(self) -> Callable[[], Facts]:
         words = self._words
         cuda, host = [*words["nvcc"], "-c", *words["cudaflags"]], words["cxx"] + words["cxxflags"]
         units = self._spec.translation_units()
-        facts = self._tools.facts([(cuda if x.is_cuda else host, leaf / x.filename) for x in units])
-        kept = folders.read(leaf, "*.so") | folders.read(leaf, "*.json")
-        return Artifact(folders.pack(kept | {_LEAF: leaf.name.encode()}), facts)
+        return self._tools.begin_facts(
+            [nvcc.Compile(cuda if x.is_cuda else host, x.filename, x.source) for x in units]
+        )
 
     def load(self, files: Files) -> Path:
         leaf = self._scope / Path(folders.contents(files)[_LEAF].decode()).name
@@ -118,8 +120,8 @@ def _find(original: Function, *args: Any, spec: Any, scope: Path) -> Any:
             session.lookup(MODULE, lambda: item)
         )
         library = lookup.first(module.load, lease=bool(build))
-    if build:
-        build.missed = lookup, module
+    if build and not library:
+        build.missed = lookup, module.begin_facts()
     return library
 
 
@@ -127,10 +129,11 @@ def _find(original: Function, *args: Any, spec: Any, scope: Path) -> Any:
 def _commit(original: Function, spec: Any, *args: Any, **kwargs: Any) -> Any:
     library = original(spec, *args, **kwargs)
     if library and (build := context.get(_Build)) and build.missed:
-        lookup, module = build.missed
+        (lookup, facts), leaf = build.missed, library.parent
         with warn_on_error("saving an SGLang module"):
+            kept = folders.read(leaf, "*.so") | folders.read(leaf, "*.json")
             try:
-                lookup.publish(module.dump(library.parent))
+                lookup.publish(Artifact(folders.pack(kept | {_LEAF: leaf.name.encode()}), facts()))
             except UncheckableError as error:
                 session.accounts.count_bypass(MODULE.name, spec.module_name, str(error))
     return library

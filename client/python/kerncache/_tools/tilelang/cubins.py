@@ -1,6 +1,6 @@
 """Shares what nvcc makes of the CUDA that TileLang generates."""
 
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +8,7 @@ from kerncache._dependencies.instances import UncheckableError
 from kerncache._hashing import config_hash
 from kerncache._hooks.names import Module
 from kerncache._hooks.wrapping import Function, Hook
-from kerncache._report import warn_on_error
-from kerncache._session import Artifact, Item, Kind, context, record, refresh, session
+from kerncache._session import Artifact, Files, Item, Kind, context, record, refresh, session
 from kerncache._session.kind import Facts
 from kerncache._tools import machine_code, nvcc
 from kerncache._tools.shared_objects import discard_if_due
@@ -96,22 +95,31 @@ def _compile(
         session.accounts.count_bypass(CUBIN.name, "cubin", str(error))
         return compile()
 
-    with session.lookup(CUBIN, lambda: item) as lookup:
-        # A cubin's loader would not ignore the record that follows it.
-        binary = lookup.first(lambda files: bytearray(files[""][: record.split(files[""])[0]]))
-        facts = lookup.stored_facts if lookup.hit else None
-        if binary is None:
-            binary = compile()
-            with warn_on_error("saving a TileLang cubin"), tempfile.TemporaryDirectory() as folder:
-                (source := Path(folder, "kernel.cu")).write_text(code)
-                try:
-                    facts = tools.facts([([_nvcc.get_nvcc_compiler(), *flags], source)])
-                    lookup.publish(Artifact({"": bytes(binary)}, facts))
-                except UncheckableError as error:
-                    session.accounts.count_bypass(CUBIN.name, item.name, str(error))
-    if facts and (compiles := context.get(Compiles)) is not None:
-        compiles.append(facts)
-    return binary
+    collected = context.get(Compiles)
+    compiles = Compiles() if collected is None else collected
+    source = nvcc.Compile([_nvcc.get_nvcc_compiler(), *flags], "kernel.cu", code)
+    facts: Callable[[], Facts]
+
+    def make() -> bytearray:
+        nonlocal facts
+        facts = tools.begin_facts([source])
+        return compile()
+
+    def dump(binary: bytearray) -> Artifact | None:
+        try:
+            compiles.append(facts())
+        except UncheckableError as error:
+            session.accounts.count_bypass(CUBIN.name, item.name, str(error))
+            return None
+        return Artifact({"": bytes(binary)}, compiles[-1])
+
+    def load(files: Files) -> bytearray:
+        length, made = record.split(files[""])  # A cubin's loader would not ignore its record.
+        assert made
+        compiles.append(made.facts)
+        return bytearray(files[""][:length])
+
+    return session.make_once(CUBIN, lambda: item, make, dump, load)
 
 
 def _keeps_files() -> bool:

@@ -11,10 +11,9 @@ from typing import Any
 
 from kerncache import _environment
 from kerncache._dependencies.instances import UncheckableError
-from kerncache._dependencies.patches import Patches, Rules
+from kerncache._dependencies.patches import Rules
 from kerncache._dependencies.python_code import digest_with_all_it_reads
 from kerncache._hashing import config_hash
-from kerncache._hooks import imports
 from kerncache._hooks.names import Module
 from kerncache._hooks.wrapping import Function, Hook
 from kerncache._report import warn_on_error
@@ -51,10 +50,9 @@ def _callbacks() -> dict[str, int]:
     return {n: _ffi.get_global_func(n).__chandle__() for n in names if "_callback_" in n}
 
 
-_BUILD = packages.describe("tilelang", *Module("tvm").__path__)
+_PACKAGE = packages.Package("tilelang", *Module("tvm").__path__)
 _OWN_CALLBACKS = _callbacks()
-_patches = Patches(Rules("tilelang", ("tilelang.engine",)), imports.was_imported_unseen("tilelang"))
-imports.around_imports("tilelang", _patches.own_changes)
+_patches = packages.follow_patches(Rules("tilelang", ("tilelang.engine",)))
 
 
 @dataclasses.dataclass
@@ -132,7 +130,7 @@ def _describe(name: str, key: str) -> Item:
     environment = {
         **nvcc.environment(),
         **_environment.python(),
-        "tilelang": _BUILD,
+        "tilelang": _PACKAGE.build,
         "tvm_ffi": _ffi.__version__,
     }
     return Item(f"{name}/{config_hash(details)[:32]}", environment, details, tools.observe)
