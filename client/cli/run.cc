@@ -35,13 +35,15 @@ struct RunArguments {
 };
 
 // Starts a daemon if need be, and registers the run, which would otherwise begin with the job's
-// first lookup. The job must start whatever state the daemon is in, and will report any trouble
-// with it.
+// first lookup. The daemon can so prefetch for it. The job must start whatever state the daemon is
+// in, and will report any trouble with it.
 void RegisterRun(ClientOptions options) {
   const absl::Status status = EnsureDaemon(options, Starter::kJob);
   if (!status.ok()) Warn(Message(status));
   options.timeout = std::min(options.timeout, absl::Milliseconds(500));
-  Connection(options).Call<v1::ReportResponse>(v1::ReportRequest()).IgnoreError();
+  v1::ReportRequest request;
+  request.set_namespace_(options.default_namespace);
+  Connection(options).Call<v1::ReportResponse>(request).IgnoreError();
 }
 
 // The job may change its directory, and start the daemon again.

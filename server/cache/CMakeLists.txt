@@ -8,7 +8,8 @@ kerncache_library(cache
           activity/wall_saving.cc
           admin/bulk_operations.cc admin/reports.cc admin/selection.cc admin/summary.cc
           limits/admission.cc limits/fair_shares.cc limits/per_user_semaphore.cc
-          replication/keyed_worker_pool.cc replication/remote_leases.cc replication/replicator.cc
+          replication/keyed_worker_pool.cc replication/prefetcher.cc replication/remote_leases.cc
+          replication/replicator.cc
   DEPS records_proto store absl::flat_hash_set)
 target_link_libraries(cache PRIVATE PkgConfig::zstd)
 

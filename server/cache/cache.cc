@@ -37,6 +37,7 @@ absl::StatusOr<std::unique_ptr<Cache>> Cache::Open(store::Store::Options options
 
 absl::Status Cache::Attach(std::unique_ptr<Tier> tier) {
   replicator_ = std::make_unique<Replicator>(this, std::move(tier));
+  prefetcher_ = std::make_unique<Prefetcher>(store_.get(), labels_.get(), replicator_.get());
   return replicator_->Resume();
 }
 
@@ -49,6 +50,7 @@ absl::StatusOr<Caller> Cache::JoinRun(Caller caller, const v1::RunIdentity& iden
 absl::StatusOr<std::optional<Download>> Cache::Get(const Caller& caller,
                                                    const v1::GetRequest& request, Scope scope) {
   KC_ASSIGN_OR_RETURN(std::vector<v1::Key> candidates, Candidates(caller, request));
+  if (!request.peek()) NoteForPrefetch(caller, candidates.back().namespace_(), nullptr);
   KC_ASSIGN_OR_RETURN(std::optional<store::Reader> reader, Find(candidates, request.peek(), scope));
   Counters::Row& counters = request.peek() ? uncounted_ : counters_.For(candidates.back());
   Run* const run = request.peek() ? nullptr : caller.run.get();
@@ -88,6 +90,19 @@ void Cache::AddRunLabel(const Caller& caller, const std::string& space, const v1
   const std::shared_ptr<const Policy> rules = policy();
   const bool may_write = rules->Allows(caller, Right::kWrite, space);
   labels_->Add(may_write ? space : rules->HomeOf(caller), caller.run->label(), key);
+  NoteForPrefetch(caller, space, &key);
+}
+
+void Cache::NoteForPrefetch(const Caller& caller, const std::string& space, const v1::Key* key) {
+  if (prefetcher_ != nullptr && caller.run != nullptr &&
+      policy()->Allows(caller, Right::kWrite, space)) {
+    prefetcher_->Note(*caller.run, space, key);
+  }
+}
+
+void Cache::WriteLists() {
+  labels_->Flush();
+  if (prefetcher_ != nullptr) prefetcher_->Flush();
 }
 
 absl::StatusOr<std::optional<store::Reader>> Cache::Find(const std::vector<v1::Key>& candidates,
@@ -189,6 +204,7 @@ absl::Status Cache::Report(const Caller& caller, const v1::ReportRequest& reques
     if (stored != candidates.end()) used_locally.push_back(*stored);
   }
 
+  NoteForPrefetch(caller, row.namespace_(), nullptr);
   for (const v1::Key& key : used_locally) {
     AddRunLabel(caller, row.namespace_(), key);
     if (replicator_ != nullptr) replicator_->NoteUse(key);
@@ -241,6 +257,7 @@ absl::StatusOr<Put> Cache::BeginPut(const Caller& caller, v1::PutHeader header) 
     if (caller.run != nullptr) {
       labels.push_back(caller.run->label());
       caller.run->NotePut(header, store_->now());
+      NoteForPrefetch(caller, header.key().namespace_(), &header.key());
     }
     return Put(this, std::move(upload), &counters, std::move(permit), std::move(labels));
   };
@@ -356,7 +373,7 @@ void Cache::OnRemoval(const v1::Key& key, store::Removal why) {
 
 absl::Status Cache::Maintain() {
   const absl::Status maintained = store_->Maintain();
-  labels_->Flush();
+  WriteLists();
   runs_->Maintain();
   return maintained.ok() ? activity_files_->SaveIfDue(store_->now()) : maintained;
 }
@@ -364,12 +381,12 @@ absl::Status Cache::Maintain() {
 v1::FlushResponse Cache::Flush(absl::Duration max_wait, absl::FunctionRef<bool()> is_wanted) {
   if (replicator_ == nullptr) return {};
   const absl::Time deadline = SteadyNow() + max_wait;
-  labels_->Flush();
+  WriteLists();
   return replicator_->Flush([&] { return SteadyNow() < deadline && is_wanted(); });
 }
 
 void Cache::Save() {
-  labels_->Flush();
+  WriteLists();
   for (const std::string& user : runs_->users()) runs_->Settle(user);
   if (const absl::Status status = activity_files_->Save(store_->now()); !status.ok()) {
     Log(LogLevel::kWarning, "the latest statistics are lost: {}", Message(status));

@@ -22,6 +22,7 @@
 #include "server/cache/activity/runs.h"
 #include "server/cache/leases.h"
 #include "server/cache/limits/admission.h"
+#include "server/cache/replication/prefetcher.h"
 #include "server/cache/replication/replicator.h"
 #include "server/cache/transfers.h"
 #include "server/store/store.h"
@@ -135,6 +136,9 @@ class Cache {
   // Gives an entry the label of the caller's run, if any, in the list in `space` or else in the
   // caller's own namespace.
   void AddRunLabel(const Caller& caller, const std::string& space, const v1::Key& key);
+  // As Prefetcher::Note, if the caller is in a run and may write to `space`.
+  void NoteForPrefetch(const Caller& caller, const std::string& space, const v1::Key* key);
+  void WriteLists();
   void OnRemoval(const v1::Key& key, store::Removal why);
 
   const std::function<absl::Time()> clock_;
@@ -151,7 +155,9 @@ class Cache {
   mutable absl::Mutex policy_mu_;
   std::shared_ptr<const Policy> policy_ ABSL_GUARDED_BY(policy_mu_) = std::make_shared<Policy>();
 
-  std::unique_ptr<Replicator> replicator_;  // Last, since its threads use all of the above.
+  // Last, since their threads use all of the above. Both are null without a remote tier.
+  std::unique_ptr<Replicator> replicator_;
+  std::unique_ptr<Prefetcher> prefetcher_;
 };
 
 // Returns "alice/fx_graph/NAME (config hash H, rank 0)", fit for a log.

@@ -20,8 +20,18 @@ constexpr absl::Duration kListCost = absl::Hours(3);
 constexpr absl::Duration kKeepIndex = absl::Seconds(5);
 constexpr size_t kMaxKeptIndexes = 4;
 
-// name = label-digest "/" node-digest "/" time-of-creation
+// name = label-digest "/" (node-digest "/" time-of-creation | "latest")
 std::string NamePart(std::string_view text) { return Sha256Hex(text).substr(0, 16) + "/"; }
+
+v1::Key ListKey(const std::string& space, const std::string& label,
+                const std::string& end_of_name) {
+  v1::Key key;
+  key.set_namespace_(space);
+  key.set_kind(kLabelKind);
+  key.set_config_hash(label);
+  key.set_name(NamePart(label) + end_of_name);
+  return key;
+}
 
 }  // namespace
 
@@ -57,15 +67,11 @@ absl::Status Labels::Extend(const LabelId& label_id, std::set<std::string> keys)
   const std::string own = NamePart(label) + node_;
   KC_ASSIGN_OR_RETURN(const store::Store::Page page,
                       store_.Scan(store::KeyPrefix(space, kLabelKind, own), "", 1));
-  v1::PutHeader header;
-  v1::Key& key = *header.mutable_key();
+  v1::Key key;
   if (page.entries.empty()) {
     // The bucket may still have a list that this node has dropped, which a new one must not
     // replace.
-    key.set_name(own + std::to_string(absl::ToUnixNanos(store_.now())));
-    key.set_namespace_(space);
-    key.set_kind(kLabelKind);
-    key.set_config_hash(label);
+    key = ListKey(space, label, node_ + std::to_string(absl::ToUnixNanos(store_.now())));
   } else {
     key = page.entries.front().key();
     KC_RETURN_IF_ERROR(store_.Read(key).status());  // Counts as a use, which delays eviction.
@@ -80,8 +86,17 @@ absl::Status Labels::Extend(const LabelId& label_id, std::set<std::string> keys)
     bytes += list.keys(--oldest_kept).size();
   }
   list.mutable_keys()->DeleteSubrange(0, oldest_kept);
+  return Write(key, list);
+}
 
+v1::Key Labels::ListOfLatestRun(const std::string& space, const std::string& label) {
+  return ListKey(space, label, "latest");
+}
+
+absl::Status Labels::Write(const v1::Key& key, const LabelList& list) {
   const std::string bytes = list.SerializeAsString();
+  v1::PutHeader header;
+  *header.mutable_key() = key;
   header.add_files()->set_size(bytes.size());
   *header.mutable_cost() = ToProto(kListCost);
   KC_ASSIGN_OR_RETURN(store::Upload upload, store_.BeginUpload(header, "daemon:labels"));

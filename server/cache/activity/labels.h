@@ -39,6 +39,11 @@ class Labels {
   // A list that cannot be written, as for lack of room, goes without its new keys.
   void Flush();
 
+  // The one list of a label that all nodes write. See Prefetcher.
+  static v1::Key ListOfLatestRun(const std::string& space, const std::string& label);
+
+  absl::Status Write(const v1::Key& key, const LabelList& list);
+
   // The lists in a namespace: those of one label, or of all.
   absl::StatusOr<std::vector<v1::Entry>> Lists(const std::string& space,
                                                const std::string& label = "");

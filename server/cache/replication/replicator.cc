@@ -92,6 +92,12 @@ bool Replicator::Fetch(const v1::Key& key, absl::Duration timeout) {
   return fetches_->Await(id, timeout);
 }
 
+bool Replicator::FetchLater(const v1::Key& key) {
+  if (fetches_->memory() >= kMaxFetchQueue / 2) return false;
+  fetches_->Start(store::EncodeKey(key));
+  return true;
+}
+
 std::vector<bool> Replicator::FetchAll(std::span<const v1::Key> keys,
                                        absl::FunctionRef<bool()> keep_waiting) {
   std::vector<bool> done(keys.size());

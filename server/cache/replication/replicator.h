@@ -49,6 +49,9 @@ class Replicator {
   // false if that is still under way after `timeout`; it goes on regardless.
   bool Fetch(const v1::Key& key, absl::Duration timeout);
 
+  // Queues a fetch behind those that callers wait for. Returns false if the queue has no room.
+  bool FetchLater(const v1::Key& key);
+
   // Fetches in parallel, and says which of the keys are done. Stops
   // waiting once none has finished for fetch_timeout(), or when `keep_waiting` returns false, which
   // it is asked at least once a second.

@@ -12,7 +12,7 @@ import time
 import pytest
 from kerncache import Key
 from support.calls import Lease, MiB, put, write_secret
-from support.daemon import wait_until
+from support.daemon import BIN_DIR, wait_until
 from support.network_fs import Mount, disk_use, make_all_cold, sharing, write_at_once
 
 TEAM = '[namespaces.team]\nwriters = "*"\nshared_between_nodes = true\n'
@@ -81,6 +81,27 @@ def test_every_namespace_follows_its_user_and_stays_private(plain_node, shared, 
     assert list(shared.iterdir()) == [own] and len(entry_files(own)) == 4
     assert not any(path.stat().st_mode & 0o077 for path in [own, *own.rglob("*")])
     assert stat.S_IMODE(first.runtime_dir.stat().st_mode) == 0o700
+
+
+def test_a_run_begins_with_what_its_labels_latest_run_used(plain_node):
+    def run(node, label, names):
+        job = "".join(f"$0 get {x} -o - || $0 put {x} {__file__};" for x in names)
+        job += f"$0 put kernel --kind triton {__file__}" * (names == "ab")
+        node.cli("run", "--label", label, "--", "sh", "-c", job, BIN_DIR / "kerncache")
+        node.cli("flush", "--wait", "2m")
+
+    def names_on(node):
+        return "".join(sorted(key.name for key in node.client().list_keys()))
+
+    first, second, third = (plain_node() for _ in range(3))
+    run(first, "job", "ab")
+    run(first, "other", "x")
+    run(second, "job", "")
+    wait_until(lambda: names_on(second) == "ab", "the prefetch")
+    run(second, "job", "bc")
+    run(third, "job", "")
+    wait_until(lambda: names_on(third) == "bc", "the prefetch")
+    assert (names_on(second), names_on(third)) == ("abc", "bc")
 
 
 def test_prefetch_and_gc_work_as_on_a_bucket(plain_node, own):

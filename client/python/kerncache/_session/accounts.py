@@ -42,7 +42,7 @@ class Accounts:
         self._process = pb.Process()
         # What waits and slow loads have cost, and later hits have yet to make up for.
         self._seconds_lost = 0.0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A collection may close a lookup at any time.
         self._sending = threading.Lock()
 
     def is_first_use(self, value: Hashable) -> bool:
