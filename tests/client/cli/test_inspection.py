@@ -52,7 +52,9 @@ def test_du_groups(daemon, filled, ask):
         (["fx_graph", "1"], "2048"),
     ]
     table = rows(daemon.cli("du", "--by", "config-hash,age"))
-    assert ["4.0 KiB", "2", "h1", "hour"] in [[row[0], *row[3:]] for row in table]
+    shown = [[row[0], *row[3:]] for row in table]
+    assert ["4.0 KiB", "2", "h1", "hour", "-", "-"] in shown
+    assert ["5 B", "1", "h2", "hour", "-", "H100"] in shown
     assert table[-1][3:] == ["4", "(total)"]
 
 

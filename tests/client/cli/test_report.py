@@ -272,7 +272,7 @@ def test_require_warm_fails_without_a_daemon(alone):
         (["report", "--run", ""], 2, "empty"),
         (["report", "--overview"], 2, "-o FILE.html"),
         (["report", "--overview", "--label", "job", "-o", "a.html"], 2, "no --run or --label"),
-        (["report", "-o", "."], 2, "directory"),
+        (["report", "-o", "."], 2, "is not a file"),
         (["stats", "--since", "soon"], 2, "soon"),
     ],
 )

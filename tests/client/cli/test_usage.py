@@ -138,7 +138,7 @@ def test_run_warns_of_a_bad_variable_and_keeps_it_from_the_command(alone, variab
         ("snapshot ''", {"save", "restore"}),
         ("snapshot restore --re", {"--replace"}),
         ("get status --o", {"--output", "--or-shared"}),
-        ("run --r", {"--refresh"}),
+        ("run --r", {"--refresh", "--require-warm"}),
         ("put name ''", set()),
         ("run -- python --e", set()),
     ],

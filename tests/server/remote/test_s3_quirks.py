@@ -277,9 +277,11 @@ def test_a_bad_credential_command_is_named_and_not_quoted(start_node, tmp_path, 
 
 def test_a_lone_maker_makes_three_requests_and_waits_for_nobody(start_node, store, monkeypatch):
     publish(node := start_node(), {"first": b"x"})
-    store.delay, before = 1.2, len(store.requests)
     monkeypatch.setenv("KERNCACHE_RUN", "1 alone")
-    client = node.client(namespace="team")
+    client, before = node.client(namespace="team"), len(store.requests)
+    assert client.get(Key("absent")) is None
+    wait_until(lambda: len(store.requests) >= before + 2, "the run's prefetch")
+    store.delay, before = 1.2, len(store.requests)
     assert client.get(Key("a")) is None
     with client.lease(Key("a")):
         methods = [method for method, _ in store.requests[before:]]
