@@ -201,7 +201,7 @@ def main(*models):
         "aot": counts("aot_autograd", "autograd_cache_"),
         "phases": {name: seconds for name, seconds in phases.items() if seconds > 0.05 * first},
     }
-    print(json.dumps(report))
+    print(json.dumps(report) + "\n", end="")  # One write, since torchrun's ranks share the file.
 
 
 if __name__ == "__main__":
