@@ -86,6 +86,7 @@ class Kind:
 class Item:
     """One value that a tool looks for."""
 
+    # Usually "SUBJECT/DIGEST". To explain a miss, the daemon compares entries of the same subject.
     name: str
     # What the config hash is made of.
     environment: Mapping[str, str]

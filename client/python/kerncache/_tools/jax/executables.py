@@ -213,7 +213,8 @@ def _describe(
         **locations.details,
     }
     # JAX's key leaves out the locations.
-    return Item(f"{key}/{locations.digest}", environment, details)
+    digest = config_hash([key, locations.digest])[:32]
+    return Item(f"{module_name[:200]}/{digest}", environment, details)
 
 
 def _summary(settings: dict[str, str]) -> str:
