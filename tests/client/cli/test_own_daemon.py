@@ -167,7 +167,7 @@ def test_hosts_do_not_share_data_on_an_unknown_file_system(account, host):
 
 def in_container(account, script, *options):
     """Runs a script with a /tmp, a /var/tmp and processes of its own, and the account's home."""
-    words = sandbox(*showing(BIN_DIR), "--bind", account.home, account.home, *options)
+    words = sandbox(*showing(BIN_DIR.parent), "--bind", account.home, account.home, *options)
     return account.run(*words, "sh", "-ec", script)
 
 

@@ -70,6 +70,8 @@ def test_it_is_served_to_the_command(scripted, tmp_path, path):
 @pytest.mark.parametrize("program", [BIN_DIR / "kerncache", "absent"], ids=["found", "built"])
 def test_the_launcher_runs_them(tmp_path, program):
     """The Python package alone finds it beside the command, or else builds it."""
+    if program != "absent" and (BIN_DIR.parent / "libexec").exists():
+        pytest.skip("the wheel has its launcher in the Python package")
     job = [sys.executable, Path(__file__).with_name("launcher_job.py")]
     environment = os.environ | {"KERNCACHE_PROGRAM": str(program)}
     environment |= {"CXX": "g++ -fsanitize=undefined" if program == "absent" else "false"}
