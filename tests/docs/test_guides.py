@@ -18,6 +18,7 @@ SEPARATOR = "=== next block"
 VARYING = [
     r"\b([a-f\d]{8,}|[a-z\d]{32,})\b",  # Hashes.
     r"\d[\d.]* (ms|s|min|B|KiB|MiB)\b",
+    r"\b[1-9]\d* hits?\b",  # Inductor builds a test program for each vector extension of the CPU.
     r"\b(?!0\b(?![.:]))\d[\d.:-]*",  # A count of 0 must stay one.
     r"\S+(?=:/tmp/kerncache-demo)|(?<= on )\S+(?=\))",  # The host.
     rf"\b(root|{re.escape(getpass.getuser())})\b",
