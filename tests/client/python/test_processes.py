@@ -145,6 +145,40 @@ def test_a_child_forked_before_any_call_may_use_the_daemon(client, spawn):
     assert client.get(Key("k")) == b"from the child"
 
 
+@pytest.mark.parametrize(
+    "place", ["kerncache._client.transport __init__", "grpc._channel <module>"]
+)
+def test_a_child_forked_during_another_threads_first_call_may_use_the_daemon(client, spawn, place):
+    """A job's first call can be a report from a timer's thread, at any moment of the job."""
+    client.put(Key("k"), b"stored")
+    parent = spawn(
+        """
+        import signal, threading
+        from kerncache._session.link import Link
+        link, is_there, has_forked = Link(), threading.Event(), threading.Event()
+        def pause(frame, event, _):
+            if f"{frame.f_globals['__name__']} {frame.f_code.co_name}" == os.environ["PLACE"]:
+                is_there.set()
+                has_forked.wait()
+        def get():
+            print(link.attempt(lambda daemon: daemon.fetch(daemon.request(key))).files[""])
+        def get_with_a_pause():
+            sys.settrace(pause)
+            get()
+        threading.Thread(target=get_with_a_pause).start()
+        assert is_there.wait(60)
+        if os.fork() == 0:
+            signal.alarm(60)
+            get()
+            os._exit(0)
+        os.wait()
+        has_forked.set()
+        """,
+        PLACE=place,
+    )
+    assert parent.communicate(timeout=120)[0] == "b'stored'\n" * 2
+
+
 @pytest.mark.parametrize("outage", ["stop", "freeze"])
 def test_plug_ins_warn_once_and_reconnect_later(daemon, client, spawn, outage):
     getattr(daemon, outage)()

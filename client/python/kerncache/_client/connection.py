@@ -229,8 +229,8 @@ class Connection:
 
     def _handshake(self) -> tuple[grpc.Channel, _Metadata, str]:
         """Connects, logs in, and asks for the daemon's version."""
+        Connection._grpc_started = True  # First, since another thread may fork at any moment.
         channel, token = dial(endpoint := self.endpoint, self.timeout)
-        Connection._grpc_started = True
         metadata = (("authorization", f"Bearer {token}"),) if token else ()
         stub = channel.unary_unary(_path("Admin/GetStatus"), _serialize, DaemonStatus.FromString)
         version = stub(GetStatusRequest(), timeout=self.timeout, metadata=metadata).version

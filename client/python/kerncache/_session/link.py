@@ -1,7 +1,6 @@
 """Calls the daemon for the session: no failure escapes, and no wait outlasts its budget."""
 
 import contextlib
-import functools
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -19,13 +18,16 @@ Store = Callable[[Transport, pb.Key], object]
 
 class Link:
     def __init__(self) -> None:
+        self._made_transport: Transport | None = None
         self._paused_until = 0.0
         self._expected: dict[Kind, dict[bytes, pb.GetRequest]] = {}
         self._prefetched: dict[bytes, Value] = {}
 
-    @functools.cached_property
+    # Before Python 3.12 `cached_property` takes a lock, which a fork can leave held in the child.
+    @property
     def _transport(self) -> Transport:
-        return Transport()
+        self._made_transport = self._made_transport or Transport()
+        return self._made_transport
 
     def attempt(self, call: Callable[[Transport], _T], quiet: bool = False) -> _T | None:
         """Returns None for any failure, and leaves a daemon that is down alone for a while."""
