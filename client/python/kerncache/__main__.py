@@ -53,7 +53,7 @@ def _report_on(package: str) -> bool:
 
         verdicts |= trials.run([hook for hook, text in verdicts.items() if text == "ok"])
     for hook, text in verdicts.items():
-        print(f"  {hook.name:<28}{text}")
+        print(f"  {hook.name:<27} {text}")
     return not any(text.startswith("OFF") for text in verdicts.values())
 
 

@@ -18,16 +18,11 @@ Store = Callable[[Transport, pb.Key], object]
 
 class Link:
     def __init__(self) -> None:
-        self._made_transport: Transport | None = None
+        # Not a `cached_property`: before Python 3.12, a fork can leave its lock held in the child.
+        self.transport: Transport | None = None
         self._paused_until = 0.0
         self._expected: dict[Kind, dict[bytes, pb.GetRequest]] = {}
         self._prefetched: dict[bytes, Value] = {}
-
-    # Before Python 3.12 `cached_property` takes a lock, which a fork can leave held in the child.
-    @property
-    def _transport(self) -> Transport:
-        self._made_transport = self._made_transport or Transport()
-        return self._made_transport
 
     def attempt(self, call: Callable[[Transport], _T], quiet: bool = False) -> _T | None:
         """Returns None for any failure, and leaves a daemon that is down alone for a while."""
@@ -35,14 +30,15 @@ class Link:
         if started < self._paused_until:
             return None
         with warn_on_error("using the cache"):
+            transport = self.transport = self.transport or Transport()
             try:
-                return call(self._transport)
+                return call(transport)
             except Error as error:
                 if not quiet:
                     warn_once("daemon", f"{error}; compiling locally")
                 if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "FAILED_PRECONDITION"):
                     # However long the outage, it takes no more than a tenth of the job's time.
-                    lost = min(time.monotonic() - started, self._transport.connection.timeout)
+                    lost = min(time.monotonic() - started, transport.connection.timeout)
                     self._paused_until = time.monotonic() + max(1.0, 10 * lost)
         return None
 

@@ -51,7 +51,7 @@ def run(hooks: Sequence[Hook]) -> dict[Hook, str]:
     if not shutil.which(shlex.split(compiler())[0]):
         return {hook: "needs a C++ compiler" for hook in (*_KINDS, DISPATCHER) if hook in hooks}
     daemon, verdicts = _InMemory(), {}
-    vars(session.link).update(_transport=daemon)
+    session.link.transport = daemon
     try:
         if DISPATCHER in hooks:
             Dispatcher().attach(gpu_models=[])
