@@ -110,6 +110,14 @@ def test_the_compilers_own_state_is_no_patch(toy):
     assert places(patches) == []
 
 
+def test_a_second_graph_of_one_compile_sees_only_the_jobs_patches(toy):
+    patches = Patches(RULES, is_late=False)
+    toy.LIMIT = 16
+    with patches.own_changes():
+        toy.other, toy.Printer.WIDTH, toy.Base.show = toy.lower, 100, mine
+        assert places(patches) == ["toy:Base.show", "toy:LIMIT"]
+
+
 def test_a_patch_that_is_undone_is_gone(toy):
     patches = Patches(RULES, is_late=False)
     with pytest.MonkeyPatch.context() as patch:

@@ -176,17 +176,25 @@ class Patches:
             self._find_replaced()
             for namespace, patches in self._replaced.items():
                 for name, patch in list(patches.items()):
-                    if not (patch.place in self._earlier or users_code_in(patch.value)):
+                    if not self._outlasts_block(patch):
                         namespace.imported[name] = patches.pop(name).value
         self._copy_new_modules(is_late=False)
+
+    def _outlasts_block(self, patch: Patch) -> bool:
+        return patch.place in self._earlier or bool(users_code_in(patch.value))
 
     def find(self) -> list[Patch]:
         # The module that was imported last was still unfinished when its block ended.
         if not self._open_blocks:
             self._copy_new_modules(is_late=False)
+        # One block may compile several graphs. A later one must not depend on what the first
+        # has changed, since a job that finds the first in the cache never changes that.
+        replaced = filter(
+            self._outlasts_block if self._open_blocks else None, self._find_replaced()
+        )
         if self._rewritten is None or not self._open_blocks:
             self._rewritten = [each for part in self._function_parts for each in part.replaced()]
-        return sorted([*self._find_replaced(), *self.edits(), *self._rewritten], key=_PLACE)
+        return sorted([*replaced, *self.edits(), *self._rewritten], key=_PLACE)
 
     def edits(self) -> list[Patch]:
         """Only those in tables."""
