@@ -603,6 +603,7 @@ FRAMES = Hook(
         ],
         dynamo_guards: ["GuardBuilder.SHAPE_ENV", "install_guard"],
         decorators: ["mark_static_address"],
+        eval_frame: ["skip_code"],
         optimizer_variable: [
             "OptimizerVariable.__init__",
             "OptimizerVariable._set_capturable",
@@ -962,7 +963,9 @@ GEMM_OPERATORS = Hook(
         C: [
             "_are_functorch_transforms_active",
             "_cuda_getCurrentRawStream",
+            "_cuda_getDevice",
             "_cuda_sleep",
+            "_dynamo.guards._empty_strided_cuda",
             "_current_graph_task_id",
             "_get_cublas_allow_bf16_reduced_precision_reduction",
             "_get_cublas_allow_fp16_accumulation",

@@ -18,7 +18,7 @@ from kerncache._tools.torch.frames.proof.sources import Sources
 
 @dataclasses.dataclass(frozen=True)
 class Resumption:
-    """A function that goes on after a graph break."""
+    """A function that goes on after a graph break, or that runs the code around one."""
 
     code: types.CodeType
     # Whose globals it has, unless they are the frame's.
@@ -45,6 +45,8 @@ class Result:
     marked: list[tuple[Any, bool]]
     # For each graph, the sources of the tensors that it holds.
     held: list[list[Any]]
+    # Code that Dynamo has made to run as it is, such as that of a comprehension with a graph break.
+    skipped: list[types.CodeType]
 
     def link(self, frame: Frame, graphs: Sequence[Function]) -> dict[str, object]:
         linked: dict[str, object] = {}
@@ -70,6 +72,8 @@ class Result:
             return results.ConvertFrameReturn(strategy)
 
         code = self.code
+        for each in self.skipped:
+            internals.eval_frame.skip_code(each)
         internals.dynamo_utils.orig_code_map[code] = frame.code
         internals.convert_frame.output_codes.add(code)
         internals.dynamo_utils.CleanupManager.instance[code] = [

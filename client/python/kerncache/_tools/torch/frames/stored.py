@@ -9,7 +9,7 @@ import itertools
 import re
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -105,7 +105,8 @@ class StoredFrame:
         made.guards = pack((guards, reads), References(names))
         actions = int(strategy.cur_action), int(strategy.recursive_action)
         held = [each.held for each in trace.compiled]
-        result = Result(code, actions, called, sizes_seen, list(trace.marked.items()), held)
+        marked, skipped = list(trace.marked.items()), _skipped_code(trace, code, called.values())
+        result = Result(code, actions, called, sizes_seen, marked, held, skipped)
         references = References(names, proof.fingerprinter.code, trace.resumptions)
         made.result, made.reports = pack(result, references), pack(reports, references)
         return made
@@ -224,15 +225,23 @@ def _installed_globals(frame: Frame, trace: Trace, code: Any) -> dict[str, objec
     return {name: frame.globals.get(name) for name in names if name in output.installed_globals}
 
 
+def _skipped_code(trace: Trace, code: Any, called: Iterable[object]) -> list[types.CodeType]:
+    """Of what Dynamo has decided never to trace, the code that it has made for this frame."""
+    inner = with_inner_code(code) if code else ()
+    made = {id(each.code if isinstance(each, Resumption) else each) for each in (*inner, *called)}
+    return [each for key, each in trace.skipped.items() if key in made]
+
+
 def _called_global(name: str, value: Any, frame: Frame, trace: Trace) -> object:
     if name.startswith("__compiled_fn"):
         return Backend.of(value, [each.function for each in trace.compiled])
-    if id(value) in trace.resumptions:
+    made = {*trace.resumptions, *trace.skipped}
+    if id(value) in made:
         return value
     if type(value) is types.FunctionType:
         held = inspect.getclosurevars(value).nonlocals if value.__name__ == "_make_fn" else {}
         code, namespace = held.get("code", value.__code__), held.get("f_globals", value.__globals__)
         module = None if namespace is frame.globals else module_of(namespace)
-        if id(code) in trace.resumptions and (module or namespace is frame.globals):
+        if id(code) in made and (module or namespace is frame.globals):
             return Resumption(code, module, takes_closure=bool(held))
     raise UncheckableError(f"Dynamo has put a {type(value).__name__} into the global {_stem(name)}")

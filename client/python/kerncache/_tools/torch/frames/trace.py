@@ -60,6 +60,8 @@ class Trace:
     questions: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
     # How to have torch make each function that resumes after a graph break, by its code's id.
     resumptions: dict[int, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
+    # The code that Dynamo has decided never to trace, by id.
+    skipped: dict[int, CodeType] = dataclasses.field(default_factory=dict)
     # The sources whose tensors were marked as static for CUDA graphs, and each one's earlier mark.
     marked: dict[Any, bool] = dataclasses.field(default_factory=dict)
     earlier_marks: dict[int, str | None] = dataclasses.field(default_factory=dict)
@@ -198,6 +200,13 @@ def _resume(original: Function, cls: Any, code: CodeType, lineno: int, *key: Any
     if trace := context.get(Trace):
         trace.resumptions[id(resumed)] = code, lines.offset_of(code, lineno), key
     return resumed
+
+
+@FRAMES.wraps("skip_code")
+def _skip(original: Function, code: CodeType) -> Any:
+    if trace := context.get(Trace):
+        trace.skipped[id(code)] = code
+    return original(code)
 
 
 @FRAMES.wraps("VariableBuilder.mark_static_input")
