@@ -14,6 +14,7 @@
 #include "kernels/cost_model.h"
 #include "kernels/names.h"
 #include "kernels/space.h"
+#include "server/tuner/baseline.h"
 
 namespace kerncache::tuner {
 namespace {
@@ -112,7 +113,7 @@ class Prober {
   }
 
  private:
-  // Of the result's plan, only `prefer_cublas` is sure to be for `gemm`.
+  // Of the result's plans, only `prefer_cublas` is sure to be for `gemm`.
   absl::StatusOr<v1::TuneResult> Rank(const Gemm& gemm) {
     const std::optional<Gemm> halved = Halved(gemm);
     SearchOptions options = options_;
@@ -123,6 +124,7 @@ class Prober {
 
     shrunk_ = true;
     KC_ASSIGN_OR_RETURN(v1::TuneResult smaller, Rank(*halved));
+    smaller.clear_wins_by_host_time();
     const double scale = gemm.operations() / halved->operations();
     smaller.set_cublas_microseconds(smaller.cublas_microseconds() * scale);
     for (v1::Timing& timing : *smaller.mutable_timings()) {
@@ -175,13 +177,37 @@ class Prober {
     result.mutable_plan()->set_prefer_cublas(
         loses_somewhere ||
         PreferBaseline(gemm, result.cublas_microseconds() / best.microseconds(), gpu_));
+    if (options_.configs.empty()) KC_RETURN_IF_ERROR(CheckRangeBesideCollectives(gemm, result));
     return result;
   }
 
-  absl::Status AddCheckedPlan(const Gemm& gemm, v1::TuneResult& result) {
+  absl::Status CheckRangeBesideCollectives(const Gemm& gemm, v1::TuneResult& result) {
+    SearchOptions options = OnlyTheWinner(result);
+    options.checks_beside_collectives = true;
+    const double baseline = result.cublas_microseconds();
+    bool wins = !result.plan().prefer_cublas();
+    bool wins_by_host_time = WinsByHostTime(gemm, result.timings(0).microseconds(), baseline);
+    for (const int64_t size : ProbeSizes(*gemm.range)) {
+      if (baseline == 0 || !(wins || wins_by_host_time)) break;
+      options.size = size;
+      KC_ASSIGN_OR_RETURN(const v1::TuneResult checked, CountedSearch(gemm, options));
+      wins = wins && !checked.chained_plan().prefer_cublas();
+      wins_by_host_time = wins_by_host_time && checked.wins_by_host_time();
+    }
+    if (!wins) result.mutable_chained_plan()->set_prefer_cublas(true);
+    result.set_wins_by_host_time(wins_by_host_time);
+    return absl::OkStatus();
+  }
+
+  SearchOptions OnlyTheWinner(const v1::TuneResult& result) const {
     SearchOptions options = options_;
     options.configs = {result.timings(0).config()};
     options.benchmarks = false;
+    return options;
+  }
+
+  absl::Status AddCheckedPlan(const Gemm& gemm, v1::TuneResult& result) {
+    SearchOptions options = OnlyTheWinner(result);
     const bool prefer_baseline = result.plan().prefer_cublas();
     for (const int64_t size :
          gemm.range ? std::vector{gemm.range->least, gemm.range->most} : std::vector<int64_t>{0}) {
@@ -190,7 +216,13 @@ class Prober {
       *result.mutable_plan() = checked.plan();
     }
     result.mutable_plan()->set_prefer_cublas(prefer_baseline);
+    // Only the winner has been checked at this size, so a model gets that or the baseline.
+    const bool does_not_suit_models = result.has_chained_plan();
     result.clear_chained_plan();
+    if (does_not_suit_models && !prefer_baseline) {
+      *result.mutable_chained_plan() = result.plan();
+      result.mutable_chained_plan()->set_prefer_cublas(true);
+    }
     return absl::OkStatus();
   }
 

@@ -7,6 +7,7 @@ requests.jsonl there for each request. The script may have:
     nvrtc     a version
     capability  of the GPUs, by default 90
     plans     by part of a config's name: microseconds, "crash", "hang" or "wrong"
+    plans_when_held  the same while multiprocessors are held
     noise     by how much of their time plans vary at random
     slow      how many of the first plans are measured while the clock is slow
     cublas    microseconds
@@ -49,8 +50,10 @@ def note(action, **details):
         log.write(json.dumps({"action": action, "pid": os.getpid(), **details}) + "\n")
 
 
-def outcome(name):
-    value = next((value for part, value in script().get("plans", {}).items() if part in name), 100)
+def outcome(name, is_held=False):
+    plans = script().get("plans", {})
+    plans = script().get("plans_when_held", plans) if is_held else plans
+    value = next((value for part, value in plans.items() if part in name), 100)
     return (
         value
         if isinstance(value, str)
@@ -125,7 +128,7 @@ def race(request):
     cublas = script().get("cublas_by_m", {}).get(m, script().get("cublas", 110))
     held = str(request.held_multiprocessors)
     return pb.Response(
-        microseconds=map(outcome, request.names),
+        microseconds=[outcome(name, held != "0") for name in request.names],
         cublas_microseconds=script().get("cublas_by_held", {}).get(held, cublas),
         disturbed=races <= script().get("disturbed", 0),
     )

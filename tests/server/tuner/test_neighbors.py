@@ -95,12 +95,57 @@ def test_a_gpu_that_nvrtc_does_not_know_is_not_tuned_on(scripted):
     assert not daemon.requests("compile")
 
 
+BESIDE_COLLECTIVES = {
+    "large": matmul(4096, 4096, 4096),
+    "decoding": matmul(16, 4096, 4096),
+    "range": Problem(dtype="BF16", matmul=Matmul(m=1024, least_m=257, n=4096, k=4096)),
+}
+
+
+def for_models(result):
+    return result.chained_plan if result.HasField("chained_plan") else result.plan
+
+
+@pytest.mark.parametrize("problem", BESIDE_COLLECTIVES.values(), ids=BESIDE_COLLECTIVES)
 @pytest.mark.parametrize(("cublas_when_held", "is_left_to_cublas"), [(99, False), (95, True)])
 def test_models_get_no_plan_that_loses_beside_collectives(
-    scripted, cublas_when_held, is_left_to_cublas
+    scripted, problem, cublas_when_held, is_left_to_cublas
 ):
     daemon = scripted(cublas_by_held={"8": cublas_when_held})
-    result = gemm.tune(daemon.client(), matmul(4096, 4096, 4096))
+    result = gemm.tune(daemon.client(), problem)
     assert {request["held"] for request in daemon.requests("race")} == {0, 8, 16, 32}
     assert not result.plan.prefer_cublas
-    assert result.chained_plan.prefer_cublas == is_left_to_cublas
+    assert for_models(result).prefer_cublas == is_left_to_cublas
+    assert for_models(result).steps[0].cubin
+
+
+def test_a_slower_plan_that_keeps_up_beside_collectives_takes_the_winners_place(scripted):
+    fastest = "128x256", "256x128"
+    daemon = scripted(plans=dict.fromkeys(fastest, 95), plans_when_held=dict.fromkeys(fastest, 200))
+    result = gemm.tune(daemon.client(), BESIDE_COLLECTIVES["large"])
+    held = [request["names"] for request in daemon.requests("race") if request["held"]]
+    assert all(name.split()[1].startswith(fastest) for name in held[0])
+    assert not (result.plan.prefer_cublas or result.chained_plan.prefer_cublas)
+    assert result.chained_plan.steps[0].cubin != result.plan.steps[0].cubin
+
+
+@pytest.mark.parametrize(("cublas_when_held", "is_left_to_cublas"), [(52, False), (51, True)])
+def test_a_short_gemm_needs_a_margin_beside_collectives(
+    scripted, cublas_when_held, is_left_to_cublas
+):
+    daemon = scripted(plans={"": 50}, cublas_by_held={"32": cublas_when_held})
+    result = gemm.tune(daemon.client(), BESIDE_COLLECTIVES["decoding"])
+    assert for_models(result).prefer_cublas == is_left_to_cublas
+
+
+@pytest.mark.parametrize("problem", list(BESIDE_COLLECTIVES.values())[1:], ids=["exact", "range"])
+@pytest.mark.parametrize(
+    ("alone", "held", "wins"), [(9, 10, True), (9, 18, False), (12, 8, False), (9, 7, True)]
+)
+def test_a_short_kernel_wins_by_host_time_only_if_it_stays_short(
+    scripted, problem, alone, held, wins
+):
+    daemon = scripted(cublas=8, plans={"": alone}, plans_when_held={"": held})
+    result = gemm.tune(daemon.client(), problem)
+    assert for_models(result).prefer_cublas
+    assert result.wins_by_host_time == wins

@@ -405,7 +405,7 @@ class TuneRequest(_message.Message):
     def __init__(self, problem: _Optional[_Union[Problem, _Mapping]] = ..., gpu_model: _Optional[str] = ..., configs: _Optional[_Iterable[_Union[Config, _Mapping]]] = ..., refine: bool = ..., no_wait: bool = ..., visible_gpus: _Optional[str] = ...) -> None: ...
 
 class TuneResult(_message.Message):
-    __slots__ = ["chained_plan", "compiled", "cublas_microseconds", "disturbed", "gpu_model", "measured", "plan", "timings", "tuning_time"]
+    __slots__ = ["chained_plan", "compiled", "cublas_microseconds", "disturbed", "gpu_model", "measured", "plan", "timings", "tuning_time", "wins_by_host_time"]
     CHAINED_PLAN_FIELD_NUMBER: _ClassVar[int]
     COMPILED_FIELD_NUMBER: _ClassVar[int]
     CUBLAS_MICROSECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -415,6 +415,7 @@ class TuneResult(_message.Message):
     PLAN_FIELD_NUMBER: _ClassVar[int]
     TIMINGS_FIELD_NUMBER: _ClassVar[int]
     TUNING_TIME_FIELD_NUMBER: _ClassVar[int]
+    WINS_BY_HOST_TIME_FIELD_NUMBER: _ClassVar[int]
     chained_plan: Plan
     compiled: int
     cublas_microseconds: float
@@ -424,4 +425,5 @@ class TuneResult(_message.Message):
     plan: Plan
     timings: _containers.RepeatedCompositeFieldContainer[Timing]
     tuning_time: _duration_pb2.Duration
-    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., timings: _Optional[_Iterable[_Union[Timing, _Mapping]]] = ..., cublas_microseconds: _Optional[float] = ..., gpu_model: _Optional[str] = ..., tuning_time: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., compiled: _Optional[int] = ..., measured: _Optional[int] = ..., disturbed: bool = ..., chained_plan: _Optional[_Union[Plan, _Mapping]] = ...) -> None: ...
+    wins_by_host_time: bool
+    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., timings: _Optional[_Iterable[_Union[Timing, _Mapping]]] = ..., cublas_microseconds: _Optional[float] = ..., gpu_model: _Optional[str] = ..., tuning_time: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., compiled: _Optional[int] = ..., measured: _Optional[int] = ..., disturbed: bool = ..., chained_plan: _Optional[_Union[Plan, _Mapping]] = ..., wins_by_host_time: bool = ...) -> None: ...

@@ -33,10 +33,6 @@ _SECONDS_WHEN_BUSY, _SECONDS_WHEN_QUIET = 0.5, 2.0
 _SECONDS_BETWEEN_PORTIONS = 0.004
 _MAX_PORTIONS = 512
 _SECONDS_AFTER_ERROR = 10.0
-# A kernel that ends sooner than the host could call cuBLAS gains by its cheaper launch, even if it
-# takes a little longer on the GPU.
-_CUBLAS_HOST_MICROSECONDS = 12.0
-_MOST_MICROSECONDS_LOST = 3.0
 _MAX_BATCH = 1000
 _MAX_REASONS = 50
 # Raise it when signatures change their meaning.
@@ -173,7 +169,7 @@ class PlanFetcher:
         plan = result.chained_plan if result.HasField("chained_plan") else result.plan
         on_trial = _table.trial_flag(request, result)
         reason = "" if on_trial else _why_not_serve(plan, result)
-        eager_only = bool(reason) and _host_time_decides(result)
+        eager_only = bool(reason) and result.wins_by_host_time
         if self._is_frozen and (on_trial or result.disturbed):
             reason, eager_only = "whether its plan is used could differ from run to run", False
         flags |= on_trial | EntryFlag.EAGER_ONLY * eager_only
@@ -224,9 +220,3 @@ def _why_not_serve(plan: pb.Plan, result: pb.TuneResult) -> str:
     if not result.cublas_microseconds:
         return f"the daemon could not benchmark {baseline} on it"
     return "other work on the GPU left its benchmark in doubt" if result.disturbed else ""
-
-
-def _host_time_decides(result: pb.TuneResult) -> bool:
-    ours, theirs = result.timings[0].microseconds, result.cublas_microseconds
-    is_matmul = result.plan.problem.HasField("matmul")
-    return is_matmul and ours <= min(_CUBLAS_HOST_MICROSECONDS, theirs + _MOST_MICROSECONDS_LOST)
