@@ -1,9 +1,9 @@
 """Times the starts of public models, from tests/workloads/models.py, each beside its comparisons.
 
-Every model starts cold, as rank 0 of 2. Then come rounds of warm starts, which take turns, and the
-medians are printed: of the whole process from exec to exit, and from torch.compile to the first
-result. Only `local` keeps a local directory: it is stock PyTorch, in the one that the cold start
-left. Give it an otherwise idle host.
+Every model starts cold, as rank 0 of 2 and without --skip-tracing. Then come rounds of warm starts,
+which take turns, and the medians are printed: of the whole process from exec to exit, and from
+torch.compile to the first result. Only `local` keeps a local directory: it is stock PyTorch, in the
+one that its own cold start, `stock`, has left. Give it an otherwise idle host.
 """
 
 import argparse
@@ -31,9 +31,8 @@ STARTS = {
     "rank": "kerncache, as rank 5 of 8, without --skip-tracing",
     "traces": "kerncache, without --skip-tracing",
     "check": "kerncache, with --skip-tracing=check, in one round only",
-    "local": "stock PyTorch with a warm local directory",
+    "local": "stock PyTorch with a warm local directory, after a cold start of its own",
     "eager": "no compile at all, by TORCHDYNAMO_DISABLE=1",
-    "stock": "stock PyTorch with no cache, in one round only",
     "redis": "stock PyTorch with Redis, after a cold start of its own",
 }
 
@@ -48,7 +47,17 @@ class Model:
         self.redis = "redis" in options.starts and stack.enter_context(redis_server(self.root))
         self.timeout = options.timeout
         self.skipping = {"KERNCACHE_SKIP_TRACING": int(options.skip_tracing)}
-        self.outcomes = {name: [] for name in ("cold", "cold_redis", "sampled", *STARTS)}
+        self.outcomes = collections.defaultdict(list)
+
+    def start_all(self, options):
+        peers = {"local": "stock", "redis": "cold_redis"}
+        cold = ["cold", *(peers[name] for name in options.starts if name in peers)]
+        with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
+            list(pool.map(self.start, cold))
+        timed = [name for name in options.starts if name != "check"]
+        first = ["store_frames"] * options.skip_tracing + options.starts
+        for name in *first, *timed * (options.rounds - 1), "sampled":
+            self.start(name)
 
     def start(self, name):
         ours = through_kerncache(self.daemon) | {"RANK": 0, "WORLD_SIZE": 2} | self.skipping
@@ -57,6 +66,7 @@ class Model:
         stock = {"TRITON_PTXAS_PATH": ptxas} if ptxas.exists() else {}
         env = {
             "rank": ours | {"RANK": 5, "WORLD_SIZE": 8, "KERNCACHE_SKIP_TRACING": 0},
+            "cold": ours | {"KERNCACHE_SKIP_TRACING": 0},
             "traces": ours | {"KERNCACHE_SKIP_TRACING": 0},
             "check": ours | {"KERNCACHE_SKIP_TRACING": "check"},
             "sampled": ours | {"PROBE_OWN_TIME": 1},
@@ -66,7 +76,7 @@ class Model:
             "redis": through_redis(self.redis),
             "cold_redis": through_redis(self.redis),
         }.get(name, ours)
-        directory = self.root / "local" if name in ("cold", "local") else None
+        directory = self.root / "local" if name in ("stock", "local") else None
         worker = self.workers.start("models.py", *self.arguments, env=env, directory=directory)
         self.outcomes[name].append(outcome := worker.finish(self.timeout))
         counts = {cache: outcome.report[cache] for cache in _SHOWN}
@@ -91,7 +101,9 @@ class Model:
         return (self.process("warm") - eager) / (self.process("local") - eager)
 
     def sum_up(self):
-        times = {name: self.median(name) for name in ("cold", *STARTS) if self.outcomes[name]}
+        times = {
+            name: self.median(name) for name in ("cold", "stock", *STARTS) if self.outcomes[name]
+        }
         claimed = statistics.median(outcome.seconds_saved for outcome in self.outcomes["warm"])
         (sampled,) = self.outcomes["sampled"]
         (by_function,) = map(collections.Counter, sampled.events["own_seconds"])
@@ -130,7 +142,12 @@ def main():
     parser.add_argument("--starts", nargs="+", choices=STARTS, default=["warm", "local", "eager"])
     parser.add_argument("--skip-tracing", action="store_true", help="in kerncache's starts")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=1, help="how many starts run at a time")
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=1,
+        help="how many models run at a time; above 1, a model's cold starts also run together",
+    )
     parser.add_argument("--group", type=int, metavar="RANKS", help="only start a group, cold")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for one start")
     options = parser.parse_args()
@@ -149,18 +166,15 @@ def main():
                 model.start_group(options.group)
             return
 
-        pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(options.jobs))
-        cold = ["cold", "cold_redis"] if "redis" in options.starts else ["cold"]
-        timed = [name for name in options.starts if name not in ("check", "stock")]
-        for rounds in ([cold], [options.starts, *[timed] * (options.rounds - 1), ["sampled"]]):
-            starts = [(model, name) for names in rounds for model in models for name in names]
-            list(pool.map(lambda start: Model.start(*start), starts))
+        with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
+            list(pool.map(lambda model: model.start_all(options), models))
         print("\nSeconds of the whole process / from torch.compile to the first result:")
         for model in models:
             model.sum_up()
         if "local" in options.starts:
-            ratios = [model.median("warm") / model.median("local") for model in models]
-            print(f"first result, warm over local: {statistics.geometric_mean(ratios):.2f}")
+            for ours, theirs in ("warm", "local"), ("cold", "stock"):
+                mean = statistics.geometric_mean(x.median(ours) / x.median(theirs) for x in models)
+                print(f"first result, {ours} over {theirs}: {mean:.2f}")
         if {"local", "eager"} <= set(options.starts):
             added = [max(model.added(), 0.01) for model in models]
             print("added to the process, warm over local:", *(f"{each:.2f}" for each in added))
