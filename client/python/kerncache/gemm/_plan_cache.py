@@ -31,6 +31,7 @@ _RETRY_AFTER_REFUSAL = 600.0
 _FIELD_GPU_MODEL = 1
 _pack_addresses = struct.Struct("8P").pack
 _C: Any = torch._C
+_empty_on_current_device = _C._dynamo.guards._empty_strided_cuda if _calls.FITS else None
 
 
 @dataclasses.dataclass
@@ -55,7 +56,16 @@ class Route:
         self._gemm = _native.Gemm(
             cache.plans.owner, call.request.open_field, call.request.signature
         )
-        self._address = ctypes.addressof(self._gemm)
+        # As an object of ctypes, it needs no conversion in each call.
+        self._address = ctypes.c_void_p(ctypes.addressof(self._gemm))
+        self._strides = torch.empty(call.shape, device="meta").stride()
+
+    def new_output(self, like: Tensor) -> Tensor:
+        """Allocates as Inductor's code does, in a fraction of the time of `new_empty`."""
+        if _C._cuda_getDevice() != self.device:
+            return like.new_empty(self.shape)
+        output: Tensor = _empty_on_current_device(self.shape, self._strides, like.dtype)
+        return output
 
     def choose(self) -> _native.Choice | None:
         """Returns None if PyTorch is to compute the result."""

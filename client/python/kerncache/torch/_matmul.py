@@ -70,7 +70,7 @@ def _autocast(tensor: Tensor) -> Tensor:
 def _compute(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Tensor:
     if (route := find_route(a, b, bias, activation)) and (choice := route.choose()):
         inputs = a.data_ptr(), b.data_ptr(), 0 if bias is None else bias.data_ptr()
-        if route.run(choice, inputs, output := a.new_empty(route.shape)):
+        if route.run(choice, inputs, output := route.new_output(a)):
             return output
     return _with_pytorch(a, b, bias, activation)
 
