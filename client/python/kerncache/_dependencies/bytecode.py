@@ -54,8 +54,11 @@ def _cached(function: Callable[[CodeType], _T]) -> Callable[[CodeType], _T]:
 
 @_cached
 def code_digest(code: CodeType) -> str:
-    """Leaves out the code's name, file and lines."""
-    constants = [code_digest(x) if type(x) is CodeType else x for x in code.co_consts]
+    """Leaves out the code's name, file and lines. The names of its inner functions count."""
+    constants = [
+        (getattr(x, "co_qualname", x.co_name), code_digest(x)) if type(x) is CodeType else x
+        for x in code.co_consts
+    ]
     constants = [sorted(map(ascii, x)) if type(x) is frozenset else x for x in constants]
     arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
