@@ -101,6 +101,12 @@ def test_a_check_traces_too_and_reports_a_difference(daemon, run_cases, start_ca
     assert run_cases(SIMPLE)["simple"]["traced"] == 0  # The check has replaced it.
 
 
+def test_a_check_passes_over_a_number_that_the_frame_never_uses(run_cases):
+    cases = {"unused": "N = «3|4»\ndef f(x):\n    n = N\n    return x * 2"}
+    run_cases(cases)
+    assert run_cases(cases, version=1, KERNCACHE_SKIP_TRACING="check")["unused"]["traced"] == 1
+
+
 def test_a_frame_is_traced_if_its_graph_is_gone_or_the_job_asks(daemon, run_cases, reasons):
     cases = SIMPLE | {
         "off": "OPTIONS = {'options': {'fx_graph_cache': False}}\ndef f(x): return x * 5",

@@ -6,6 +6,9 @@ from kerncache._session import Files, Form
 from kerncache._tools.torch.flatten import Flattener
 from kerncache._tools.torch.frames.packing import unpack_unresolved
 
+# Dynamo notes even a number that it never uses, such as a counter. One that it uses has a guard.
+_RULES = {"scalar": type}
+
 
 def of_frame(files: Files) -> Form:
     """Leaves out the description of the live objects, which loading the frame has compared."""
@@ -17,4 +20,4 @@ def of_frame(files: Files) -> Form:
         "its guards": "\n".join(frame.description.guards),
         "its guards on sizes": "\n".join(shapes or ()),
     }
-    return Form(parts | dict(Flattener({}).flatten(unpack_unresolved(frame.result))))
+    return Form(parts | dict(Flattener(_RULES).flatten(unpack_unresolved(frame.result))))

@@ -33,7 +33,7 @@ _LOGS = (
     *("aot_joint_graph_str", "aot_forward_graph_str", "aot_backward_graph_str"),
     *("runnable_graph_str", "inductor_post_grad_graph_str", "_fx_graph_cache_debug_lines"),
     *("inductor_provenance_mapping_str", "inductor_provenance_stack_traces_str", "cache_linemap"),
-    *("stack_trace", "stack_traces", "mutating_use_stack_trace"),
+    *("stack_trace", "stack_traces", "mutating_use_stack_trace", "tangent_source_stack_traces"),
 )
 # They count the hits of other caches too, and work that a process does only once.
 _STATISTICS = ("counter_deltas", "metrics_deltas")
