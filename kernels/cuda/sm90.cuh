@@ -153,15 +153,6 @@ INLINE void LoadBox(u32 target, const Box& box, u64 policy, u32 barrier) {
       : "memory");
 }
 
-// Brings the box into L2. It is only a hint, and so is safe even while another kernel writes there.
-INLINE void PrefetchBox(const Box& box, u64 policy) {
-  asm volatile(
-      "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(
-          &box.map),
-      "r"(box.x), "r"(box.y), "r"(box.z), "l"(policy)
-      : "memory");
-}
-
 // Writes the box, and signals the barrier, in each block whose bit is set in `ranks`.
 INLINE void MulticastBox(u32 target, const Box& box, u64 policy, u32 barrier, u16 ranks) {
   asm volatile(

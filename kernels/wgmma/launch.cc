@@ -28,13 +28,6 @@ bool HasSeveralWaves(const Gemm& gemm, const Tiling& t) {
   return gemm.groups || t.schedule.work_tiles * t.cluster() > t.grid;
 }
 
-// As in decoding, where the time is that of reading B, and B is no result of the kernel before.
-bool PrefetchesWeights(const Gemm& gemm) {
-  constexpr int64_t kMostRows = 128, kLeastColumns = 1024;
-  return gemm.problem.has_matmul() && !gemm.groups && gemm.m <= kMostRows &&
-         gemm.n >= kLeastColumns && gemm.k <= 8 * gemm.n;
-}
-
 bool EvictFirst(const Gemm& gemm, const Tiling& t, const Operand& operand,
                 const TiledOperand& other) {
   // Evicting this operand first would leave L2 to the results. That helps only while the caller
@@ -122,7 +115,6 @@ void WgmmaFamily::DefinePersistent(const Gemm& gemm, const Tiling& t, KernelSour
   source.Define("IM2COL", gemm.conv.has_value());
   source.Define("CLUSTER_SPLIT_K", c.cluster_k() > 1);
   source.Define("CLAIMS_TILES", HasSeveralWaves(gemm, t));
-  source.Define("PREFETCHES_WEIGHTS", PrefetchesWeights(gemm));
   source.Define("SWAP_OPERANDS", c.swap_operands());
   source.Define("PING_PONG", c.ping_pong());
   source.Define("STAGED", layout.store_slots > 0);

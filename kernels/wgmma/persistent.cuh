@@ -194,13 +194,6 @@ INLINE void RunPersistent(const WgmmaArguments& args, const Scheduler& scheduler
     PrefetchMap(args.b);
     if constexpr (STAGED && ALIGNED_ROWS) PrefetchMap(args.c);
   }
-#if PREFETCHES_WEIGHTS
-  if (const TileQueue tiles(args, scheduler.WorkTiles(args)); warp == WARPS && !tiles.done()) {
-    const ClusterCoord coord(args.pipeline);
-    OperandLoader(args, coord)
-        .PrefetchWeights(args.schedule, scheduler.Find(args, coord, tiles.index()));
-  }
-#endif
   constexpr int kLanes = Mainloop::kHasExtras ? 32 : 0;
   if (const Stage stage(args.pipeline, threadIdx.x); threadIdx.x < args.pipeline.stages) {
     InitBarrier(stage.full(), 1 + kLanes);

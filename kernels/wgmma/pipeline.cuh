@@ -70,7 +70,8 @@ class MatrixLoader {
   INLINE void Load(u32 tile, KIterator at, u32 barrier) const {
     UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel) {
       const u32 target = tile + panel * Tile::kPanelBytes + first_box_row_ * 128;
-      const Box box = BoxOf(at, panel);
+      const Box box = {map_, (Tile::kKMajor ? at.k : row_) + panel * Tile::kSwizzleElements,
+                       (Tile::kKMajor ? row_ : at.k) + first_box_row_, at.batch * batched_};
       if (ranks_ == 0) {
         LoadBox(target, box, policy_, barrier);
       } else {
@@ -79,18 +80,7 @@ class MatrixLoader {
     }
   }
 
-  INLINE void Prefetch(KIterator at) const {
-    UNROLL for (int panel = 0; panel < Tile::kPanels; ++panel) {
-      PrefetchBox(BoxOf(at, panel), policy_);
-    }
-  }
-
  private:
-  INLINE Box BoxOf(KIterator at, int panel) const {
-    return {map_, (Tile::kKMajor ? at.k : row_) + panel * Tile::kSwizzleElements,
-            (Tile::kKMajor ? row_ : at.k) + first_box_row_, at.batch * batched_};
-  }
-
   const TensorMap& map_;
   const u64 policy_;
   const int batched_, first_box_row_;

@@ -30,20 +30,6 @@ class OperandLoader {
     b_.Load(stage.b(), at, stage.full());
   }
 
-#if PREFETCHES_WEIGHTS
-  // Has memory deliver the start of the GEMM's own B while the kernel before is still finishing.
-  // That takes a microsecond or two, in which about this much arrives for each block.
-  INLINE void PrefetchWeights(const Schedule& schedule, const BlockTile& work) {
-    constexpr int kSteps = (64 << 10) / (SWAP_OPERANDS ? TileA::kBytes : TileB::kBytes);
-    Seek(work);
-    KIterator at = work.Start(schedule);
-#pragma unroll 1
-    for (int step = 0; step < min(kSteps, work.steps); ++step, at.Advance(schedule)) {
-      if (ElectOne()) SWAP_OPERANDS ? a_.Prefetch(at) : b_.Prefetch(at);
-    }
-  }
-#endif
-
  private:
   const int bytes_;
   MatrixLoader<TileA> a_;

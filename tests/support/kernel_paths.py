@@ -45,8 +45,6 @@ def dense():
     yield matmul(100, 72, 136, batch=80), wgmma(64, 32, ping_pong=True, num_stages=3)
     yield matmul(130, 72, 200, a=columns), wgmma(192, 64, split_k=2)
     yield matmul(5, 200, 520), wgmma(64, 8, swap_operands=True, split_k=4, cluster_k=2)
-    yield matmul(5, 1032, 200), wgmma(64, 8, swap_operands=True, cluster_k=2)
-    yield matmul(100, 1032, 136), wgmma(64, 48, cluster_m=2)
     yield matmul(130, 70, 200, "FP32"), wgmma(128, 64, 32, cluster_k=2)
 
 

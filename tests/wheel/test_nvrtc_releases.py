@@ -19,14 +19,14 @@ sys.exit(status)
 """
 
 
-def bf16_kernel(m, n, ping_pong, prefetches=0):
+def bf16_kernel(m, n, ping_pong):
     settings = dict.fromkeys(["BIAS", "ACTIVATION", "PARTIAL", "IM2COL", "CLUSTER_SPLIT_K"], 0)
     settings |= dict.fromkeys(
         ["ALIGNED_ROWS", "A_K_MAJOR", "B_K_MAJOR", "STAGED", "CLAIMS_TILES"], 1
     )
     settings |= {"ELEMENT": "Bf16", "OUTPUT_ELEMENT": "Bf16", "STORE_WIDTH": 64, "SWAP_OPERANDS": 0}
     settings |= {"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": 64, "PING_PONG": ping_pong}
-    settings |= {"WARPS": 8, "THREADS": 384, "RESIDENT_BLOCKS": 1, "PREFETCHES_WEIGHTS": prefetches}
+    settings |= {"WARPS": 8, "THREADS": 384, "RESIDENT_BLOCKS": 1}
     registers = ", ".join(f"%{i + 3}" for i in range(n // 2))
     settings["WGMMA_ACCUMULATORS(acc)"] = ", ".join(f'"+f"(acc[{i}])' for i in range(n // 2))
     settings["WGMMA_INSTRUCTION"] = (
@@ -43,7 +43,7 @@ def test_no_wgmma_waits_for_the_one_before(release, tmp_path):
     subprocess.run([*pip, f"nvidia-cuda-nvrtc{release}"], check=True)
     (library,) = tmp_path.rglob("libnvrtc.so.1?")
     options = ["-arch=sm_90a", "-std=c++17", "-default-device", "-Xptxas=-v", f"-I{REPOSITORY}"]
-    for tile in ((128, 256, 0), (256, 128, 0), (128, 192, 1), (128, 192, 1, 1)):
+    for tile in ((128, 256, 0), (256, 128, 0), (128, 192, 1)):
         run = subprocess.run(
             [sys.executable, "-c", COMPILE, library, *options],
             input=bf16_kernel(*tile),

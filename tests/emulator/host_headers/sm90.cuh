@@ -57,7 +57,6 @@ struct Box : emulator::BoxAt {
 INLINE void LoadBox(u32 target, const Box& box, u64, u32 barrier) {
   emulator::StartLoad(RankInCluster(), target, box, barrier);
 }
-INLINE void PrefetchBox(const Box&, u64) {}
 INLINE void MulticastBox(u32 target, const Box& box, u64, u32 barrier, u16 ranks) {
   for (int rank = 0; rank < 16; ++rank) {
     if (ranks >> rank & 1) emulator::StartLoad(rank, target, box, barrier);
