@@ -17,8 +17,6 @@ namespace {
 // With fewer multiprocessors the tiles fall into other waves, which may suit the baseline better.
 constexpr int kHeldMultiprocessors[] = {16, 32, 8};
 constexpr double kMinSpeedupBesideCollectives = 0.985;
-// A short GEMM has few waves, so its time varies by some percent with which ones are held.
-constexpr double kShortMicroseconds = 100, kMinShortSpeedupBesideCollectives = 1.03;
 
 // The candidates are benchmarked in groups, the fastest first, until one of them wins everywhere.
 struct Effort {
@@ -34,8 +32,7 @@ constexpr double kErrorOfBriefTiming = 1.02;
 struct Standing {
   void AddHeld(const Gemm& gemm, double ours, double baseline) {
     const bool keeps_up = baseline / ours >= kMinSpeedupBesideCollectives;
-    const bool is_short = candidate->microseconds() < kShortMicroseconds;
-    wins = wins && (is_short ? baseline / ours >= kMinShortSpeedupBesideCollectives : keeps_up);
+    wins = wins && keeps_up;
     wins_by_host_time = wins_by_host_time && (keeps_up || WinsByHostTime(gemm, ours, baseline));
   }
   bool is_out() const { return !wins && !wins_by_host_time; }

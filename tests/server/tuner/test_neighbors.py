@@ -129,15 +129,6 @@ def test_a_slower_plan_that_keeps_up_beside_collectives_takes_the_winners_place(
     assert result.chained_plan.steps[0].cubin != result.plan.steps[0].cubin
 
 
-@pytest.mark.parametrize(("cublas_when_held", "is_left_to_cublas"), [(52, False), (51, True)])
-def test_a_short_gemm_needs_a_margin_beside_collectives(
-    scripted, cublas_when_held, is_left_to_cublas
-):
-    daemon = scripted(plans={"": 50}, cublas_by_held={"32": cublas_when_held})
-    result = gemm.tune(daemon.client(), BESIDE_COLLECTIVES["decoding"])
-    assert for_models(result).prefer_cublas == is_left_to_cublas
-
-
 @pytest.mark.parametrize("problem", list(BESIDE_COLLECTIVES.values())[1:], ids=["exact", "range"])
 @pytest.mark.parametrize(
     ("alone", "held", "wins"), [(9, 10, True), (9, 18, False), (12, 8, False), (9, 7, True)]
