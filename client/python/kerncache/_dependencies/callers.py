@@ -26,24 +26,16 @@ _PLUMBING = (
 # Besides the standard library, these read files on behalf of their callers.
 _READERS = ("numpy", "torch.serialization")
 
-# The code of callee and caller, by their ids. Inductor updates a progress bar for every node.
-_library_calls: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}
-
 
 def is_incidental(frame: FrameType) -> bool:
     """Whether a call of the user's code only happens to be made while the compiler runs."""
-    if (id(frame.f_code), id(frame.f_back and frame.f_back.f_code)) in _library_calls:
-        return True
     for each in _up_to_kerncache(frame):
         if is_users(_module(each)) and _is_callback(each.f_code):
             return True
         caller = each.f_back
         if not caller or is_users(_module(caller)):
             continue
-        if _module(caller).startswith(_BOOKKEEPING):
-            return True
-        if _is_library_of(caller, each):
-            _library_calls[id(each.f_code), id(caller.f_code)] = each.f_code, caller.f_code
+        if _module(caller).startswith(_BOOKKEEPING) or _is_library_of(caller, each):
             return True
     return False
 
@@ -97,7 +89,7 @@ def _plumbing_code() -> dict[int, CodeType]:
 
 
 def _is_library_of(caller: FrameType, frame: FrameType) -> bool:
-    """Whether the compiler has imported a package for itself, as for its progress bars."""
+    """Whether the compiler has imported a package for itself, as for the tables in its logs."""
     if not is_users(_module(frame)) or "-packages/" not in frame.f_code.co_filename:
         return False
     imported = {name.partition(".")[0] for name, _ in reads_of(caller.f_code).imports}

@@ -14,7 +14,7 @@ from typing import Any
 # The compilers and what they are built on. Their versions, or nothing, decide what they produce.
 _TOOLCHAIN = {
     "filelock", "functorch", "grpc", "jinja2", "kerncache", "mpmath", "networkx", "numpy", "optree",
-    "pybind11_builtins", "sympy", "torch", "torchgen", "triton", "typing_extensions",
+    "pybind11_builtins", "sympy", "torch", "torchgen", "tqdm", "triton", "typing_extensions",
     "cutlass", "tilelang", "tvm", "tvm_ffi",
 }  # fmt: skip
 # These keep their state in globals. vLLM's plug-in puts their source in each graph's key.
