@@ -63,6 +63,7 @@ class Connection:
         self._lock = threading.Lock()
         self._session: tuple[grpc.Channel, _Metadata] | None = None
         self._closings = 0
+        self._made_relay: Relay | None = None
         self._reached = ""  # The endpoint of the latest session.
         self._all.add(self)
 
@@ -161,8 +162,8 @@ class Connection:
 
     def close(self) -> None:
         """Ends the calls in flight. A later call connects again."""
-        if "_relay" in vars(self):
-            self._relay.close()
+        if self._made_relay:
+            self._made_relay.close()
         with self._lock:
             session, self._session = self._session, None
             self._closings += 1
@@ -174,13 +175,17 @@ class Connection:
         """Returns the `Error.code` for a status that a message carries as a number."""
         return next((code.name for code in grpc.StatusCode if code.value[0] == number), "UNKNOWN")
 
-    @functools.cached_property
+    @property
     def _relay(self) -> "Relay":
         from kerncache._client.relay import Relay
 
         # The helper's environment is that of its start, so only the search is left to it.
         named = self._endpoint or is_named()
-        return Relay(self.endpoint if named else None, self.timeout, self._strict)
+        with self._lock:
+            if not self._made_relay:
+                endpoint = self.endpoint if named else None
+                self._made_relay = Relay(endpoint, self.timeout, self._strict)
+            return self._made_relay
 
     def _logged_in(self, method: str, attempt: Callable[[grpc.Channel, _Metadata], _T]) -> _T:
         of_run = () if method.startswith(_OUTSIDE_RUNS) else run.metadata()

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import io
 import itertools
 import os
@@ -81,6 +80,7 @@ class Transport:
             raise TypeError("read_namespaces must be a list of names, not a string")
         if namespace is None:
             namespace = _settings.NAMESPACE.get(strict)
+        self._readable: list[str] | None = None
         # One variable serves many jobs and users, whereas an argument is meant for this one.
         self._skips_unreadable = read_namespaces is None
         if read_namespaces is None:
@@ -107,14 +107,17 @@ class Transport:
     def request(self, key: Key, fields: Fields = None, or_shared: bool = False) -> pb.GetRequest:
         return pb.GetRequest(
             key=self.key(key),
-            read_namespaces=self._readable_namespaces,
+            read_namespaces=self._readable_namespaces(),
             or_shared=or_shared,
             fields=fields,
         )
 
-    @functools.cached_property
     def _readable_namespaces(self) -> list[str]:
-        return [n for n in self._read_namespaces if not self._skips_unreadable or self._may_read(n)]
+        """No `cached_property`: before Python 3.12 that has a lock, which a fork can leave held."""
+        if self._readable is None:
+            named = self._read_namespaces
+            self._readable = [n for n in named if not self._skips_unreadable or self._may_read(n)]
+        return self._readable
 
     def _may_read(self, namespace: str) -> bool:
         self.home_namespace()  # A daemon that is not trusted is no namespace's fault.
