@@ -9,7 +9,7 @@ import inspect
 import marshal
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
@@ -22,6 +22,11 @@ _USES_OF_NAMES = {
     **dict.fromkeys(["LOAD_GLOBAL", "LOAD_NAME"], _GLOBAL),
     **dict.fromkeys(["LOAD_ATTR", "LOAD_METHOD"], _ATTRIBUTE),
     "IMPORT_NAME": _IMPORT,
+}
+# The attribute of code that each of these words shows.
+_NAME_AND_PLACE = {
+    **{name: name for name in ("co_name", "co_qualname", "co_filename", "co_firstlineno")},
+    **dict.fromkeys(["co_linetable", "co_lnotab"], "co_linetable"),
 }
 
 
@@ -66,6 +71,12 @@ def code_digest(code: CodeType) -> str:
     # Later versions of the format depend on which strings are the same object.
     shape = marshal.dumps((instructions, arguments, names), 2)
     return hashlib.sha256(shape + ascii(constants).encode()).hexdigest()[:16]
+
+
+def name_and_place(code: CodeType, words: Set[str]) -> list[object]:
+    """What `code_digest` leaves out, as far as one of the words may read it."""
+    attributes = sorted({_NAME_AND_PLACE[word] for word in _NAME_AND_PLACE.keys() & words})
+    return [getattr(each, name, None) for name in attributes for each in with_inner_code(code)]
 
 
 def with_inner_code(code: CodeType) -> list[CodeType]:

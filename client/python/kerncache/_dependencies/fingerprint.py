@@ -187,7 +187,7 @@ class Fingerprinter:
         if cls is types.CodeType:
             for each in () if self._is_whole else with_inner_code(value):
                 self.code.setdefault(code_digest(each), each)
-            return [code_digest(value)]
+            return [code_digest(value), *bytecode.name_and_place(value, self.words)]
         if cls is type(os.environ) or value is sys.modules:
             self.reads_environment |= value is not sys.modules and self.in_never_run
             return [cls.__name__]

@@ -152,9 +152,9 @@ class Proof:
         self._frame = frame
         self._guards = guards
         self._reads = reads
-        self.fingerprinter.describe(frame.code)
 
     def describe_objects(self) -> Iterator[tuple[Any, object]]:
+        yield "the frame's code", self.fingerprinter.describe(self._frame.code)
         yield from self.sources.describe(self._guards, self._reads.dropped_guards)
         yield from self._reads.describe(self._frame, self.fingerprinter)
 
