@@ -1,5 +1,7 @@
 """A start that hits does no more than it must, and looks to the job like one that compiled."""
 
+import sys
+
 from support.leaks import PLANTED, find_leaks
 from support.workers import WHOLE_EXIT, through_kerncache
 
@@ -15,3 +17,13 @@ def test_a_hit_skips_the_work_and_leaves_the_same_traces(daemon, workers):
     assert warm["visible"] == cold["visible"]
     assert warm["visible"]["graph_breaks"] == [True]
     assert find_leaks(daemon, ["frame", "digest"]) == {}
+
+
+def test_a_job_that_never_compiles_does_not_import_the_compiler(daemon):
+    code = """if True:
+        import sys, torch._dynamo
+        torch._dynamo.mark_static_address(torch.ones(1))  # As a static cache of transformers does.
+        torch._dynamo.decorators.skip(lambda: None)
+        print("torch._inductor.compile_fx" in sys.modules)
+    """
+    assert daemon.cli("run", "--skip-tracing", "--", sys.executable, "-c", code).stdout == "False\n"

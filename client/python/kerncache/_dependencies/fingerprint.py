@@ -4,6 +4,7 @@ A function counts by its code, defaults and closure, but not by its file or line
 it reads are facts of their own.
 """
 
+import abc
 import collections
 import contextlib
 import contextvars
@@ -258,7 +259,9 @@ class Fingerprinter:
     def _members_for_tracer(self, cls: Any) -> Iterator[str]:
         if not cls.__flags__ & HEAP_TYPE:
             return
-        yield from (str(self.of_code(each)) for each in (*cls.__bases__, type(cls)))
+        # ABC has no members, and the question whether a class is a subclass of it is a slow one.
+        bases = (each for each in cls.__bases__ if each is not abc.ABC)
+        yield from (str(self.of_code(each)) for each in (*bases, type(cls)))
         if issubclass(cls, enum.Enum):
             yield from map(self.describe, cls.__members__.values())
         for name, member in sorted(vars(cls).items()):

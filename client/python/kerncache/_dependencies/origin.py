@@ -3,8 +3,8 @@
 "The user's" means anybody else's: the job's own modules and the libraries that it has installed.
 """
 
-import contextlib
 import functools
+import gc
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -20,6 +20,7 @@ _TOOLCHAIN = {
 # These keep their state in globals. vLLM's plug-in puts their source in each graph's key.
 VLLM_PASSES = ("vllm.compilation.", "vllm.envs.", "vllm.ir.")
 _TOOLCHAIN_PARTS = ("google._upb.", "google.protobuf.", *VLLM_PASSES)
+_DESCRIPTORS = property, classmethod
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
 
 
@@ -73,16 +74,19 @@ def is_injected(function: FunctionType) -> bool:
 def users_code_in(value: object) -> list[object]:
     """Returns the user's functions and classes that `value` is, wraps or is an instance of."""
     found: list[object] = []
-    seen, pending = set(), [value]
+    seen: set[int] = set()
+    pending: list[Any] = [value]
     while pending:
         if id(each := pending.pop()) in seen:
             continue
         seen.add(id(each))
-        cls: Any = each if issubclass(type(each), type) else type(each)
-        if type(each) is FunctionType and is_users_function(each):
-            found.append(each)
-        elif is_users(cls.__module__) and not issubclass(cls, ModuleType):
-            found.append(cls)
+        if (cls := type(each)) is FunctionType:
+            is_theirs = is_users_function(each)
+        else:
+            cls = each if issubclass(cls, type) else cls
+            is_theirs = is_users(cls.__module__) and not issubclass(cls, ModuleType)
+        if is_theirs:
+            found.append(each if cls is FunctionType else cls)
         else:
             pending += filter(is_code, wrapped_by(each))
     return found
@@ -99,21 +103,18 @@ def entry_points_of(value: object) -> Iterator[CodeType]:
 
 
 def is_code(value: object) -> bool:
-    return callable(value) or issubclass(type(value), property | classmethod)
+    return callable(value) or issubclass(type(value), _DESCRIPTORS)
 
 
-def wrapped_by(value: Any) -> Iterator[object]:
-    """Yields what a decorator, a partial call or a method holds."""
+def wrapped_by(value: Any) -> list[object]:
+    """Returns what a decorator, a partial call or a method holds."""
     cls = type(value)
     if cls is FunctionType:
-        for cell in value.__closure__ or ():
-            with contextlib.suppress(ValueError):  # It is empty.
-                yield cell.cell_contents
-    elif issubclass(cls, MethodType | staticmethod | classmethod):
-        yield from (value.__func__, getattr(value, "__self__", None))
-    elif issubclass(cls, functools.partial | functools.partialmethod):
-        yield from (value.func, *value.args, *value.keywords.values())
-    elif issubclass(cls, property):
-        yield from (value.fget, value.fset)
-    elif cls is functools._lru_cache_wrapper:
-        yield value.__wrapped__
+        return gc.get_referents(*value.__closure__ or ())  # The contents of the cells that have any.
+    if issubclass(cls, (MethodType, staticmethod, classmethod)):
+        return [value.__func__, getattr(value, "__self__", None)]
+    if issubclass(cls, (functools.partial, functools.partialmethod)):
+        return [value.func, *value.args, *value.keywords.values()]
+    if issubclass(cls, property):
+        return [value.fget, value.fset]
+    return [value.__wrapped__] if cls is functools._lru_cache_wrapper else []

@@ -2,21 +2,39 @@
 
 import contextlib
 import gc
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 
 _NEVER = 2**31 - 1
+# Far more objects than Python lets gather between two collections, or freezes by itself.
+_MANY = 5000
+
+# What ends each pause that is under way.
+_resumptions: list[Callable[[], None]] = []
 
 
 @contextlib.contextmanager
 def without_collections() -> Iterator[None]:
     """For work that makes objects by the million and frees few: each full collection is slow."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
+    if not gc.isenabled():
         yield
-    finally:
-        if was_enabled:
-            gc.enable()
+        return
+    with _ending_with(gc.enable):
+        gc.disable()
+        yield
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """What a large import makes is there to stay, so it goes straight to the oldest generation.
+
+    Freezing and thawing moves it in one step, but would also thaw what the job has frozen.
+    """
+    with without_collections():
+        yield
+        if gc.get_count()[0] > _MANY > gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
 
 
 @contextlib.contextmanager
@@ -26,8 +44,25 @@ def without_full_collections() -> Iterator[None]:
     if old == _NEVER:
         yield
         return
-    gc.set_threshold(young, middle, _NEVER)
+    with _ending_with(lambda: gc.set_threshold(*gc.get_threshold()[:2], old)):
+        gc.set_threshold(young, middle, _NEVER)
+        yield
+
+
+@contextlib.contextmanager
+def _ending_with(resume: Callable[[], None]) -> Iterator[None]:
+    _resumptions.append(resume)
     try:
         yield
     finally:
-        gc.set_threshold(*gc.get_threshold()[:2], old)
+        _resumptions.remove(resume)
+        resume()
+
+
+def _resume_in_child() -> None:
+    """A forked child, such as a DataLoader's, would never leave the block."""
+    for resume in _resumptions:
+        resume()
+
+
+os.register_at_fork(after_in_child=_resume_in_child)

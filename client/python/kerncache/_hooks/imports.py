@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from kerncache._hooks import collector
+
 _callbacks: dict[str, list[Callable[[], None]]] = {}
 # A callback can ask for a module that has begun to run, so all modules of its package are followed.
 _packages: set[str] = set()
@@ -85,14 +87,16 @@ class _Loader:
             _followed_from_start.add(package)
         is_outermost = not any(each.partition(".")[0] == package for each in list(_running))
         around = _around.get(package) if is_outermost else None
-        with around() if around else contextlib.nullcontext():
-            _running[name] = threading.get_ident()
-            try:
-                self._loader.exec_module(module)
-            finally:
-                _running.pop(name, None)
-        for callback in _callbacks.pop(name, []):
-            callback()
+        # The collections that this spares make up for the time that the plug-ins take to load.
+        with collector.importing() if is_outermost else contextlib.nullcontext():
+            with around() if around else contextlib.nullcontext():
+                _running[name] = threading.get_ident()
+                try:
+                    self._loader.exec_module(module)
+                finally:
+                    _running.pop(name, None)
+            for callback in _callbacks.pop(name, []):
+                callback()
 
 
 # Python calls these in the middle of any code that imports.

@@ -48,18 +48,21 @@ class Hook:
         self._checked = False
         self.all.append(self)
 
-    def wraps(self, *endings: str, may_raise: bool = False) -> Callable[[_Wrapper], _Wrapper]:
+    def wraps(
+        self, *endings: str, may_raise: bool = False, only_if: Callable[[], object] | None = None
+    ) -> Callable[[_Wrapper], _Wrapper]:
         """Installs a wrapper for the names in the hook's table that have one of these endings.
 
         The wrapper gets the original function and then its arguments. The parameters that it names
         must be the original's first ones, and all of them unless it takes *args or **kwargs.
         Unless it `may_raise`, an exception of its own costs a warning, and the original serves.
+        While `only_if` is false, a call goes to the original and does not set off the hook's check.
         """
 
         def install(wrapper: _Wrapper) -> _Wrapper:
             for name in self.wrapped:
                 if f".{name.path}".endswith(tuple(f".{each}" for each in endings)):
-                    patch = functools.partial(self._patch, name, wrapper, may_raise)
+                    patch = functools.partial(self._patch, name, wrapper, may_raise, only_if)
                     imports.when_imported(name.module, patch)
             return wrapper
 
@@ -98,7 +101,9 @@ class Hook:
             self._checked = True
         return not self._problem
 
-    def _patch(self, name: Name, wrapper: Function, may_raise: bool) -> None:
+    def _patch(
+        self, name: Name, wrapper: Function, may_raise: bool, only_if: Callable[[], object] | None
+    ) -> None:
         try:
             if self.lacks() or not name.applies():
                 return
@@ -111,7 +116,7 @@ class Hook:
 
         @functools.wraps(original)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
-            if not self._is_on():
+            if (only_if and not only_if()) or not self._is_on():
                 return original(*args, **kwargs)
             if may_raise:
                 return wrapper(original, *args, **kwargs)

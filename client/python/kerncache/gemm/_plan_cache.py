@@ -31,7 +31,7 @@ _RETRY_AFTER_REFUSAL = 600.0
 _FIELD_GPU_MODEL = 1
 _pack_addresses = struct.Struct("8P").pack
 _C: Any = torch._C
-_empty_on_current_device = _C._dynamo.guards._empty_strided_cuda if _calls.FITS else None
+_empty_on_current_device: Any = _C._dynamo.guards._empty_strided_cuda if _calls.FITS else None
 
 
 @dataclasses.dataclass

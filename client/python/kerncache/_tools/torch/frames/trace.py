@@ -202,7 +202,12 @@ def _resume(original: Function, cls: Any, code: CodeType, lineno: int, *key: Any
     return resumed
 
 
-@FRAMES.wraps("skip_code")
+def _is_tracing() -> bool:
+    """For functions that a job may call without ever compiling. The check imports Inductor."""
+    return context.get(Trace) is not None
+
+
+@FRAMES.wraps("skip_code", only_if=_is_tracing)
 def _skip(original: Function, code: CodeType) -> Any:
     if trace := context.get(Trace):
         trace.skipped[id(code)] = code
@@ -216,7 +221,7 @@ def _mark_static(original: Function, self: Any, value: Any, guard: bool) -> Any:
     return original(self, value, guard)
 
 
-@FRAMES.wraps("mark_static_address")
+@FRAMES.wraps("mark_static_address", only_if=_is_tracing)
 def _mark(original: Function, t: Any, *args: Any, **kwargs: Any) -> Any:
     if trace := context.get(Trace):
         trace.earlier_marks.setdefault(id(t), vars(t).get(STATIC_MARK))

@@ -1,15 +1,12 @@
 """Follows what a job changes in torch. It is loaded with torch, before the job can change that."""
 
-import contextlib
 import dataclasses
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 from kerncache._dependencies.origin import VLLM_PASSES, is_code, users_code_in
 from kerncache._dependencies.patches import Patch, Patches, Rules
 from kerncache._hooks import imports
-from kerncache._hooks.collector import without_collections
 from kerncache._hooks.wrapping import Function
 from kerncache._session import context
 from kerncache._tools.torch import internals
@@ -29,6 +26,7 @@ _RULES = Rules(
 )  # fmt: skip
 _patches = Patches(_RULES, is_late=imports.was_imported_unseen("torch"))
 own_changes = _patches.own_changes
+imports.around_imports("torch", own_changes)
 
 # `make_fallback` uses only code of torch's, so if it was called before now, only this would tell.
 _early_fallbacks = []
@@ -65,16 +63,6 @@ def outline(patch: Patch) -> object:
     if str(getattr(patch.value, "__globals__", {}).get("__name__")).startswith(VLLM_PASSES):
         held = [patch.value]
     return patch.place, [getattr(each, "__code__", each.__name__) for each in held] or patch.value
-
-
-@contextlib.contextmanager
-def _importing() -> Iterator[None]:
-    """The collections that this spares make up for the time that copying the modules takes."""
-    with without_collections(), own_changes():
-        yield
-
-
-imports.around_imports("torch", _importing)
 
 
 @internals.PATCHES.wraps("compile_fx")
