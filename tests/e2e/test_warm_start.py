@@ -27,3 +27,14 @@ def test_a_job_that_never_compiles_does_not_import_the_compiler(daemon):
         print("torch._inductor.compile_fx" in sys.modules)
     """
     assert daemon.cli("run", "--skip-tracing", "--", sys.executable, "-c", code).stdout == "False\n"
+
+
+def test_the_compile_pool_never_collects_what_it_has_imported(daemon):
+    code = """if True:
+        import gc
+        from torch._inductor.compile_worker.subproc_pool import SubprocPool
+        pool = SubprocPool(1)
+        print(pool.submit(gc.get_freeze_count).result() > 100_000 > gc.get_freeze_count())
+        pool.shutdown()
+    """
+    assert daemon.cli("run", "--", sys.executable, "-c", code).stdout == "True\n"

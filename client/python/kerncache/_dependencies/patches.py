@@ -223,7 +223,7 @@ class Patches:
     def _copy_new_modules(self, is_late: bool) -> None:
         if (version := self._namespaces.version_of(sys.modules)) == self._modules_version:
             return
-        new = sys.modules.keys() - self._seen
+        new = set(itertools.filterfalse(self._seen.__contains__, list(sys.modules)))
         own = {name for name in new if str(name).startswith(self._rules.package)}
         self._seen |= new - own
         for name in sorted(own):

@@ -240,6 +240,9 @@ POOL = Hook(
         inductor_config: ["worker_start_method"],
     },
 )
+POOL_SERVER = Hook(
+    "a quick end of the pool", once=subproc_pool, wraps={subproc_pool: ["SubprocMain.main"]}
+)
 SOURCE_KEY = Hook("torch's digest", uses={codecache: ["torch_key.set"]})
 
 # What only tells where the time went.

@@ -1,15 +1,16 @@
-"""Starts Inductor's compile subprocesses only when something must be compiled.
+"""Starts Inductor's compile subprocesses only when something must be compiled, and ends them soon.
 
 Inductor starts them for every graph on a GPU, and for every kernel that it loads. They import
 torch, and the job waits for that when it exits.
 """
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
 from kerncache._hooks.wrapping import Function
 from kerncache._session import context
-from kerncache._tools.torch.internals import POOL, inductor_config
+from kerncache._tools.torch.internals import POOL, POOL_SERVER, inductor_config
 
 _postponed: list[Callable[[], object]] = []
 
@@ -43,3 +44,13 @@ def _use_pool(original: Function, cls: Any) -> Any:
 def _generate_code(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     expect_work()
     return original(*args, **kwargs)
+
+
+@POOL_SERVER.wraps("main")
+def _serve(original: Function, self: Any) -> Any:
+    """Runs in the process that forks the workers, which holds nothing but the compiler.
+
+    Collecting that takes most of the time of its exit, and makes each worker copy its pages.
+    """
+    gc.freeze()
+    return original(self)
