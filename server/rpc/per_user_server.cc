@@ -65,9 +65,6 @@ PerUserServer::PerUserServer(const Shared& shared, std::optional<uid_t> peer,
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(memory).SetMaxThreads(static_cast<int>(memory / kPerCall)));
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 16);
-  // In gRPC 1.51 the threads for callbacks sleep for 100 ms each second, and meanwhile nobody polls
-  // the sockets. A short timeout makes another thread start to poll.
-  builder.SetSyncServerOption(grpc::ServerBuilder::CQ_TIMEOUT_MSEC, 20);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // These pings are the heartbeat of a lease's holder.

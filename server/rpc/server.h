@@ -13,6 +13,7 @@
 #include "server/net/connection_admitter.h"
 #include "server/net/listener.h"
 #include "server/rpc/per_user_server.h"
+#include "server/rpc/socket_poller.h"
 
 namespace kerncache::rpc {
 
@@ -55,6 +56,7 @@ class Server {
   void ServeGrpc(net::AcceptedConnection accepted);
   void ForgetClosedConnections();
 
+  SocketPoller poller_;
   LoginTokens login_tokens_;
   const PerUserServer::Shared shared_;
   const net::ConnectionAdmitter::Service login_service_;

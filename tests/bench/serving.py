@@ -111,6 +111,22 @@ def crowd(options):
         )
 
 
+def lone(options):
+    """One client that pauses between its calls, as a worker does while it starts."""
+    with Daemon() as daemon:
+        client, key, times = daemon.client(), kerncache.Key("value"), []
+        client.put(key, value_of(1))
+        for _ in range(1000):
+            time.sleep(0.01)
+            start = time.perf_counter()
+            assert client.get(key)
+            times.append(1000 * (time.perf_counter() - start))
+    print(
+        f"a get every 10 ms: p50 {statistics.median(times):.2f} ms,"
+        f" mean {statistics.mean(times):.2f} ms, slowest {max(times):.1f} ms"
+    )
+
+
 def median_get(daemon, entries):
     """Returns the microseconds of a gRPC get of a random entry, which is seldom a hot one."""
     client, generator, times = daemon.client(), random.Random(entries), []
@@ -235,7 +251,8 @@ def versus(options):
 
 
 if __name__ == "__main__":
-    scenarios = {"get": gets} | {each.__name__: each for each in (crowd, scale, resident, versus)}
+    others = lone, crowd, scale, resident, versus
+    scenarios = {"get": gets} | {each.__name__: each for each in others}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenario", nargs="+", choices=scenarios)
     parser.add_argument("--threads", type=int, default=0, help="for redis-benchmark")
