@@ -110,7 +110,9 @@ def wrapped_by(value: Any) -> list[object]:
     """Returns what a decorator, a partial call or a method holds."""
     cls = type(value)
     if cls is FunctionType:
-        return gc.get_referents(*value.__closure__ or ())  # The contents of the cells that have any.
+        return gc.get_referents(
+            *value.__closure__ or ()
+        )  # The contents of the cells that have any.
     if issubclass(cls, (MethodType, staticmethod, classmethod)):
         return [value.__func__, getattr(value, "__self__", None)]
     if issubclass(cls, (functools.partial, functools.partialmethod)):
