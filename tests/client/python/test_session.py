@@ -279,3 +279,10 @@ def test_timings_whose_winner_fails_here_are_replaced():
     again = {"a": 4.0, "b": 3.0}
     assert measure_once(again, "ab", try_out=lambda table: 1 / 0) == (again, ["a", "b"])
     assert measure_once({}, "ab") == (again, [])
+
+
+def test_a_value_whose_parts_took_longer_than_itself_is_stored(process, get_or_make):
+    """As a frame is, if its graph's backward is compiled after the frame has ended."""
+    with process.session.lookup(PLAIN, lambda: Item("value", {})) as lookup:
+        assert lookup.publish(Artifact({"": b"stored"}), more_cost=-60.0)
+    assert (get_or_make("new", PLAIN), process.warnings) == ("stored", [])

@@ -192,7 +192,7 @@ class Lookup:
             circumstances=artifact.circumstances,
             key=repr(self._key),
             variant=variant if self._kind.max_variants else "",
-            cost=self._stopwatch.stop() + more_cost,
+            cost=max(self._stopwatch.stop() + more_cost, 0.0),
         )
         self._accounts.is_first_use((self._key, made.variant))
         self._end_check(lambda check: check.compare(artifact.files, made))
