@@ -40,6 +40,7 @@ simple_registry = Module("torch._library.simple_registry")
 symbolic_shapes = Module("torch.fx.experimental.symbolic_shapes")
 triton_wrap = Module("torch._higher_order_ops.triton_kernel_wrap")
 
+autocast_mode = Module("torch.amp.autocast_mode")
 autograd_cache = Module("torch._functorch._aot_autograd.autograd_cache")
 autograd_config = Module("torch._functorch.config")
 autograd_logging = Module("torch._functorch._aot_autograd.logging_utils")
@@ -533,6 +534,13 @@ CHECKPOINTING = Hook(
         "torch._higher_order_ops.wrap": ["tag_activation_checkpoint"],
         "torch._prims.rng_prims": ["graphsafe_run_with_rng_state"],
     },
+)
+
+AUTOCAST = Hook(
+    "graphs with autocast",
+    needs=[AOT_GRAPHS],
+    wraps={autograd_cache: ["check_node_safe (2.12-2.15)"]},
+    uses={autocast_mode: ["_enter_autocast (2.12-2.15)", "_exit_autocast (2.12-2.15)"]},
 )
 
 DTENSOR_CLOSURES = Hook(

@@ -27,7 +27,8 @@ _decompositions: tuple[list[object], str] = [], ""
 
 
 def autocast() -> object:
-    return [torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d) for d in ("cpu", "cuda")]
+    """Even while it is off, its dtype is the default of a region inside the graph."""
+    return [(torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in ("cpu", "cuda")]
 
 
 def attention() -> object:

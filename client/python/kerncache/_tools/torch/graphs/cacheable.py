@@ -1,4 +1,4 @@
-"""Lets graphs with activation checkpointing into the cache, where older releases bypass it."""
+"""Lets graphs with activation checkpointing or autocast into the cache, where torch bypasses it."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from kerncache._hooks.wrapping import Function
 from kerncache._session import context
 from kerncache._tools.torch.graphs.kinds import FX
 from kerncache._tools.torch.graphs.remote import AotCompile
-from kerncache._tools.torch.internals import CHECKPOINTING
+from kerncache._tools.torch.internals import AUTOCAST, CHECKPOINTING, autocast_mode
 
 
 @CHECKPOINTING.wraps("cacheable")
@@ -19,3 +19,11 @@ def _is_cacheable(original: Function, self: Any) -> Any:
     # On a GPU, recomputation draws its random numbers through this. Its generators are inputs of
     # the graph, which AOTAutograd makes at the first call, on a hit as after a compile.
     return self.name() == "graphsafe_run_with_rng_state" and FX.enabled()
+
+
+@AUTOCAST.wraps("check_node_safe")
+def _check_node(original: Function, node: Any) -> None:
+    """The key has the arguments of such a region, and the record has its default dtype."""
+    ends = autocast_mode._enter_autocast, autocast_mode._exit_autocast
+    if not (any(node.target is each for each in ends) and context.get(AotCompile)):
+        original(node)
