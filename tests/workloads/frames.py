@@ -67,8 +67,13 @@ def call_eager_kernels():
 
 def load_once():
     """Spares each process the imports and the patterns of a first compile, and uses no cache."""
-    for module in ("grpc", "torch._dynamo.backends.distributed", "torch.distributed.fsdp"):
-        importlib.import_module(module)
+    importlib.import_module("grpc")
+    for name in (
+        "_dynamo.backends.distributed",
+        "distributed.fsdp",
+        "distributed.tensor.experimental",
+    ):
+        importlib.import_module(f"torch.{name}")
     with torch._inductor.config.patch(fx_graph_cache=False):
         torch.compile(lambda x: x @ x)(torch.ones(2, 2))  # After a backward, none could fork.
     torch._inductor.codecache.torch_key()

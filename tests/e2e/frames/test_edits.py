@@ -14,7 +14,7 @@ def traced(reports):
     return {name for name, report in reports.items() if report["traced"]}
 
 
-@pytest.mark.timeout(1200)  # It compiles each of some eighty cases up to three times.
+@pytest.mark.timeout(1200)  # It compiles each of some hundred cases up to three times.
 @pytest.mark.every_release
 def test_each_edit_is_noticed_ignored_or_refused(run_cases, reasons):
     noticed, harmless, refused = (EDITS[each] for each in ("noticed", "harmless", "refused"))
