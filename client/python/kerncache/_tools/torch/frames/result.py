@@ -39,7 +39,7 @@ class Result:
     # What Dynamo is to do with later calls, and with those that they make: FrameActions.
     strategy: tuple[int, int]
     # The globals that the code calls.
-    globals: dict[str, Backend | types.CodeType | Resumption]
+    globals: dict[str, Backend | types.CodeType | Resumption | Function]
     # The entries of Frame.profile that have changed.
     sizes_seen: dict[str, Any]
     marked: list[tuple[Any, bool]]

@@ -236,7 +236,8 @@ def _called_global(name: str, value: Any, frame: Frame, trace: Trace) -> object:
     if name.startswith("__compiled_fn"):
         return Backend.of(value, [each.function for each in trace.compiled])
     made = {*trace.resumptions, *trace.skipped}
-    if id(value) in made:
+    is_builtin = type(value) is types.BuiltinFunctionType and value.__module__ == "builtins"
+    if is_builtin or id(value) in made:
         return value
     if type(value) is types.FunctionType:
         held = inspect.getclosurevars(value).nonlocals if value.__name__ == "_make_fn" else {}
