@@ -25,5 +25,5 @@ def _is_cacheable(original: Function, self: Any) -> Any:
 def _check_node(original: Function, node: Any) -> None:
     """The key has the arguments of such a region, and the record has its default dtype."""
     ends = autocast_mode._enter_autocast, autocast_mode._exit_autocast
-    if not (any(node.target is each for each in ends) and context.get(AotCompile)):
+    if context.get(AotCompile) is None or all(node.target is not each for each in ends):
         original(node)
