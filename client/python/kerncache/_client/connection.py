@@ -179,10 +179,10 @@ class Connection:
     def _relay(self) -> "Relay":
         from kerncache._client.relay import Relay
 
-        # The helper's environment is that of its start, so only the search is left to it.
-        named = self._endpoint or is_named()
         with self._lock:
             if not self._made_relay:
+                # The helper's environment is that of its start, so only the search is left to it.
+                named = self._endpoint or is_named()
                 endpoint = self.endpoint if named else None
                 self._made_relay = Relay(endpoint, self.timeout, self._strict)
             return self._made_relay

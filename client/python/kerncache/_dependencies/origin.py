@@ -74,19 +74,16 @@ def is_injected(function: FunctionType) -> bool:
 def users_code_in(value: object) -> list[object]:
     """Returns the user's functions and classes that `value` is, wraps or is an instance of."""
     found: list[object] = []
-    seen: set[int] = set()
-    pending: list[Any] = [value]
+    seen, pending = set(), [value]
     while pending:
         if id(each := pending.pop()) in seen:
             continue
         seen.add(id(each))
-        if (cls := type(each)) is FunctionType:
-            is_theirs = is_users_function(each)
-        else:
-            cls = each if issubclass(cls, type) else cls
-            is_theirs = is_users(cls.__module__) and not issubclass(cls, ModuleType)
-        if is_theirs:
-            found.append(each if cls is FunctionType else cls)
+        cls: Any = each if issubclass(type(each), type) else type(each)
+        if type(each) is FunctionType and is_users_function(each):
+            found.append(each)
+        elif is_users(cls.__module__) and not issubclass(cls, ModuleType):
+            found.append(cls)
         else:
             pending += filter(is_code, wrapped_by(each))
     return found
@@ -110,9 +107,8 @@ def wrapped_by(value: Any) -> list[object]:
     """Returns what a decorator, a partial call or a method holds."""
     cls = type(value)
     if cls is FunctionType:
-        return gc.get_referents(
-            *value.__closure__ or ()
-        )  # The contents of the cells that have any.
+        # The contents of its cells. Unlike `cell_contents`, this passes over an empty one.
+        return gc.get_referents(*value.__closure__ or ())
     if issubclass(cls, (MethodType, staticmethod, classmethod)):
         return [value.__func__, getattr(value, "__self__", None)]
     if issubclass(cls, (functools.partial, functools.partialmethod)):

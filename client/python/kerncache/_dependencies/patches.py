@@ -132,7 +132,7 @@ class Patches:
         self._replaced: dict[_Namespace, dict[str, Patch]] = {}
         self._earlier: set[str] = set()  # The places of those when the outermost block began.
         self._tables: dict[str, Table] = {}  # By place.
-        self._edited: dict[str, Table] = {}  # Those that have ever been seen to change.
+        self._ever_changed: dict[str, Table] = {}  # Only these can have edits.
         self._dicts, self._lists = _Containers[str](rules.version_of), _Containers[str](list)
         self._function_parts = _FunctionPart("__code__"), _FunctionPart("__defaults__")
         self._rewritten: list[Patch] | None = None  # Kept while a block is open, as it is slow.
@@ -202,7 +202,7 @@ class Patches:
         self._find_edits()
         found = (
             Patch(f"{place}[{ADDRESS.sub('', str(key))}]", value, key)
-            for place, table in list(self._edited.items())
+            for place, table in list(self._ever_changed.items())
             for key, value in table.edits.items()
         )
         return sorted(found, key=_PLACE)
@@ -218,8 +218,8 @@ class Patches:
 
     def _changed_tables(self) -> Iterator[Table]:
         for place in itertools.chain(self._dicts.changed(), self._lists.changed()):
-            self._edited[place] = self._tables[place]
-            yield self._edited[place]
+            self._ever_changed[place] = self._tables[place]
+            yield self._ever_changed[place]
 
     def _copy_new_modules(self, is_late: bool) -> None:
         if (version := self._namespaces.version_of(sys.modules)) == self._modules_version:

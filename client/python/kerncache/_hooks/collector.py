@@ -28,7 +28,7 @@ def without_collections() -> Iterator[None]:
 def importing() -> Iterator[None]:
     """What a large import makes is there to stay, so it goes straight to the oldest generation.
 
-    Freezing and thawing moves it in one step, but would also thaw what the job has frozen.
+    `gc.freeze` and `gc.unfreeze` move it in one step, but would undo a freeze of the job's own.
     """
     with without_collections():
         yield

@@ -23,7 +23,7 @@ def _is_cacheable(original: Function, self: Any) -> Any:
 
 @AUTOCAST.wraps("check_node_safe")
 def _check_node(original: Function, node: Any) -> None:
-    """The key has the arguments of such a region, and the record has its default dtype."""
+    """A region of autocast is safe: the key has its arguments, and the record its default dtype."""
     ends = autocast_mode._enter_autocast, autocast_mode._exit_autocast
     if context.get(AotCompile) is None or all(node.target is not each for each in ends):
         original(node)
