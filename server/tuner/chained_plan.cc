@@ -8,7 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "common/log.h"
 #include "common/status.h"
+#include "kernels/names.h"
 #include "server/tuner/baseline.h"
 
 namespace kerncache::tuner {
@@ -16,14 +18,14 @@ namespace {
 
 // With fewer multiprocessors the tiles fall into other waves, which may suit the baseline better.
 constexpr int kHeldMultiprocessors[] = {16, 32, 8};
-constexpr double kMinSpeedupBesideCollectives = 0.985;
+constexpr double kMinSpeedupBesideCollectives = 0.995;
 
 // The candidates are benchmarked in groups, the fastest first, until one of them wins everywhere.
 struct Effort {
   int groups;
   int without_pdl;  // How many of those that are sensitive to PDL enter with it turned off.
 };
-constexpr Effort kOnIdleGpu = {.groups = 4, .without_pdl = 4};
+constexpr Effort kOnIdleGpu = {.groups = 6, .without_pdl = 8};
 constexpr Effort kOnSharedGpu = {.groups = 2, .without_pdl = 1};
 // A later group takes no candidate whose brief timing was slower than the baseline by more.
 constexpr double kErrorOfBriefTiming = 1.02;
@@ -52,7 +54,12 @@ absl::Status BenchmarkBesideCollectives(Candidates& candidates, std::vector<Stan
     KC_ASSIGN_OR_RETURN(const worker::Response times, candidates.BenchmarkWithHeld(pool, held));
     auto ours = times.microseconds().begin();
     for (Standing& each : standings) {
-      if (!each.is_out()) each.AddHeld(candidates.gemm(), *ours++, times.cublas_microseconds());
+      if (each.is_out()) continue;
+      Log(LogLevel::kDebug,
+          "{} as {}: {:.1f} us alone; with {} held {:.1f}, and the baseline {:.1f}",
+          ProblemName(candidates.gemm().problem), each.candidate->name,
+          each.candidate->microseconds(), held, *ours, times.cublas_microseconds());
+      each.AddHeld(candidates.gemm(), *ours++, times.cublas_microseconds());
     }
   }
   return absl::OkStatus();

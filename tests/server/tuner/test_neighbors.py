@@ -107,7 +107,7 @@ def for_models(result):
 
 
 @pytest.mark.parametrize("problem", BESIDE_COLLECTIVES.values(), ids=BESIDE_COLLECTIVES)
-@pytest.mark.parametrize(("cublas_when_held", "is_left_to_cublas"), [(99, False), (95, True)])
+@pytest.mark.parametrize(("cublas_when_held", "is_left_to_cublas"), [(100, False), (98, True)])
 def test_models_get_no_plan_that_loses_beside_collectives(
     scripted, problem, cublas_when_held, is_left_to_cublas
 ):
