@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import multiprocessing.synchronize
 import os
 import random
 import subprocess
@@ -11,7 +12,7 @@ import types
 import warnings
 
 import pytest
-from kerncache._dependencies import bytecode, native, side_effects
+from kerncache._dependencies import bytecode, callers, native, side_effects
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._dependencies.python_code import Recorder
 
@@ -256,6 +257,19 @@ def main(): log.warning("at %s", time.monotonic())
         gc.callbacks.remove(module.on_collection)
     assert len(module.calls) >= 3
     assert not any("calls" in fact for fact in recorder.finish())
+
+
+def test_a_replaced_part_of_multiprocessing_is_no_dependency(load, monkeypatch):
+    """As joblib names each semaphore, such as that of the lock in Inductor's progress bar."""
+    module = load("def name(): return f'/test-{uuid.uuid4()}'\ndef main(): pass")
+    monkeypatch.setattr(
+        multiprocessing.synchronize.SemLock, "_make_name", staticmethod(module.name)
+    )
+    callers._plumbing_code.cache_clear()
+    recorder = recorder_of(module.main)
+    with recorder.watching():
+        timeit.timeit("multiprocessing.RLock()", "import multiprocessing", number=1)
+    assert not any("uuid" in fact for fact in recorder.finish())
 
 
 @pytest.fixture

@@ -18,10 +18,13 @@ _BOOKKEEPING = (
 )  # fmt: skip
 # An import may reach a finder by way of ours, so its caller does not tell.
 _INCIDENTAL_METHODS = ("__del__", "find_spec")
-# Error trackers, debuggers and job launchers replace functions of these, which compute nothing.
+# Error trackers, debuggers and process pools replace functions of these, which compute nothing.
 _PLUMBING = (
-    "concurrent.futures._base", "concurrent.futures.thread", "logging", "os", "signal",
-    "socket", "subprocess", "sys", "threading", "time", "warnings",
+    "atexit", "concurrent.futures._base", "concurrent.futures.process",
+    "concurrent.futures.thread", "logging", "multiprocessing.connection", "multiprocessing.context",
+    "multiprocessing.process", "multiprocessing.queues", "multiprocessing.resource_tracker",
+    "multiprocessing.synchronize", "multiprocessing.util", "os", "queue", "select", "selectors",
+    "signal", "socket", "subprocess", "sys", "threading", "time", "warnings",
 )  # fmt: skip
 # Besides the standard library, these read files on behalf of their callers.
 _READERS = ("numpy", "torch.serialization")
