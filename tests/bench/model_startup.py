@@ -25,7 +25,7 @@ from support.daemon import Daemon
 from support.workers import Workers, through_kerncache, through_redis
 
 MODELS = ["llama", "qwen", "flux", "convnext", "bert"]
-_SHOWN = ("first_s", "steady_ms", "err", "graphs_traced", "aot", "fx")
+_SHOWN = ("first_s", "steady_ms", "peak_mb", "err", "graphs_traced", "aot", "fx")
 STARTS = {
     "warm": "kerncache, as the same rank",
     "rank": "kerncache, as rank 5 of 8, without --skip-tracing",

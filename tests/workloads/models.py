@@ -8,6 +8,7 @@ eager's.
 import argparse
 import json
 import os
+import resource
 import time
 
 import torch
@@ -196,6 +197,7 @@ def main(*models):
         "first_s": round(wrapping + first, 2),
         "steady_ms": round(1e3 * min(timed(lambda: step(compiled))[1] for _ in range(5)), 2),
         "err": round(float((result - expected).norm() / expected.norm()), 5),
+        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10,
         "graphs_traced": len(compilation_time_metrics.get("bytecode_tracing", ())),
         "fx": counts("inductor", "fxgraph_cache_"),
         "aot": counts("aot_autograd", "autograd_cache_"),

@@ -60,6 +60,31 @@ def test_a_collector_that_the_job_has_switched_off_stays_off():
         gc.enable()
 
 
+def full_collections():
+    return gc.get_stats()[2]["collections"]
+
+
+def test_no_full_collection_follows_a_compile_unless_compiles_go_on(monkeypatch):
+    monkeypatch.setattr(collector, "_delay", 0)
+    gc.collect()
+    before, kept = full_collections(), []
+
+    def compile_and_run():
+        with collector.without_full_collections():
+            for _ in range(60):  # As much as a small model's compile brings about.
+                kept.append([[] for _ in range(10_000)])
+                gc.collect(1)
+            garbage = weakref.ref(Cycle())
+        make_much()
+        return garbage
+
+    assert compile_and_run()() is None
+    assert full_collections() == before
+    for _ in range(3):
+        compile_and_run()
+    assert full_collections() > before
+
+
 @pytest.mark.parametrize("pause", [collector.importing, collector.without_full_collections])
 def test_a_child_that_is_forked_during_a_pause_collects_as_usual(pause):
     usual = gc.isenabled(), gc.get_threshold()

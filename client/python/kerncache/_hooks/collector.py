@@ -9,8 +9,12 @@ _NEVER = 2**31 - 1
 # Far more objects than Python lets gather between two collections, or freezes by itself.
 _MANY = 5000
 
+# In collections of the middle generation. A large model's compile has about as many.
+_LONGEST_DELAY = 200
+
 # What ends each pause that is under way.
 _resumptions: list[Callable[[], None]] = []
+_delay = 0
 
 
 @contextlib.contextmanager
@@ -26,20 +30,16 @@ def without_collections() -> Iterator[None]:
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """What a large import makes is there to stay, so it goes straight to the oldest generation.
-
-    `gc.freeze` and `gc.unfreeze` move it in one step, but would undo a freeze of the job's own.
-    """
+    """What a large import makes is there to stay, so it goes straight to the oldest generation."""
     with without_collections():
         yield
-        if gc.get_count()[0] > _MANY > gc.get_freeze_count():
-            gc.freeze()
-            gc.unfreeze()
+        if gc.get_count()[0] > _MANY:
+            _make_all_old()
 
 
 @contextlib.contextmanager
 def without_full_collections() -> Iterator[None]:
-    """For longer work. Young garbage is still freed, and the rest soon after the block."""
+    """For longer work. Young garbage is still freed, and the rest by the next full collection."""
     young, middle, old = gc.get_threshold()
     if old == _NEVER:
         yield
@@ -47,6 +47,26 @@ def without_full_collections() -> Iterator[None]:
     with _ending_with(lambda: gc.set_threshold(*gc.get_threshold()[:2], old)):
         gc.set_threshold(young, middle, _NEVER)
         yield
+        if gc.isenabled() and gc.get_count()[2] > old:
+            _delay_full_collection()
+
+
+def _delay_full_collection() -> None:
+    """One is overdue. It now waits until the job itself has made more objects, if it ever does."""
+    global _delay
+    _delay += gc.get_count()[2]
+    if _delay > _LONGEST_DELAY:  # Or a job that goes on compiling would never have one.
+        _delay = 0
+    else:
+        gc.collect(1)
+        _make_all_old()
+
+
+def _make_all_old() -> None:
+    """Also restarts the count towards a full collection. It would undo the job's own freeze."""
+    if gc.get_freeze_count() < _MANY:
+        gc.freeze()
+        gc.unfreeze()
 
 
 @contextlib.contextmanager
