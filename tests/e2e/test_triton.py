@@ -1,6 +1,9 @@
 """Triton's kernels and the tuning of them. None of this needs a GPU."""
 
+from importlib import metadata
+
 import pytest
+from kerncache._hooks.names import release
 from kerncache._session import record
 from support.daemon import wait_until
 from support.workers import through_kerncache
@@ -99,6 +102,16 @@ def test_inductors_compile_subprocesses_use_the_cache_unless_it_is_disabled(daem
     assert warm.work["triton_compile"] == 1
     assert warm.messages[-1].startswith("2 hits, 0 misses")
     assert daemon.counters("triton")["puts"] == 2
+
+
+@pytest.mark.every_release
+def test_a_kernels_configs_compile_side_by_side_to_what_stock_makes(workers, env):
+    started = [workers.start("generated_kernels.py", env=each) for each in (env, {})]
+    ours, stock = (worker.finish().report for worker in started)
+    assert [block for block, _ in ours["results"]] == [1024, 64, 256]
+    assert ours["results"] == stock["results"]
+    assert "CompileTimeAssertionFailure" in ours["failure"]
+    assert (ours["threads"] > 1) == (release(metadata.version("torch")) >= (2, 9))
 
 
 @pytest.mark.every_release

@@ -18,8 +18,8 @@ MODULES_BY_TRIGGER = {
     "torch": "torch.state.patches torch.untraced",
     "torch._inductor": "torch.spans torch.compiles torch.secrets torch.remote_caches"
     " torch.graphs.fx torch.graphs.dtensors torch.graphs.aot torch.graphs.donation"
-    " torch.graphs.cacheable torch.autotune.gemms torch.autotune.kernels torch.cpp.objects"
-    " torch.cpp.aot_inductor",
+    " torch.graphs.cacheable torch.autotune.configs torch.autotune.gemms torch.autotune.kernels"
+    " torch.cpp.objects torch.cpp.aot_inductor",
     "torch.utils.cpp_extension": "torch.cpp.extensions",
     "triton": "triton.kernels triton.launchers triton.autotune",
     "cache_dit": "cache_dit",

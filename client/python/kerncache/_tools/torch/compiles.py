@@ -113,9 +113,9 @@ def _pass_on(outer: Future[Any], inner: Future[tuple[Any, Tally, bytes]]) -> Non
         outer.set_result(result)
 
 
-def _is_subprocess() -> bool:
+def is_subprocess() -> bool:
     pool = sys.modules.get(internals.worker_utils.module_name)
     return not getattr(pool, "in_toplevel_process", lambda: True)()
 
 
-quiet_when.append(_is_subprocess)
+quiet_when.append(is_subprocess)

@@ -69,6 +69,7 @@ mm_kernel = Module("torch._inductor.kernel.mm")
 pattern_matcher = Module("torch._inductor.pattern_matcher")
 remote_cache = Module("torch._inductor.remote_cache")
 subproc_pool = Module("torch._inductor.compile_worker.subproc_pool")
+triton_helpers = Module("torch._inductor.runtime.triton_helpers")
 virtualized = Module("torch._inductor.virtualized")
 worker_utils = Module("torch._inductor.compile_worker.utils")
 _AUTOTUNE_CACHE = "torch._inductor.runtime.autotune_cache"
@@ -233,7 +234,7 @@ POOL = Hook(
     once=compile_fx,
     needs=[COMPILES],
     wraps={
-        compile_fx: ["fx_codegen_and_compile"],
+        compile_fx: ["compile_fx", "fx_codegen_and_compile"],
         "torch._inductor.async_compile": ["AsyncCompile.use_process_pool", "AsyncCompile.wakeup"],
     },
     uses={
@@ -243,6 +244,18 @@ POOL = Hook(
 )
 POOL_SERVER = Hook(
     "a quick end of the pool", once=subproc_pool, wraps={subproc_pool: ["SubprocMain.main"]}
+)
+CONFIGS_IN_THREADS = Hook(
+    "configs compiled in threads",
+    lacks=lambda: "torch 2.9" if _is_before("2.9") else "",  # Its Triton compiles in threads too.
+    wraps={_HEURISTICS: ["CachingAutotuner._precompile_worker"]},
+    uses={
+        _HEURISTICS: [
+            "CachingAutotuner: compile_results configs device_props",
+            "CachingAutotuner._precompile_config",
+        ],
+        triton_helpers: ["set_driver_to_gpu"],
+    },
 )
 SOURCE_KEY = Hook("torch's digest", uses={codecache: ["torch_key.set"]})
 

@@ -11,6 +11,7 @@ from typing import Any
 from kerncache._hooks.wrapping import Function
 from kerncache._session import context
 from kerncache._tools.torch.internals import POOL, POOL_SERVER, inductor_config
+from kerncache._tools.triton import driver
 
 _postponed: list[Callable[[], object]] = []
 
@@ -20,6 +21,7 @@ def expect_work() -> None:
     context.may_still_hit = False
     if _postponed:
         _postponed.pop()()
+        driver.start_loading()
 
 
 def _may_wait() -> bool:
@@ -43,7 +45,16 @@ def _use_pool(original: Function, cls: Any) -> Any:
 @POOL.wraps("fx_codegen_and_compile")
 def _generate_code(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     expect_work()
+    driver.finish_loading()
     return original(*args, **kwargs)
+
+
+@POOL.wraps("compile_fx")
+def _compile_graph(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return original(*args, **kwargs)
+    finally:
+        driver.finish_loading()
 
 
 @POOL_SERVER.wraps("main")

@@ -62,6 +62,8 @@ SOURCE_KEY = Hook(
     wraps={compiler: ["triton_key (-3.4)"], cache: ["triton_key (3.5-)"]},
 )
 
+DRIVER = Hook("an early Triton driver", once=triton, uses={runtime: ["driver"]})
+
 KERNELS = Hook(
     "Triton kernels",
     needs=[*BASIC, SETTINGS, KERNEL_FACTS],
