@@ -4,6 +4,7 @@ import contextlib
 import gc
 import json
 import os
+import threading
 
 import torch
 from kerncache._tools.torch.compiles import compiling
@@ -30,7 +31,8 @@ def as_on_a_gpu():
 
 
 def main():
-    has_gpu = torch.cuda.is_available()
+    has_gpu, run_by_threads = torch.cuda.is_available(), set()
+    threading.setprofile(lambda frame, *event: run_by_threads.add(frame.f_code.co_name))
     compiled, full_collections = torch.compile(function), gc.get_stats()[2]["collections"]
     with contextlib.nullcontext() if has_gpu else as_on_a_gpu():
         compiled(torch.ones(2, 2, device="cuda" if has_gpu else "cpu"))
@@ -40,6 +42,7 @@ def main():
         "work": {
             "traced": "bytecode_tracing" in compilation_time_metrics,
             "started the pool": AsyncCompile.process_pool.cache_info().currsize > 0,
+            "loaded Triton's driver meanwhile": "_create_driver" in run_by_threads,
             "hashed torch": "inductor_codecache_torch_key" in compilation_time_metrics,
         },
         "full_collections": full_collections,
