@@ -71,6 +71,8 @@ class Daemon:
             self.config_file.write_text(config)
             self.args += ["--config", self.config_file]
         self.program = Path(bin_dir, "kerncached")
+        if "user" in popen:  # The checkout may be in a directory that is closed to that user.
+            self.program = Path(shutil.copy(self.program, self.root))
         self.process = None
         self._popen = popen
         self._connections = []
