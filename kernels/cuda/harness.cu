@@ -96,7 +96,7 @@ extern "C" __global__ void hold(const ElementArguments args) {
   if (threadIdx.x == 0) {
     while (*static_cast<volatile u32*>(As<u32>(args.flag)) != args.seed &&
            Nanoseconds() - start < args.count) {
-      Sleep(20000);
+      Sleep(2000);
     }
   }
   __syncthreads();

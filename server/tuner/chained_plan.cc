@@ -25,7 +25,7 @@ struct Effort {
   int groups;
   int without_pdl;  // How many of those that are sensitive to PDL enter with it turned off.
 };
-constexpr Effort kOnIdleGpu = {.groups = 6, .without_pdl = 8};
+constexpr Effort kOnIdleGpu = {.groups = 6, .without_pdl = 4};
 constexpr Effort kOnSharedGpu = {.groups = 2, .without_pdl = 1};
 // A later group takes no candidate whose brief timing was slower than the baseline by more.
 constexpr double kErrorOfBriefTiming = 1.02;

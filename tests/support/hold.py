@@ -9,11 +9,15 @@ from pathlib import Path
 
 import torch
 
+# Only one block polls the host's memory. If all did, they would saturate PCIe, and each kernel
+# beside them, cuBLAS's too, could end only once in 33 microseconds.
 HOLD = """
-extern "C" __global__ void hold(volatile int* flag, unsigned long long nanoseconds) {
+extern "C" __global__ void hold(volatile int* flag, volatile int* copy,
+                                unsigned long long nanoseconds) {
   unsigned long long start, now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
-  while (threadIdx.x == 0 && !*flag) {
+  while (threadIdx.x == 0 && !*copy) {
+    if (blockIdx.x == 0) *copy = *flag;
     __nanosleep(20000);
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
     if (now - start > nanoseconds) break;
@@ -30,7 +34,7 @@ class Hold:
         self.cuda, self.function = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
         self.flag = torch.zeros(1, dtype=torch.int32, device="cpu").pin_memory()
         self.stream, module = torch.cuda.Stream(), ctypes.c_void_p()
-        torch.zeros(1, device="cuda")  # Makes the context current.
+        self.copy = self.flag.cuda()  # Also makes the context current.
         with tempfile.TemporaryDirectory() as directory:
             Path(directory, "hold.cu").write_text(HOLD)
             subprocess.run(["nvcc", "-cubin", "-arch=sm_90", "hold.cu"], cwd=directory, check=True)
@@ -41,10 +45,12 @@ class Hold:
 
     @contextlib.contextmanager
     def __call__(self, blocks, seconds=2):
-        torch.cuda.synchronize()
         self.flag[0] = 0
-        values = ctypes.c_void_p(self.flag.data_ptr()), ctypes.c_uint64(int(seconds * 1e9))
-        pointers = (ctypes.c_void_p * 2)(*map(ctypes.addressof, values))
+        self.copy.zero_()
+        torch.cuda.synchronize()
+        numbers = self.flag.data_ptr(), self.copy.data_ptr(), int(seconds * 1e9)
+        values = list(map(ctypes.c_uint64, numbers))
+        pointers = (ctypes.c_void_p * 3)(*map(ctypes.addressof, values))
         shape = blocks, 1, 1, 512, 1, 1, 100_000, ctypes.c_void_p(self.stream.cuda_stream)
         assert self.cuda.cuLaunchKernel(self.function, *shape, pointers, None) == 0
         time.sleep(0.002)

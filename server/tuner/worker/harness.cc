@@ -92,7 +92,6 @@ absl::StatusOr<std::unique_ptr<Harness>> Harness::Create(const Gemm& gemm,
 Harness::~Harness() {
   if (hold_stream_ != nullptr) KC_CUDA(cuStreamDestroy, hold_stream_).IgnoreError();
   KC_CUDA(cuMemFree, memory_).IgnoreError();
-  if (hold_flag_ != nullptr) KC_CUDA(cuMemFreeHost, hold_flag_).IgnoreError();
   KC_CUDA(cuModuleUnload, module_).IgnoreError();
 }
 
@@ -271,8 +270,6 @@ absl::Status Harness::Spin(int64_t nanoseconds) {
 absl::Status Harness::Hold(int multiprocessors) {
   constexpr int kThreads = 512, kSharedMemory = 100'000;  // About as much as NCCL's blocks have.
   if (hold_stream_ == nullptr) {
-    KC_RETURN_IF_ERROR(KC_CUDA(cuMemAllocHost, &hold_flag_, sizeof(holds_)));
-    *static_cast<unsigned*>(hold_flag_) = holds_;
     KC_RETURN_IF_ERROR(KC_CUDA(cuStreamCreate, &hold_stream_, CU_STREAM_NON_BLOCKING));
   }
   CUfunction function;
@@ -281,14 +278,14 @@ absl::Status Harness::Hold(int multiprocessors) {
                              CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kSharedMemory));
   KC_RETURN_IF_ERROR(KC_CUDA(cuStreamSynchronize, hold_stream_));
   cuda::ElementArguments arguments = {
-      .count = 500'000'000, .flag = reinterpret_cast<CUdeviceptr>(hold_flag_), .seed = ++holds_};
+      .count = 500'000'000, .flag = flag_ + sizeof(unsigned), .seed = ++holds_};
   void* parameters[] = {&arguments};
   return KC_CUDA(cuLaunchKernel, function, multiprocessors, 1, 1, kThreads, 1, 1, kSharedMemory,
                  hold_stream_, parameters, nullptr);
 }
 
 absl::Status Harness::EndHold() {
-  return KC_CUDA(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(hold_flag_), holds_, 1, stream_);
+  return KC_CUDA(cuMemsetD32Async, flag_ + sizeof(unsigned), holds_, 1, stream_);
 }
 
 absl::Status Harness::Launch(const char* kernel, int64_t grid, int block, const void* arguments) {

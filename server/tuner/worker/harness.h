@@ -76,10 +76,7 @@ class Harness {
   CUdeviceptr memory_ = 0;
   size_t size_ = 0, spare_ = 0;
   CUstream hold_stream_ = nullptr;
-  unsigned holds_ = 0;
-  // A hold ends when this has its number. It is in the host's memory, which collectives poll too:
-  // those slow reads delay a GEMM's blocks on the same multiprocessor.
-  void* hold_flag_ = nullptr;
+  unsigned holds_ = 0;  // A hold ends when the word after `flag_` has its number.
 
   // Within `memory_`. Those of one set are followed by the same for the next.
   int sets_ = 1;
