@@ -4,6 +4,7 @@ import importlib.metadata
 import importlib.util
 import json
 import os
+import sys
 import tempfile
 import types
 from pathlib import Path
@@ -148,7 +149,26 @@ def test_a_model_that_fails_to_load_is_replaced(run, client):
     assert counts(run()) == (0, 1, 0)
 
 
-@pytest.mark.parametrize("bundled", [1, 0])
+def test_a_pass_counts_by_its_settings_and_does_not_lead_to_the_rest_of_vllm(daemon):
+    code = """if True:
+        from kerncache._dependencies.fingerprint import Fingerprinter
+        from vllm.compilation.passes.pass_manager import PostGradPassManager
+        from vllm.config import PassConfig
+        manager, met, digests = PostGradPassManager(), Fingerprinter(), set()
+        for is_on in True, False, True:
+            manager.pass_config = PassConfig(eliminate_noops=is_on)
+            digests.add(met.digest(manager))
+        print(len(digests), len(met.users_code))
+    """
+    assert daemon.cli("run", "--", sys.executable, "-c", code).stdout.endswith("2 0\n")
+
+
+PIECES_MISS_ONCE = pytest.mark.xfail(
+    strict=True, reason="vLLM patches Dynamo while it traces, and not while it loads"
+)
+
+
+@pytest.mark.parametrize("bundled", [1, pytest.param(0, marks=PIECES_MISS_ONCE)])
 def test_a_refresh_goes_past_the_local_directory(run, tmp_path, bundled):
     options = {"directory": tmp_path / "replica", "VLLM_USE_MEGA_AOT_ARTIFACT": bundled}
     run(**options)
