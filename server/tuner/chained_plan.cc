@@ -18,9 +18,9 @@ namespace {
 
 // With fewer multiprocessors the tiles fall into other waves, which may suit the baseline better.
 constexpr int kHeldMultiprocessors[] = {16, 32, 8};
-constexpr double kMinSpeedupBesideCollectives = 0.995;
 
-// The candidates are benchmarked in groups, the fastest first, until one of them wins everywhere.
+// The candidates are benchmarked in groups, the fastest first, until one of them fares everywhere
+// as the winner does on the whole GPU.
 struct Effort {
   int groups;
   int without_pdl;  // How many of those that are sensitive to PDL enter with it turned off.
@@ -30,19 +30,31 @@ constexpr Effort kOnSharedGpu = {.groups = 2, .without_pdl = 1};
 // A later group takes no candidate whose brief timing was slower than the baseline by more.
 constexpr double kErrorOfBriefTiming = 1.02;
 
+bool HasPdl(const Candidate& candidate) { return candidate.plan.steps(0).early_start(); }
+
 // How a candidate has fared against the baseline in all of its benchmarks so far.
 struct Standing {
   void AddHeld(const Gemm& gemm, double ours, double baseline) {
-    const bool keeps_up = baseline / ours >= kMinSpeedupBesideCollectives;
+    const bool keeps_up = KeepsUpBesideCollectives(ours, baseline);
     wins = wins && keeps_up;
-    wins_by_host_time = wins_by_host_time && (keeps_up || WinsByHostTime(gemm, ours, baseline));
+    wins_by_host_time =
+        wins_by_host_time && (keeps_up || WinsByHostTime(gemm, ours, baseline, HasPdl(*candidate)));
   }
-  bool is_out() const { return !wins && !wins_by_host_time; }
+  int merit() const { return wins ? 2 : wins_by_host_time ? 1 : 0; }
+  bool is_out() const { return merit() == 0; }
 
   Candidate* candidate;
   bool wins;
   bool wins_by_host_time;
 };
+
+Standing StandingAlone(const Candidates& candidates, Candidate& candidate, double baseline) {
+  const Gemm& gemm = candidates.gemm();
+  const double ours = candidate.microseconds();
+  return {.candidate = &candidate,
+          .wins = !PreferBaseline(gemm, baseline / ours, candidates.gpu()),
+          .wins_by_host_time = WinsByHostTime(gemm, ours, baseline, HasPdl(candidate))};
+}
 
 absl::Status BenchmarkBesideCollectives(Candidates& candidates, std::vector<Standing>& standings) {
   for (const int held : kHeldMultiprocessors) {
@@ -103,11 +115,7 @@ absl::StatusOr<std::vector<Standing>> BenchmarkGroup(Candidates& candidates,
   }
   std::vector<Standing> standings;
   for (Candidate* candidate : group) {
-    const double ours = candidate->microseconds();
-    standings.push_back(
-        {.candidate = candidate,
-         .wins = !PreferBaseline(candidates.gemm(), baseline / ours, candidates.gpu()),
-         .wins_by_host_time = WinsByHostTime(candidates.gemm(), ours, baseline)});
+    standings.push_back(StandingAlone(candidates, *candidate, baseline));
   }
   if (baseline > 0) KC_RETURN_IF_ERROR(BenchmarkBesideCollectives(candidates, standings));
   return standings;
@@ -131,8 +139,12 @@ absl::Status ChooseChainedPlan(Candidates& candidates, v1::TuneResult& result) {
   const Effort effort = candidates.gpu().time_slice() > 0 ? kOnSharedGpu : kOnIdleGpu;
   KC_ASSIGN_OR_RETURN(std::deque<Candidate> entrants,
                       InsensitiveToPdl(candidates, effort.without_pdl));
-  const double slowest = result.cublas_microseconds() * kErrorOfBriefTiming;
-  const auto merit = [](const Standing& s) { return s.wins ? 2 : s.wins_by_host_time ? 1 : 0; };
+  const double baseline = result.cublas_microseconds();
+  const int best_merit = StandingAlone(candidates, candidates.Best(), baseline).merit();
+  const auto is_promising = [&](Candidate& candidate) {
+    return candidate.microseconds() <= baseline * kErrorOfBriefTiming ||
+           StandingAlone(candidates, candidate, baseline).wins_by_host_time;
+  };
 
   std::optional<Standing> chosen;
   std::set<decltype(WavesOf(entrants.front()))> waves_tried;
@@ -142,15 +154,15 @@ absl::Status ChooseChainedPlan(Candidates& candidates, v1::TuneResult& result) {
     for (; next != entrants.end() && group.size() < kFinal.max_selected; ++next) {
       if (!group.empty() && group.front()->timing.finalist() != next->timing.finalist()) break;
       const bool is_new = waves_tried.insert(WavesOf(*next)).second;
-      if (tried == 0 || (is_new && next->microseconds() <= slowest)) group.push_back(&*next);
+      if (tried == 0 || (is_new && is_promising(*next))) group.push_back(&*next);
     }
     if (group.empty()) break;
     KC_ASSIGN_OR_RETURN(const std::vector<Standing> standings,
                         BenchmarkGroup(candidates, std::move(group), result));
     for (const Standing& each : standings) {
-      if (!chosen || merit(each) > merit(*chosen)) chosen = each;
+      if (!chosen || each.merit() > chosen->merit()) chosen = each;
     }
-    if ((chosen && chosen->wins) || result.plan().prefer_cublas()) break;
+    if (chosen && chosen->merit() >= best_merit) break;
   }
   if (!chosen) return SetChainedPlan({&candidates.Best(), false, false}, result);
   result.set_wins_by_host_time(chosen->wins_by_host_time);

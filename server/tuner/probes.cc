@@ -186,7 +186,9 @@ class Prober {
     options.checks_beside_collectives = true;
     const double baseline = result.cublas_microseconds();
     bool wins = !result.plan().prefer_cublas();
-    bool wins_by_host_time = WinsByHostTime(gemm, result.timings(0).microseconds(), baseline);
+    // What PDL saves is too little to count on at every size, when these times are averages.
+    bool wins_by_host_time =
+        WinsByHostTime(gemm, result.timings(0).microseconds(), baseline, /*has_pdl=*/false);
     for (const int64_t size : ProbeSizes(*gemm.range)) {
       if (baseline == 0 || !(wins || wins_by_host_time)) break;
       options.size = size;

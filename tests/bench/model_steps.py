@@ -28,7 +28,7 @@ from support.gemms import gpu_daemon, pytorch_alone, settle
 from workloads import models
 
 SAMPLE_SECONDS = 0.03
-SECONDS_PER_MODEL = 3
+SECONDS_PER_MODEL = 2
 LEAST_ROUNDS = 9
 BF16 = torch.bfloat16
 
@@ -143,10 +143,7 @@ def seeded(step):
 
 def compare(fetcher, step, in_graph):
     """Returns the columns of one row."""
-    for repeats in (
-        1,
-        6,
-    ):  # The second round is for plans that must be benchmarked against PyTorch first.
+    for repeats in 1, 6:  # The second round is for plans that are on trial.
         seconds(step, repeats)
         settle(fetcher)
     before = fetcher.coverage.served, fetcher.coverage.gemms, fetcher.coverage.reasons()

@@ -107,7 +107,7 @@ def for_models(result):
 
 
 @pytest.mark.parametrize("problem", BESIDE_COLLECTIVES.values(), ids=BESIDE_COLLECTIVES)
-@pytest.mark.parametrize(("cublas_when_held", "is_left_to_cublas"), [(100, False), (98, True)])
+@pytest.mark.parametrize(("cublas_when_held", "is_left_to_cublas"), [(100, False), (97, True)])
 def test_models_get_no_plan_that_loses_beside_collectives(
     scripted, problem, cublas_when_held, is_left_to_cublas
 ):
@@ -140,3 +140,23 @@ def test_a_short_kernel_wins_by_host_time_only_if_it_stays_short(
     result = gemm.tune(daemon.client(), problem)
     assert for_models(result).prefer_cublas
     assert result.wins_by_host_time == wins
+
+
+@pytest.mark.parametrize(
+    ("cublas", "alone", "held", "wins"),
+    [(20, 20.5, 20.5, True), (20, 21, 20, False), (20, 20, 21, False), (80, 80, 80, False)],
+)
+def test_a_tie_with_cublas_is_served_outside_graphs_unless_the_kernel_is_long(
+    scripted, cublas, alone, held, wins
+):
+    daemon = scripted(cublas=cublas, plans={"": alone}, plans_when_held={"": held})
+    result = gemm.tune(daemon.client(), BESIDE_COLLECTIVES["large"])
+    assert for_models(result).prefer_cublas
+    assert result.wins_by_host_time == wins
+
+
+@pytest.mark.parametrize(("cublas", "is_served"), [(20, False), (200, True)])
+def test_only_a_long_kernel_may_lose_a_percent_beside_collectives(scripted, cublas, is_served):
+    daemon = scripted(cublas=cublas, plans={"": 0.9 * cublas}, plans_when_held={"": 1.01 * cublas})
+    result = gemm.tune(daemon.client(), BESIDE_COLLECTIVES["large"])
+    assert for_models(result).prefer_cublas != is_served

@@ -7,7 +7,6 @@
 #include <ATen/cuda/EmptyTensor.h>
 #include <ATen/ops/addmm_cuda_dispatch.h>
 #include <ATen/ops/mm_cuda_dispatch.h>
-#include <c10/core/DeviceGuard.h>
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/library.h>
 
@@ -125,7 +124,7 @@ bool Serve(const Gemm& p, const Shape& shape, at::Tensor& output,
                        at::globalContext()._SMCarveout_EXPERIMENTAL().value_or(0));
   if (choice.entry == nullptr) return false;
 
-  const c10::DeviceGuard guard(p.a.device());
+  // The allocations and the launcher each make the operands' device current for themselves.
   const auto format =
       p.call.channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
   try {
