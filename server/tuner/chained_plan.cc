@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <set>
 #include <tuple>
@@ -31,6 +32,10 @@ constexpr Effort kOnSharedGpu = {.groups = 2, .without_pdl = 1};
 constexpr double kErrorOfBriefTiming = 1.02;
 
 bool HasPdl(const Candidate& candidate) { return candidate.plan.steps(0).early_start(); }
+
+bool IsSensitiveToPdl(const Candidates& candidates, const Candidate& candidate) {
+  return candidate.tiling->IsSensitiveToPdl(candidates.device());
+}
 
 // How a candidate has fared against the baseline in all of its benchmarks so far.
 struct Standing {
@@ -80,15 +85,13 @@ absl::Status BenchmarkBesideCollectives(Candidates& candidates, std::vector<Stan
 // Returns, in the order to try them, the plans whose speed does not depend on the kernel before
 // them: the candidates that are not sensitive to PDL, and the best others with PDL turned off.
 absl::StatusOr<std::deque<Candidate>> InsensitiveToPdl(Candidates& candidates, int without_pdl) {
-  const auto is_sensitive = [&](const Candidate& candidate) {
-    return candidate.tiling->IsSensitiveToPdl(candidates.device());
-  };
-  const bool keeps_finalists = !is_sensitive(candidates.Best());
+  const bool keeps_finalists = !IsSensitiveToPdl(candidates, candidates.Best());
   std::deque<Candidate> entrants;
   for (Candidate candidate : candidates.all()) {
     if (!candidate.timed()) continue;
-    if (!keeps_finalists || is_sensitive(candidate)) candidate.timing.clear_finalist();
-    if (is_sensitive(candidate)) {
+    const bool is_sensitive = IsSensitiveToPdl(candidates, candidate);
+    if (!keeps_finalists || is_sensitive) candidate.timing.clear_finalist();
+    if (is_sensitive) {
       if (without_pdl-- <= 0) continue;
       candidate.name += " late";
       candidate.plan.mutable_steps(0)->clear_early_start();
@@ -127,6 +130,24 @@ auto WavesOf(const Candidate& candidate) {
   return std::tuple(t.grid, t.schedule.work_tiles, t.cluster(), t.resident_blocks);
 }
 
+// A kernel that ends before the host has launched the next one loses nothing by being sensitive to
+// PDL. Returns the fastest such one that wins by host time everywhere, if there is one.
+absl::StatusOr<std::optional<Standing>> ShortAndSensitive(Candidates& candidates, double baseline) {
+  std::vector<Standing> standings;
+  std::set<decltype(WavesOf(candidates.Best()))> waves_tried;
+  for (Candidate& each : candidates.all()) {
+    if (standings.size() < kFinal.max_selected && each.timed() &&
+        IsSensitiveToPdl(candidates, each) &&
+        WinsByHostTime(candidates.gemm(), each.microseconds(), baseline, /*has_pdl=*/false) &&
+        waves_tried.insert(WavesOf(each)).second) {
+      standings.push_back({.candidate = &each, .wins = false, .wins_by_host_time = true});
+    }
+  }
+  KC_RETURN_IF_ERROR(BenchmarkBesideCollectives(candidates, standings));
+  std::erase_if(standings, std::mem_fn(&Standing::is_out));
+  return standings.empty() ? std::nullopt : std::optional(standings.front());
+}
+
 absl::Status SetChainedPlan(const Standing& chosen, v1::TuneResult& result) {
   KC_ASSIGN_OR_RETURN(*result.mutable_chained_plan(), chosen.candidate->CompletePlan());
   result.mutable_chained_plan()->set_prefer_cublas(!chosen.wins);
@@ -163,6 +184,11 @@ absl::Status ChooseChainedPlan(Candidates& candidates, v1::TuneResult& result) {
       if (!chosen || each.merit() > chosen->merit()) chosen = each;
     }
     if (chosen && chosen->merit() >= best_merit) break;
+  }
+  if (!chosen || chosen->is_out()) {
+    KC_ASSIGN_OR_RETURN(const std::optional<Standing> sensitive,
+                        ShortAndSensitive(candidates, baseline));
+    if (sensitive) chosen = sensitive;
   }
   if (!chosen) return SetChainedPlan({&candidates.Best(), false, false}, result);
   result.set_wins_by_host_time(chosen->wins_by_host_time);

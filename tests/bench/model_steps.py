@@ -142,7 +142,7 @@ def seeded(step):
 
 
 def compare(fetcher, step, in_graph):
-    """Returns the columns of one row."""
+    """Returns the columns of one row, and below it the products that were left to PyTorch."""
     for repeats in 1, 6:  # The second round is for plans that are on trial.
         seconds(step, repeats)
         settle(fetcher)
@@ -169,9 +169,10 @@ def compare(fetcher, step, in_graph):
                     samples[1].append(seconds(theirs, repeats))
     ratio = statistics.median(b / a for a, b in zip(*samples, strict=True))
     error = (result - expected).norm() / expected.norm()
+    why = (f"\n{'':4}{calls} x {name}: {reason}" for (name, reason), calls in left.items())
     return (
         f"{statistics.median(samples[1]) * 1e3:11.3f}{ratio:7.3f}{products:9}"
-        f"{planned / products:8.0%}{served / products:7.0%}{error:10.1e}"
+        f"{planned / products:8.0%}{served / products:7.0%}{error:10.1e}{''.join(why)}"
     )
 
 

@@ -155,6 +155,14 @@ def test_a_tie_with_cublas_is_served_outside_graphs_unless_the_kernel_is_long(
     assert result.wins_by_host_time == wins
 
 
+def test_a_short_kernel_that_is_sensitive_to_pdl_is_still_served_outside_graphs(scripted):
+    crowding = "wgmma 64x8x128 warps=4 stages=9 group=32 swap"
+    daemon = scripted(cublas=10, plans={"late": 14, crowding: 9})
+    result = gemm.tune(daemon.client(), matmul(8, 4096, 4096))
+    assert result.wins_by_host_time and result.chained_plan.prefer_cublas
+    assert result.chained_plan.steps == result.plan.steps
+
+
 @pytest.mark.parametrize(("cublas", "is_served"), [(20, False), (200, True)])
 def test_only_a_long_kernel_may_lose_a_percent_beside_collectives(scripted, cublas, is_served):
     daemon = scripted(cublas=cublas, plans={"": 0.9 * cublas}, plans_when_held={"": 1.01 * cublas})
