@@ -163,12 +163,7 @@ def test_a_pass_counts_by_its_settings_and_does_not_lead_to_the_rest_of_vllm(dae
     assert daemon.cli("run", "--", sys.executable, "-c", code).stdout.endswith("2 0\n")
 
 
-PIECES_MISS_ONCE = pytest.mark.xfail(
-    strict=True, reason="vLLM patches Dynamo while it traces, and not while it loads"
-)
-
-
-@pytest.mark.parametrize("bundled", [1, pytest.param(0, marks=PIECES_MISS_ONCE)])
+@pytest.mark.parametrize("bundled", [1, 0])
 def test_a_refresh_goes_past_the_local_directory(run, tmp_path, bundled):
     options = {"directory": tmp_path / "replica", "VLLM_USE_MEGA_AOT_ARTIFACT": bundled}
     run(**options)

@@ -29,7 +29,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 aten = torch.ops.aten
 CASES = {}
 # Cases whose value depends on something that no reader could check, so that they never hit.
-UNCHECKABLE = {"clock", "open_file"}
+UNCHECKABLE = {"clock", "open_file", "mark_read_in_a_library"}
 
 
 def case(function):
@@ -197,15 +197,36 @@ def state_of_pass(value):
         return compiled(lambda x: times(times(x, 1.0), 1.0), ones())[0].item() ** 0.5
 
 
-@case
-def mark_on_node(value):
+def marked(value, scale_of):
     def backend(graph, inputs):
         for node in graph.graph.nodes:
             node.meta["custom"] = {"scale": value}
         return compile_fx(graph, inputs)
 
-    with config.patch(post_grad_custom_post_pass=Rescale(lambda n: n.meta["custom"]["scale"])):
+    with config.patch(post_grad_custom_post_pass=Rescale(scale_of)):
         return compiled(lambda x: times(x, 1.0), ones(), backend=backend)[0].item()
+
+
+@case
+def mark_on_node(value):
+    return marked(value, lambda node: node.meta["custom"]["scale"])
+
+
+# Each function calls the one before it, so the first is too far from the last to be searched.
+exec("def link_0(node): return int('stack_trace' not in node.meta)", globals())
+for number in range(1, 330):
+    exec(f"def link_{number}(node): return link_{number - 1}(node) if node else 0", globals())
+library = globals()["link_329"]
+
+
+@case
+def mark_beside_a_library(value):
+    return marked(value, lambda node: node.meta["custom"]["scale"] + library(None))
+
+
+@case
+def mark_read_in_a_library(value):
+    return marked(value, lambda node: node.meta["custom"]["scale"] + library(node))
 
 
 # Torch's own state. With 2, most of these leave torch as it is.

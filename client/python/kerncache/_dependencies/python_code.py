@@ -29,6 +29,7 @@ Sources = Mapping[str, Callable[[str], object]]
 
 _READS_A_FILE = {"open", "read_text", "read_bytes"}
 _READS_THE_DATE = {"now", "utcnow", "today"}
+_MAX_SEARCHED_FUNCTIONS = 300
 
 
 def _namespace(module: str) -> dict[str, Any]:
@@ -270,20 +271,33 @@ def _refuse_the_date(named: Reads, namespace: dict[str, Any]) -> None:
             raise UncheckableError("it reads the clock")
 
 
-def _recorder_of(value: object) -> Recorder:
-    recorder = Recorder({"root": lambda _: value})
-    recorder.add("root")
-    return recorder
-
-
 def digest_with_all_it_reads(value: object) -> str:
     """For a value that is at hand before the lookup, and can therefore be part of a key."""
-    return config_hash(_recorder_of(value).finish())[:16]
+    recorder = Recorder({"root": lambda _: value})
+    recorder.add("root")
+    return config_hash(recorder.finish())[:16]
 
 
-def words_reached_by(value: object) -> set[str]:
-    """The names and strings in all the user's code that a value could run."""
-    recorder = _recorder_of(value)
-    with contextlib.suppress(UncheckableError):
-        recorder.finish()
-    return recorder.words
+class WordSearch(Recorder):
+    """Finds the `words` of the user's code that a value could run, the nearest code first.
+
+    An object of a large library leads to all of it, so the search may end before it `is_complete`.
+    """
+
+    def __init__(self, value: object) -> None:
+        super().__init__({"root": lambda _: value})
+        self.add("root")
+        with contextlib.suppress(UncheckableError):
+            self.finish()
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self._read) < _MAX_SEARCHED_FUNCTIONS
+
+    def _add_reads(self, code: CodeType, namespace: dict[str, Any]) -> None:
+        if self.is_complete:
+            super()._add_reads(code, namespace)
+
+    def _follow_modules(self) -> None:
+        if self.is_complete:
+            super()._follow_modules()

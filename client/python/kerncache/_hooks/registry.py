@@ -24,7 +24,7 @@ MODULES_BY_TRIGGER = {
     "triton": "triton.kernels triton.launchers triton.autotune",
     "cache_dit": "cache_dit",
     "magi_compiler": "magi_compiler",
-    "vllm": "vllm.models vllm.kernels deep_gemm",
+    "vllm": "vllm.passes vllm.models vllm.kernels deep_gemm",
     "deep_gemm": "deep_gemm",
     "cutlass": "cute.lowering cute.tracing",
     # The plug-in for CuTe DSL covers these. They import it, so they must be followed before that.

@@ -34,6 +34,8 @@ class CompileContext:
     private: bool = False
     # From the start of a graph's compile until it is known that something must be made.
     may_still_hit: bool = False
+    # Whether to pad each GEMM of this compile so far: every layer of a model asks the same.
+    paddings: dict[str, bool] = dataclasses.field(default_factory=dict)
     open_fresh_caches: int = 0
     framework_disabled_local_timings: bool = False
     # Of the job's wall time, the part that a second of this process's work takes.

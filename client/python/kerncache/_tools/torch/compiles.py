@@ -39,6 +39,7 @@ def compiling() -> Iterator[None]:
             yield
     finally:
         context.budget, context.private, context.may_still_hit = None, False, False
+        context.paddings.clear()
 
 
 def _without_full_collections() -> contextlib.AbstractContextManager[None]:
@@ -80,6 +81,7 @@ def _submit(original: Function, self: Any, job_fn: Function, *args: Any, **kwarg
         budget=dataclasses.replace(context.budget or Budget()),
         private=not switches.anything(),
         may_still_hit=False,
+        paddings={},
         share_of_wall_time=1 / side_by_side,
     )
     outer: Future[Any] = Future()

@@ -31,7 +31,6 @@ from kerncache._tools.torch import collectives, internals
 from kerncache._tools.torch.graphs.facts import GraphFacts
 from kerncache._tools.torch.keys import graph_environment, tuning_environment
 from kerncache._tools.triton import switches
-from kerncache._tools.vllm import passes  # noqa: F401
 
 models = Hook(
     "vLLM's models",

@@ -1,7 +1,7 @@
-"""Keeps the description of vLLM's passes from leading to all of vLLM.
+"""Describes vLLM's passes by their settings alone.
 
-They hold its settings, whose classes have methods that import the rest of it, and transformers.
-Following all that could run from there takes minutes. A graph's key has vLLM's source anyway.
+The classes of those have methods that import the rest of vLLM, and transformers, so a search from
+there would never be complete. A graph's key has vLLM's source anyway.
 """
 
 from typing import Any
@@ -9,10 +9,13 @@ from typing import Any
 from kerncache._dependencies.fingerprint import PARTS_BY_CLASS
 from kerncache._dependencies.instances import state_of
 
+# What a pass notes of its last run, for vLLM's log.
+_STATISTICS = {"_start_time", "_end_time", "matched_count", "selected_impls"}
+
 
 def _pass_parts(value: Any) -> object:
-    attributes, *rest = state_of(value)
-    return [_without_classes_of_settings(attributes), *rest]
+    attributes = {name: each for name, each in vars(value).items() if name not in _STATISTICS}
+    return _without_classes_of_settings(attributes)
 
 
 def _without_classes_of_settings(value: Any) -> object:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ from kerncache._hashing import config_hash
 from kerncache._hooks.names import release
 from kerncache._hooks.wrapping import Function
 from kerncache._session import Artifact, Files, Item, Lookup, context, refresh, session
-from kerncache._session.context import Budget
 from kerncache._tools.timings import shared_timings, timing_kind
 from kerncache._tools.torch import internals, switches
 from kerncache._tools.torch.internals import fp32_precision
@@ -132,12 +130,12 @@ def _get_padding(original: Function, key: str) -> Any:
     deciding = context.get(_Decision)
     if not deciding or internals.inductor_config.run_autoheuristic("pad_mm"):
         return original(key)
-    if key in (decided := _decided()):
-        return decided[key]
+    if key in context.paddings:
+        return context.paddings[key]
     lookup = deciding.stack.enter_context(session.lookup(PADDING, describe))
     decision = lookup.first(load)
     if lookup.hit:
-        decided[key] = bool(decision)
+        context.paddings[key] = bool(decision)
         return decision
     deciding.lookups[key] = lookup
     if (decision := original(key)) is not None:
@@ -151,17 +149,7 @@ def _set_padding(original: Function, key: str, value: bool) -> Any:
     return original(key, value)
 
 
-def _decided() -> dict[str, bool]:
-    """The decisions of this compile so far: each layer of a model asks the same questions."""
-    return _decisions_of((context.budget or Budget()).id)
-
-
-@functools.lru_cache(maxsize=1)
-def _decisions_of(compile_id: object) -> dict[str, bool]:
-    return {}
-
-
 def _share_padding(key: str, decision: bool) -> None:
-    _decided()[key] = decision
+    context.paddings[key] = decision
     if (deciding := context.get(_Decision)) and (lookup := deciding.lookups.pop(key, None)):
         lookup.publish(Artifact({"": json.dumps(bool(decision)).encode()}))

@@ -57,6 +57,9 @@ class GraphContents:
             if key in keys and not (type(value) is dict and not value)
         ]
 
+    def names_of_marks(self) -> set[str]:
+        return {str(key) for node in self._nodes for key in node.meta} - _DERIVED_META
+
     def outline(self) -> dict[str, str]:
         """Fields from which `kerncache why` tells what an edit has changed.
 

@@ -25,7 +25,7 @@ from kerncache._dependencies.fingerprint import Fingerprinter
 from kerncache._dependencies.instances import UncheckableError
 from kerncache._dependencies.origin import VLLM_PASSES, entry_points_of, users_code_in
 from kerncache._dependencies.patches import Patch
-from kerncache._dependencies.python_code import Recorder, words_reached_by
+from kerncache._dependencies.python_code import Recorder, WordSearch
 from kerncache._session.kind import Facts
 from kerncache._tools.torch import internals
 from kerncache._tools.torch.graphs.contents import GraphContents, checkpoint_policy
@@ -52,8 +52,8 @@ _PATCHES = "setting patches to torch and Triton"
 # These call code that is known by its name: an operator's real kernel, or the rest of vLLM.
 _KNOWN_CALLERS = ("torch._ops", "torch._library.custom_ops", *VLLM_PASSES)
 
-# By the digests of the job's passes and patches, the words in all the code that those could run.
-_words_of_passes: dict[tuple[str | None, ...], set[str]] = {}
+# By the digests of the job's passes and patches, the search of the code that those could run.
+_searches: dict[tuple[str | None, ...], WordSearch] = {}
 
 
 class GraphFacts(Recorder):
@@ -73,6 +73,7 @@ class GraphFacts(Recorder):
         self._graph, self._inputs, self._code = graph, inputs, list(code)
         self._decompositions = decompositions
         self._proved = proved or {}
+        self._search: WordSearch | None = None
         self.placement = Placement.of(inputs or ())
         by_name: dict[str, Callable[[], object]] = {
             "setting autocast": settings.autocast,
@@ -186,14 +187,21 @@ class GraphFacts(Recorder):
     def marks(self) -> dict[str, str]:
         """A part of the key for what passes may read of nodes' `meta`. Raises UncheckableError."""
         key = self.known.get(_EXTENSIONS), self.known.get(_PATCHES)
-        if key not in _words_of_passes:
+        if key not in _searches:
             found = (x.value for x in self.patches.values() if x.place.startswith("torch._"))
-            _words_of_passes[key] = words_reached_by([settings.extensions(), *found])
-        marks = self.contents.marks({"custom", *_words_of_passes[key]})
+            _searches[key] = WordSearch([settings.extensions(), *found])
+        self._search = _searches[key]
+        marks = self.contents.marks({"custom", *self._search.words})
+        if not self._search.is_complete:  # `finish` then sees to it that no other one was read.
+            marks.append(sorted(self.contents.names_of_marks()))
         return {"marks_on_nodes": Fingerprinter().digest(marks)} if marks else {}
 
     def finish(self) -> dict[str, str]:
         facts = super().finish()
+        if self._search and not self._search.is_complete:
+            unforeseen = self.words - {"custom", *self._search.words}
+            if names := unforeseen & self.contents.names_of_marks():
+                raise UncheckableError(f"code far from its passes may read the mark {min(names)!r}")
         if any("rank" in word or "world_size" in word for word in self.words):
             self.add("rank and world size")
             return super().finish()

@@ -47,6 +47,8 @@ def find_patches(decompositions: dict[Any, Function]) -> dict[str, Patch]:
     for op, function in decompositions.items():
         if operators.users_code(function):
             found.append(Patch(f"decompositions[{op}]", function, op))
+    # vLLM patches Dynamo only while it traces, to list the files that a model is written in.
+    found = [x for x in found if not (x.place.startswith("torch._dynamo") and _is_vllms(x))]
     return {each.place: each for each in found if not operators.foreign_name(each.key)}
 
 
@@ -60,9 +62,13 @@ def outline(patch: Patch) -> object:
     """Of a function, only its code. The rest matters only if it runs, and is then recorded."""
     is_called = is_code(patch.value) and not isinstance(patch.value, type)
     held: list[Any] = users_code_in(patch.value) if is_called else []
-    if str(getattr(patch.value, "__globals__", {}).get("__name__")).startswith(VLLM_PASSES):
+    if _is_vllms(patch):
         held = [patch.value]
     return patch.place, [getattr(each, "__code__", each.__name__) for each in held] or patch.value
+
+
+def _is_vllms(patch: Patch) -> bool:
+    return str(getattr(patch.value, "__globals__", {}).get("__name__")).startswith(VLLM_PASSES)
 
 
 @internals.PATCHES.wraps("compile_fx")
