@@ -75,7 +75,7 @@ double MainLoop(const Gemm& gemm, const Device& device, const Tiling& t, const B
       {arithmetic + gathering, shared_memory + gathering, intake, l2, memory, latency});
 }
 
-double Epilogue(const Gemm& gemm, const Tiling& t, const BlockCosts& costs, double waves) {
+double Storing(const Gemm& gemm, const Tiling& t, const BlockCosts& costs, double waves) {
   const v1::Config& c = t.config;
   const double results = c.block_m() * c.block_n();
   double time = (c.ping_pong() ? 1 : waves) * (kTileChange + results / costs.store_rate);
@@ -104,7 +104,7 @@ double EstimateMicroseconds(const Gemm& gemm, const Device& device, const Tiling
   const BlockCosts costs = tiling.family->Costs(gemm, tiling);
   const bool multicasts = tiling.cluster() > tiling.config.cluster_k();
   return Packing(tiling, device) + kStart + multicasts * kMulticastStart +
-         MainLoop(gemm, device, tiling, costs, waves) + Epilogue(gemm, tiling, costs, waves);
+         MainLoop(gemm, device, tiling, costs, waves) + Storing(gemm, tiling, costs, waves);
 }
 
 }  // namespace kerncache

@@ -1,6 +1,7 @@
 #include "kernels/family.h"
 
 #include "kernels/fp8/family.h"
+#include "kernels/fused/family.h"
 #include "kernels/grouped/family.h"
 #include "kernels/mma/family.h"
 #include "kernels/wgmma/family.h"
@@ -9,7 +10,7 @@ namespace kerncache {
 
 std::span<const Family* const> Families() {
   static const Family* const kAll[] = {new WgmmaFamily, new MmaFamily, new Fp8Family,
-                                       new GroupedFamily};
+                                       new GroupedFamily, new FusedFamily};
   return kAll;
 }
 

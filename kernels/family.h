@@ -24,7 +24,9 @@ class Family {
   virtual v1::Config::Family id() const = 0;
 
   // Whether the problem is of its kind. The other methods get no other.
-  virtual bool Takes(const Gemm& gemm) const { return !gemm.scaled() && !gemm.groups; }
+  virtual bool Takes(const Gemm& gemm) const {
+    return !gemm.scaled() && !gemm.groups && !gemm.epilogue;
+  }
 
   // Adds the configs that are worth a try. `space` has those of the families before this one.
   virtual void AddConfigs(const Gemm& gemm, const Device& device, ConfigSpace& space) const = 0;

@@ -1,6 +1,8 @@
 #include "kernels/gemm.h"
 
+#include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <string_view>
 #include <utility>
 
@@ -137,6 +139,23 @@ absl::Status ReadGroups(const v1::Matmul& matmul, Gemm& gemm) {
   return absl::OkStatus();
 }
 
+absl::Status ReadEpilogue(const v1::Matmul& matmul, Gemm& gemm) {
+  if (matmul.epilogue().empty()) return absl::OkStatus();
+  KC_ASSIGN_OR_RETURN(gemm.epilogue, Epilogue::From(matmul.epilogue()));
+  if (gemm.a.type->size != 2 || gemm.n % 8 != 0) {
+    return absl::InvalidArgumentError(
+        "an epilogue needs 16-bit operands, and an n that is a multiple of 8");
+  }
+  if (gemm.bias || gemm.activation != v1::Matmul::NONE) {
+    return absl::InvalidArgumentError("with an epilogue, a bias and an activation are its steps");
+  }
+  if (gemm.trivial() || gemm.batch != 1 || gemm.groups || gemm.range) {
+    return absl::InvalidArgumentError(
+        "an epilogue is for one GEMM that is not empty, and not for a batch, groups or a range");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ReadMatmul(v1::Matmul& matmul, Gemm& gemm) {
   if (!matmul.has_batch()) matmul.set_batch(1);
   KC_RETURN_IF_ERROR(CheckRange("m", gemm.m = matmul.m(), 0, kMaxSize));
@@ -163,6 +182,7 @@ absl::Status ReadMatmul(v1::Matmul& matmul, Gemm& gemm) {
     gemm.a = Packed(gemm.a);
   }
   KC_RETURN_IF_ERROR(ReadRange(matmul, gemm));
+  KC_RETURN_IF_ERROR(ReadEpilogue(matmul, gemm));
   return gemm.scaled() ? ReadScales(*matmul.mutable_fp8(), gemm) : absl::OkStatus();
 }
 
@@ -307,6 +327,22 @@ std::vector<Buffer> Gemm::buffers() const {
       {v1::Plan::OFFSETS, groups ? groups->count * 4 : 0, 4}};
   std::erase_if(all, [](const Buffer& buffer) { return buffer.size == 0; });
   all.push_back({v1::Plan::OUTPUT, output_bytes(), 16, open(Range::kM) ? output_bytes() / m : 0});
+  std::ranges::copy(epilogue_buffers(), std::back_inserter(all));
+  return all;
+}
+
+std::vector<Buffer> Gemm::epilogue_buffers() const {
+  std::vector<Buffer> all;
+  if (!epilogue) return all;
+  const int64_t row = n * output_type->size, column = m * int64_t{sizeof(float)};
+  for (const v1::EpilogueStep::Operation load : epilogue->loads) {
+    const int64_t size = load == v1::EpilogueStep::LOAD_TILE  ? output_bytes()
+                         : load == v1::EpilogueStep::LOAD_ROW ? row
+                                                              : column;
+    all.push_back({InputBuffer(all.size()), size, 16});
+  }
+  for (int i = 1; i < epilogue->stores; ++i) all.push_back({OutputBuffer(i), output_bytes(), 16});
+  if (epilogue->sums_columns) all.push_back({v1::Plan::COLUMN_SUMS, row, 16});
   return all;
 }
 

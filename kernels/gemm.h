@@ -11,6 +11,7 @@
 #include "kerncache/v1/tuner.pb.h"
 #include "kernels/cuda/arguments.h"
 #include "kernels/data_type.h"
+#include "kernels/epilogue.h"
 
 namespace kerncache {
 
@@ -64,6 +65,15 @@ struct Buffer {
   int64_t growth = 0;  // With each step of the open size.
 };
 
+// For an epilogue's loads and stores, which are counted from 0.
+inline v1::Plan::Buffer InputBuffer(int load) {
+  return static_cast<v1::Plan::Buffer>(v1::Plan::INPUT_1 + load);
+}
+inline v1::Plan::Buffer OutputBuffer(int store) {
+  return store == 0 ? v1::Plan::OUTPUT
+                    : static_cast<v1::Plan::Buffer>(v1::Plan::OUTPUT_2 + store - 1);
+}
+
 // The sizes that one plan must serve along the dimension that it leaves open.
 struct Range {
   enum Dimension { kM, kK };
@@ -87,8 +97,10 @@ struct Gemm {
   // Returns the one GEMM of the range that has this size.
   Gemm At(int64_t size) const;
 
-  // Every input that is not empty, and then the output.
+  // Every input that is not empty, and every output.
   std::vector<Buffer> buffers() const;
+  // Those of them that an epilogue adds.
+  std::vector<Buffer> epilogue_buffers() const;
 
   int64_t outputs() const { return batch * m * n; }
   int64_t output_bytes() const { return outputs() * output_type->size; }
@@ -131,6 +143,7 @@ struct Gemm {
   const DataType* output_type = nullptr;  // Of the bias too.
   bool bias = false;
   v1::Matmul::Activation activation = v1::Matmul::NONE;
+  std::optional<Epilogue> epilogue;
 };
 
 }  // namespace kerncache

@@ -1,7 +1,9 @@
 #include "kernels/kernel.h"
 
 #include <utility>
+#include <vector>
 
+#include "fmt/format.h"
 #include "kernels/family.h"
 
 namespace kerncache {
@@ -22,6 +24,15 @@ KernelSource SourceWithOutput(const Gemm& gemm, bool partial) {
   source.Define("PARTIAL", partial);
   source.Define("ALIGNED_ROWS", partial || gemm.n * gemm.output_type->size % 16 == 0);
   return source;
+}
+
+void DefineEpilogue(const Gemm& gemm, KernelSource& source) {
+  if (!gemm.epilogue) return;
+  const std::vector<int> loads(gemm.epilogue->loads.begin(), gemm.epilogue->loads.end());
+  source.Define("EPILOGUE", gemm.epilogue->code);
+  source.Define("LOADS", fmt::format("{}", fmt::join(loads, ", ")));
+  source.Define("STORES", gemm.epilogue->stores);
+  source.Define("SUMS_COLUMNS", gemm.epilogue->sums_columns);
 }
 
 Kernel ForDevice(const Device& device, KernelSource source) {
@@ -45,6 +56,7 @@ Kernel MultiplyKernel(const Gemm& gemm, const Device& device, const Tiling& tili
   source.Define("WARPS", config.num_warps());
   source.Define("A_K_MAJOR", tiling.a.k_major);
   source.Define("B_K_MAJOR", tiling.b.k_major);
+  DefineEpilogue(gemm, source);
   tiling.family->Define(gemm, tiling, source);
   return ForDevice(device, std::move(source));
 }
@@ -61,6 +73,7 @@ Kernel HarnessKernel(const Gemm& gemm, const Device& device) {
   KernelSource source = SourceFor(gemm, /*with_epilogue=*/true);
   source.Define("B_ELEMENT", gemm.b.type->cuda_name);
   source.Define("SCALED", gemm.scaled());
+  DefineEpilogue(gemm, source);
   return Helper(device, std::move(source), "kernels/cuda/harness.cu");
 }
 

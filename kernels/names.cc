@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "absl/strings/ascii.h"
+#include "common/sha256.h"
 #include "fmt/core.h"
 #include "kernels/data_type.h"
 
@@ -67,6 +68,11 @@ std::string MatmulName(const v1::Matmul& matmul, const DataType* type) {
   if (matmul.bias()) name += " +bias";
   if (matmul.activation() != v1::Matmul::NONE) {
     name += " " + absl::AsciiStrToLower(v1::Matmul::Activation_Name(matmul.activation()));
+  }
+  if (!matmul.epilogue().empty()) {  // Its steps would not fit on a line.
+    v1::Matmul only_steps;
+    *only_steps.mutable_epilogue() = matmul.epilogue();
+    name += " epilogue=" + Sha256Hex(only_steps.SerializeAsString()).substr(0, 32);
   }
   return name;
 }

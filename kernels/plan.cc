@@ -72,13 +72,11 @@ class Planner {
     OpenCopies(args, {tiling.a.open, tiling.b.open}, step);
   }
 
-  // Returns where the results, or the partial sums, are.
-  Location Multiply(const Tiling& t, Location a, Location b) {
-    Location output = {Plan::OUTPUT};
-    if (t.partial()) {
-      output = Reserve(t.schedule.splits * gemm_.batch * gemm_.m *
-                       OutputOf(gemm_, /*partial=*/true).row_stride * sizeof(float));
-    }
+  // Returns where it leaves the results, or the partial sums.
+  MultiplyBuffers Multiply(const Tiling& t, Location a, Location b) {
+    const int64_t row = OutputOf(gemm_, /*partial=*/true).row_stride * sizeof(float);
+    MultiplyBuffers buffers = {a, b, {Plan::OUTPUT}, Reserve(t.partial_column_sums * row)};
+    if (t.partial()) buffers.output = Reserve(t.schedule.splits * gemm_.batch * gemm_.m * row);
     Plan::Step& step = AddStep("multiply", MultiplyKernel(gemm_, device_, t), t.grid, t.threads);
     step.set_cluster(t.cluster());
     step.set_shared_memory(t.shared_memory);
@@ -87,29 +85,30 @@ class Planner {
       const auto least = Tiling::From(gemm_.At(gemm_.range->least), device_, t.config);
       if (least.value_or(t).IsSensitiveToPdl(device_)) step.clear_early_start();
     }
-    t.family->WriteArguments(gemm_, t, {a, b, output}, step);
-    return output;
+    t.family->WriteArguments(gemm_, t, buffers, step);
+    return buffers;
   }
 
-  void Reduce(Location partials, int splits, bool reorder) {
-    const int channels = reorder ? gemm_.conv->channels : gemm_.n;
+  // Makes an output like that of `gemm`.
+  void Reduce(const Gemm& gemm, Location partials, int splits, bool reorder, Location output) {
+    const int channels = reorder ? gemm.conv->channels : gemm.n;
     const cuda::ReduceArguments args = {
-        .partials = OutputOf(gemm_, /*partial=*/true),
-        .output = OutputOf(gemm_, /*partial=*/false),
+        .partials = OutputOf(gemm, /*partial=*/true),
+        .output = OutputOf(gemm, /*partial=*/false),
         .splits = splits,
         .lanes = std::clamp<int>(std::bit_floor<unsigned>(splits / 4), 1, 32),
-        .taps = static_cast<int>(gemm_.n / channels),
+        .taps = static_cast<int>(gemm.n / channels),
         .channels = channels};
-    const int64_t threads = gemm_.batch * gemm_.m * args.partials.row_stride / 4 * args.lanes;
-    Plan::Step& step = AddStep("reduce", ReduceKernel(gemm_, device_),
+    const int64_t threads = gemm.batch * gemm.m * args.partials.row_stride / 4 * args.lanes;
+    Plan::Step& step = AddStep("reduce", ReduceKernel(gemm, device_),
                                CeilDiv(threads, cuda::kReduceThreads), cuda::kReduceThreads);
     SetArgument(step, args);
     if (splits > 0) AddPatch(step, offsetof(cuda::ReduceArguments, partials.data), partials);
-    PatchOutput(gemm_, step, offsetof(cuda::ReduceArguments, output), {Plan::OUTPUT});
-    if (gemm_.open(Range::kM)) {  // Here too, spare blocks do nothing.
+    PatchOutput(gemm, step, offsetof(cuda::ReduceArguments, output), output);
+    if (gemm.open(Range::kM)) {  // Here too, spare blocks do nothing.
       AddOpenWord(step, offsetof(cuda::ReduceArguments, partials.m), kOpenSize);
       *step.mutable_open_grid() = ToProto(
-          {.multiplier = CeilDiv(threads / gemm_.m, cuda::kReduceThreads), .limit = step.grid()});
+          {.multiplier = CeilDiv(threads / gemm.m, cuda::kReduceThreads), .limit = step.grid()});
     }
   }
 
@@ -163,14 +162,24 @@ Draft DraftPlan(const Gemm& gemm, const Device& device, const Tiling& tiling) {
   Location a = {Plan::A}, b = {Plan::B};
   if (tiling.config.swap_operands()) std::swap(a, b);
   planner.Pack(tiling, a, b);
-  const Location output = planner.Multiply(tiling, a, b);
-  if (tiling.partial()) planner.Reduce(output, tiling.schedule.splits, tiling.reorders);
+  const MultiplyBuffers made = planner.Multiply(tiling, a, b);
+  if (tiling.partial()) {
+    planner.Reduce(gemm, made.output, tiling.schedule.splits, tiling.reorders, {Plan::OUTPUT});
+  }
+  if (tiling.partial_column_sums > 0) {
+    Gemm one_row = gemm;
+    one_row.m = 1;
+    planner.Reduce(one_row, made.partial_column_sums, tiling.partial_column_sums,
+                   /*reorder=*/false, {Plan::COLUMN_SUMS});
+  }
   return std::move(planner).Finish();
 }
 
 Draft DraftTrivialPlan(const Gemm& gemm, const Device& device) {
   Planner planner(gemm, device);
-  if (gemm.output_bytes() > 0) planner.Reduce({}, /*splits=*/0, /*reorder=*/false);
+  if (gemm.output_bytes() > 0) {
+    planner.Reduce(gemm, {}, /*splits=*/0, /*reorder=*/false, {Plan::OUTPUT});
+  }
   return std::move(planner).Finish();
 }
 

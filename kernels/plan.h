@@ -37,6 +37,7 @@ struct Location {
 // A and B are the tiling's, so swapped and packed if it says so. Partial sums go to the workspace.
 struct MultiplyBuffers {
   Location a, b, output;
+  Location partial_column_sums = {};
 };
 
 template <typename Arguments>

@@ -44,7 +44,8 @@ struct Tiling {
   int resident_blocks = 1;  // How many fit on one multiprocessor.
   bool persistent = false;  // It takes work tiles until none is left.
   bool reorders = false;  // It makes an NHWC weight gradient, which the reduce step turns to NCHW.
-  std::any layout;        // What only the family needs to know.
+  int64_t partial_column_sums = 0;  // How many rows of them it leaves for a reduce step.
+  std::any layout;                  // What only the family needs to know.
 
   cuda::Schedule schedule = {};
   int grid = 0;

@@ -202,6 +202,9 @@ Command TuneCommand() {
   command.Flag("--bias", "Add a bias to each row", args.spec.bias);
   command.Option("--activation", "NAME", "relu, gelu, gelu_tanh or silu",
                  Into(args.spec.activation));
+  command.Option("--epilogue", "STEPS",
+                 "What follows the product, such as 'load_tile; add 0 1; store 2'",
+                 Into(args.spec.epilogue));
   command.Option("--groups", "G", "Divide M among G experts, each with its own B",
                  Into(args.spec.groups));
   command.Option("--k-groups", "G", "Divide K, as in the experts' weight gradient",

@@ -47,7 +47,7 @@ extern "C" __global__ void randomize_b(const ElementArguments args) { Randomize<
 extern "C" __global__ void randomize_bias(const ElementArguments args) {
   Randomize<OutputElement>(args);
 }
-#if SCALED
+#if SCALED || defined(EPILOGUE)
 extern "C" __global__ void randomize_scales(const ElementArguments args) {
   Randomize<float>(args, 1);
 }
@@ -75,6 +75,10 @@ extern "C" __global__ void compare(const ElementArguments args) {
     if (!(error <= args.tolerance * (1 + fabsf(expected)))) atomicOr(As<u32>(args.flag), 1);
   });
 }
+
+#ifdef EPILOGUE
+#include "kernels/fused/harness.cuh"
+#endif
 
 // Spins on the clock for `count` nanoseconds. The clock jumps only if the GPU switches to another
 // process, and the flag then gets the nanoseconds that had passed.

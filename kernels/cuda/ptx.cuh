@@ -46,6 +46,11 @@ INLINE u32 IncrementIf(bool condition, u32* counter, u32 last) {
   return old;
 }
 
+// Has L2 fetch the 128 bytes around an address.
+INLINE void PrefetchLine(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
 // Shared memory is addressed by 32-bit offsets throughout.
 INLINE u32 SharedMemory() {
   extern __shared__ __align__(1024) char memory[];

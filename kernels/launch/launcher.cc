@@ -175,7 +175,7 @@ int KerncachePlan::Check(int64_t open_size, std::span<const KerncacheBuffer> buf
         .name = launch::kBufferNames[need.buffer - 1],
         .start = reinterpret_cast<uintptr_t>(given.data),
         .size = static_cast<size_t>(need.open_size.At(open_size, need.size)),
-        .is_written = need.buffer == launch::kOutput || need.buffer == launch::kWorkspace};
+        .is_written = launch::IsWritten(need.buffer)};
     if (const size_t size = given.data == nullptr ? 0 : given.size; size < extent.size) {
       return refuse(extent.name + " has " + std::to_string(size) + " bytes, and the plan needs " +
                     std::to_string(extent.size));

@@ -16,9 +16,14 @@
 namespace kerncache::launch {
 
 // By Plan.Buffer, less 1.
-inline constexpr std::array kBufferNames = {"A",         "B",        "BIAS",     "OUTPUT",
-                                            "WORKSPACE", "A_SCALES", "B_SCALES", "OFFSETS"};
-inline constexpr uint32_t kOutput = 4, kWorkspace = 5;
+inline constexpr std::array kBufferNames = {
+    "A",       "B",       "BIAS",    "OUTPUT",  "WORKSPACE", "A_SCALES", "B_SCALES",
+    "OFFSETS", "INPUT_1", "INPUT_2", "INPUT_3", "OUTPUT_2",  "OUTPUT_3", "COLUMN_SUMS"};
+inline constexpr uint32_t kOutput = 4, kWorkspace = 5, kSecondOutput = 12;
+
+inline bool IsWritten(uint32_t buffer) {
+  return buffer == kOutput || buffer == kWorkspace || buffer >= kSecondOutput;
+}
 
 inline constexpr size_t kMaxArgumentSize = 4096;
 inline constexpr size_t kMaxRank = 5;

@@ -17,9 +17,10 @@ std::optional<Tiling> AddWithStages(Config config, ConfigSpace& space) {
   std::optional<Tiling> deep = space.Add(config);
   if (!deep) return deep;
   if (deep->config.num_stages() < 6) {
-    // Kernels with scales have no registers to hold results in, and may do better with more slots.
+    // Only the plain kernel holds results in registers, so others may do better with more slots.
     config.set_num_stages(deep->config.num_stages() - 1);
-    if (config.num_stages() >= 3 && deep->a.scales.bytes > 0) space.Add(config);
+    const bool holds_results = deep->a.scales.bytes == 0 && config.family() != Config::FUSED;
+    if (config.num_stages() >= 3 && !holds_results) space.Add(config);
     return deep;
   }
   for (const int quarters : {2, 3}) {

@@ -22,6 +22,7 @@ struct WgmmaExtras {
   int registers = 0;    // In each consumer.
   int stage_bytes = 0;  // A second producer warp fills them.
   int block_bytes = 0;
+  int max_store_width = 64;
 };
 
 class WgmmaFamily : public Family {
@@ -46,6 +47,8 @@ class WgmmaFamily : public Family {
   static cuda::WgmmaArguments PersistentArguments(const Gemm& gemm, const Tiling& t,
                                                   const MultiplyBuffers& buffers,
                                                   v1::Plan::Step& step);
+  // For a tiling whose results pass through shared memory.
+  static v1::Plan::TensorMap StoreMap(const Gemm& gemm, const Tiling& t);
 };
 
 }  // namespace kerncache

@@ -89,7 +89,10 @@ v1::Plan::TensorMap LoadMap(const TiledOperand& tiled, const cuda::TmaOperand& t
   return map;
 }
 
-v1::Plan::TensorMap StoreMap(const Gemm& gemm, bool swapped, int store_width) {
+}  // namespace
+
+v1::Plan::TensorMap WgmmaFamily::StoreMap(const Gemm& gemm, const Tiling& t) {
+  const int width = std::any_cast<const WgmmaLayout&>(t.layout).store_width;
   const Operand output = {.type = gemm.output_type,
                           .batches = gemm.batch,
                           .open = gemm.open(Range::kM),
@@ -97,10 +100,8 @@ v1::Plan::TensorMap StoreMap(const Gemm& gemm, bool swapped, int store_width) {
                           .inner = gemm.n,
                           .outer_stride = gemm.n,
                           .matrix_stride = gemm.m * gemm.n};
-  return swapped ? TiledMap(output, store_width, 64) : TiledMap(output, 16, store_width);
+  return t.config.swap_operands() ? TiledMap(output, width, 64) : TiledMap(output, 16, width);
 }
-
-}  // namespace
 
 void WgmmaFamily::Define(const Gemm& gemm, const Tiling& t, KernelSource& source) const {
   DefinePersistent(gemm, t, source);
@@ -170,8 +171,7 @@ cuda::WgmmaArguments WgmmaFamily::PersistentArguments(const Gemm& gemm, const Ti
   add_map(offsetof(cuda::WgmmaArguments, b), buffers.b,
           gemm.conv ? Im2colMap(t.b, *gemm.conv, c.block_k()) : LoadMap(b, tma_b));
   if (layout.store_slots > 0 && gemm.n % 8 == 0) {
-    add_map(offsetof(cuda::WgmmaArguments, c), buffers.output,
-            StoreMap(gemm, c.swap_operands(), layout.store_width));
+    add_map(offsetof(cuda::WgmmaArguments, c), buffers.output, StoreMap(gemm, t));
   }
   PatchOutput(gemm, step, offsetof(cuda::WgmmaArguments, output), buffers.output);
   OpenSchedule(gemm, t, step, offsetof(cuda::WgmmaArguments, schedule));

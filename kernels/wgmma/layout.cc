@@ -103,7 +103,8 @@ absl::Status WgmmaFamily::LayOutWith(const WgmmaExtras& extras, const Gemm& gemm
 
   const bool staged = gemm.output_type->size == 2 && c.split_k() <= 1 && !t.reorders &&
                       c.block_n() >= 16 && (!c.swap_operands() || gemm.n % 8 == 0);
-  if (staged) layout.store_width = std::bit_floor<unsigned>(std::min(c.block_n(), 64));
+  if (staged)
+    layout.store_width = std::bit_floor<unsigned>(std::min(c.block_n(), extras.max_store_width));
   const int slot_bytes =
       staged ? c.num_warps() * 16 * layout.store_width * 2 : 0;  // For all warps.
   if (c.num_stages() == 0) {

@@ -100,9 +100,9 @@ INLINE u32 RunInTurns(const Mainloop& mainloop, const Work& work, Fragment (&acc
   return previous;
 }
 
-template <class Scheduler, class Mainloop>
-INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop mainloop, int warp,
-                    int multicast) {
+template <class Scheduler, class Mainloop, class MakeStore>
+INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop mainloop,
+                    MakeStore make_store, int warp, int multicast) {
   const Pipeline& p = args.pipeline;
   const ClusterCoord coord(p);
   TileQueue tiles(args, scheduler.WorkTiles(args));
@@ -115,13 +115,7 @@ INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop ma
 #else
   Fragment acc[kFragments];
 #endif
-  auto staged = [&] {
-    if constexpr (Mainloop::kAsynchronous) {
-      return HeldStore<kSpareRegisters, Scheduler::kClipsRows>(args, warp);
-    } else {
-      return LateStore<Scheduler::kClipsRows>(args, warp);
-    }
-  }();
+  auto staged = make_store(warp);
   Stage stage(p);
 
   while (!tiles.done()) {
@@ -183,9 +177,10 @@ INLINE void Consume(const WgmmaArguments& args, Scheduler scheduler, Mainloop ma
   }
 }
 
-template <class Scheduler, class Mainloop>
+// `make_store(warp)` returns what a consumer sends its 16-bit results through, such as a HeldStore.
+template <class Scheduler, class Mainloop, class MakeStore>
 INLINE void RunPersistent(const WgmmaArguments& args, const Scheduler& scheduler,
-                          const Mainloop& mainloop) {
+                          const Mainloop& mainloop, MakeStore make_store) {
   // The shuffle tells the compiler that all lanes agree.
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   const int multicast = CLUSTER_SPLIT_K ? 1 : args.pipeline.cluster_m * args.pipeline.cluster_n;
@@ -216,8 +211,21 @@ INLINE void RunPersistent(const WgmmaArguments& args, const Scheduler& scheduler
     if constexpr (CLUSTER_SPLIT_K) SyncCluster();
   } else {
     if constexpr (kMoveRegisters) GrowRegisters<kConsumerRegisters>();
-    Consume(args, scheduler, mainloop, warp, multicast);
+    Consume(args, scheduler, mainloop, make_store, warp, multicast);
   }
   // No block may leave while another still reads its accumulators.
   if constexpr (CLUSTER_SPLIT_K) SyncClusterRelaxed();
+}
+
+// The same with the store that suits the main loop.
+template <class Scheduler, class Mainloop>
+INLINE void RunPersistent(const WgmmaArguments& args, const Scheduler& scheduler,
+                          const Mainloop& mainloop) {
+  RunPersistent(args, scheduler, mainloop, [&](int warp) {
+    if constexpr (Mainloop::kAsynchronous) {
+      return HeldStore<kSpareRegisters, Scheduler::kClipsRows>(args, warp);
+    } else {
+      return LateStore<Scheduler::kClipsRows>(args, warp);
+    }
+  });
 }

@@ -37,6 +37,11 @@ class StoreRing {
 
   // `box` counts through all of the warpgroup's fragments.
   INLINE void Send(int box, const Rounded& values, const Destination& to) {
+    Send(box, values, to, args_.c);
+  }
+
+  // For another output of the same shape. That needs aligned rows, none of which are clipped.
+  INLINE void Send(int box, const Rounded& values, const Destination& to, const TensorMap& map) {
     const u32 slot = first_ + next_ * kBytes;
     if (++next_ == args_.pipeline.store_slots) next_ = 0;
     if constexpr (ALIGNED_ROWS) AwaitBoxStores(args_.pipeline.store_slots - 1);
@@ -60,7 +65,7 @@ class StoreRing {
       CopyAligned(slot, row, column, to.batch, end_row);
       StoreNoBox();
     } else if (warp_ % kWarpsPerSlot == 0 && ElectOne()) {
-      StoreBox(slot, {args_.c, column, row, to.batch});
+      StoreBox(slot, {map, column, row, to.batch});
     }
   }
 

@@ -136,9 +136,10 @@ absl::StatusOr<TuningSpec> Tuner::Check(const cache::Caller& caller,
   for (const worker::Gpu& other : machine_.gpus) {
     if (other.model() != gpu.model()) gpus.erase(other.index());
   }
-  if ((gemm.scaled() || gemm.groups) && gpu.capability() != 90) {
-    return absl::FailedPreconditionError(fmt::format(
-        "FP8 and grouped GEMMs need sm_90, and the {} is sm_{}", gpu.model(), gpu.capability()));
+  if ((gemm.scaled() || gemm.groups || gemm.epilogue) && gpu.capability() != 90) {
+    return absl::FailedPreconditionError(
+        fmt::format("FP8, groups and epilogues need sm_90, and the {} is sm_{}", gpu.model(),
+                    gpu.capability()));
   }
 
   if (const uint64_t bytes = LeastMemoryFor(gemm); bytes > gpu.memory() / 2) {

@@ -30,7 +30,8 @@ STARTS = {
     "warm": "kerncache, as the same rank",
     "rank": "kerncache, as rank 5 of 8, without --skip-tracing",
     "traces": "kerncache, without --skip-tracing",
-    "check": "kerncache, with --skip-tracing=check, in one round only",
+    "check": "kerncache, with --skip-tracing=check, once and at the end",
+    "sampled": "as warm, once and at the end, to show where kerncache's own time goes",
     "local": "stock PyTorch with a warm local directory, after a cold start of its own",
     "eager": "no compile at all, by TORCHDYNAMO_DISABLE=1",
     "redis": "stock PyTorch with Redis, after a cold start of its own",
@@ -54,9 +55,9 @@ class Model:
         cold = ["cold", *(peers[name] for name in options.starts if name in peers)]
         with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
             list(pool.map(self.start, cold))
-        timed = [name for name in options.starts if name != "check"]
-        first = ["store_frames"] * options.skip_tracing + options.starts
-        for name in *first, *timed * (options.rounds - 1), "sampled":
+        once = [name for name in options.starts if name in ("check", "sampled")]
+        timed = [name for name in options.starts if name not in once]
+        for name in *["store_frames"] * options.skip_tracing, *timed * options.rounds, *once:
             self.start(name)
 
     def start(self, name):
@@ -105,16 +106,16 @@ class Model:
             name: self.median(name) for name in ("cold", "stock", *STARTS) if self.outcomes[name]
         }
         claimed = statistics.median(outcome.seconds_saved for outcome in self.outcomes["warm"])
-        (sampled,) = self.outcomes["sampled"]
-        (by_function,) = map(collections.Counter, sampled.events["own_seconds"])
-        own = by_function.total()
         print(
             f"{self.name:24}",
             *(f"{name}={self.process(name):.2f}/{first:.2f}" for name, first in times.items()),
             f"saved={times['cold'] - times['warm']:.1f} claimed={claimed:.1f}",
-            f"own={own:.2f} ({own / sampled.report['first_s']:.1%})",
         )
-        print("   ", *(f"{name}={seconds:.2f}" for name, seconds in by_function.most_common(8)))
+        for sampled in self.outcomes["sampled"]:
+            (by_function,) = map(collections.Counter, sampled.events["own_seconds"])
+            own, longest = by_function.total(), by_function.most_common(8)
+            print(f"    own={own:.2f} ({own / sampled.report['first_s']:.1%}):", end=" ")
+            print(*(f"{name}={seconds:.2f}" for name, seconds in longest))
 
     def start_group(self, size):
         """Cold ranks of one process group, all on the first device."""
@@ -172,9 +173,13 @@ def main():
         for model in models:
             model.sum_up()
         if "local" in options.starts:
-            for ours, theirs in ("warm", "local"), ("cold", "stock"):
-                mean = statistics.geometric_mean(x.median(ours) / x.median(theirs) for x in models)
-                print(f"first result, {ours} over {theirs}: {mean:.2f}")
+            pairs = ("warm", "local"), ("traces", "local"), ("cold", "stock")
+            for ours, theirs in (pair for pair in pairs if models[0].outcomes[pair[0]]):
+                whole, first = (
+                    statistics.geometric_mean(time(x, theirs) / time(x, ours) for x in models)
+                    for time in (Model.process, Model.median)
+                )
+                print(f"speed of {ours} over {theirs}, geometric mean: {whole:.2f}/{first:.2f}")
         if {"local", "eager"} <= set(options.starts):
             added = [max(model.added(), 0.01) for model in models]
             print("added to the process, warm over local:", *(f"{each:.2f}" for each in added))

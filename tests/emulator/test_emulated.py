@@ -33,7 +33,7 @@ def python(*args, env=os.environ):
     return run.stdout
 
 
-@pytest.mark.parametrize("kind", ["dense", "scaled", "grouped"])
+@pytest.mark.parametrize("kind", ["dense", "scaled", "grouped", "fused"])
 def test_each_path_is_right_and_stays_within_its_buffers(daemon, tmp_path, kind):
     plans = []
     for number, (problem, config) in enumerate(getattr(kernel_paths, kind)()):
@@ -46,13 +46,16 @@ def test_each_path_is_right_and_stays_within_its_buffers(daemon, tmp_path, kind)
             plan = gemm.tune(daemon.client(), problem, configs=[config]).plan
             plans.append(tmp_path / str(number))
             plans[-1].write_bytes(plan.SerializeToString())
-    assert python(GPU_TESTS / "launch_plans.py", *plans).count("launched") == len(plans) > 5
+    assert python(GPU_TESTS / "launch_plans.py", *plans).count("launched") == len(plans) >= 5
 
 
-@pytest.mark.parametrize("tests", ["scaled", "not scaled"])
-def test_the_gpus_tests(tests):
+@pytest.mark.parametrize(
+    ("file", "tests"),
+    [("fp8_and_grouped", "scaled"), ("fp8_and_grouped", "not scaled"), ("epilogues", "")],
+)
+def test_the_gpus_tests(file, tests):
     options = "-p", "no:cacheprovider", "-m", "emulated", "-k", tests
-    summary = python("-m", "pytest", GPU_TESTS / "test_fp8_and_grouped.py", *options)
+    summary = python("-m", "pytest", GPU_TESTS / f"test_{file}.py", *options)
     assert " passed" in summary
     assert "skipped" not in summary
 

@@ -294,6 +294,60 @@ TEST(Plans, AreSensitiveToPdlIfTheyLeaveMuchOfTheGpuFree) {
   EXPECT_FALSE(is_sensitive("9,2"));  // 128, and only one does.
 }
 
+constexpr char kEveryStep[] =
+    "load_tile; load_row; load_column; constant -0.5; add 0 1; subtract 5 2; multiply 6 3;"
+    "divide 7 4; maximum 8 1; if_positive 1 9 4; tanh 10; exp 11; erf 12; sigmoid 13; round 14;"
+    "store 15; store_column_sums 15";
+
+// The problem's name, or the error.
+std::string WithEpilogue(const std::string& epilogue, ProblemSpec spec = {.m = 8, .n = 8, .k = 8}) {
+  spec.epilogue = epilogue;
+  const absl::StatusOr<v1::Problem> problem = MakeProblem(spec);
+  return problem.ok() ? ProblemName(*problem) : std::string(Message(problem.status()));
+}
+
+TEST(Epilogues, HaveOneNameHoweverTheyAreWritten) {
+  const std::string name = WithEpilogue("constant 2; add 0 1; store 2");
+  EXPECT_THAT(name, StartsWith("8x8x8 bf16 nt epilogue="));
+  EXPECT_EQ(name, WithEpilogue(" CONSTANT 2.0\r\n Add 0, 1;;\tstore 2;"));
+  EXPECT_NE(name, WithEpilogue("constant 3; add 0 1; store 2"));
+}
+
+TEST(Epilogues, NameWhatIsWrong) {
+  std::string too_long = "store 0";
+  for (int i = 0; i < 64; ++i) too_long += "; exp 0";
+  for (const auto& [text, message] : std::vector<std::pair<std::string, std::string>>{
+           {"exp 0; gelu 1", "step 2 of the epilogue is 'gelu', which is no operation"},
+           {"operation_unspecified", "step 1 of the epilogue is not one that this daemon knows"},
+           {"add 0; store 1", "step 1 of the epilogue has 1 operands, and needs 2"},
+           {"store 1", "reads step 1, which does not come before it"},
+           {"store -1", "reads step -1"},
+           {"store 0);exit(", "reads '0)', which is not the number of a step"},
+           {"constant; store 1", "needs one number"},
+           {"exp 0", "has no STORE"},
+           {"store 0; store 0; store 0; store 0", "step 4 of the epilogue is one STORE more"},
+           {"load_row; load_row; load_tile; load_row", "step 4 of the epilogue is one load more"},
+           {"store_column_sums 0; store_column_sums 0", "a second STORE_COLUMN_SUMS"},
+           {too_long, "has 65 steps, and the limit is 64"},
+       }) {
+    EXPECT_THAT(WithEpilogue(text), HasSubstr(message));
+  }
+  EXPECT_THAT(WithEpilogue("store 0", {.m = 8, .n = 9, .k = 8}), HasSubstr("a multiple of 8"));
+  EXPECT_THAT(WithEpilogue("store 0", {.m = 8, .n = 8, .k = 0}), HasSubstr("not empty"));
+  EXPECT_THAT(WithEpilogue("store 0", {.m = 8, .n = 8, .k = 8, .bias = true}), HasSubstr("bias"));
+}
+
+TEST(Epilogues, HaveConfigsAtEverySize) {
+  std::mt19937 random(5);
+  for (int i = 0; i < 40; ++i) {
+    const auto size = [&]() -> int64_t { return 1 + random() % (2 << random() % 14); };
+    const Gemm gemm = GemmOf({.m = size(), .n = 8 * size(), .k = size(), .epilogue = kEveryStep});
+    const std::vector<Tiling> tilings = RankedTilings(gemm, kH100);
+    ASSERT_FALSE(tilings.empty()) << ProblemName(gemm.problem);
+    EXPECT_EQ(tilings.back().config.family(), v1::Config::FUSED);
+  }
+}
+
 // Compiles with the real NVRTC, which needs no GPU.
 class Compiles : public testing::Test {
  protected:
@@ -342,6 +396,12 @@ TEST_F(Compiles, ASampleWithScalesOrGroups) {
     Add(gemm, kH100, tilings[random() % tilings.size()]);
     if (i % 4 == 0) cubins_.emplace_back("harness", compiler_.Compile(HarnessKernel(gemm, kH100)));
   }
+}
+
+TEST_F(Compiles, AnEpilogueAndItsHarness) {
+  const Gemm gemm = GemmOf({.m = 1000, .n = 512, .k = 512, .epilogue = kEveryStep});
+  Add(gemm, kH100, RankedTilings(gemm, kH100).front());
+  cubins_.emplace_back("harness", compiler_.Compile(HarnessKernel(gemm, kH100)));
 }
 
 TEST_F(Compiles, ASampleOfTheSearchSpace) {

@@ -2,11 +2,14 @@
 
 from kerncache.gemm import Config, Conv2dWeightGrad, Matmul, Problem
 
+from support import epilogues
+
 
 def every_family():
     yield from dense()
     yield from scaled()
     yield from grouped()
+    yield from fused()
 
 
 def dense():
@@ -84,3 +87,16 @@ def grouped():
     yield fp8(400, 256, 272, "BLOCK", m_groups=4), tile(128, 128, 128, cluster_n=2)
     yield fp8(900, 1040, 272, "BLOCK", m_groups=9), tile(128, 64, 128, num_stages=3)
     yield fp8(70, 72, 528, "ROW", k_groups=4), tile(64, 40, 128)
+
+
+def fused():
+    def path(name, m, n, block_m, block_n, dtype="BF16", **rest):
+        matmul = Matmul(m=m, n=n, k=136, epilogue=epilogues.parse(epilogues.USUAL[name]))
+        config = Config(family="FUSED", block_m=block_m, block_n=block_n, block_k=64, **rest)
+        return Problem(dtype=dtype, matmul=matmul), config
+
+    yield path("swiglu", 300, 392, 128, 192, ping_pong=True)
+    yield path("swiglu_backward", 130, 200, 128, 64, cluster_n=2)
+    yield path("gelu", 5, 24, 64, 32, "FP16")
+    yield path("gelu_backward", 333, 104, 128, 80, cluster_m=2)
+    yield path("scaled_residual", 200, 72, 192, 40)

@@ -89,6 +89,7 @@ absl::StatusOr<v1::Problem> MatmulInRow(const CsvRow& row, ProblemSpec spec) {
   KC_ASSIGN_OR_RETURN(spec.dtype, row.Text("dtype", spec.dtype));
   KC_ASSIGN_OR_RETURN(spec.layout, row.Text("layout", spec.layout));
   KC_ASSIGN_OR_RETURN(spec.activation, row.Text("activation", spec.activation));
+  KC_ASSIGN_OR_RETURN(spec.epilogue, row.Text("epilogue", spec.epilogue));
   KC_ASSIGN_OR_RETURN(spec.bias, row.Flag("bias", spec.bias));
   KC_ASSIGN_OR_RETURN(spec.groups, row.Number("groups", spec.groups));
   KC_ASSIGN_OR_RETURN(spec.k_groups, row.Number("k_groups", spec.k_groups));
@@ -188,6 +189,7 @@ absl::StatusOr<v1::Problem> MakeProblem(const ProblemSpec& spec) {
   matmul.set_batch(spec.batch);
   matmul.set_bias(spec.bias);
   matmul.set_activation(activation);
+  KC_ASSIGN_OR_RETURN(*matmul.mutable_epilogue(), ParseEpilogue(spec.epilogue));
   matmul.set_m_groups(spec.groups);
   matmul.set_k_groups(spec.k_groups);
   KC_RETURN_IF_ERROR(AddFp8(spec, matmul));

@@ -24,6 +24,7 @@ struct ProblemSpec {
   std::string dtype = "bf16";  // bf16, fp16, fp32, tf32, e4m3 or e5m2.
   std::string layout = "nt";   // nn, nt, tn or tt; for a convolution, nchw or nhwc.
   std::string activation = "none";
+  std::string epilogue;  // As ParseEpilogue() takes it.
   bool bias = false;
   uint32_t groups = 0, k_groups = 0;
 

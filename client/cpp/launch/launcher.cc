@@ -58,9 +58,20 @@ size_t Launcher::workspace_size() const { return kerncache_workspace_size(loaded
 
 absl::Status Launcher::Launch(const LaunchBuffers& buffers, CUstream_st* stream) const {
   const auto of = [](DeviceSpan span) { return KerncacheBuffer{span.data, span.size}; };
-  const KerncacheBuffer list[] = {of(buffers.a),        of(buffers.b),         of(buffers.bias),
-                                  of(buffers.output),   of(buffers.workspace), of(buffers.a_scales),
-                                  of(buffers.b_scales), of(buffers.offsets)};
+  const KerncacheBuffer list[] = {of(buffers.a),
+                                  of(buffers.b),
+                                  of(buffers.bias),
+                                  of(buffers.output),
+                                  of(buffers.workspace),
+                                  of(buffers.a_scales),
+                                  of(buffers.b_scales),
+                                  of(buffers.offsets),
+                                  of(buffers.inputs[0]),
+                                  of(buffers.inputs[1]),
+                                  of(buffers.inputs[2]),
+                                  of(buffers.more_outputs[0]),
+                                  of(buffers.more_outputs[1]),
+                                  of(buffers.column_sums)};
   return ToStatus(
       kerncache_launch(loaded_.get(), kCurrentContext, open_size_, list, std::size(list), stream));
 }

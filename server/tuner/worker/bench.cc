@@ -52,7 +52,7 @@ absl::Status Bench::CaptureBaseline(const Gemm& gemm, cublasLtHandle_t cublas, b
   if (cublas_ == nullptr && cudnn_ == nullptr) return absl::OkStatus();
   const auto launch = [&](const LaunchBuffers& buffers) {
     KC_RETURN_IF_ERROR(cublas_ ? cublas_->Launch(buffers, stream_) : cudnn_->Launch(buffers));
-    return harness_->Activate(buffers);
+    return harness_->ApplyEpilogue(buffers);
   };
   if (launch(harness_->Buffers(0)).ok()) {
     KC_ASSIGN_OR_RETURN(baseline_, Capture(launch));

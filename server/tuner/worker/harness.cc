@@ -9,6 +9,7 @@
 #include "common/status.h"
 #include "common/units.h"
 #include "fmt/core.h"
+#include "kernels/fused/arguments.h"
 #include "server/tuner/memory.h"
 #include "server/tuner/worker/driver.h"
 
@@ -32,6 +33,21 @@ DeviceSpan Span(CUdeviceptr address, size_t size) {
   return {reinterpret_cast<void*>(address), size};
 }
 CUdeviceptr AddressOf(DeviceSpan span) { return reinterpret_cast<CUdeviceptr>(span.data); }
+
+DeviceSpan& EpilogueSpan(LaunchBuffers& buffers, v1::Plan::Buffer id) {
+  if (id == v1::Plan::COLUMN_SUMS) return buffers.column_sums;
+  return id < v1::Plan::OUTPUT_2 ? buffers.inputs[id - v1::Plan::INPUT_1]
+                                 : buffers.more_outputs[id - v1::Plan::OUTPUT_2];
+}
+
+std::vector<DeviceSpan> OutputsAmong(const LaunchBuffers& buffers) {
+  std::vector<DeviceSpan> outputs = {buffers.output};
+  for (const DeviceSpan& span :
+       {buffers.more_outputs[0], buffers.more_outputs[1], buffers.column_sums}) {
+    if (span.size > 0) outputs.push_back(span);
+  }
+  return outputs;
+}
 
 size_t PackedSize(const Operand& operand) {
   const bool may_be_packed = operand.packed || operand.inner * operand.type->size % 16 != 0;
@@ -113,7 +129,9 @@ absl::Status Harness::Allocate(int least_sets, const worker::Prepare& request) {
   workspace_size_ = PackedSize(gemm_.a) + PackedSize(gemm_.b) + (gemm_.conv ? gemm_.b.bytes : 0) +
                     (is_small ? kSmallSpareWorkspace : kSpareWorkspace);
   workspace_size_ = std::max<size_t>(workspace_size_, request.workspace_size());
-  const size_t set_size = a_size_ + b_size_ + output_size_;
+  for (const Buffer& buffer : gemm_.epilogue_buffers()) epilogue_size_ += Padded(buffer.size);
+  const size_t set_size = a_size_ + b_size_ + epilogue_size_ + output_size_;
+  const size_t sums_size = gemm_.epilogue ? Padded(gemm_.n * sizeof(float)) : 0;
   const size_t reference_size = Padded(gemm_.outputs() * sizeof(float));
   group_ends_ = GroupEnds(gemm_);
   const size_t bias_size = Padded(gemm_.n * gemm_.output_type->size);
@@ -121,7 +139,7 @@ absl::Status Harness::Allocate(int least_sets, const worker::Prepare& request) {
   const size_t b_scales_size = Padded(gemm_.b.scales.bytes);
   const size_t offsets_size = Padded(group_ends_.size() * sizeof(int32_t));
   const size_t rest = bias_size + a_scales_size + b_scales_size + offsets_size +
-                      Padded(workspace_size_) + reference_size + Padded(0);
+                      Padded(workspace_size_) + reference_size + sums_size + Padded(0);
   if (set_size + rest > limit) {
     return absl::ResourceExhaustedError(fmt::format(
         "tuning this needs {}, and may take only {} of the GPU's free {}",
@@ -141,9 +159,11 @@ absl::Status Harness::Allocate(int least_sets, const worker::Prepare& request) {
   a_scales_ = take(a_scales_size);
   b_scales_ = take(b_scales_size);
   offsets_ = take(offsets_size);
+  epilogue_ = take(sets_ * epilogue_size_);
   output_ = take(sets_ * output_size_);
   workspace_ = take(Padded(workspace_size_));
   reference_ = take(reference_size);
+  reference_sums_ = take(sums_size);
   flag_ = take(Padded(0));
   return KC_CUDA(cuMemsetD8Async, reference_, 0, next - reference_, stream_);
 }
@@ -152,14 +172,20 @@ LaunchBuffers Harness::Buffers(int set) const {
   const auto operand = [&](const Operand& operand, CUdeviceptr address) {
     return Span(address + (operand.misaligned ? operand.type->size : 0), operand.bytes);
   };
-  return {.a = operand(gemm_.a, a_ + set * a_size_),
-          .b = operand(gemm_.b, b_ + set * b_size_),
-          .bias = Span(bias_, gemm_.n * gemm_.output_type->size),
-          .output = Span(output_ + set * output_size_, gemm_.output_bytes()),
-          .workspace = Span(workspace_, workspace_size_),
-          .a_scales = Span(a_scales_, gemm_.a.scales.bytes),
-          .b_scales = Span(b_scales_, gemm_.b.scales.bytes),
-          .offsets = Span(offsets_, group_ends_.size() * sizeof(int32_t))};
+  LaunchBuffers buffers = {.a = operand(gemm_.a, a_ + set * a_size_),
+                           .b = operand(gemm_.b, b_ + set * b_size_),
+                           .bias = Span(bias_, gemm_.n * gemm_.output_type->size),
+                           .output = Span(output_ + set * output_size_, gemm_.output_bytes()),
+                           .workspace = Span(workspace_, workspace_size_),
+                           .a_scales = Span(a_scales_, gemm_.a.scales.bytes),
+                           .b_scales = Span(b_scales_, gemm_.b.scales.bytes),
+                           .offsets = Span(offsets_, group_ends_.size() * sizeof(int32_t))};
+  CUdeviceptr next = epilogue_ + set * epilogue_size_;
+  for (const Buffer& buffer : gemm_.epilogue_buffers()) {
+    EpilogueSpan(buffers, buffer.id) = Span(next, buffer.size);
+    next += Padded(buffer.size);
+  }
+  return buffers;
 }
 
 // Operands are scaled so that the sums have a spread of 1.
@@ -177,6 +203,15 @@ absl::Status Harness::Randomize() {
   KC_RETURN_IF_ERROR(fill("randomize_bias", bias_, a_scales_, gemm_.output_type->size, 1));
   if (gemm_.scaled()) {
     KC_RETURN_IF_ERROR(fill("randomize_scales", a_scales_, offsets_, sizeof(float), kScaleSpread));
+  }
+  for (int set = 0; set < sets_ && gemm_.epilogue; ++set) {
+    const LaunchBuffers buffers = Buffers(set);
+    for (size_t i = 0; i < gemm_.epilogue->loads.size(); ++i) {
+      const CUdeviceptr begin = AddressOf(buffers.inputs[i]), end = begin + buffers.inputs[i].size;
+      KC_RETURN_IF_ERROR(gemm_.epilogue->loads[i] == v1::EpilogueStep::LOAD_COLUMN
+                             ? fill("randomize_scales", begin, end, sizeof(float), kScaleSpread)
+                             : fill("randomize_bias", begin, end, gemm_.output_type->size, 1));
+    }
   }
   if (!gemm_.groups) return absl::OkStatus();
   return KC_CUDA(cuMemcpyHtoDAsync, offsets_, group_ends_.data(), Buffers(0).offsets.size, stream_);
@@ -216,11 +251,14 @@ absl::Status Harness::AddToReference(cuda::ReferenceArguments arguments) {
 }
 
 absl::Status Harness::RunAndCompare(const Launcher& launcher) {
-  KC_RETURN_IF_ERROR(KC_CUDA(cuMemsetD8Async, output_ - kGuardSize, kPoison,
-                             gemm_.output_bytes() + 2 * kGuardSize, stream_));
+  for (const DeviceSpan& output : OutputsAmong(Buffers(0))) {
+    KC_RETURN_IF_ERROR(KC_CUDA(cuMemsetD8Async, AddressOf(output) - kGuardSize, kPoison,
+                               output.size + 2 * kGuardSize, stream_));
+  }
   KC_RETURN_IF_ERROR(KC_CUDA(cuMemsetD8Async, workspace_, kPoison,
                              launcher.workspace_size() + kGuardSize, stream_));
   KC_RETURN_IF_ERROR(launcher.Launch(Buffers(0), stream_));
+  if (gemm_.epilogue) return CompareEpilogue();
   return ForEachElement("compare", {.values = output_,
                                     .count = gemm_.outputs(),
                                     .reference = reference_,
@@ -228,6 +266,21 @@ absl::Status Harness::RunAndCompare(const Launcher& launcher) {
                                     .flag = flag_,
                                     .n = static_cast<int>(gemm_.n),
                                     .tolerance = gemm_.tolerance()});
+}
+
+absl::Status Harness::CompareEpilogue() {
+  const LaunchBuffers buffers = Buffers(0);
+  KC_RETURN_IF_ERROR(KC_CUDA(cuMemsetD32Async, reference_sums_, 0, gemm_.n, stream_));
+  KC_RETURN_IF_ERROR(ForEachEight("compare_epilogue", buffers));
+  if (!gemm_.epilogue->sums_columns) return absl::OkStatus();
+  // A few terms of a long sum are rounded the other way.
+  const float growth = std::max(1.0, std::sqrt(gemm_.m) / 16);
+  return ForEachElement("compare", {.values = AddressOf(buffers.column_sums),
+                                    .count = gemm_.n,
+                                    .reference = reference_sums_,
+                                    .flag = flag_,
+                                    .n = static_cast<int>(gemm_.n),
+                                    .tolerance = gemm_.tolerance() * growth});
 }
 
 absl::Status Harness::Check(const Launcher& launcher) {
@@ -238,16 +291,20 @@ absl::Status Harness::Check(const Launcher& launcher) {
   }
   KC_RETURN_IF_ERROR(timer_.Run([&] { return RunAndCompare(launcher); }));
   KC_ASSIGN_OR_RETURN(const bool wrong, TakeFlag());
-  const CUdeviceptr before = output_ - kGuardSize, after = output_ + gemm_.output_bytes();
   if (wrong) return absl::DataLossError("it gives wrong numbers");
-  for (const CUdeviceptr guard : {before, after, workspace_ + workspace_size}) {
+  std::vector<CUdeviceptr> guards = {workspace_ + workspace_size};
+  for (const DeviceSpan& output : OutputsAmong(Buffers(0))) {
+    guards.insert(guards.end(), {AddressOf(output) - kGuardSize, AddressOf(output) + output.size});
+  }
+  for (const CUdeviceptr guard : guards) {
     KC_ASSIGN_OR_RETURN(const bool intact, IsPoisoned(guard));
     if (!intact) return absl::DataLossError("it writes outside of its buffers");
   }
   return absl::OkStatus();
 }
 
-absl::Status Harness::Activate(const LaunchBuffers& buffers) {
+absl::Status Harness::ApplyEpilogue(const LaunchBuffers& buffers) {
+  if (gemm_.epilogue) return ForEachEight("apply_epilogue", buffers);
   if (gemm_.activation == v1::Matmul::NONE) return absl::OkStatus();
   return ForEachElement("activate",
                         {.values = AddressOf(buffers.output), .count = gemm_.outputs()});
@@ -298,6 +355,19 @@ absl::Status Harness::Launch(const char* kernel, int64_t grid, int block, const 
 
 absl::Status Harness::ForEachElement(const char* kernel, const cuda::ElementArguments& arguments) {
   return Launch(kernel, std::min<int64_t>(CeilDiv(arguments.count, 2048), 8192), 256, &arguments);
+}
+
+absl::Status Harness::ForEachEight(const char* kernel, const LaunchBuffers& buffers) {
+  cuda::UnfusedArguments arguments = {.outputs = {AddressOf(buffers.output)},
+                                      .column_sums = reference_sums_,
+                                      .reference = reference_,
+                                      .flag = flag_,
+                                      .m = static_cast<int>(gemm_.m),
+                                      .n = static_cast<int>(gemm_.n),
+                                      .tolerance = gemm_.tolerance()};
+  std::ranges::transform(buffers.inputs, arguments.inputs, AddressOf);
+  std::ranges::transform(buffers.more_outputs, arguments.outputs + 1, AddressOf);
+  return Launch(kernel, std::min<int64_t>(CeilDiv(gemm_.outputs(), 2048), 8192), 256, &arguments);
 }
 
 absl::StatusOr<unsigned> Harness::TakeFlag() {

@@ -41,8 +41,8 @@ class Harness {
   // outside of its buffers.
   absl::Status Check(const Launcher& launcher);
 
-  // Applies the problem's activation to the output, in a pass of its own.
-  absl::Status Activate(const LaunchBuffers& buffers);
+  // Applies the problem's activation or epilogue to the output, in a pass of its own.
+  absl::Status ApplyEpilogue(const LaunchBuffers& buffers);
 
   // Checks for a few milliseconds whether another process gets time slices on the GPU, and tells
   // the timer.
@@ -65,7 +65,9 @@ class Harness {
   absl::Status AddToReference(cuda::ReferenceArguments arguments);
   absl::Status Launch(const char* kernel, int64_t grid, int block, const void* arguments);
   absl::Status ForEachElement(const char* kernel, const cuda::ElementArguments& arguments);
+  absl::Status ForEachEight(const char* kernel, const LaunchBuffers& buffers);
   absl::Status RunAndCompare(const Launcher& launcher);
+  absl::Status CompareEpilogue();
   absl::StatusOr<unsigned> TakeFlag();
   absl::StatusOr<bool> IsPoisoned(CUdeviceptr guard);
 
@@ -80,9 +82,10 @@ class Harness {
 
   // Within `memory_`. Those of one set are followed by the same for the next.
   int sets_ = 1;
-  size_t a_size_ = 0, b_size_ = 0, output_size_ = 0, workspace_size_ = 0;
+  size_t a_size_ = 0, b_size_ = 0, output_size_ = 0, epilogue_size_ = 0, workspace_size_ = 0;
   CUdeviceptr a_ = 0, b_ = 0, bias_ = 0, a_scales_ = 0, b_scales_ = 0, offsets_ = 0;
-  CUdeviceptr output_ = 0, workspace_ = 0, reference_ = 0, flag_ = 0;
+  CUdeviceptr epilogue_ = 0;  // All the buffers that an epilogue adds.
+  CUdeviceptr output_ = 0, workspace_ = 0, reference_ = 0, reference_sums_ = 0, flag_ = 0;
   std::vector<int32_t> group_ends_;  // What `offsets_` has.
 };
 

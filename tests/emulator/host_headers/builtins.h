@@ -40,6 +40,7 @@ auto max(A a, B b) -> decltype(a + b) {
 }
 
 #define erff __builtin_erff
+#define tanhf __builtin_tanhf
 #define fabsf __builtin_fabsf
 #define __expf __builtin_expf
 inline float __fdividef(float a, float b) { return a / b; }
@@ -53,7 +54,7 @@ inline void __syncthreads() { emulator::ArriveAtNamedBarrier(0, blockDim.x, true
 
 template <class T>
 T __shfl_sync(unsigned, T value, int lane) {
-  return emulator::Shuffle(value, lane);
+  return __builtin_bit_cast(T, emulator::Shuffle(__builtin_bit_cast(unsigned, value), lane));
 }
 inline int __shfl_up_sync(unsigned, int value, int distance) {
   const int lane = threadIdx.x % 32;

@@ -25,6 +25,7 @@ INLINE u32 IncrementIf(bool condition, u32* counter, u32 last) {
   *counter = old >= last ? 0 : old + 1;
   return old;
 }
+INLINE void PrefetchLine(const void*) {}
 INLINE u32 SharedMemory() { return emulator::kSharedStart; }
 
 INLINE void Sleep(u32) {}

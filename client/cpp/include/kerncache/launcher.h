@@ -10,6 +10,7 @@
 #ifndef KERNCACHE_LAUNCHER_H_
 #define KERNCACHE_LAUNCHER_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -32,6 +33,10 @@ struct DeviceSpan {
 struct LaunchBuffers {
   DeviceSpan a, b, bias, output, workspace;
   DeviceSpan a_scales = {}, b_scales = {}, offsets = {};
+  // For an epilogue: INPUT_1 to INPUT_3, OUTPUT_2 and OUTPUT_3, and COLUMN_SUMS.
+  std::array<DeviceSpan, 3> inputs = {};
+  std::array<DeviceSpan, 2> more_outputs = {};
+  DeviceSpan column_sums = {};
 };
 
 // Owns a plan's kernels, loaded into one CUDA context. That context must be current for every call,

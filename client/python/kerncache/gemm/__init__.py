@@ -2,6 +2,6 @@
 
 from kerncache.gemm._launcher import Launcher
 from kerncache.gemm._tuning import tune
-from kerncache.v1.tuner_pb2 import Config, Conv2dWeightGrad, Matmul, Problem
+from kerncache.v1.tuner_pb2 import Config, Conv2dWeightGrad, EpilogueStep, Matmul, Problem
 
-__all__ = ["Config", "Conv2dWeightGrad", "Launcher", "Matmul", "Problem", "tune"]
+__all__ = ["Config", "Conv2dWeightGrad", "EpilogueStep", "Launcher", "Matmul", "Problem", "tune"]

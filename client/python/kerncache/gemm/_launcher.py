@@ -36,6 +36,12 @@ class Launcher:
         a_scales: Span = (0, 0),
         b_scales: Span = (0, 0),
         offsets: Span = (0, 0),
+        input_1: Span = (0, 0),
+        input_2: Span = (0, 0),
+        input_3: Span = (0, 0),
+        output_2: Span = (0, 0),
+        output_3: Span = (0, 0),
+        column_sums: Span = (0, 0),
         stream: int = 0,
     ) -> None:
         """Queues the plan's steps, even if it prefers cuBLAS.
@@ -43,7 +49,8 @@ class Launcher:
         Each buffer is an address and a size in bytes, with the strides in `plan.problem`. One that
         is too small, misaligned or overlapping raises ValueError, and nothing is launched.
         """
-        spans = a, b, bias, output, workspace, a_scales, b_scales, offsets
+        spans: tuple[Span, ...] = a, b, bias, output, workspace, a_scales, b_scales, offsets
+        spans += input_1, input_2, input_3, output_2, output_3, column_sums
         try:
             buffers = struct.pack("PN" * len(spans), *itertools.chain(*spans))
         except struct.error as error:

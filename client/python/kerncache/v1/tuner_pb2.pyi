@@ -48,6 +48,7 @@ class Config(_message.Message):
     CLUSTER_N_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
     FP8: Config.Family
+    FUSED: Config.Family
     GROUPED: Config.Family
     GROUP_M_FIELD_NUMBER: _ClassVar[int]
     MMA: Config.Family
@@ -100,6 +101,36 @@ class Conv2dWeightGrad(_message.Message):
     padding: Conv2dWeightGrad.Size
     stride: Conv2dWeightGrad.Size
     def __init__(self, batch: _Optional[int] = ..., in_channels: _Optional[int] = ..., out_channels: _Optional[int] = ..., input: _Optional[_Union[Conv2dWeightGrad.Size, _Mapping]] = ..., filter: _Optional[_Union[Conv2dWeightGrad.Size, _Mapping]] = ..., stride: _Optional[_Union[Conv2dWeightGrad.Size, _Mapping]] = ..., padding: _Optional[_Union[Conv2dWeightGrad.Size, _Mapping]] = ..., dilation: _Optional[_Union[Conv2dWeightGrad.Size, _Mapping]] = ..., channels_last: bool = ...) -> None: ...
+
+class EpilogueStep(_message.Message):
+    __slots__ = ["constant", "operands", "operation"]
+    class Operation(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    ADD: EpilogueStep.Operation
+    CONSTANT: EpilogueStep.Operation
+    CONSTANT_FIELD_NUMBER: _ClassVar[int]
+    DIVIDE: EpilogueStep.Operation
+    ERF: EpilogueStep.Operation
+    EXP: EpilogueStep.Operation
+    IF_POSITIVE: EpilogueStep.Operation
+    LOAD_COLUMN: EpilogueStep.Operation
+    LOAD_ROW: EpilogueStep.Operation
+    LOAD_TILE: EpilogueStep.Operation
+    MAXIMUM: EpilogueStep.Operation
+    MULTIPLY: EpilogueStep.Operation
+    OPERANDS_FIELD_NUMBER: _ClassVar[int]
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    OPERATION_UNSPECIFIED: EpilogueStep.Operation
+    ROUND: EpilogueStep.Operation
+    SIGMOID: EpilogueStep.Operation
+    STORE: EpilogueStep.Operation
+    STORE_COLUMN_SUMS: EpilogueStep.Operation
+    SUBTRACT: EpilogueStep.Operation
+    TANH: EpilogueStep.Operation
+    constant: float
+    operands: _containers.RepeatedScalarFieldContainer[int]
+    operation: EpilogueStep.Operation
+    def __init__(self, operation: _Optional[_Union[EpilogueStep.Operation, str]] = ..., operands: _Optional[_Iterable[int]] = ..., constant: _Optional[float] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ["candidates", "create_time", "done", "gpu_index", "id", "problem", "state", "user", "waits_for_idle_gpu"]
@@ -157,7 +188,7 @@ class ListJobsResponse(_message.Message):
     def __init__(self, gpus: _Optional[_Iterable[_Union[ListJobsResponse.Gpu, _Mapping]]] = ..., unavailable_reason: _Optional[str] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ...) -> None: ...
 
 class Matmul(_message.Message):
-    __slots__ = ["a", "activation", "b", "batch", "bias", "fp8", "k", "k_groups", "least_k", "least_m", "m", "m_groups", "n"]
+    __slots__ = ["a", "activation", "b", "batch", "bias", "epilogue", "fp8", "k", "k_groups", "least_k", "least_m", "m", "m_groups", "n"]
     class Activation(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
     class Fp8(_message.Message):
@@ -196,6 +227,7 @@ class Matmul(_message.Message):
     BATCH_FIELD_NUMBER: _ClassVar[int]
     BIAS_FIELD_NUMBER: _ClassVar[int]
     B_FIELD_NUMBER: _ClassVar[int]
+    EPILOGUE_FIELD_NUMBER: _ClassVar[int]
     FP8_FIELD_NUMBER: _ClassVar[int]
     GELU: Matmul.Activation
     GELU_TANH: Matmul.Activation
@@ -214,6 +246,7 @@ class Matmul(_message.Message):
     b: Matmul.Operand
     batch: int
     bias: bool
+    epilogue: _containers.RepeatedCompositeFieldContainer[EpilogueStep]
     fp8: Matmul.Fp8
     k: int
     k_groups: int
@@ -222,7 +255,7 @@ class Matmul(_message.Message):
     m: int
     m_groups: int
     n: int
-    def __init__(self, m: _Optional[int] = ..., n: _Optional[int] = ..., k: _Optional[int] = ..., batch: _Optional[int] = ..., a: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., b: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., bias: bool = ..., activation: _Optional[_Union[Matmul.Activation, str]] = ..., least_m: _Optional[int] = ..., least_k: _Optional[int] = ..., fp8: _Optional[_Union[Matmul.Fp8, _Mapping]] = ..., m_groups: _Optional[int] = ..., k_groups: _Optional[int] = ...) -> None: ...
+    def __init__(self, m: _Optional[int] = ..., n: _Optional[int] = ..., k: _Optional[int] = ..., batch: _Optional[int] = ..., a: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., b: _Optional[_Union[Matmul.Operand, _Mapping]] = ..., bias: bool = ..., activation: _Optional[_Union[Matmul.Activation, str]] = ..., least_m: _Optional[int] = ..., least_k: _Optional[int] = ..., fp8: _Optional[_Union[Matmul.Fp8, _Mapping]] = ..., m_groups: _Optional[int] = ..., k_groups: _Optional[int] = ..., epilogue: _Optional[_Iterable[_Union[EpilogueStep, _Mapping]]] = ...) -> None: ...
 
 class Plan(_message.Message):
     __slots__ = ["prefer_cublas", "problem", "requirements", "steps", "version"]
@@ -329,8 +362,14 @@ class Plan(_message.Message):
     BIAS: Plan.Buffer
     BUFFER_UNSPECIFIED: Plan.Buffer
     B_SCALES: Plan.Buffer
+    COLUMN_SUMS: Plan.Buffer
+    INPUT_1: Plan.Buffer
+    INPUT_2: Plan.Buffer
+    INPUT_3: Plan.Buffer
     OFFSETS: Plan.Buffer
     OUTPUT: Plan.Buffer
+    OUTPUT_2: Plan.Buffer
+    OUTPUT_3: Plan.Buffer
     PREFER_CUBLAS_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     REQUIREMENTS_FIELD_NUMBER: _ClassVar[int]
