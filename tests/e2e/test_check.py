@@ -26,8 +26,9 @@ def test_only_a_fact_that_is_missing_from_a_record_shows(daemon, workers, env, t
         more |= {"KERNCACHE_SKIP_TRACING": 1}
         return workers.run("checked.py", *arguments, env=env | more, directory=tmp_path / directory)
 
-    run("first", "--size", 5)
+    first = run("first", "--size", 5)
     sound = run("sound", "--size", 7, **CHECK)
+    assert sound.report["calls"] == first.report["calls"] > 0  # A checked graph counts once.
     checked = sound.report["checked"]
     assert checked.keys() == {"frame", "aot_autograd", "fx_graph", "cpp"}
     assert checked["fx_graph"] == sound.work["graph_compile"] == 5

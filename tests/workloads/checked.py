@@ -86,9 +86,8 @@ def main():
     with torch._inductor.config.patch(post_grad_custom_post_pass=ScaleInPass()):
         factors.append(torch.compile(lambda x: x / 7)(one).item())
     factors.append(factor_of_object(args.factor))
-    print(
-        json.dumps({"factors": factors, "forgotten": forgotten, "checked": _report.tally.checked})
-    )
+    report = {"factors": factors, "forgotten": forgotten, "checked": _report.tally.checked}
+    print(json.dumps(report | {"calls": torch._dynamo.utils.counters["inductor"]["extern_calls"]}))
 
 
 if __name__ == "__main__":

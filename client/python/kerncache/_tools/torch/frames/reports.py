@@ -4,11 +4,13 @@ A test that forbids graph breaks must fail on its second run too.
 """
 
 import collections
+import contextlib
 import dataclasses
 import os
 import re
 import string
 import traceback
+from collections.abc import Iterator
 
 from torch.utils.hooks import RemovableHandle
 
@@ -58,6 +60,18 @@ class Reports:
         for reason, stack in self.graph_breaks:
             internals.output_graph.GraphCompileReason(_reveal(reason), stack)  # It lists itself.
         RemovableHandle.next_id += self.hooks
+
+
+@contextlib.contextmanager
+def without_inductors_counts() -> Iterator[None]:
+    """For loading a graph that will be compiled all the same, and would then count twice."""
+    counts = internals.dynamo_utils.counters["inductor"]
+    earlier = counts.copy()
+    try:
+        yield
+    finally:
+        counts.clear()
+        counts.update(earlier)
 
 
 def _hide(message: str) -> str:

@@ -20,6 +20,7 @@ from kerncache._tools.torch import internals
 from kerncache._tools.torch.frames import backward, comparable
 from kerncache._tools.torch.frames.frame import Frame
 from kerncache._tools.torch.frames.proof.compare import MismatchError
+from kerncache._tools.torch.frames.reports import without_inductors_counts
 from kerncache._tools.torch.frames.stored import LoadedFrame
 from kerncache._tools.torch.graphs.facts import GraphFacts
 from kerncache._tools.torch.graphs.kinds import AOT
@@ -104,8 +105,9 @@ class FrameSearch:
         return False
 
     def _load(self, files: Files) -> LoadedFrame | None:
+        counting = without_inductors_counts if FRAME.is_checked() else contextlib.nullcontext
         try:
-            with without_collections():
+            with without_collections(), counting():
                 loaded: LoadedFrame = pickle.loads(files[""]).load(self._frame)
                 return loaded
         except MismatchError as error:
