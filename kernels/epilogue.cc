@@ -47,6 +47,10 @@ constexpr StepKind kStepKinds[] = {
     {EpilogueStep::STORE_COLUMN_SUMS, 1, 2},
 };
 
+const StepKind* KindOf(const EpilogueStep& step) {
+  return std::ranges::find(kStepKinds, step.operation(), &StepKind::operation);
+}
+
 template <typename... Args>
 absl::Status BadStep(int number, fmt::format_string<Args...> format, Args&&... args) {
   return absl::InvalidArgumentError(fmt::format("step {} of the epilogue ", number) +
@@ -56,7 +60,7 @@ absl::Status BadStep(int number, fmt::format_string<Args...> format, Args&&... a
 // Returns the expression for the step's value, and counts what it reads and writes. A store's value
 // is its operand's.
 absl::StatusOr<std::string> AddStep(int number, const EpilogueStep& step, Epilogue& epilogue) {
-  const StepKind* kind = std::ranges::find(kStepKinds, step.operation(), &StepKind::operation);
+  const StepKind* kind = KindOf(step);
   if (kind == std::end(kStepKinds)) return BadStep(number, "is not one that this daemon knows");
   if (step.operands_size() != kind->operands) {
     return BadStep(number, "has {} operands, and needs {}", step.operands_size(), kind->operands);
@@ -70,7 +74,6 @@ absl::StatusOr<std::string> AddStep(int number, const EpilogueStep& step, Epilog
   if (bits != 0 && kind->operation != EpilogueStep::CONSTANT) {
     return BadStep(number, "has a constant, but is no CONSTANT");
   }
-  epilogue.instructions += kind->instructions;
 
   const std::string operands = fmt::format("v{}", fmt::join(step.operands(), ", v"));
   if (!kind->function.empty()) return fmt::format("{}({})", kind->function, operands);
@@ -93,6 +96,19 @@ absl::StatusOr<std::string> AddStep(int number, const EpilogueStep& step, Epilog
       epilogue.loads.push_back(kind->operation);
       return fmt::format("inputs[{}]", epilogue.loads.size() - 1);
   }
+}
+
+// For a valid list. The compiler drops the steps that no store needs.
+int CountInstructions(const EpilogueSteps& steps) {
+  std::vector<bool> is_needed(steps.size() + 1);
+  int instructions = 0;
+  for (int number = steps.size(); number > 0; --number) {
+    const EpilogueStep& step = steps[number - 1];
+    if (!is_needed[number] && step.operation() < EpilogueStep::STORE) continue;
+    instructions += KindOf(step)->instructions;
+    for (const int operand : step.operands()) is_needed[operand] = true;
+  }
+  return instructions;
 }
 
 absl::Status ParseStep(int number, const std::vector<std::string>& words, EpilogueStep& step) {
@@ -132,6 +148,7 @@ absl::StatusOr<Epilogue> Epilogue::From(const EpilogueSteps& steps) {
     epilogue.code += fmt::format("[[maybe_unused]] const float v{} = {}; ", number, value);
   }
   if (epilogue.stores == 0) return absl::InvalidArgumentError("the epilogue has no STORE");
+  epilogue.instructions = CountInstructions(steps);
   return epilogue;
 }
 

@@ -149,9 +149,10 @@ absl::Status ReadEpilogue(const v1::Matmul& matmul, Gemm& gemm) {
   if (gemm.bias || gemm.activation != v1::Matmul::NONE) {
     return absl::InvalidArgumentError("with an epilogue, a bias and an activation are its steps");
   }
-  if (gemm.trivial() || gemm.batch != 1 || gemm.groups || gemm.range) {
+  if (gemm.trivial() || gemm.batch != 1 || gemm.groups || gemm.open(Range::kK)) {
     return absl::InvalidArgumentError(
-        "an epilogue is for one GEMM that is not empty, and not for a batch, groups or a range");
+        "an epilogue is for one GEMM that is not empty, and not for a batch, groups or a range of "
+        "k");
   }
   return absl::OkStatus();
 }
@@ -334,14 +335,18 @@ std::vector<Buffer> Gemm::buffers() const {
 std::vector<Buffer> Gemm::epilogue_buffers() const {
   std::vector<Buffer> all;
   if (!epilogue) return all;
-  const int64_t row = n * output_type->size, column = m * int64_t{sizeof(float)};
+  const int64_t row = n * output_type->size;
+  const auto add_rows = [&](v1::Plan::Buffer id, int64_t row_size) {
+    all.push_back({id, m * row_size, 16, open(Range::kM) * row_size});
+  };
   for (const v1::EpilogueStep::Operation load : epilogue->loads) {
-    const int64_t size = load == v1::EpilogueStep::LOAD_TILE  ? output_bytes()
-                         : load == v1::EpilogueStep::LOAD_ROW ? row
-                                                              : column;
-    all.push_back({InputBuffer(all.size()), size, 16});
+    if (load == v1::EpilogueStep::LOAD_ROW) {
+      all.push_back({InputBuffer(all.size()), row, 16});
+    } else {
+      add_rows(InputBuffer(all.size()), load == v1::EpilogueStep::LOAD_TILE ? row : sizeof(float));
+    }
   }
-  for (int i = 1; i < epilogue->stores; ++i) all.push_back({OutputBuffer(i), output_bytes(), 16});
+  for (int i = 1; i < epilogue->stores; ++i) add_rows(OutputBuffer(i), row);
   if (epilogue->sums_columns) all.push_back({v1::Plan::COLUMN_SUMS, row, 16});
   return all;
 }

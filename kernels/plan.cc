@@ -112,6 +112,18 @@ class Planner {
     }
   }
 
+  void SumColumns(const Tiling& t, Location partials) {
+    Gemm one_row = gemm_;
+    one_row.m = 1;
+    one_row.range.reset();
+    Reduce(one_row, partials, t.partial_column_sums, /*reorder=*/false, {Plan::COLUMN_SUMS});
+    if (!gemm_.open(Range::kM)) return;
+    const int height = t.config.block_m();
+    AddOpenWord(
+        *draft_.plan.mutable_steps()->rbegin(), offsetof(cuda::ReduceArguments, splits),
+        {.divisor = height, .multiplier = t.partial_column_sums / CeilDiv(gemm_.m, height)});
+  }
+
   Draft Finish() && {
     draft_.plan.set_version(gemm_.range ? 2 : 1);
     *draft_.plan.mutable_problem() = gemm_.problem;
@@ -166,12 +178,7 @@ Draft DraftPlan(const Gemm& gemm, const Device& device, const Tiling& tiling) {
   if (tiling.partial()) {
     planner.Reduce(gemm, made.output, tiling.schedule.splits, tiling.reorders, {Plan::OUTPUT});
   }
-  if (tiling.partial_column_sums > 0) {
-    Gemm one_row = gemm;
-    one_row.m = 1;
-    planner.Reduce(one_row, made.partial_column_sums, tiling.partial_column_sums,
-                   /*reorder=*/false, {Plan::COLUMN_SUMS});
-  }
+  if (tiling.partial_column_sums > 0) planner.SumColumns(tiling, made.partial_column_sums);
   return std::move(planner).Finish();
 }
 

@@ -51,7 +51,12 @@ def test_each_path_is_right_and_stays_within_its_buffers(daemon, tmp_path, kind)
 
 @pytest.mark.parametrize(
     ("file", "tests"),
-    [("fp8_and_grouped", "scaled"), ("fp8_and_grouped", "not scaled"), ("epilogues", "")],
+    [
+        ("fp8_and_grouped", "scaled"),
+        ("fp8_and_grouped", "not scaled"),
+        ("epilogues", ""),
+        ("mlps", ""),
+    ],
 )
 def test_the_gpus_tests(file, tests):
     options = "-p", "no:cacheprovider", "-m", "emulated", "-k", tests

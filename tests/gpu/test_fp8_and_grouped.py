@@ -29,7 +29,7 @@ def daemon():
 @pytest.fixture(autouse=True)
 def launches(daemon, monkeypatch):
     if EMULATED:
-        monkeypatch.setattr(_fp8_and_grouped, "_is_on_hopper", lambda tensor: True)
+        monkeypatch.setattr(_fp8_and_grouped, "is_on_hopper", lambda tensor: True)
         pretend_hopper("", monkeypatch.setattr)
     torch.manual_seed(0)
     yield from recorded_launches(daemon, monkeypatch)

@@ -110,7 +110,7 @@ def test_random_products(launches, precision, layout):
         result = kt.mm(a, b) if batch else kt.linear(a, b.T, bias, activation=activation)
         sums = a.double() @ b.double() + (bias.double() if has_bias else 0)
         case = m, n, k, a.stride(), b.stride(), activation
-        assert_close(result, _matmul._ACTIVATIONS[activation](sums), tolerance, case)
+        assert_close(result, _matmul.ACTIVATIONS[activation](sums), tolerance, case)
     assert len(launches) == len(cases)
 
 

@@ -22,11 +22,14 @@ _MAX_RANK = 4
 _C: Any = torch._C
 
 
-def needs_operator(tensors: Iterable[Tensor | None]) -> bool:
-    """Whether PyTorch's dispatcher has anything to add to a call. It costs more than the launch."""
+def needs_operator(tensors: Iterable[Tensor | None], records: bool = True) -> bool:
+    """Whether PyTorch's dispatcher has anything to add to a call. It costs more than the launch.
+
+    Without `records`, the caller sees to autograd itself.
+    """
     if torch.compiler.is_compiling() or not FITS:
         return True
-    records = torch.is_grad_enabled()
+    records = records and torch.is_grad_enabled()
     for t in tensors:
         if t is not None and (
             type(t) not in _PLAIN_TYPES or t.is_neg() or (records and t.requires_grad)

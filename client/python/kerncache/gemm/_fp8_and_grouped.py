@@ -59,7 +59,7 @@ def compute(gemm: Gemm, with_pytorch: Fallback) -> Tensor:
     tensors = gemm.tensors()
     if len(devices := {t.device for t in tensors if t is not None}) > 1:
         raise ValueError(f"the tensors are on {' and '.join(sorted(map(str, devices)))}")
-    if not (_calls.FITS and _is_on_hopper(gemm.a)):
+    if not (_calls.FITS and is_on_hopper(gemm.a)):
         return with_pytorch(gemm)
     key = (
         *(None if t is None else _calls.key_of(t) for t in tensors),
@@ -79,7 +79,7 @@ def compute(gemm: Gemm, with_pytorch: Fallback) -> Tensor:
     return with_pytorch(gemm)
 
 
-def _is_on_hopper(tensor: Tensor) -> bool:
+def is_on_hopper(tensor: Tensor) -> bool:
     return tensor.is_cuda and _capability(tensor.get_device()) == (9, 0)
 
 

@@ -29,7 +29,8 @@ _POLL_INTERVAL = 0.5
 _RETRY_AFTER_REFUSAL = 600.0
 
 _FIELD_GPU_MODEL = 1
-_pack_addresses = struct.Struct("8P").pack
+# By the number of buffers after the workspace: without those of an epilogue, and with them.
+_PACK_ADDRESSES = {rest: struct.Struct(f"{5 + rest}P").pack for rest in (3, 9)}
 _C: Any = torch._C
 _empty_on_current_device: Any = _C._dynamo.guards._empty_strided_cuda if _calls.FITS else None
 
@@ -83,12 +84,13 @@ class Route:
         choice: _native.Choice,
         inputs: tuple[int, int, int],
         output: Tensor,
-        scales_and_offsets: tuple[int, ...] = (0, 0, 0),
+        rest: tuple[int, ...] = (0, 0, 0),
         baseline: Callable[[], bool] | None = None,
     ) -> bool:
-        """Takes the addresses of A, B and the bias. Returns False if PyTorch must compute it.
+        """Takes the addresses of A, B and the bias, and the `rest` in the order of Plan.Buffer.
 
-        If the choice wants a trial, that is queued, against `baseline`.
+        Returns False if PyTorch must compute it. If the choice wants a trial, that is queued,
+        against `baseline`.
         """
         scratch = 0
         if size := choice.workspace_size:
@@ -98,7 +100,7 @@ class Route:
                 self._library.kerncache_retire(choice.entry, self._address)
                 return False
             scratch = workspace.data_ptr()
-        addresses = _pack_addresses(*inputs, output.data_ptr(), scratch, *scales_and_offsets)
+        addresses = _PACK_ADDRESSES[len(rest)](*inputs, output.data_ptr(), scratch, *rest)
         stream = _C._cuda_getCurrentRawStream(self.device)
         given = choice.entry, self._address, self.device, addresses, stream
         if baseline:

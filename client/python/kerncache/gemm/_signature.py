@@ -1,8 +1,9 @@
 """What a plan assumes of a GEMM, and the daemon's problem for it. The launcher fills it in."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from kerncache.gemm import _epilogues
 from kerncache.v1 import tuner_pb2 as pb
 
 MATMUL, CONV_WEIGHT_GRAD, GROUPS_OF_M, GROUPS_OF_K = range(4)
@@ -28,7 +29,7 @@ class MatmulSignature(NamedTuple):
     b_column_stride: int
     b_misaligned: int
     bias: int
-    activation: int = 0
+    activation: int = 0  # Or the number of an epilogue.
     groups: int = 0
     # The rest are 0 without scales.
     fp8_b_dtype: int = 0
@@ -158,10 +159,13 @@ def _matmul(s: MatmulSignature) -> pb.Matmul:
         a=_operand(s, "a"),
         b=_operand(s, "b"),
         bias=bool(s.bias),
-        activation=pb.Matmul.Activation.Name(s.activation),
         m_groups=s.groups * (s.operation == GROUPS_OF_M),
         k_groups=s.groups * (s.operation == GROUPS_OF_K),
     )
+    if s.activation < _epilogues.FIRST_NUMBER:
+        matmul.activation = cast("pb.Matmul.Activation", s.activation)
+    else:
+        matmul.epilogue.extend(_epilogues.steps_of(s.activation))
     if s.fp8_b_dtype:
         fp8 = pb.Matmul.Fp8(
             scaling=pb.Matmul.Fp8.Scaling.Name(s.scaling),

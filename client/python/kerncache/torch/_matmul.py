@@ -13,7 +13,7 @@ from kerncache.gemm._calls import DTYPES, key_of, needs_operator
 from kerncache.gemm._plan_cache import Call, Route
 from kerncache.gemm._signature import MATMUL, Request
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
     "relu": F.relu,
     "gelu": F.gelu,
@@ -35,10 +35,10 @@ def linear(
     The activation is fused into the kernel unless autograd needs what went into it.
     """
     activation = activation or "none"
-    if activation not in _ACTIVATIONS:
+    if activation not in ACTIVATIONS:
         raise ValueError(f"activation must be relu, gelu, gelu_tanh or silu, not {activation!r}")
     if weight.dim() != 2 or (bias is not None and bias.shape != weight.shape[:1]):
-        return _ACTIVATIONS[activation](F.linear(input, weight, bias))
+        return ACTIVATIONS[activation](F.linear(input, weight, bias))
     if input.dim() == 2:
         return _dispatch(input, weight.t(), bias, activation)
     rows = input.unsqueeze(0).flatten(end_dim=-2)
@@ -55,7 +55,7 @@ def _dispatch(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Ten
     if torch.is_autocast_enabled(a.device.type):
         a, b, bias = _autocast(a), _autocast(b), None if bias is None else _autocast(bias)
     if needs_grad:
-        return _ACTIVATIONS[activation](_matmul(a, b, bias, "none"))
+        return ACTIVATIONS[activation](_matmul(a, b, bias, "none"))
     return _matmul(a, b, bias, activation)  # type: ignore[no-any-return]
 
 
@@ -77,8 +77,8 @@ def _compute(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Tens
 
 def _with_pytorch(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Tensor:
     if bias is not None:
-        return _ACTIVATIONS[activation](torch.addmm(bias, a, b))
-    return _ACTIVATIONS[activation](torch.bmm(a, b) if a.dim() == 3 else torch.mm(a, b))
+        return ACTIVATIONS[activation](torch.addmm(bias, a, b))
+    return ACTIVATIONS[activation](torch.bmm(a, b) if a.dim() == 3 else torch.mm(a, b))
 
 
 def find_route(a: Tensor, b: Tensor, bias: Tensor | None, activation: str) -> Route | None:
