@@ -5,6 +5,7 @@ import pickle
 import pytest
 from kerncache._session import record
 from support.daemon import wait_until
+from support.workers import through_kerncache
 
 SIMPLE = {"simple": "def f(x): return x.sin() * 2"}
 
@@ -78,6 +79,28 @@ def test_a_dynamic_frame_serves_a_job_that_begins_with_other_sizes(run_cases):
     }
     run_cases(cases)
     assert [each["traced"] for each in run_cases(cases, version=1).values()] == [0, 0]
+
+
+# A graph break inside a mode keeps `Tensor.item` in a global, which the first such frame makes.
+SHARED_GLOBAL = """
+import sys, torch
+if hasattr(torch._dynamo.config, "nested_graph_breaks"):
+    torch._dynamo.config.nested_graph_breaks = True
+torch.set_default_device("cpu")
+def first(x): return x.sum().item(), x
+def second(x): return x, x.max().item()
+if "first" in sys.argv:
+    torch.compile(first)(torch.ones(2))
+print(torch.compile(second)(torch.ones(2))[1])
+"""
+
+
+@pytest.mark.every_release
+def test_a_frame_needs_no_global_that_dynamo_made_for_another(daemon, workers, tmp_path):
+    (script := tmp_path / "job.py").write_text(SHARED_GLOBAL)
+    env = through_kerncache(daemon) | {"KERNCACHE_SKIP_TRACING": 1, "TORCHINDUCTOR_VEC_ISA_OK": 1}
+    assert workers.run(script, "first", env=env).report == 1.0
+    assert workers.run(script, env=env).report == 1.0
 
 
 def test_a_check_traces_too_and_reports_a_difference(daemon, run_cases, start_cases, reasons):

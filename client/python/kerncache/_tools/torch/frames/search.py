@@ -32,7 +32,7 @@ FRAME = dataclasses.replace(
     name="frame",
     needs=[internals.FRAMES],
     making=pb.TRACING,
-    rules="6",
+    rules="7",
     comparable=comparable.of_frame,
     check_switch=lambda: CHECK.get() or SKIP_TRACING.get() == "check",
     # A hit raises it too, if the job has forbidden recompiles.

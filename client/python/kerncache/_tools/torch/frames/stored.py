@@ -214,9 +214,13 @@ def _installed_globals(frame: Frame, trace: Trace, code: Any) -> dict[str, objec
         if code
         else []
     )
+    # Dynamo makes some globals once for all frames, and a reader may not have run the one before.
+    traced = [frame.code, *(each for each, _ in trace.inlined.values())]
+    words = (reads_of(inner).words for each in traced for inner in with_inner_code(each))
+    of_job = frame.names_before & set().union(*words)
     for name in used:
         is_accounted_for = name in output.installed_globals or name in output.import_sources
-        if not is_accounted_for and name not in frame.names_before and name in frame.globals:
+        if not is_accounted_for and name not in of_job and name in frame.globals:
             raise UncheckableError(f"Dynamo has made the global {name} for it")
     guarded = {
         getattr(root_of(guard.originating_source), "global_name", "") for guard in trace.guards
