@@ -217,3 +217,11 @@ def test_a_kernel_is_compared_without_its_source_path(tmp_path, monkeypatch, ass
     assert first == form("longer", 1)
     assert first.parts["kernel.ptx"] != form("b", 2).parts["kernel.ptx"]
     assert ("kernel.cubin, section .text.kernel" in first.parts) != asserts
+
+
+def test_the_number_of_a_compile_in_its_process_is_no_difference():
+    def form(number, outputs):
+        metadata = types.SimpleNamespace(compile_id_str=number, num_outputs=outputs)
+        return of_graph({"": pickle.dumps(types.SimpleNamespace(runtime_metadata=metadata))}).parts
+
+    assert form(None, 1) == form("0/0", 1) != form("0/0", 2)

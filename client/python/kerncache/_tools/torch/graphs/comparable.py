@@ -27,7 +27,7 @@ _ARRAY = r"(?m)^.* (int_array_\d+)\[\] = (\{.*\});\n"
 _BENCHMARK = r"(?ms)^def (?:get_args|benchmark_compiled_module)\(.*"
 _TIMES = ("_time_taken_ns", "forward_time_taken_ns", "backward_time_taken_ns")
 # The number of a graph in its process, and a hash of the code with its comments.
-_NUMBERS = ("aot_id", "graph_id", "precompile_backend_id", "cache_key")
+_NUMBERS = ("aot_id", "graph_id", "compile_id_str", "precompile_backend_id", "cache_key")
 # Text for logs and messages, with paths, line numbers, addresses or the environment in it.
 _LOGS = (
     *("aot_joint_graph_str", "aot_forward_graph_str", "aot_backward_graph_str"),
