@@ -73,3 +73,19 @@ def test_kernels_and_launchers_are_checked(workers, env, tmp_path):
     for directory in ("a", "c"):
         later = run(3, directory)
         assert (later.report, later.work) == (checked.report, {})
+
+
+@pytest.mark.every_release
+def test_other_names_for_dynamic_sizes_are_no_difference(workers, env, tmp_path):
+    """Both `x` and `i` want the name s77, and the first to be read gets it."""
+    (script := tmp_path / "job.py").write_text("""
+import torch
+if hasattr(torch._dynamo.config, "canonicalize_output_graph_node_order"):
+    torch._dynamo.config.canonicalize_output_graph_node_order = True
+for function in (lambda x, i: (x.ndim, x * i)[1]), (lambda x, i: (type(i), x * i)[1]):
+    result = torch.compile(function, dynamic=True)(torch.ones(2), 5)
+print(result.tolist())
+""")
+    job = workers.run(script, env=env | CHECK)
+    assert job.report == [5, 5]
+    assert "1 difference" not in job.stderr

@@ -128,6 +128,10 @@ class GraphFacts(Recorder):
             or (self.contents.is_distributed and not portable)
         )
 
+    @property
+    def names_of_sizes(self) -> list[str]:
+        return [str(each) for each in self._inputs or () if type(each).__name__ == "SymInt"]
+
     def has_checkpoint_policy(self) -> bool:
         return any(map(checkpoint_policy, self._graph.modules()))
 

@@ -116,6 +116,8 @@ class GraphLookup:
             in_backward = internals.C._current_graph_task_id() >= 0
             keeps_graph = in_backward and internals.C._autograd._get_current_graph_task_keep_graph()
             found["with another retain_graph"] = str(keeps_graph)
+            # Newer releases of torch leave these out of this key, but not out of its FX graphs'.
+            found["with other names for its sizes"] = " ".join(self.facts.names_of_sizes)
         return found
 
     def settle_facts(self) -> None:
