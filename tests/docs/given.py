@@ -22,6 +22,8 @@ def names(example):
 
         given |= {"torch": torch, "model": torch.nn.Linear(8, 8), "bias": torch.rand(8)}
         given |= {name: torch.rand(8, 8) for name in ("a", "b", "x", "weight")}
+        given |= {f"{name}_weight": torch.rand(8, 8) for name in ("gate", "up", "down")}
+        given |= {f"{name}_bias": torch.rand(8) for name in ("up", "down")}
         given |= {"images": torch.rand(2, 3, 8, 8), "filters": torch.rand(4, 3, 3, 3)}
         given |= {"grad_output": torch.rand(2, 4, 4, 4)}
         given |= {name: torch.rand(8, 8).bfloat16() for name in ("tokens", "grad")}

@@ -159,7 +159,7 @@ def test_gemms_is_off_at_once_on_a_gpu_without_fast_kernels(monkeypatch):
     [
         pb.Plan(version=3),
         pb.Plan.FromString(b"\x08\x01\xf8\x01\x01"),  # With field 31.
-        pb.Plan(version=1, requirements=[{"buffer": 9, "alignment": 1}]),
+        pb.Plan(version=1, requirements=[{"buffer": 99, "alignment": 1}]),
         pb.Plan(
             version=1,
             requirements=[{"buffer": "A", "alignment": 16}],
