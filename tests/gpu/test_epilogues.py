@@ -10,7 +10,7 @@ from kerncache import gemm
 from kerncache.gemm import Config, Matmul, Problem
 from support import epilogues
 from support.epilogues import USUAL, parse
-from support.gemms import assert_close, gpu_daemon
+from support.gemms import assert_close, hopper_daemon
 
 pytestmark = pytest.mark.gpu
 EMULATED = "EMULATED_GPU" in os.environ
@@ -23,9 +23,7 @@ PLAIN = Config(family="FUSED", block_m=64, block_n=32, block_k=64)
 
 @pytest.fixture(scope="module")
 def client():
-    if not EMULATED and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs sm_90")
-    with gpu_daemon() as daemon:
+    with hopper_daemon() as daemon:
         yield daemon.client()
 
 

@@ -9,7 +9,7 @@ import torch
 from kerncache.gemm import Config, _fp8_and_grouped, _plan_cache
 from support import fp8
 from support.fp8 import E4M3, E5M2
-from support.gemms import assert_close, gpu_daemon, pretend_hopper, recorded_launches
+from support.gemms import assert_close, hopper_daemon, pretend_hopper, recorded_launches
 
 pytestmark = pytest.mark.gpu
 EMULATED = "EMULATED_GPU" in os.environ
@@ -20,9 +20,7 @@ LARGEST = 400 if EMULATED else 1600
 
 @pytest.fixture(scope="module")
 def daemon():
-    if not EMULATED and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs sm_90")
-    with gpu_daemon() as started:
+    with hopper_daemon() as started:
         yield started
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from kerncache.gemm import Config, _fp8_and_grouped
-from support.gemms import gpu_daemon, pretend_hopper, recorded_launches
+from support.gemms import hopper_daemon, pretend_hopper, recorded_launches
 
 pytestmark = pytest.mark.gpu
 EMULATED = "EMULATED_GPU" in os.environ
@@ -24,9 +24,7 @@ ACTIVATIONS = {
 
 @pytest.fixture(scope="module")
 def daemon():
-    if not EMULATED and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs sm_90")
-    with gpu_daemon() as started:
+    with hopper_daemon() as started:
         yield started
 
 

@@ -8,6 +8,7 @@ import types
 from pathlib import Path
 
 import kerncache.torch as kt
+import pytest
 import torch
 from kerncache import Client, Error
 from kerncache.gemm import _native, _plan_cache
@@ -22,6 +23,13 @@ def gpu_daemon():
     """Races the cuBLAS and the cuDNN that came with torch."""
     packages = os.environ.get("KERNCACHE_CUDA_PATH", str(Path(torch.__file__).parents[1]))
     return Daemon(gpus="0", env=clean_environment() | {"KERNCACHE_CUDA_PATH": packages})
+
+
+def hopper_daemon():
+    """`gpu_daemon()` for tests of sm_90 kernels, which are skipped on any other real GPU."""
+    if "EMULATED_GPU" not in os.environ and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs sm_90")
+    return gpu_daemon()
 
 
 def pretend_hopper(name, patch=setattr):
